@@ -25,10 +25,13 @@ class RigError(SofttwinError, RuntimeError):
 
 
 class MissingExtraError(SofttwinError, ImportError):
-    """A feature needs a library that the base install leaves out."""
+    """A feature needs a library that the base install leaves out. `gap` says why the extra cannot supply it here."""
 
-    def __init__(self, feature: str, extra: str) -> None:
-        super().__init__(f'{feature} needs the [{extra}] extra: in the checkout, run pip install ".[{extra}]"')
+    def __init__(self, feature: str, extra: str, gap: str = "") -> None:
+        if gap:
+            super().__init__(f"{feature} cannot run here: {gap}")
+        else:
+            super().__init__(f'{feature} needs the [{extra}] extra: in the checkout, run pip install ".[{extra}]"')
 
 
 def unknown(what: str, name: object, choices: Iterable[str]) -> InvalidValueError:
