@@ -3,12 +3,14 @@
 import importlib.util
 import json
 import math
+import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,14 +18,19 @@ from scipy.optimize import least_squares
 
 from softtwin import checks
 from softtwin.checks import Array
-from softtwin.errors import InvalidValueError, MissingExtraError
+from softtwin.errors import InvalidValueError
 from softtwin.hw import mocap_reader
 from softtwin.hw.config import Setup
 from softtwin.hw.drivers import Sample
+from softtwin.hw.wheels import missing_library
 
 _OFF_SPHERE = 0.2
 """The share of the radius by which a body may miss the sphere before it is taken for another."""
 _SILENCE = 0.05
+_STRAYING = 0.1
+"""Seconds for which a position off the sphere explains a missing pose. After that the stream itself has stopped."""
+_STUCK = 3.0
+"""Seconds without a line from the reader, after which `prepare` replaces it."""
 
 
 class BodyTracker:
@@ -33,22 +40,31 @@ class BodyTracker:
         self._pose = pose = setup.hardware.pose
         if pose.driver != "mock":
             setup.hardware.require("pose.host")
-        if not importlib.util.find_spec("motioncapture"):
-            raise MissingExtraError("motion capture", "rig")
-        settings = {name: str(value) for name, value in {"hostname": pose.host, **options}.items()}
+        if pose.driver != "optitrack" and not importlib.util.find_spec("motioncapture"):
+            raise missing_library(f"motion capture by {pose.driver}", "motioncapture")
+        settings = {
+            name: str(value).lower() if isinstance(value, bool) else str(value)  # The library reads "True" as false.
+            for name, value in {"hostname": pose.host, **options}.items()
+        }
+        self._arguments = [pose.driver, json.dumps(settings), pose.body]
         self._newest: Sample | None = None
-        self._heard = -math.inf
-        command = [sys.executable, "-P", mocap_reader.__file__, pose.driver, json.dumps(settings), pose.body]
-        self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
-        self._thread = threading.Thread(target=self._listen, name="softtwin-mocap", daemon=True)
-        self._thread.start()
+        self._start()
 
     @property
     def trouble(self) -> str:
         """Why there is no newer position."""
-        if time.perf_counter() - self._heard < _SILENCE:
-            return f"the body {self._pose.body!r} is lost: its markers are hidden, or it has another name"
-        return f"no frames come from {self._pose.driver} at {self._pose.host!r}: check that it is streaming"
+        pose = self._pose
+        if self._crash:
+            return f"the process that reads {pose.driver} crashed ({self._crash}); a reset starts it again"
+        if self._lost and time.perf_counter() - self._heard < _SILENCE:
+            return f"the body {pose.body!r} is lost: {self._lost}"
+        return f"no frames come from {pose.driver} at {pose.host!r}: {self._silent or 'check that it is streaming'}"
+
+    def prepare(self) -> None:
+        """Start the reader again if it has ended, or is stuck in its library."""
+        if self._process.poll() is not None or time.perf_counter() - self._heard > _STUCK:
+            self.close()
+            self._start()
 
     def read(self) -> Sample | None:
         """Where the body was last seen."""
@@ -60,13 +76,35 @@ class BodyTracker:
             self._process.kill()
             self._thread.join()
 
-    def _listen(self) -> None:
+    def _start(self) -> None:
+        self._heard = time.perf_counter()
+        self._lost = self._silent = self._crash = ""
+        log = tempfile.TemporaryFile()  # noqa: SIM115 (`_listen` closes it)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", mocap_reader.__file__, *self._arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        self._thread = threading.Thread(target=self._listen, args=(log,), name="softtwin-mocap", daemon=True)
+        self._thread.start()
+
+    def _listen(self, log: IO[bytes]) -> None:
         assert self._process.stdout
-        while len(record := self._process.stdout.read(mocap_reader.RECORD.size)) == mocap_reader.RECORD.size:
-            self._heard, *position = mocap_reader.RECORD.unpack(record)
-            # Systems report a hidden body by leaving it out, as NaN, or as zeros.
-            if any(position) and math.isfinite(sum(position)):
-                self._newest = Sample(self._heard - self._pose.latency, np.array(position))
+        with log:
+            while (line := self._process.stdout.readline()).endswith(b"\n"):
+                moment, position, reason = json.loads(line)
+                self._heard = time.perf_counter()
+                self._lost, self._silent = ("", reason) if moment is None else (reason, "")
+                if position:
+                    self._newest = Sample(moment - self._pose.latency, np.array(position))
+            status = self._process.wait()
+            log.seek(0)
+            printed = log.read().decode(errors="replace").strip()
+        if mocap_reader.GAVE_UP not in printed:
+            ending = f"signal {-status}" if status < 0 else f"exit status {status}"
+            self._crash = ", ".join([ending, *printed.splitlines()[-1:]])
 
 
 class MocapPose:
@@ -79,13 +117,20 @@ class MocapPose:
         setup.hardware.require("pose.pivot", *["pose.radius"] * self._on_sphere)
         pose = setup.hardware.pose
         self._rotation, self._pivot, self._radius = rotation(pose.axes), np.array(pose.pivot), pose.radius or 0.0
+        self._latency = pose.latency
         self._body, self._stray = BodyTracker(setup, **options), ""
         self._newest: Sample | None = None
 
     @property
     def trouble(self) -> str:
         """Why there is no newer pose."""
-        return self._stray or self._body.trouble
+        seen = self._body.read()
+        arriving = seen and time.perf_counter() - seen.time - self._latency < _STRAYING
+        return self._stray if self._stray and arriving else self._body.trouble
+
+    def prepare(self) -> None:
+        """Connect again if the connection has ended. The rig calls this at each reset."""
+        self._body.prepare()
 
     def read(self) -> Sample | None:
         """The newest pose."""
