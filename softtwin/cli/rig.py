@@ -89,11 +89,15 @@ def flash(drive: Path | None, out: Path | None, overwrite: bool, as_json: bool) 
 
     if out and drive:
         raise click.UsageError("--out only builds, so it cannot go with --drive")
+    confirmed = False
     if out:
         build_image(out, overwrite=overwrite)
+        text = f"Built {out}"
+    elif confirmed := rig_setup.flash(drive):
+        text = "Flashed. Next: softtwin rig doctor"
     else:
-        rig_setup.flash(drive)
-    emit({"flashed": not out, "image": out}, f"Built {out}" if out else "Flashed. Next: softtwin rig doctor", as_json)
+        text = "Copied, but the drive did not confirm it. softtwin rig doctor shows whether the firmware answers."
+    emit({"flashed": not out, "confirmed": confirmed, "image": out}, text, as_json)
 
 
 @rig.command()

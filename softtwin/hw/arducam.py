@@ -2,18 +2,28 @@
 
 import time
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
-from softtwin.errors import InvalidValueError, MissingExtraError, RigError
+from softtwin.errors import InvalidValueError, RigError
 from softtwin.hw.config import Setup
 from softtwin.hw.drivers import Sample
+from softtwin.hw.wheels import missing_library
 
 _PAD_DIRECTIONS, _SYNC_IS_OUTPUT = 0x3005, 0x02
 _FOLLOWING = {0x3666: (0x0A, 0x00), 0x3C03: (0x00, 0x17)}
 """Registers, with their values when free and when following the sync wire."""
 _EXPOSURE, _FRAME_LINES, _BLANK_LINES = 0x3500, 0x380E, 20
+_LINE_CLOCKS = 0x380C
+_PLL = (0x3098, 0x3099, 0x309A)
+"""The registers of the sensor's system clock: twice its pre-divider, its multiplier, and half its divider."""
+_SHIELD_CLOCK = 24e6
 _USB_TASK_FAILED = 0xFF20
+_SCAN_PAUSE = 2.0
+"""Seconds that Arducam's own programs wait between a scan and the first `open`."""
+
+_running: "WeakSet[Arducam]" = WeakSet()
 
 
 def serial_numbers() -> dict[str, int]:
@@ -29,7 +39,9 @@ class Arducam:
         setup.hardware.require("cameras.registers", "cameras.roles", "cameras.exposure")
         self._sdk, parser = _modules()
         self._settings = settings = setup.hardware.cameras
-        self._name, shields = str(settings.sources[index]).replace("-", ""), serial_numbers()
+        self._name = str(settings.sources[index]).replace("-", "")
+        self._shields: dict[str, int] = _scan_once()
+        shields = self._shields
         if self._name not in shields:
             raise RigError(f"no Arducam has the serial number {self._name}; found: {', '.join(shields) or 'none'}")
         path = setup.folder / settings.registers[index]
@@ -55,14 +67,14 @@ class Arducam:
             self._replay(file, parser, opened["usbType"])
             self._set_role(settings.roles[index])
             self._call("registerCtrls", file.controls, file.controls_length)
-            if file.controls_length:
-                self._call("setCtrl", "setFramerate", round(settings.rate))
+            self._set_rate(file)
             self._set_exposure(settings.exposure or 0.0)
             self._check(self._call("setMode", self._sdk.CONTINUOUS_MODE), "set its mode")
             self._check(self._call("beginCaptureImage"), "start")
         except BaseException:
             self._call("close")
             raise
+        _running.add(self)
 
     def grab(self) -> Sample | None:
         """The newest frame in the SDK's queue. The older ones are dropped."""
@@ -79,6 +91,7 @@ class Arducam:
 
     def close(self) -> None:
         """Stop, and release the shield."""
+        _running.discard(self)
         self._call("endCaptureImage")
         self._call("close")
 
@@ -101,13 +114,37 @@ class Arducam:
         for register, values in _FOLLOWING.items():
             self._write(register, values[role == "follower"])
 
+    def _set_rate(self, file: Any) -> None:
+        """Lengthen the frame with blank lines. Most of Arducam's files have no control that does so."""
+        rate = self._settings.rate
+        for control in (file.controls[i] for i in range(file.controls_length)):
+            if control.func == b"setFramerate":
+                self._check_rate(control.max)
+                self._call("setCtrl", "setFramerate", round(rate))
+                return
+        pre_divider, multiplier, divider = map(self._read, _PLL)
+        line_rate = _SHIELD_CLOCK * multiplier / (pre_divider * divider) / self._read_word(_LINE_CLOCKS)
+        shortest = self._read_word(_FRAME_LINES)
+        self._check_rate(round(line_rate / shortest))
+        self._write_bytes(_FRAME_LINES, max(round(line_rate / rate), shortest), 2)
+
+    def _check_rate(self, highest: int) -> None:
+        if self._settings.rate > highest:
+            raise InvalidValueError(f"cameras.rate is above the {highest} Hz of the Arducam {self._name}'s .cfg file")
+
     def _set_exposure(self, seconds: float) -> None:
-        frame_lines = self._read(_FRAME_LINES) << 8 | self._read(_FRAME_LINES + 1)
+        frame_lines = self._read_word(_FRAME_LINES)
         lines = round(seconds * self._settings.rate * frame_lines)
         if not 1 <= lines <= frame_lines - _BLANK_LINES:
             raise InvalidValueError(f"an exposure of {1e3 * seconds:g} ms does not fit {self._settings.rate:g} Hz")
-        for offset, byte in enumerate((lines << 4).to_bytes(3, "big")):
-            self._write(_EXPOSURE + offset, byte)
+        self._write_bytes(_EXPOSURE, lines << 4, 3)
+
+    def _read_word(self, register: int) -> int:
+        return self._read(register) << 8 | self._read(register + 1)
+
+    def _write_bytes(self, register: int, value: int, count: int) -> None:
+        for offset, byte in enumerate(value.to_bytes(count, "big")):
+            self._write(register + offset, byte)
 
     def _read(self, register: int) -> int:
         status, value = self._call("readSensorReg", register)
@@ -125,10 +162,19 @@ class Arducam:
             raise RigError(f"the Arducam {self._name} cannot {action}: error {status:#06x} of its SDK")
 
 
+def _scan_once() -> dict[str, int]:
+    """The shields, from one scan for all cameras: a scan addresses every shield, including those that are running."""
+    for camera in _running:
+        return camera._shields
+    if shields := serial_numbers():
+        time.sleep(_SCAN_PAUSE)
+    return shields
+
+
 def _modules() -> tuple[Any, Any]:
     try:
         import arducam_config_parser
         import ArducamSDK
     except ImportError:
-        raise MissingExtraError("the Arducam shield (Linux or Windows, up to Python 3.12)", "rig") from None
+        raise missing_library("the Arducam shield", "ArducamSDK") from None
     return ArducamSDK, arducam_config_parser

@@ -12,7 +12,13 @@ from softtwin.hw.drivers import Clock, Sample
 
 _MJPG = cv2.VideoWriter.fourcc(*"MJPG")
 _STREAM_TIMEOUTS = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 5000, cv2.CAP_PROP_READ_TIMEOUT_MSEC, 1000]
-USB_BACKEND = {"linux": cv2.CAP_V4L2, "win32": cv2.CAP_DSHOW}.get(sys.platform, cv2.CAP_ANY)
+_BACKENDS = {"linux": cv2.CAP_V4L2, "win32": cv2.CAP_DSHOW, "darwin": cv2.CAP_AVFOUNDATION}
+USB_BACKEND = _BACKENDS.get(sys.platform, cv2.CAP_ANY)
+
+
+def can_set_exposure() -> bool:
+    """Whether OpenCV can set a USB camera's exposure on this system. On macOS it cannot."""
+    return USB_BACKEND in (cv2.CAP_V4L2, cv2.CAP_DSHOW)
 
 
 class OpenCVCamera:
@@ -28,7 +34,11 @@ class OpenCVCamera:
             raise InvalidValueError("OpenCV cannot make a camera a leader or a follower: leave cameras.roles out")
         self._colours = cv2.COLOR_BGR2RGB if setup.robot.marked else cv2.COLOR_BGR2GRAY
         self._due: float | None = None
-        if usb := isinstance(source, int) or source.startswith("/dev/"):
+        usb = isinstance(source, int) or source.startswith("/dev/")
+        self._waits_in_retrieve = usb and USB_BACKEND == cv2.CAP_DSHOW
+        if usb and settings.exposure and not can_set_exposure():
+            raise InvalidValueError("OpenCV cannot set a camera's exposure on this system: leave cameras.exposure out")
+        if usb:
             self._capture = cv2.VideoCapture(source, USB_BACKEND)
         elif "://" in str(source):
             self._capture = cv2.VideoCapture(source, cv2.CAP_FFMPEG, _STREAM_TIMEOUTS)
@@ -44,7 +54,7 @@ class OpenCVCamera:
             raise
 
     def grab(self) -> Sample | None:
-        """The next frame, stamped before it is decoded."""
+        """The next frame, stamped when the wait for it ends."""
         if self._due is not None:
             self._due = max(self._due + 1 / self._settings.rate, time.perf_counter())
             Clock().wait_until(self._due)
@@ -52,6 +62,8 @@ class OpenCVCamera:
         if not grabbed and self._due is not None:
             raise RigError(f"the video {self._source} has ended")
         decoded, image = self._capture.retrieve() if grabbed else (False, None)
+        if self._waits_in_retrieve:  # DirectShow's `grab` returns at once, before the frame exists.
+            arrival = time.perf_counter()
         if not decoded or image is None:
             return None
         return Sample(arrival - self._settings.latency, cv2.cvtColor(image, self._colours))

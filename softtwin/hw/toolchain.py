@@ -8,7 +8,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -24,6 +26,8 @@ WARNINGS = ["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Wdouble-promotion"
 
 _CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard", "-ffreestanding", "-nostdlib"]
 _FLASH_START = "0x08000000"
+_REMOUNT_TIME = 5.0
+"""Seconds to wait for the board's drive to give its verdict on an image."""
 
 
 def host_library() -> Path:
@@ -52,22 +56,42 @@ def build_image(out: FilePath, emulated: bool = False, overwrite: bool = False) 
     return warnings
 
 
-def flash(image: Path, drive: Path | None = None) -> None:
-    """Write an image to the board: with st-flash, or by copying it to the `drive` that its ST-LINK shows."""
+def flash(image: Path, drive: Path | None = None) -> bool:
+    """Write an image to the board: with st-flash, or by copying it to the `drive` that its ST-LINK shows.
+
+    Return whether the board confirmed it. A drive that this computer does not mount again confirms nothing.
+    """
     if drive is not None:
-        if not (drive / "DETAILS.TXT").exists():
-            raise RigError(f"{drive} is not an ST-LINK's drive: it has no DETAILS.TXT")
-        with (drive / "softtwin.bin").open("wb") as file:
-            file.write(image.read_bytes())
-            file.flush()
-            os.fsync(file)  # The board is written only when the file reaches it.
-    elif shutil.which("st-flash"):
-        _run(["st-flash", "--reset", "write", image, _FLASH_START])
-    else:
+        return _copy_to_drive(image, drive)
+    if not shutil.which("st-flash"):
         raise RigError(
             "st-flash is not on the PATH: install it (on Debian or Ubuntu, apt install stlink-tools), "
             "or give --drive with the drive that appears when the board is plugged in"
         )
+    # The running firmware sleeps in `wfi`, where the debugger cannot attach.
+    _run(["st-flash", "--connect-under-reset", "--reset", "write", image, _FLASH_START])
+    return True
+
+
+def _copy_to_drive(image: Path, drive: Path) -> bool:
+    """The ST-LINK takes the file and mounts its drive again without it, and with a FAIL.TXT if it failed."""
+    details, failure, copy = drive / "DETAILS.TXT", drive / "FAIL.TXT", drive / "softtwin.bin"
+    if not details.exists():
+        raise RigError(f"{drive} is not an ST-LINK's drive: it has no DETAILS.TXT")
+    failed_before = failure.exists()
+    with copy.open("wb") as file:
+        file.write(image.read_bytes())
+        file.flush()
+        os.fsync(file)  # The board is written only when the file reaches it.
+    taken, give_up = False, time.monotonic() + _REMOUNT_TIME
+    while not taken and time.monotonic() < give_up:
+        time.sleep(0.1)
+        with suppress(OSError):  # The drive is away for a moment.
+            taken = not copy.exists() and details.exists()
+    if failure.exists():
+        doubt = " (that may be from an earlier attempt: plug the board in again)" if failed_before and not taken else ""
+        raise RigError(f"the board refused the firmware: {failure.read_text(errors='replace').strip()}{doubt}")
+    return taken
 
 
 def _host_compiler() -> list[str]:

@@ -18,13 +18,14 @@ from softtwin.hw import arducam, toolchain
 from softtwin.hw.config import Setup
 from softtwin.hw.drivers import Clock
 from softtwin.hw.mocap import BodyTracker, Sphere, fit_sphere
-from softtwin.hw.opencv import USB_BACKEND
+from softtwin.hw.opencv import USB_BACKEND, can_set_exposure
 from softtwin.hw.opening import MOCAP_SYSTEMS
 from softtwin.hw.robots import find_robot
 from softtwin.rig import STEP
 
 _ST_LINK = 0x0483
 _INDICES_TRIED = 8
+_CAMERA_LINKS = Path("/dev/v4l/by-path")
 
 
 def write_template(robot: str, out: FilePath, overwrite: bool = False) -> None:
@@ -32,8 +33,11 @@ def write_template(robot: str, out: FilePath, overwrite: bool = False) -> None:
     find_robot(robot)
     folder = resources.files("softtwin.hw") / "templates"
     text = "".join((folder / f"{name}.toml").read_text(encoding="utf-8") for name in ("rig", robot))
+    exposure = 'exposure = "5 ms"'
+    if not can_set_exposure():
+        exposure = f"# {exposure:29}# OpenCV cannot set it on this system"
     with atomic(out, overwrite) as draft:
-        draft.write_text(Template(text).substitute(robot=robot), encoding="utf-8")
+        draft.write_text(Template(text).substitute(robot=robot, exposure=exposure), encoding="utf-8")
 
 
 def serial_ports() -> list[dict[str, object]]:
@@ -52,12 +56,12 @@ def cameras() -> list[dict[str, object]]:
     return found
 
 
-def flash(drive: Path | None = None) -> None:
-    """Build the firmware, and write it to the board."""
+def flash(drive: Path | None = None) -> bool:
+    """Build the firmware, and write it to the board. Return whether the board confirmed it."""
     with tempfile.TemporaryDirectory() as folder:
         image = Path(folder, "softtwin.bin")
         toolchain.build_image(image)
-        toolchain.flash(image, drive)
+        return toolchain.flash(image, drive)
 
 
 def measure_pivot(path: FilePath, seconds: float = 20.0) -> Sphere:
@@ -79,5 +83,9 @@ def measure_pivot(path: FilePath, seconds: float = 20.0) -> Sphere:
 
 def _usb_cameras() -> list[int | str]:
     if sys.platform == "linux":  # An index can change at each boot; the path of a USB socket cannot.
-        return sorted(str(path) for path in Path("/dev/v4l/by-path").glob("*-video-index0"))
+        # A newer udev adds a "usbv2" link to each camera. The plain one sorts first, and every udev makes it.
+        links: dict[Path, str] = {}
+        for link in sorted(_CAMERA_LINKS.glob("*-video-index0")):
+            links.setdefault(link.resolve(), str(link))
+        return list(links.values())
     return [index for index in range(_INDICES_TRIED) if cv2.VideoCapture(index, USB_BACKEND).isOpened()]

@@ -3,8 +3,10 @@
 import sys
 import threading
 import time
+import tomllib
 from contextlib import closing
 from types import SimpleNamespace
+from weakref import WeakSet
 
 import cv2
 import numpy as np
@@ -18,6 +20,7 @@ from softtwin.hw.frames import CameraGroup, FrameGroups
 from softtwin.hw.markers import MarkerTracker
 from softtwin.hw.opencv import OpenCVCamera
 from softtwin.hw.tracked_pose import TrackedPose
+from softtwin.lab import rig_setup
 from softtwin.sim import BendTwin
 from softtwin.sim.catalog import default_twin
 
@@ -111,38 +114,108 @@ def test_a_missing_video_is_named(tmp_path):
         OpenCVCamera(setup_of(tmp_path, cameras={"sources": ("none.avi",)}), 0)
 
 
-def test_a_usb_cameras_settings_are_read_back(tmp_path, monkeypatch):
-    values = {}
-    device = SimpleNamespace(isOpened=lambda: True, set=values.__setitem__, get=values.get, release=lambda: None)
-    monkeypatch.setattr(cv2, "VideoCapture", lambda *arguments: device)
+def test_a_usb_cameras_settings_are_read_back(tmp_path, monkeypatch, webcam):
     monkeypatch.setattr("softtwin.hw.opencv.USB_BACKEND", cv2.CAP_V4L2)
     setup = setup_of(tmp_path, cameras={"sources": (0,), "exposure": 0.005, "capture": (640, 480)})
     OpenCVCamera(setup, 0)
-    assert (values[cv2.CAP_PROP_AUTO_EXPOSURE], values[cv2.CAP_PROP_EXPOSURE]) == (1, 50)
-    device.get = (values | {cv2.CAP_PROP_EXPOSURE: 156}).get
+    assert (webcam.get(cv2.CAP_PROP_AUTO_EXPOSURE), webcam.get(cv2.CAP_PROP_EXPOSURE)) == (1, 50)
+    webcam.get = {cv2.CAP_PROP_FRAME_WIDTH: 640, cv2.CAP_PROP_FRAME_HEIGHT: 480, cv2.CAP_PROP_EXPOSURE: 156}.get
     with pytest.raises(RigError, match=r"refuses cameras\.exposure"):
         OpenCVCamera(setup, 0)
 
 
+@pytest.fixture
+def webcam(monkeypatch):
+    values = {}
+    device = SimpleNamespace(isOpened=lambda: True, set=values.__setitem__, get=values.get, release=lambda: None)
+    monkeypatch.setattr(cv2, "VideoCapture", lambda *arguments: device)
+    return device
+
+
+@pytest.mark.parametrize(("backend", "waits_in"), [(cv2.CAP_DSHOW, "retrieve"), (cv2.CAP_V4L2, "grab")])
+def test_a_frame_is_dated_when_the_wait_for_it_ends(tmp_path, monkeypatch, webcam, backend, waits_in):
+    ended = {}
+
+    def call(name, result):
+        time.sleep(0.002)
+        ended[name] = time.perf_counter()
+        return result
+
+    webcam.grab = lambda: call("grab", True)
+    webcam.retrieve = lambda: call("retrieve", (True, np.zeros((4, 4, 3), np.uint8)))
+    monkeypatch.setattr("softtwin.hw.opencv.USB_BACKEND", backend)
+    stamp = OpenCVCamera(setup_of(tmp_path, cameras={"sources": (0,)}), 0).grab().time
+    assert [name for name, moment in ended.items() if moment <= stamp][-1] == waits_in
+
+
+@pytest.mark.parametrize("robot", ["arm", "bend"])
+@pytest.mark.parametrize("backend", [cv2.CAP_V4L2, cv2.CAP_DSHOW, cv2.CAP_AVFOUNDATION])
+def test_a_camera_opens_with_the_file_that_init_writes(tmp_path, monkeypatch, webcam, robot, backend):
+    monkeypatch.setattr("softtwin.hw.opencv.USB_BACKEND", backend)
+    if backend == cv2.CAP_AVFOUNDATION:
+        webcam.get = lambda setting: 0
+    rig_setup.write_template(robot, tmp_path / "rig.toml")
+    written = tomllib.loads((tmp_path / "rig.toml").read_text(encoding="utf-8"))["cameras"]
+    assert written.get("exposure") == (None if backend == cv2.CAP_AVFOUNDATION else "5 ms")
+    cameras = Hardware.load(tmp_path / "rig.toml").cameras.replace(sources=(0,))
+    OpenCVCamera(setup_of(tmp_path, robot, cameras=cameras), 0).close()
+
+
+def test_an_exposure_that_macos_cannot_set_is_refused_with_the_remedy(tmp_path, monkeypatch, webcam):
+    monkeypatch.setattr("softtwin.hw.opencv.USB_BACKEND", cv2.CAP_AVFOUNDATION)
+    with pytest.raises(InvalidValueError, match=r"leave cameras\.exposure out"):
+        OpenCVCamera(setup_of(tmp_path, cameras={"sources": (0,), "exposure": 0.005}), 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="udev's links")
+def test_a_camera_with_two_links_is_listed_once(tmp_path, monkeypatch):
+    links = [tmp_path / f"pci-0-{bus}-0:{port}:1.0-video-index0" for bus in ("usb", "usbv2") for port in (1, 2)]
+    for link, device in zip(links, ["video0", "video2"] * 2, strict=True):
+        link.symlink_to(device)
+    monkeypatch.setattr(rig_setup, "_CAMERA_LINKS", tmp_path)
+    monkeypatch.setattr("softtwin.hw.arducam.serial_numbers", dict)
+    assert [camera["source"] for camera in rig_setup.cameras()] == [str(link) for link in links[:2]]
+
+
 class Shield:
-    """Stands for Arducam's two modules, with one shield whose file makes the sync pin an output."""
+    """Stands for Arducam's two modules, with two shields whose file makes the sync pin an output."""
 
     CONTINUOUS_MODE, CONFIG_TYPE_REG, CONFIG_TYPE_DELAY, CONFIG_TYPE_VRCMD = range(4)
 
     def __init__(self):
         self.writes, self.calls, self.queue, self.status = [], [], [], 0
+        self.controls, self.scans, self.opens = [], [], []
+        self.timing = (4, 0x36, 928, 516)
 
     def LoadConfigFile(self, path):
         given = {"WIDTH": 4, "HEIGHT": 2, "BIT_WIDTH": 10, "FORMAT": [4, 0], "I2C_MODE": 2, "I2C_ADDR": 0xC0}
-        rows = [(1, [0x3005, 0x0A]), (1, [0x380E, 0x07]), (1 | 3 << 16, [0x380F, 0xD0]), (1 | 2 << 16, [0x380F, 0])]
+        pre_divider, multiplier, clocks, lines = self.timing
+        registers = {0x3005: 0x0A, 0x3098: pre_divider, 0x3099: multiplier, 0x309A: 5}
+        registers |= {0x380C: clocks >> 8, 0x380D: clocks & 0xFF, 0x380E: lines >> 8}
+        rows = [(1, list(row)) for row in registers.items()]
+        rows += [(1 | 3 << 16, [0x380F, lines & 0xFF]), (1 | 2 << 16, [0x380F, 0xFF])]
         entries = [SimpleNamespace(type=kind, params=values) for kind, values in rows]
         camera = SimpleNamespace(getdict=lambda: given | {"TRANS_LVL": 64})
-        return SimpleNamespace(camera_param=camera, configs=entries, configs_length=4, controls=[], controls_length=0)
+        controls = {"controls": self.controls, "controls_length": len(self.controls)}
+        return SimpleNamespace(camera_param=camera, configs=entries, configs_length=len(entries), **controls)
+
+    def Py_ArduCam_scan(self):
+        self.scans.append(time.perf_counter())
+        return 2, [0, 1], [b"AU3S19300001\0", b"AU3S19300002\0"]
+
+    def Py_ArduCam_open(self, wanted, index):
+        self.opens.append(time.perf_counter())
+        return self.status, object(), wanted | {"usbType": 3}
+
+    def Py_ArduCam_setCtrl(self, handle, name, rate):
+        if name.encode() in [control.func for control in self.controls]:
+            self.writes += [(0x380E, 60_000 // rate >> 8), (0x380F, 60_000 // rate & 0xFF)]
+
+    def number(self, register, size):
+        return int.from_bytes([dict(self.writes)[register + i] for i in range(size)], "big")
 
     def __getattr__(self, name):
         answers = {
-            "scan": lambda: (1, [0], [b"AU3S19300001\0"]),
-            "open": lambda wanted, index: (self.status, object(), wanted | {"usbType": 3}),
             "writeSensorReg": lambda handle, *write: self.writes.append(write),
             "readSensorReg": lambda handle, register: (0, dict(self.writes)[register]),
             "captureImage": lambda handle: self.status or len(self.queue),
@@ -158,24 +231,54 @@ def shield(tmp_path, monkeypatch):
     shield = Shield()
     for name in ("ArducamSDK", "arducam_config_parser"):
         monkeypatch.setitem(sys.modules, name, shield)
+    monkeypatch.setattr("softtwin.hw.arducam._SCAN_PAUSE", 0.05)
+    monkeypatch.setattr("softtwin.hw.arducam._running", WeakSet())
     (tmp_path / "a.cfg").touch()
     return shield
 
 
-def arducam(folder, role="leader", source="AU3S-1930-0001"):
-    cameras = {"sources": (source,), "roles": (role,), "registers": ("a.cfg",), "exposure": 0.005}
+def arducam(folder, role="leader", source="AU3S-1930-0001", rate=30):
+    cameras = {"sources": (source,), "roles": (role,), "registers": ("a.cfg",), "exposure": 0.005, "rate": rate}
     return Arducam(setup_of(folder, cameras=cameras), 0)
 
 
 @pytest.mark.parametrize(("role", "pads", "following"), [("leader", 0x0A, 0x00), ("follower", 0x08, 0x17)])
-def test_arducam_sets_role_and_exposure_and_a_follower_never_drives_the_wire(tmp_path, shield, role, pads, following):
+def test_arducam_sets_the_role_and_a_follower_never_drives_the_wire(tmp_path, shield, role, pads, following):
     arducam(tmp_path, role).close()
     registers = dict(shield.writes)
     assert (registers[0x3005], registers[0x3C03]) == (pads, following)
     assert role == "leader" or (0x3005, 0x0A) not in shield.writes
-    # 5 ms of a 30 Hz frame of 2000 lines is 300 lines.
-    assert int.from_bytes([registers[0x3500 + i] for i in range(3)], "big") == 300 << 4
     assert shield.calls[-2:] == ["Py_ArduCam_endCaptureImage", "Py_ArduCam_close"]
+
+
+# The timing registers of Arducam's files, with the rate that each file's name states.
+@pytest.mark.parametrize(
+    ("timing", "named_rate"),
+    [((4, 0x36, 928, 516), 134), ((4, 0x46, 906, 506), 183), ((2, 0x28, 906, 506), 210), ((4, 0x50, 772, 304), 400)],
+)
+@pytest.mark.parametrize("controls", [[], [SimpleNamespace(func=b"setGain")]])
+def test_arducam_sets_rate_and_exposure_with_a_file_that_has_no_control(tmp_path, shield, timing, named_rate, controls):
+    shield.timing, shield.controls = timing, controls
+    arducam(tmp_path).close()
+    line_rate = named_rate * timing[-1]
+    assert line_rate / shield.number(0x380E, 2) == pytest.approx(30, rel=0.025)
+    assert (shield.number(0x3500, 3) >> 4) / line_rate == pytest.approx(0.005, rel=0.025)
+    with pytest.raises(InvalidValueError, match=r"cameras\.rate is above"):
+        arducam(tmp_path, rate=1.1 * named_rate)
+
+
+def test_arducam_uses_a_files_own_rate_control(tmp_path, shield):
+    shield.controls = [SimpleNamespace(func=b"setFramerate", max=134)]
+    arducam(tmp_path).close()
+    # 5 ms of a 30 Hz frame of 2000 lines is 300 lines.
+    assert (shield.number(0x380E, 2), shield.number(0x3500, 3)) == (2000, 300 << 4)
+
+
+def test_arducams_share_one_scan_and_wait_after_it(tmp_path, shield):
+    with closing(arducam(tmp_path)), closing(arducam(tmp_path, "follower", "AU3S-1930-0002")):
+        assert len(shield.scans) == 1 and shield.opens[0] - shield.scans[0] > 0.04
+    arducam(tmp_path).close()
+    assert len(shield.scans) == 2
 
 
 def test_arducam_gives_the_newest_whole_frame_and_turns_codes_into_errors(tmp_path, shield):
