@@ -35,6 +35,11 @@ def test_the_markers_and_the_advice_follow_the_published_wheels(monkeypatch, sys
     assert RIG["arducam_config_parser"].marker == RIG["ArducamSDK"].marker
 
 
-def test_no_pint_that_fails_to_import_with_flexparser_0_4_is_allowed():
-    (pint,) = (each for each in map(Requirement, PROJECT["dependencies"]) if each.name == "pint")
-    assert list(pint.specifier.filter(["0.24", "0.24.3", "0.24.4"])) == ["0.24.4"]
+@pytest.mark.parametrize(
+    ("name", "broken", "sound"),
+    [("pint", "0.24.3", "0.24.4"), ("opencv-python-headless", "4.10.0.82", "4.10.0.84")],
+    ids=["pint with flexparser 0.4", "OpenCV with NumPy 2"],
+)
+def test_no_release_that_fails_to_import_is_allowed(name, broken, sound):
+    (needed,) = (each for each in map(Requirement, PROJECT["dependencies"]) if each.name == name)
+    assert list(needed.specifier.filter([broken, sound])) == [sound]
