@@ -227,7 +227,8 @@ def _read_frame(packet: _Packet, version: Version) -> tuple[dict[int, Sequence[f
             packet.skip(12 * packet.count())
         packet.skip(12 * packet.count())
         count, size = packet.count(), None
-    start, positions = packet.position, {}
+    start = packet.position
+    positions: dict[int, Sequence[float] | None] = {}
     for _ in range(count):
         number, *position, flags = packet.read("I3f20xH")  # The rotation and the residual are left out.
         positions[number] = position if flags & _TRACKED else None
