@@ -1,9 +1,11 @@
 """The `softtwin` command. Each command imports its job only when it runs, so that help is quick."""
 
+import functools
 import logging
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -11,6 +13,7 @@ import click
 import softtwin
 from softtwin.cli import arm, bend, calibration, control, groups, rig, show, trunk, twin
 from softtwin.errors import SofttwinError
+from softtwin.files import naming_full_disk, protects_inputs
 
 _COMMANDS = [
     groups.collect,
@@ -51,3 +54,25 @@ class _Group(click.Group):
 @click.version_option(softtwin.__version__)
 def main() -> None:
     """A digital twin for soft pneumatic robots."""
+
+
+def _guarded(callback: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(callback)
+    def guarded(**options: Any) -> Any:
+        # Each output names itself when the disk is full. What is left are other libraries' files, such as Numba's.
+        with naming_full_disk(f"a cache or a temporary file for {options.get('out') or 'this command'}"):
+            return protects_inputs(callback)(**options)
+
+    return guarded
+
+
+def _guard(command: click.Command) -> None:
+    """Keep every command under this one from writing over a file that its arguments name."""
+    if isinstance(command, click.Group):
+        for each in command.commands.values():
+            _guard(each)
+    elif command.callback:
+        command.callback = _guarded(command.callback)
+
+
+_guard(main)

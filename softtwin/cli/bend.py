@@ -20,6 +20,7 @@ from softtwin.cli.common import (
 )
 from softtwin.cli.groups import collect, train
 from softtwin.errors import InvalidValueError
+from softtwin.files import check_free, check_outputs, together
 from softtwin.units import Unit
 
 
@@ -145,7 +146,6 @@ def payload(**options: Any) -> None:
 def _train(kind: Any, data: Path, out: Path, overwrite: bool, as_json: bool, **options: Any) -> None:
     from softtwin.agents.spiral_graphs import import_torch
     from softtwin.agents.spiral_samples import Samples
-    from softtwin.files import check_free
 
     check_free(out, overwrite)
     samples = Samples.load(data)
@@ -182,6 +182,8 @@ def estimate(
     from softtwin.hw import marker_media
     from softtwin.hw.markers import MarkerTracker
 
+    if overlay:
+        check_free(overlay, overwrite)
     loaded, image = PayloadModel.load(model), marker_media.read_image(photo)
     if tracker:
         loaded.use(MarkerTracker.load(tracker))
@@ -234,19 +236,20 @@ def learn(
     Example: softtwin markers learn photo.png --length 150mm --at 238,238 --at 317,240 --at 396,251 --at 470,268
     --at 500,276 --out tracker.toml
     """
-    from softtwin.files import check_free
     from softtwin.hw.marker_media import overlay, read_image, write_image
     from softtwin.hw.marker_setup import calibrate_lens, learn_tracker
 
     if (board is None) != (square is None):
         raise click.UsageError("give --board and --square together")
-    image, picture = read_image(photo), out.with_suffix(".overlay.png")
+    picture = out.with_suffix(".overlay.png")
+    check_outputs([out, picture], overwrite)
+    image = read_image(photo)
     lens = None if board is None else calibrate_lens(read_image(board), corners, square)
     tracker = learn_tracker(image, lens=lens, **options)
     pixels, _, curve = tracker.measure(image)
-    check_free(picture, overwrite)
-    tracker.save(out, overwrite)
-    write_image(picture, overlay(tracker, image, pixels, curve), overwrite)
+    with together():
+        tracker.save(out, overwrite)
+        write_image(picture, overlay(tracker, image, pixels, curve), overwrite)
     result = {"out": out, "overlay": picture, "residual_mm": 1e3 * float(curve.residual)}
     emit(result, f"Wrote {out}. The curve misses the markers by {result['residual_mm']:.2f} mm: see {picture}", as_json)
 

@@ -8,11 +8,12 @@ import pandas as pd
 
 from softtwin.data.layouts import SHOWN, channels_of
 from softtwin.data.recording import Recording
-from softtwin.files import FilePath, atomic
+from softtwin.files import FilePath, atomic, protects_inputs
 
 _ROWS_AT_ONCE = 20_000
 
 
+@protects_inputs
 def export_csv(path: FilePath, out: FilePath, overwrite: bool = False) -> list[str]:
     """Write every channel but the images, in s, kPa, degrees, mm and g. Return the header."""
     with Recording(path) as recording, atomic(out, overwrite) as draft:

@@ -2,13 +2,10 @@
 
 import io
 import math
-import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +14,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import softtwin
+from softtwin.data.hdf5 import Edit, write_hdf5
 from softtwin.data.journal import Journal
 from softtwin.errors import FileError, InvalidValueError, unknown
-from softtwin.files import FilePath, atomic, check_free
+from softtwin.files import DiskFullError, FilePath, atomic, check_free, close_after, draft_folder
 from softtwin.rig import Origin
 
 FORMAT = "softtwin-recording"
@@ -75,27 +73,38 @@ def write_recording(
     so cannot be made again, is there from its first rows, and keeps them through an error, a kill or a full disk.
     """
     if header.origin != "simulated" if live is None else live:
-        with closing(_LiveFile(path, header, units, overwrite)) as growing:
+        growing = _LiveFile(path, header, units, overwrite)
+        try:
             yield RecordingWriter(growing.store)
+        except BaseException as error:
+            close_after(error, growing.close)
+            raise
+        growing.close()
     else:
-        with atomic(path, overwrite) as draft, h5py.File(draft, "w") as file:
-            _describe(file, header)
-            yield RecordingWriter(partial(_store, file["channels"], units))
+        with write_hdf5(path, overwrite) as edit:
+            yield _writer(edit, header, units)
 
 
 def finish_recording(path: FilePath) -> None:
     """Turn a live recording that was cut short into plain HDF5, for other programs. `Recording` opens both."""
-    with atomic(path, overwrite=True) as draft:
-        with Recording(path) as source, h5py.File(draft, "w") as file:
-            if shutil.disk_usage(draft).free < 1.1 * Path(path).stat().st_size + _COPY_BYTES:
-                raise FileError(f"the disk is too full to finish {path} as plain HDF5. softtwin opens it as it is")
-            _describe(file, source.header)
-            rows = max(1, _COPY_BYTES * len(source) // Path(path).stat().st_size)
+    with Recording(path):  # It says what is wrong with a file that is missing or is not a recording.
+        size = Path(path).stat().st_size
+    full = DiskFullError(f"the disk is too full to finish {path} as plain HDF5. softtwin opens it as it is")
+    if shutil.disk_usage(path).free < 1.1 * size + _COPY_BYTES:
+        raise full
+    try:
+        with write_hdf5(path, overwrite=True, sync=True) as edit, Recording(path) as source:
+            writer = _writer(edit, source.header, source.units)
+            rows = max(1, _COPY_BYTES * len(source) // size)
             for start in range(0, max(len(source), 1), rows):
-                part = {name: source[name][start : start + rows].copy() for name in source.units}
-                _store(file["channels"], source.units, part)
-        with draft.open("r+b") as finished:
-            os.fsync(finished.fileno())
+                writer.append({name: source[name][start : start + rows].copy() for name in source.units})
+    except DiskFullError:
+        raise full from None
+
+
+def _writer(edit: Edit, header: Header, units: Mapping[str, str]) -> RecordingWriter:
+    edit(lambda file: _describe(file, header))
+    return RecordingWriter(lambda arrays: edit(lambda file: _store(file["channels"], units, arrays)))
 
 
 class _LiveFile:
@@ -115,17 +124,17 @@ class _LiveFile:
             file.attrs[_ROWS_AT] = 0
         try:  # Find out before the rig moves.
             Path(path).parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=Path(path).parent).close()
+            with draft_folder(Path(path).parent) as folder:
+                (folder / "head").write_bytes(self._head.getvalue())
         except OSError as error:
             raise self._cut_short(error) from None
 
     def store(self, arrays: Arrays) -> None:
         try:
-            self._journal = self._journal or self._begin(arrays)
-            rows = np.empty(len(next(iter(arrays.values()))), self._row)
-            for name, array in arrays.items():
-                rows[name] = array
-            self._journal.append(rows.view(np.uint8).data)
+            if self._journal:
+                self._journal.append(self._packed(arrays))
+            else:
+                self._journal = self._begin(arrays)
         except FileError:
             raise
         except OSError as error:
@@ -144,9 +153,15 @@ class _LiveFile:
             self._row = _row_type(file["channels"])
             file.flush()
             file.attrs.modify(_ROWS_AT, start := len(self._head.getvalue()) + _CHUNK_BYTES // 16)
-        with atomic(self._path, self._overwrite) as draft:
-            draft.write_bytes(self._head.getvalue().ljust(start, b"\0"))
+        with atomic(self._path, self._overwrite) as draft:  # An older file gives way only to one that has rows.
+            draft.write_bytes(self._head.getvalue().ljust(start, b"\0") + self._packed(arrays))
         return Journal(self._path)
+
+    def _packed(self, arrays: Arrays) -> memoryview:
+        rows = np.empty(len(next(iter(arrays.values()))), self._row)
+        for name, array in arrays.items():
+            rows[name] = array
+        return rows.view(np.uint8).data
 
     def _cut_short(self, error: OSError) -> FileError:
         kept = ". It keeps the rows before that" if self._journal else ""

@@ -21,7 +21,7 @@ from softtwin.envs.body import Channels
 from softtwin.envs.rigs import CheckedRig, RigChoice
 from softtwin.envs.tasks import ARM_TRACK
 from softtwin.errors import InvalidValueError, RigError
-from softtwin.files import FilePath, check_free
+from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.collecting import Collected, check_room, write_samples
 from softtwin.lab.shards import Workers, folder_of, map_shards
 from softtwin.lab.view import View
@@ -48,6 +48,7 @@ _STALE = 0.5
 """Seconds without a new frame after which a rig's cameras count as stopped."""
 
 
+@protects_inputs
 def collect(
     out: FilePath,
     samples: int,

@@ -20,7 +20,7 @@ from softtwin.compiled.random import MAX_SEED
 from softtwin.data import Header
 from softtwin.envs.rigs import RigChoice, open_rig
 from softtwin.errors import FileError, InvalidValueError, RigError
-from softtwin.files import FilePath, check_free
+from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.hw.marker_blobs import Image
 from softtwin.hw.markers import MarkerTracker, MissingMarkersError
 from softtwin.hw.virtual import VirtualRig
@@ -46,6 +46,7 @@ _TRIES = 8
 _log = logging.getLogger("softtwin")
 
 
+@protects_inputs
 def collect_bend(
     out: FilePath | None = None,
     protocol: Protocol | None = None,
@@ -66,7 +67,8 @@ def collect_bend(
     """
     protocol, seed = protocol or Protocol(), checks.whole("seed", seed, 0, MAX_SEED)
     draft = None if out is None else Path(out).with_suffix(".partial.h5")
-    if out is not None:
+    if out is not None and draft is not None:
+        check_free(draft, overwrite=True)
         check_free(out, overwrite)
     with ExitStack() as stack:
         viewer = stack.enter_context(View(view, overwrite))

@@ -15,7 +15,7 @@ from softtwin.envs.body import Channels
 from softtwin.envs.reaching import Reaching
 from softtwin.envs.rigs import RigChoice
 from softtwin.envs.tasks import TRUNK_REACH
-from softtwin.files import FilePath, check_free
+from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.collecting import Collected, write_samples
 from softtwin.lab.run import UNITS, header_of, roll_out
 from softtwin.lab.shards import Workers, map_shards
@@ -33,6 +33,7 @@ _BATCH = 32
 """Episodes that a twin runs at once."""
 
 
+@protects_inputs
 def collect(
     out: FilePath,
     samples: int,

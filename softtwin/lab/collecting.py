@@ -9,8 +9,7 @@ from tqdm import tqdm
 
 from softtwin.data import Header, write_recording
 from softtwin.envs.body import Channels
-from softtwin.errors import FileError
-from softtwin.files import FilePath
+from softtwin.files import DiskFullError, FilePath, remove_abandoned_drafts
 from softtwin.rig import Rig
 
 
@@ -56,5 +55,6 @@ def write_samples(
 def check_room(out: FilePath, size: int) -> None:
     """Refuse to write `size` bytes where they would not fit."""
     folder = next(each for each in Path(out).absolute().parents if each.exists())
+    remove_abandoned_drafts(folder)
     if size > (free := shutil.disk_usage(folder).free):
-        raise FileError(f"{out} would take {size / 1e9:.1f} GB, and its disk has {free / 1e9:.1f} GB free")
+        raise DiskFullError(f"{out} would take {size / 1e9:.3g} GB, and its disk has {free / 1e9:.3g} GB free")

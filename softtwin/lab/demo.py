@@ -1,12 +1,11 @@
 """The demo: every stage of the product on the default twins, ending in one report."""
 
 import logging
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from softtwin.errors import FileError, MissingExtraError
-from softtwin.files import FilePath, check_free
+from softtwin.files import FilePath, check_free, draft_folder, naming_full_disk
 from softtwin.lab import demo_arm, demo_bend, demo_calibration, demo_control, demo_rig, demo_tracking, demo_trunk
 from softtwin.lab.report import Section, write_report
 
@@ -31,8 +30,8 @@ def demo(out: FilePath, seed: int = 0, overwrite: bool = False) -> Path:
         raise FileError(f"{folder} is a file: give a folder")
     check_free(report, overwrite)
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".draft-") as name:
-        draft, sections = Path(name), []
+    with naming_full_disk(report), draft_folder(folder) as draft:
+        sections = []
         for number, (title, stage) in enumerate(STAGES.items(), start=1):
             logging.getLogger("softtwin").info("[%d/%d] %s", number, len(STAGES), title)
             try:

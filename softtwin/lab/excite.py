@@ -17,7 +17,7 @@ from softtwin.data import Header, write_recording
 from softtwin.data.layouts import channels_of
 from softtwin.envs.rigs import open_rig
 from softtwin.errors import InvalidValueError, RigError
-from softtwin.files import FilePath, check_free
+from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.subjects import subject_of
 from softtwin.rig import STEP, Reading, SimulatedRig
 
@@ -47,6 +47,7 @@ class Excited:
     """From the rest pose."""
 
 
+@protects_inputs
 def excite(
     robot: str,
     out: FilePath,

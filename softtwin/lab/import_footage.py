@@ -19,10 +19,10 @@ from softtwin.data.clocks import estimate_delay, resample
 from softtwin.data.formats import read_table
 from softtwin.data.mapping import Log, Mapping, read_log
 from softtwin.errors import FileError, InvalidValueError
-from softtwin.files import FilePath
+from softtwin.files import FilePath, protect, protects_inputs, together
 from softtwin.hw.marker_media import read_image
 from softtwin.hw.markers import MarkerTracker, MissingMarkersError
-from softtwin.lab.import_log import Imported, check_outputs, summary
+from softtwin.lab.import_log import Imported, check_import, summary
 
 Image = NDArray[np.uint8]
 
@@ -42,6 +42,7 @@ class _Footage(NamedTuple):
     """Writes the data set, and returns the rows that it kept."""
 
 
+@protects_inputs
 def import_footage(
     sources: Sequence[FilePath],
     labels: FilePath,
@@ -60,7 +61,6 @@ def import_footage(
         tracker: the file that finds a bending actuator's markers.
         delay: what a video's clock reads when that of the labels reads zero, in s. The default is to estimate it.
     """
-    check_outputs(out, overwrite)
     log, paths = read_log(labels, mapping), [Path(source) for source in sources]
     if log.robot not in _FOOTAGE:
         raise InvalidValueError(f"{labels} must label the images of one of these robots: {', '.join(_FOOTAGE)}")
@@ -70,8 +70,12 @@ def import_footage(
     log.channels.pop("markers", None)
     log.notes = {"source": ", ".join(path.name for path in (*paths, Path(labels)))}
     if all(path.is_dir() for path in paths):
-        shots: Iterator[Any] = ([read_image(file) for file in files] for files in _photos(paths, log, mapping))
+        photos = _photos(paths, log, mapping)
+        protect(file for files in photos for file in files)
+        check_import(labels, mapping, out, overwrite)
+        shots: Iterator[Any] = ([read_image(file) for file in files] for files in photos)
     else:
+        check_import(labels, mapping, out, overwrite)
         _check_count(paths, log.robot, "video")
         delay = _label_frames(paths[0], log, delay)
         shots = ([frame for _, frame in frames] for frames in zip(*map(_frames, paths), strict=False))
@@ -80,9 +84,10 @@ def import_footage(
         raise InvalidValueError(f"{labels} labels none of the images")
     log.channels = {name: values[labelled] for name, values in log.channels.items()}
     shots = iter(tqdm(compress(shots, labelled), "Reading images", len(log), delay=1, disable=None))
-    kept = _FOOTAGE[log.robot].write(shots, log, tracker, out, overwrite)
-    log.channels = {name: values[kept] for name, values in log.channels.items()}
-    return summary(log, out, overwrite, delay)
+    with together():
+        kept = _FOOTAGE[log.robot].write(shots, log, tracker, out, overwrite)
+        log.channels = {name: values[kept] for name, values in log.channels.items()}
+        return summary(log, out, overwrite, delay)
 
 
 def _check_count(paths: Sequence[Path], robot: str, kind: str) -> None:

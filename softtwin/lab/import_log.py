@@ -11,7 +11,7 @@ from softtwin.data import Header, write_recording
 from softtwin.data.clocks import usual_interval
 from softtwin.data.layouts import SHOWN, channels_of
 from softtwin.data.mapping import Log, Mapping, read_log
-from softtwin.files import FilePath, atomic, check_free
+from softtwin.files import FilePath, atomic, check_outputs, protect, protects_inputs, together
 from softtwin.lab.plots import panels
 
 _MOST_POINTS = 20_000
@@ -36,20 +36,23 @@ class Imported:
     """In s: the offset of a merged log's clock, or of a camera's."""
 
 
+@protects_inputs
 def import_log(path: FilePath, out: FilePath, mapping: Mapping | None = None, overwrite: bool = False) -> Imported:
     """Write the recording `out`, and a PNG beside it."""
-    check_outputs(out, overwrite)
+    check_import(path, mapping, out, overwrite)
     log = read_log(path, mapping)
     notes = log.notes | {"source": Path(path).name, "mapping": (mapping or Mapping()).to_toml()}
-    with write_recording(out, Header(log.robot, "real", notes=notes), log.units, overwrite, live=False) as writer:
-        writer.append(log.channels)
+    with together():
+        with write_recording(out, Header(log.robot, "real", notes=notes), log.units, overwrite, live=False) as writer:
+            writer.append(log.channels)
         return summary(log, out, overwrite, log.notes.get("merge_offset"))
 
 
-def check_outputs(out: FilePath, overwrite: bool) -> None:
-    """Refuse, before any work, to replace the recording or its plot."""
-    for path in (out, Path(out).with_suffix(".png")):
-        check_free(path, overwrite)
+def check_import(path: FilePath, mapping: Mapping | None, out: FilePath, overwrite: bool) -> None:
+    """Refuse a recording or a plot that would replace an input, or any file without `overwrite`."""
+    if mapping and mapping.merge.file:
+        protect([Path(path).parent / mapping.merge.file])
+    check_outputs([out, Path(out).with_suffix(".png")], overwrite)
 
 
 def summary(log: Log, out: FilePath, overwrite: bool, delay: float | str | None) -> Imported:

@@ -8,9 +8,8 @@ import hashlib
 import logging
 import math
 import pickle
-import tempfile
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ import softtwin
 from softtwin import checks
 from softtwin.data.recording import Arrays
 from softtwin.errors import FileError, InvalidValueError
-from softtwin.files import FilePath
+from softtwin.files import DiskFullError, FilePath, naming_full_disk, remove_abandoned_drafts, scratch_folder
 from softtwin.lab.workers import Job, on_cluster, on_cores, store
 
 Workers = int | str | None
@@ -42,16 +41,19 @@ _log = logging.getLogger("softtwin")
 
 @contextmanager
 def map_shards(
-    job: Job, shards: Sequence[Any], workers: Workers = None, out: FilePath | None = None
+    job: Job, shards: Sequence[Any], workers: Workers = None, out: FilePath | None = None, costly: bool = False
 ) -> Iterator[Iterator[Arrays]]:
-    """Yield the results in order. They are kept beside `out` until the block has succeeded."""
+    """Yield the results in order. They are kept beside `out` until the block has succeeded.
+
+    If the disk fills up they are removed to free it, unless they are `costly` to make again.
+    """
     if not isinstance(workers, str | None):
         workers = min(checks.whole("workers", workers, 1, MAX_WORKERS), len(shards) or 1)
     if workers == 1 and out is None:
         yield map(job, shards)
         return
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else folder_of(out))
+        folder = stack.enter_context(scratch_folder()) if out is None else folder_of(out)
         key = _digest(repr((softtwin.__version__, job)).encode())
         files = [folder / f"{key}-{_digest(repr(shard).encode())}.shard" for shard in shards]
         todo = {file: shard for file, shard in zip(files, shards, strict=True) if not _is_whole(file)}
@@ -61,9 +63,14 @@ def map_shards(
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FileError(f"cannot write {folder}: {error.strerror}") from None
-        stack.callback(_remove, folder, ".*.shard")  # Drafts, of workers that were stopped.
-        yield _in_order(files, todo, stack.enter_context(closing(_work(job, todo, workers))))
-        _remove(folder, "*.shard")
+        stack.callback(_tidy, folder)
+        try:
+            with closing(_work(job, todo, workers)) as work:
+                yield _in_order(files, todo, work)
+        except DiskFullError:
+            _remove([] if costly else files)
+            raise
+        _remove(folder.glob("*.shard"))
 
 
 def folder_of(out: FilePath) -> Path:
@@ -88,8 +95,9 @@ class Carried:
 
     def open(self, reader: Callable[[Path], Any]) -> Any:
         """What `reader` makes of a short-lived copy. A refusal names the original."""
-        with tempfile.TemporaryDirectory() as folder:
-            (copy := Path(folder, self._path.name)).write_bytes(self._content)
+        with scratch_folder() as folder:
+            with naming_full_disk(copy := folder / self._path.name):
+                copy.write_bytes(self._content)
             try:
                 return reader(copy)
             except InvalidValueError as error:
@@ -149,10 +157,14 @@ def _is_whole(file: Path) -> bool:
     return False
 
 
-def _remove(folder: Path, pattern: str) -> None:
-    """Delete these files, and the folder if that empties it."""
-    for file in folder.glob(pattern):
+def _remove(files: Iterable[Path]) -> None:
+    for file in files:
         file.unlink(missing_ok=True)
+
+
+def _tidy(folder: Path) -> None:
+    """Remove the drafts of workers that were stopped, and the folder if that empties it."""
+    remove_abandoned_drafts(folder)
     with suppress(OSError):
         folder.rmdir()
 

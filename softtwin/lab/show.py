@@ -13,7 +13,7 @@ from softtwin.data import Recording
 from softtwin.data.layouts import SHOWN
 from softtwin.data.recording import Arrays
 from softtwin.errors import InvalidValueError
-from softtwin.files import FilePath, check_free
+from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.report import Section, Table, write_report
 from softtwin.lab.show_pictures import pictures
 from softtwin.lab.view import Subject, View
@@ -70,6 +70,7 @@ class Summary:
         return Table(["Channel", "Shape", "Unit", "Least", "Most", "Missing"], rows)
 
 
+@protects_inputs
 def show(path: FilePath, out: FilePath | None = None, view: FilePath | None = None, overwrite: bool = False) -> Summary:
     """Summarise a recording. Replay it as the HTML report `out`, and in the `view` that `View` takes."""
     if out is not None:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -18,7 +17,7 @@ from softtwin.agents.vision_health import Health
 from softtwin.compiled.random import MAX_SEED
 from softtwin.data.frames import CAMERA_NAMES, FrameSet
 from softtwin.errors import InvalidValueError, unknown
-from softtwin.files import FilePath
+from softtwin.files import FilePath, scratch_folder
 from softtwin.lab.collect_arm import MAX_SAMPLES, collect
 from softtwin.lab.evaluate_arm import evaluate
 from softtwin.lab.health_arm import baseline_of, health_scores
@@ -51,7 +50,7 @@ def study(question: str, samples: int = 2000, twin: ArmTwin | FilePath | None = 
     chosen = load_twin(twin) if isinstance(twin, str | PathLike) else twin or ArmTwin()
     if not isinstance(chosen, ArmTwin):
         raise InvalidValueError("a study needs a twin of the arm")
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         return Study(question, list(QUESTIONS[question](_Bench(Path(folder), chosen, samples, seed))))
 
 

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
@@ -23,7 +22,7 @@ from softtwin.envs import open_task
 from softtwin.envs.rigs import stand_in
 from softtwin.envs.tasks import find_task
 from softtwin.errors import InvalidValueError, unknown
-from softtwin.files import FilePath, atomic, check_free
+from softtwin.files import FilePath, atomic, check_outputs, protects_inputs, scratch_folder
 from softtwin.lab.report import Table
 from softtwin.lab.run import roll_out
 from softtwin.lab.shards import Workers, all_cores, map_shards
@@ -71,6 +70,7 @@ class Swept:
         return Table(["Settings", f"Mean {self.measure}", "Each seed"], rows)
 
 
+@protects_inputs
 def sweep(
     env: str,
     out: FilePath,
@@ -98,11 +98,10 @@ def sweep(
         [Path(out, f"{_label(run.settings, ',')},seed={run.seed}.onnx") for run in runs],
         Path(out, "best.onnx"),
     )
-    for file in (best, *files):
-        check_free(file, overwrite)
+    check_outputs([best, *files], overwrite)
 
     job = _Training(task.id, stand_in(rig), algorithm, steps, RECIPES[task.id])
-    with map_shards(job, runs, all_cores() if workers is None else workers, Path(out, "runs")) as shards:
+    with map_shards(job, runs, all_cores() if workers is None else workers, Path(out, "runs"), costly=True) as shards:
         _log.info("Training %d policies", count)
         results = list(tqdm(shards, "Sweeping", count, unit="policy", disable=None))
         measure = results[0]["measure"].item().decode()
@@ -136,7 +135,7 @@ class _Training:
     recipe: Recipe
 
     def __call__(self, run: _Run) -> Arrays:
-        with tempfile.TemporaryDirectory() as folder:
+        with scratch_folder() as folder:
             file, recipe = Path(folder, "policy.onnx"), replace(self.recipe, **run.settings)
             train(self.env, file, self.rig, self.algorithm, self.steps, run.seed, recipe=recipe)
             with closing(open_task(self.env, EPISODES, rig=self.rig, randomize=True)) as body:

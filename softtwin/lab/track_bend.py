@@ -3,14 +3,15 @@
 import csv
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from softtwin.errors import InvalidValueError
-from softtwin.files import FilePath, atomic, check_free
-from softtwin.hw.marker_media import frames, overlay, write_image
+from softtwin.files import FilePath, atomic, check_outputs, protect, protects_inputs, together
+from softtwin.hw.marker_media import PHOTO_SUFFIXES, frames, overlay, write_image
 from softtwin.hw.markers import MarkerTracker, MissingMarkersError
 
 
@@ -22,6 +23,7 @@ class TrackResult:
     refused: int
 
 
+@protects_inputs
 def track(
     tracker: MarkerTracker, source: FilePath, out: FilePath, picture: FilePath | None = None, overwrite: bool = False
 ) -> TrackResult:
@@ -30,13 +32,13 @@ def track(
     `picture` gets the overlay of the first picture that is refused, or else of the first of all. If every
     picture is refused, that is an error.
     """
-    if picture is not None:
-        check_free(picture, overwrite)
+    protect(file for file in Path(source).glob("[!.]*") if file.suffix.lower() in PHOTO_SUFFIXES)
+    check_outputs([out] if picture is None else [out, picture], overwrite)
     places = [f"{name} {axis} [mm]" for name in tracker.markers.names for axis in "xy"]
     refusals: list[tuple[str, tuple[str, ...]]] = []
     shown: Any = None
     pictures = 0
-    with atomic(out, overwrite) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+    with together(), atomic(out, overwrite) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
         table.writerow(["picture", "tip_angle [deg]", "residual [mm]", *map(_as_text, places)])
         for name, image in tqdm(frames(source), desc="Tracking", unit="picture", delay=1, disable=None):

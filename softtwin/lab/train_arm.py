@@ -20,7 +20,7 @@ from softtwin.agents.vision_training import Samples, Training
 from softtwin.compiled.random import MAX_SEED
 from softtwin.data.frames import CAMERA_NAMES, FrameSet
 from softtwin.errors import InvalidValueError, unknown
-from softtwin.files import FilePath, atomic, check_free
+from softtwin.files import FilePath, atomic, check_free, check_outputs, naming_full_disk, protects_inputs
 from softtwin.lab.evaluate_arm import estimates, rmse_deg
 from softtwin.lab.plots import panels
 
@@ -48,6 +48,7 @@ class Trained:
     origin: str
 
 
+@protects_inputs
 def train(
     data: FilePath,
     out: FilePath,
@@ -79,10 +80,9 @@ def train(
     epochs = None if epochs is None else checks.whole("epochs", epochs, 1, 1_000_000)
     limit = math.inf if epochs else SECONDS
     seconds = limit if seconds is None else checks.positive("seconds", seconds)
-    check_free(out, overwrite)
-    if Path(out).resolve() == Path(data).resolve():
-        raise InvalidValueError(f"{out} is the data set: give the model another name")
     checkpoint, curves = Path(f"{out}.checkpoint"), Path(out).with_suffix(".loss.png")
+    check_outputs([out, checkpoint, curves], overwrite=True)
+    check_free(out, overwrite)
     with FrameSet(data) as frames, torch.random.fork_rng([]):
         torch.manual_seed(seed)
         choices = {"network": network or "default", "cameras": cameras or CAMERA_NAMES}
@@ -104,7 +104,7 @@ def train(
         first_weights = b"".join(weights.numpy().tobytes() for weights in model.state_dict().values())
         digest = zlib.crc32(frames.poses().tobytes() + frames.images[0].tobytes() + first_weights)
         Path(out).parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=Path(out).parent) as cache:
+        with naming_full_disk(out), tempfile.TemporaryFile(dir=Path(out).parent) as cache:
             samples = Samples(frames, model, cache)
             training = Training(model, samples, recipe, seed, checkpoint, f"{digest} {choices} {recipe} {seconds}")
             training.run(rows, held, seconds, clock)

@@ -6,6 +6,7 @@ nor the twin's prediction can hold this interpreter's lock, and neither can take
 
 import importlib.util
 import logging
+import os
 import pickle
 import subprocess
 import sys
@@ -25,7 +26,7 @@ from tqdm import tqdm
 from softtwin.data.layouts import layout_of
 from softtwin.data.recording import Arrays
 from softtwin.errors import InvalidValueError, MissingExtraError, SofttwinError
-from softtwin.files import FilePath, atomic
+from softtwin.files import NO_ROOM, FilePath, atomic, close_after
 from softtwin.rig import Reading, RigSpec
 from softtwin.sim import Twin
 
@@ -153,8 +154,11 @@ class View:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            self.close()
+        else:
+            close_after(error, self.close)
 
     def _finish(self, process: subprocess.Popen[bytes]) -> None:
         self._closing.set()
@@ -169,7 +173,9 @@ class View:
             self._feeder.join()
         assert process.stdout
         trouble = process.stdout.readline().decode(errors="replace").strip()
-        if process.wait() or not self._queued:
+        if (status := process.wait()) in NO_ROOM:
+            raise OSError(status, os.strerror(status))  # `atomic` adds the file's name.
+        if status or not self._queued:
             raise ViewError(trouble or "the viewer stopped answering")
         if trouble:
             _log.warning("In the view, %s", trouble)

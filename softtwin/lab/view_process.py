@@ -1,6 +1,7 @@
 """The process behind a `View`: it reads rows from standard input, adds the twin's prediction, and logs to Rerun.
 
-Standard output gets "ready", and then a line for each failure.
+Standard output gets "ready", and then a line for each failure. After an error of the system, the exit status is
+its `errno`.
 """
 
 import os
@@ -11,8 +12,9 @@ import socket
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
@@ -86,11 +88,12 @@ class _Logger:
 
 def main(target: str, pipe: BinaryIO, report: Report) -> None:
     """Serve one `View` until its pipe closes."""
-    with rerun.RecordingStream("softtwin") as stream:
+    with rerun.RecordingStream("softtwin") as stream, ExitStack() as stack:
+        save = None
         if target == LIVE or target.startswith(URL):
             stream.connect_grpc(_reached(_window() if target == LIVE else target))
         else:
-            stream.save(target)
+            save = stack.enter_context(_saving(stream, Path(target)))
         report("ready")
         log = None
         for message in _messages(pipe):
@@ -98,6 +101,21 @@ def main(target: str, pipe: BinaryIO, report: Report) -> None:
                 log = _Logger(stream, message, report)
             elif log:
                 log(message)
+            if save:
+                save()
+
+
+@contextmanager
+def _saving(stream: rerun.RecordingStream, path: Path) -> Iterator[Callable[[], None]]:
+    """Yield a function that writes what has been logged. Rerun's own file sink does not report a full disk."""
+    encoded = stream.binary_stream()
+    with path.open("wb") as file:
+
+        def save(flush: bool = False) -> None:
+            file.write(encoded.read(flush=flush) or b"")
+
+        yield save
+        save(flush=True)
 
 
 def _window() -> str:
@@ -138,4 +156,4 @@ if __name__ == "__main__":
         main(sys.argv[1], rows, partial(print, file=lines, flush=True))
     except Exception as error:  # Nobody else can see this process's errors.
         print(*str(error).split(), file=lines, flush=True)
-        sys.exit(1)
+        sys.exit(error.errno if isinstance(error, OSError) and error.errno else 1)

@@ -20,13 +20,12 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import cloudpickle
-import h5py
 import loky
 
 import softtwin
+from softtwin.data.hdf5 import write_hdf5
 from softtwin.data.recording import Arrays
-from softtwin.errors import FileError, InvalidValueError, MissingExtraError, SofttwinError
-from softtwin.files import atomic
+from softtwin.errors import InvalidValueError, MissingExtraError, SofttwinError
 
 Job = Callable[[Any], Arrays]
 
@@ -45,11 +44,8 @@ class WorkerError(SofttwinError, RuntimeError):
 
 def store(file: Path, arrays: Arrays) -> None:
     """Write a finished shard."""
-    try:
-        with atomic(file, overwrite=True) as draft, h5py.File(draft, "w", track_order=True) as stored:
-            stored.update(arrays)
-    except OSError as error:
-        raise FileError(f"cannot keep a finished shard in {file.parent}: {error.strerror or error}") from None
+    with write_hdf5(file, overwrite=True, track_order=True) as edit:
+        edit(lambda stored: stored.update(arrays))
 
 
 def on_cores(job: Job, packed: bytes, shards: dict[Path, Any], workers: int) -> Generator[Path]:

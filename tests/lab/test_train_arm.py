@@ -174,7 +174,7 @@ def test_wrong_models_are_named(made, tmp_path):
     ("options", "cause"),
     [
         ("few.h5 --out vision.onnx", "vision.onnx exists"),
-        ("few.h5 --out few.h5 --overwrite", "is the data set"),
+        ("few.h5 --out few.h5 --overwrite", "is an input"),
         ("vision.onnx --out m.onnx", "not a whole HDF5 file"),
         ("few.h5 --out m.onnx --cameras AD", "letters ABC"),
         ("few.h5 --out m.onnx --epochs 0", "epochs must be"),

@@ -1,0 +1,31 @@
+"""Writing files safely: whole or not at all, never over an input, and with nothing left behind."""
+
+from softtwin.files.drafts import draft_folder, remove_abandoned_drafts, scratch_folder
+from softtwin.files.inputs import FilePath, protect, protects_inputs
+from softtwin.files.writing import (
+    NO_ROOM,
+    DiskFullError,
+    atomic,
+    check_free,
+    check_outputs,
+    close_after,
+    naming_full_disk,
+    together,
+)
+
+__all__ = [
+    "NO_ROOM",
+    "DiskFullError",
+    "FilePath",
+    "atomic",
+    "check_free",
+    "check_outputs",
+    "close_after",
+    "draft_folder",
+    "naming_full_disk",
+    "protect",
+    "protects_inputs",
+    "remove_abandoned_drafts",
+    "scratch_folder",
+    "together",
+]
