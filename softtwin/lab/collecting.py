@@ -57,4 +57,4 @@ def check_room(out: FilePath, size: int) -> None:
     folder = next(each for each in Path(out).absolute().parents if each.exists())
     remove_abandoned_drafts(folder)
     if size > (free := shutil.disk_usage(folder).free):
-        raise DiskFullError(f"{out} would take {size / 1e9:.3g} GB, and its disk has {free / 1e9:.3g} GB free")
+        raise DiskFullError(f"{out} would take {size / 1e6:,.1f} MB, and its disk has {free / 1e6:,.1f} MB free")

@@ -11,7 +11,9 @@ import signal
 import socket
 import sys
 import sysconfig
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -89,11 +91,11 @@ class _Logger:
 def main(target: str, pipe: BinaryIO, report: Report) -> None:
     """Serve one `View` until its pipe closes."""
     with rerun.RecordingStream("softtwin") as stream, ExitStack() as stack:
-        save = None
+        ended = threading.Event()
         if target == LIVE or target.startswith(URL):
             stream.connect_grpc(_reached(_window() if target == LIVE else target))
         else:
-            save = stack.enter_context(_saving(stream, Path(target)))
+            ended = stack.enter_context(_saving(stream, Path(target)))
         report("ready")
         log = None
         for message in _messages(pipe):
@@ -101,21 +103,41 @@ def main(target: str, pipe: BinaryIO, report: Report) -> None:
                 log = _Logger(stream, message, report)
             elif log:
                 log(message)
-            if save:
-                save()
+            if ended.is_set():
+                break
 
 
 @contextmanager
-def _saving(stream: rerun.RecordingStream, path: Path) -> Iterator[Callable[[], None]]:
-    """Yield a function that writes what has been logged. Rerun's own file sink does not report a full disk."""
-    encoded = stream.binary_stream()
-    with path.open("wb") as file:
+def _saving(stream: rerun.RecordingStream, path: Path) -> Iterator[threading.Event]:
+    """Copy the stream to a file through standard output, because Rerun's own file sink hangs on a full disk.
 
-        def save(flush: bool = False) -> None:
-            file.write(encoded.read(flush=flush) or b"")
+    The event that this yields is set early only if the copy has failed. The failure is raised when the block ends.
+    """
+    source, sink = os.pipe()
+    before, ended = os.dup(1), threading.Event()
+    os.dup2(sink, 1)
+    os.close(sink)
 
-        yield save
-        save(flush=True)
+    def copy() -> None:
+        with os.fdopen(source, "rb") as encoded:
+            try:
+                with path.open("wb") as file:
+                    shutil.copyfileobj(encoded, file)
+            finally:
+                ended.set()
+                while encoded.read(1 << 16):  # Rerun hangs once one of its writes has failed.
+                    pass
+
+    with ThreadPoolExecutor(1) as thread:
+        copying = thread.submit(copy)
+        try:
+            stream.stdout()
+            yield ended
+        finally:
+            stream.disconnect()
+            os.dup2(before, 1)
+            os.close(before)
+            copying.result()
 
 
 def _window() -> str:

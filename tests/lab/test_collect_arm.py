@@ -90,6 +90,6 @@ def test_a_refusal_leaves_no_file(tmp_path, options, cause):
 
 def test_a_data_set_that_the_disk_cannot_hold_is_refused_at_once(tmp_path, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: type("Usage", (), {"free": 10**9}))
-    with pytest.raises(FileError, match=r"would take \d\.\d+ GB"):
+    with pytest.raises(FileError, match=r"would take \d,\d{3}\.\d MB"):
         collect(tmp_path / "a.h5", 69_000)
     assert not list(tmp_path.iterdir())
