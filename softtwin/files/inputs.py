@@ -26,7 +26,8 @@ OUTPUTS = ("out", "view", "overlay", "picture")
 _MAX_TOML_BYTES = 1 << 20
 _PLUGIN = re.compile(r"([\w.]+):[^\W\d][\w.]*")
 
-_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 _inputs: ContextVar[dict[object, FilePath]] = ContextVar("inputs")
 
 

@@ -84,7 +84,7 @@ def test_a_recording_with_no_rows_is_shown(tmp_path):
     [
         (["none.h5"], "does not exist"),
         (["text.h5"], "not a whole HDF5 file"),
-        (["text.h5", "--out", "text.h5", "--overwrite"], ".html"),
+        (["text.h5", "--out", "other.h5"], ".html"),
     ],
 )
 def test_bad_input_gets_one_line(arguments, cause, tmp_path, monkeypatch):
