@@ -1,9 +1,7 @@
 """The three ways in which a function is compiled. None of them may allocate or raise."""
 
 import functools
-import hashlib
 import logging
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -12,45 +10,34 @@ import numba
 from numba.core import event
 from numba.extending import register_jitable
 
+from softtwin.compiled.cache_key import cache_key, compiled_packages
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^from (softtwin[\w.]*) import", re.MULTILINE)
 
 
 def kernel(function: Function) -> Function:
-    """An entry point from Python. It releases the GIL, and is cached on disk."""
-    # Numba checks only a function's own file for changes. The name picks the cache file, so a
-    # digest in the name makes a change to anything that the function calls count too.
-    function.__qualname__ += "_" + _digest(function.__module__)
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    """Compile an entry point from Python. It releases the GIL, and is cached on disk if its source is a file."""
+    file = Path(_noted(function).__code__.co_filename).absolute()
+    if cached := file.is_file():
+        function.__qualname__ += "_" + cache_key(file)  # Numba names the cache's files after the function.
+    return cast(Function, numba.njit(cache=cached, nogil=True, **_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
     """A helper that is merged into its callers. Called from Python, it runs on NumPy arrays."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(_noted(function)))
 
 
 def subroutine(function: Function) -> Function:
     """A helper too large to merge into each of its callers."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    return cast(Function, register_jitable(**_OPTIONS)(_noted(function)))
 
 
-@functools.cache
-def _source(module: str) -> str:
-    path = _ROOT.joinpath(*module.split("."))
-    file = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
-    return file.read_text(encoding="utf-8") if file.exists() else ""
-
-
-@functools.cache
-def _digest(module: str) -> str:
-    """A hash of `module` and of all that it reaches through `from softtwin.x import y`."""
-    reached = [module]
-    for name in reached:
-        reached += [found for found in dict.fromkeys(_IMPORT.findall(_source(name))) if found not in reached]
-    return hashlib.sha256("".join(map(_source, reached)).encode()).hexdigest()[:8]
+def _noted(function: Function) -> Function:
+    compiled_packages.add(function.__module__.partition(".")[0])
+    return function
 
 
 @functools.cache
