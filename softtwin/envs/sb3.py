@@ -9,7 +9,7 @@ from softtwin.compiled.random import Seed
 from softtwin.envs.body import Info, row
 from softtwin.envs.faces import Face
 from softtwin.envs.rendering import METADATA
-from softtwin.errors import InvalidValueError, MissingExtraError
+from softtwin.errors import InvalidValueError, MissingExtraError, unknown
 
 try:
     from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
@@ -21,9 +21,15 @@ class SB3VecEnv(Face, VecEnv):
     """A task as SB3 wants it: an ended episode resets in the same step. It takes `gym.make`'s settings."""
 
     def __init__(
-        self, task: str, num_envs: int = 1, seed: int | None = None, render_mode: str | None = None, **settings: Any
+        self,
+        task: str,
+        num_envs: int = 1,
+        seed: int | None = None,
+        render_mode: str | None = None,
+        max_episode_steps: int | None = None,
+        **settings: Any,
     ) -> None:
-        self._wear(task, num_envs, render_mode, settings)
+        self._wear(task, num_envs, render_mode, max_episode_steps, settings)
         self._next_seed: Seed | None = seed
         super().__init__(num_envs, self.body.observation_space, self.body.action_space)
         self.metadata = METADATA
@@ -33,6 +39,12 @@ class SB3VecEnv(Face, VecEnv):
         seeds = super().seed(seed)
         self._next_seed = seeds[0]
         return seeds
+
+    def set_options(self, options: list[dict[str, Any]] | dict[str, Any] | None = None) -> None:
+        """Refuse any option for the next reset, because the tasks have none."""
+        for each in [options] if isinstance(options, dict) else options or ():
+            for name in each or ():
+                raise unknown("reset option", name, ["none"])
 
     def reset(self) -> Any:
         """Start a new episode in every env."""
@@ -71,15 +83,18 @@ class SB3VecEnv(Face, VecEnv):
         return [getattr(self, attr_name) for _ in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        """Set an attribute, which all envs share."""
+        """Set an attribute that a subclass has added, which all envs share. The settings are fixed, and are refused."""
         self._require_all(indices)
-        setattr(self, attr_name, value)
+        self.set_wrapper_attr(attr_name, value)
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
-        """Call a method once for the whole batch, and repeat its result for each env."""
+        """Render some envs, or call another method once for the whole batch and repeat its result for each env."""
+        if method_name == "render":  # In "human" mode each step has drawn itself.
+            pictures = self.render_mode == "rgb_array"
+            return [self._viewer.frame(env) if pictures else None for env in self._get_indices(indices)]
+        if method_name in ("reset", "step"):
+            raise InvalidValueError(f"env_method cannot {method_name} single envs of a batch: call {method_name}()")
         self._require_all(indices)
-        if method_name == "render":  # In "human" mode, where each step has drawn itself.
-            return [None] * self.num_envs
         return [getattr(self, method_name)(*args, **kwargs)] * self.num_envs
 
     def env_is_wrapped(self, wrapper_class: Any, indices: VecEnvIndices = None) -> list[bool]:

@@ -1,5 +1,6 @@
 """The Gymnasium face of a task, for one robot."""
 
+import inspect
 from typing import Any
 
 import gymnasium
@@ -18,8 +19,11 @@ class SingleEnv(Face, gymnasium.Env):
 
     metadata = METADATA
 
-    def __init__(self, task: str, render_mode: str | None = None, **settings: Any) -> None:
-        self._wear(task, 1, render_mode, settings)
+    def __init__(
+        self, task: str, render_mode: str | None = None, max_episode_steps: int | None = None, **settings: Any
+    ) -> None:
+        steps = _time_limit_of(self) if max_episode_steps is None else max_episode_steps
+        self._wear(task, 1, render_mode, steps, settings)
         self.action_space = self.body.action_space
         self.observation_space = self.body.observation_space
         self._action_shape = (self.layout.action_size,)
@@ -49,3 +53,19 @@ class SingleEnv(Face, gymnasium.Env):
     def close(self) -> None:
         """Close the rig and the window."""
         self._release()
+
+
+def _time_limit_of(env: SingleEnv) -> int | None:
+    """Return the `max_episode_steps` of the `gym.make` call that is constructing `env`, if there is one.
+
+    Gymnasium gives that argument only to its `TimeLimit` wrapper, which can shorten an episode but not lengthen it.
+    A registered wrapper could pass it on, but `gym.make_vec` would then refuse the env. So it is read from the caller.
+    """
+    frame = inspect.currentframe()
+    frame = frame and frame.f_back
+    while frame and frame.f_locals.get("self") is env:
+        frame = frame.f_back
+    if frame is None or frame.f_code is not gymnasium.envs.registration.make.__code__:
+        return None
+    given = frame.f_locals["max_episode_steps"]
+    return frame.f_locals["env_spec"].max_episode_steps if given is None else given

@@ -25,11 +25,13 @@ from softtwin.rig import STEP
 from softtwin.sim.randomization import Randomization
 from softtwin.units import Unit
 
+MAX_EPISODE_SECONDS = 1e6
+
 
 class TaskSettings(Parameters):
     """The keyword arguments of every task, beside `rig` and `render_mode`."""
 
-    episode_seconds: Annotated[Duration, Field(ge=STEP, le=1e6)] = 10.0
+    episode_seconds: Annotated[Duration, Field(ge=STEP, le=MAX_EPISODE_SECONDS)] = 10.0
     payload: Annotated[float | tuple[float, float], Unit("kg", "g")] = 0.0
     """On a simulated rig: one mass, or the range that each episode draws from."""
     randomize: bool | Randomization = False
@@ -133,6 +135,10 @@ class Task:
     """The most that randomisation adds to the payload of a twin, in kg."""
     rig: str = "twin"
     """What it runs on unless told."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copy and pickle a task by its id, so that another process uses its own cached kernels."""
+        return find_task, (self.id,)
 
     def chamber_names(self, count: int) -> tuple[str, ...]:
         """On a rig with `count` chambers."""

@@ -13,7 +13,6 @@ from softtwin.envs.body import Info
 from softtwin.envs.faces import Face
 from softtwin.envs.rendering import METADATA
 from softtwin.errors import unknown
-from softtwin.rig import STEP
 
 
 class VectorEnv(Face, gymnasium.vector.VectorEnv):
@@ -33,9 +32,7 @@ class VectorEnv(Face, gymnasium.vector.VectorEnv):
         max_episode_steps: int | None = None,
         **settings: Any,
     ) -> None:
-        if max_episode_steps is not None:
-            settings["episode_seconds"] = max_episode_steps * STEP
-        self._wear(task, num_envs, render_mode, settings)
+        self._wear(task, num_envs, render_mode, max_episode_steps, settings)
         self.num_envs = num_envs
         self._all = np.ones(num_envs, bool)
         self.single_action_space = self.body.action_space
@@ -78,6 +75,10 @@ class VectorEnv(Face, gymnasium.vector.VectorEnv):
     def render(self) -> Any:
         """One picture for each env in "rgb_array" mode. In "human" mode each step draws the first env."""
         return tuple(map(self._viewer.frame, range(self.num_envs))) if self.render_mode == "rgb_array" else None
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Set an attribute that a subclass has added. The env's settings are fixed, and are refused."""
+        self.set_wrapper_attr(name, values)
 
     def close_extras(self, **kwargs: Any) -> None:
         """Close the rig and the window."""
