@@ -1,5 +1,6 @@
 """PI with the twin's inverse as feedforward: the action that holds the twin at the coming reference."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,12 +70,15 @@ def with_feedforward(layout: ObservationLayout, tuning: Tuning, inverse: Inverse
     """The controller. Each field of `tuning` is one number, or one for each env."""
     bell = np.exp(-0.5 * ((_TIMES - np.expand_dims(tuning.lead, -1)) / np.expand_dims(tuning.width, -1)) ** 2)
     bell /= bell.sum(axis=-1, keepdims=True)
+    return PI(layout, Gains(tuning.kp, tuning.ki), 0.0, axes, partial(_feedforward, layout, bell, inverse))
 
-    def feedforward(observation: NDArray[np.float32]) -> Array:
-        preview = observation[..., layout.preview].reshape(*observation.shape[:-1], PREVIEW, -1)
-        return inverse(np.einsum("...k,...ka->...a", bell, preview))
 
-    return PI(layout, Gains(tuning.kp, tuning.ki), 0.0, axes, feedforward)
+def _feedforward(
+    layout: ObservationLayout, weights: Array, inverse: InverseTwin, observation: NDArray[np.float32]
+) -> Array:
+    """Return the actions that hold the twin at a weighted mean of the upcoming reference."""
+    preview = observation[..., layout.preview].reshape(*observation.shape[:-1], PREVIEW, -1)
+    return inverse(np.einsum("...k,...ka->...a", weights, preview))
 
 
 def tune_feedforward(task: str, rig: Any = "twin", seed: int = 0, **settings: Any) -> Tuning:

@@ -37,7 +37,8 @@ class MPC:
     def __init__(self, env: Any) -> None:
         task = tracking_of(env)
         twin = model_of(task)
-        self._task, self._observer, layout = task, Observer(task, twin), task.layout
+        self._observer, layout = Observer(task, twin), task.layout
+        self._layout, self._setpoints, self._idle = layout, task.setpoints, task.idle
         self._axes = layout.pose_size
         count = HORIZON * self._axes
         size = -(-(count + 1) // WIDTH) * WIDTH
@@ -55,12 +56,12 @@ class MPC:
     def reset(self) -> None:
         """Start afresh, with the robot vented and at rest."""
         self._observer.reset()
-        self._plan = np.full(HORIZON * self._axes, self._task.idle)
+        self._plan = np.full(HORIZON * self._axes, self._idle)
         self._references: Array | None = None
 
     def __call__(self, observation: NDArray[np.float32]) -> NDArray[np.float32]:
         """The action for one observation, or for a batch of one."""
-        layout, axes = self._task.layout, self._axes
+        layout, axes = self._layout, self._axes
         check_observation(observation, layout)
         if observation.size != layout.size:
             raise InvalidValueError(f"MPC drives one robot, and got observations of shape {observation.shape}")
@@ -95,10 +96,10 @@ class MPC:
     def _linearised(self, plan: Array) -> tuple[Array, Array]:
         """The scaled poses under `plan`, and their Jacobian by finite differences."""
         nudges, size = np.where(plan > 0, -_NUDGE, _NUDGE), len(self._nudged)
-        actions = np.full((HORIZON, size, self._task.layout.action_size), -1.0, np.float32)
+        actions = np.full((HORIZON, size, self._layout.action_size), -1.0, np.float32)
         actions[..., : self._axes] = (plan + self._nudged * nudges).reshape(size, HORIZON, -1).swapaxes(0, 1)
-        setpoints = self._task.setpoints(actions.reshape(HORIZON * size, -1)).reshape(HORIZON, size, -1)
-        poses = np.hstack([self._model.rig.step(each).pose for each in setpoints]) / self._task.layout.scale
+        setpoints = self._setpoints(actions.reshape(HORIZON * size, -1)).reshape(HORIZON, size, -1)
+        poses = np.hstack([self._model.rig.step(each).pose for each in setpoints]) / self._layout.scale
         return poses[0], (poses[1 : len(plan) + 1] - poses[0]).T / nudges
 
 

@@ -35,7 +35,8 @@ class Observer:
     """Estimates the state and the parameters of one robot from the observations of `task`."""
 
     def __init__(self, task: Tracking, twin: Twin) -> None:
-        self._task, self._ensemble = task, Ensemble(twin, _MEMBERS, _SPREADS)
+        self._layout, self._setpoints, self._pressure_scale = task.layout, task.setpoints, task.pressure_scale
+        self._ensemble = Ensemble(twin, _MEMBERS, _SPREADS)
         low, high = task.settings.payload_range
         self._payloads = low, _MORE_PAYLOAD * (high + task.task.extra_payload(twin))
         self._longest_delay = (twin.pose_sensor.delay + _MORE_DELAY) / STEP
@@ -59,9 +60,9 @@ class Observer:
 
     def update(self, observation: Array) -> Array:
         """Take one observation. Return the robot's likeliest row now, as an `Ensemble` writes it."""
-        layout = self._task.layout
+        layout = self._layout
         if self._started:
-            setpoints = self._task.setpoints(observation[None, layout.last_action].astype(np.float32))
+            setpoints = self._setpoints(observation[None, layout.last_action].astype(np.float32))
             poses = self._ensemble.rig.step(np.repeat(setpoints, _MEMBERS, axis=0)).pose
             self._past = np.concatenate([poses[:, None], self._past[:, :-1]], axis=1)
         self._started = True
@@ -69,7 +70,7 @@ class Observer:
 
         weights = np.maximum(1 - abs(np.arange(self._past.shape[1]) - self._delays[:, None]), 0)
         poses = np.einsum("mk,mka->ma", weights, self._past) / layout.scale
-        expected = np.hstack([poses, rows[:, self._pressure] * (2 / self._task.pressure_scale) - 1])
+        expected = np.hstack([poses, rows[:, self._pressure] * (2 / self._pressure_scale) - 1])
         members = np.hstack([rows, self._past.reshape(_MEMBERS, -1), self._delays[:, None]])
         members = self._corrected(members, expected, np.r_[observation[layout.pose], observation[layout.pressures]])
         rows, past, delays = members[:, : rows.shape[1]], members[:, rows.shape[1] : -1], members[:, -1]
@@ -79,7 +80,7 @@ class Observer:
         unknown += _PARAMETER_WANDER * (self._high - self._low) * _centred(wander(unknown.shape))
         rows[:, self._unknown] = np.clip(unknown, self._low, self._high)
         rows[:, self._force] += self._force_wander * _centred(wander((_MEMBERS, len(self._force))))
-        pressure_wander = _PRESSURE_WANDER * self._task.pressure_scale
+        pressure_wander = _PRESSURE_WANDER * self._pressure_scale
         rows[:, self._pressure] += pressure_wander * _centred(wander((_MEMBERS, len(self._pressure))))
         delays = delays + _PARAMETER_WANDER * self._longest_delay * _centred(wander(_MEMBERS))
         self._past, self._delays = past.reshape(self._past.shape), np.clip(delays, 0, self._longest_delay)

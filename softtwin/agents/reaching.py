@@ -33,7 +33,9 @@ class StaticsController:
     def __init__(self, env: Any) -> None:
         if not isinstance(task := body_of(env), Reaching):
             raise InvalidValueError(f"this controller is for a trunk that reaches, not for {task.task.id}")
-        self._task, self._count = task, task.trunk.node_count(*task.pressure_range)
+        self._layout, self._idle, self._pressure_range = task.layout, task.idle, task.pressure_range
+        self._trunk, self._payload, self._middle = task.trunk, task.usual_payload, task.middle
+        self._count = task.trunk.node_count(*task.pressure_range)
         self.reset()
         self(np.zeros(task.layout.size, np.float32))  # Load everything now, not while a rig waits.
         self.reset()
@@ -44,10 +46,10 @@ class StaticsController:
 
     def __call__(self, observation: NDArray[np.float32]) -> NDArray[np.float32]:
         """The action for an observation, or for a batch of them."""
-        layout = self._task.layout
+        layout = self._layout
         check_observation(observation, layout)
         rows = observation.reshape(-1, layout.size)
-        actions = np.full((len(rows), layout.action_size), self._task.idle) if self._actions is None else self._actions
+        actions = np.full((len(rows), layout.action_size), self._idle) if self._actions is None else self._actions
         tips, slopes = linearised(self._tips, actions, np.arange(len(rows)))
         if self._actions is None:
             self._expected, self._error = tips, rows[:, layout.pose] - tips
@@ -60,10 +62,10 @@ class StaticsController:
 
     def _tips(self, actions: Array, _: Any) -> Array:
         """On the twin's coarse grid: the integral makes up for its error, and a step must be quick."""
-        task, (low, high) = self._task, self._task.pressure_range
+        trunk, (low, high) = self._trunk, self._pressure_range
         pressures = low + (actions.reshape(-1, actions.shape[-1]) + 1) * (high - low) / 2
-        trunks = Batch(task.trunk.layout(self._count), len(pressures))
-        trunks.write(**task.trunk.fields(self._count), pressure=pressures, payload=task.usual_payload)
-        if np.isnan(settle_trunks(rod_of(task.trunk.segments, self._count), trunks)).any():
+        trunks = Batch(trunk.layout(self._count), len(pressures))
+        trunks.write(**trunk.fields(self._count), pressure=pressures, payload=self._payload)
+        if np.isnan(settle_trunks(rod_of(trunk.segments, self._count), trunks)).any():
             raise SolverError("the twin has no equilibrium at these pressures, so it cannot guide the trunk")
-        return np.asarray((trunks["tip"] - task.middle) / task.layout.scale).reshape(*actions.shape[:-1], 3)
+        return np.asarray((trunks["tip"] - self._middle) / self._layout.scale).reshape(*actions.shape[:-1], 3)

@@ -34,7 +34,10 @@ def layout(*scalars: str, words: Any = (), **arrays: int | tuple[int, ...]) -> n
 
 
 class Batch:
-    """Named fields for `size` robots, zero at first. Kernels take `blocks`, and open each with `block`."""
+    """Named fields for `size` robots, zero at first. Kernels take `blocks`, and open each with `block`.
+
+    Keep the batch, never a view of `blocks`: `copy.deepcopy` and `pickle` turn a view into an array of its own.
+    """
 
     def __init__(self, fields: np.dtype, size: int) -> None:
         self.size = size
@@ -61,6 +64,16 @@ class Batch:
     def read(self, name: str, robots: Indices) -> NDArray[Any]:
         """A copy of a field for some robots."""
         return self._by_robot(name)[np.divmod(robots, WIDTH)]
+
+    def read_columns(self, columns: Indices) -> NDArray[np.float64]:
+        """Copy some columns of the table that has a row for each robot, and all its fields side by side."""
+        return self._words().view(np.float64)[..., columns].reshape(-1, len(columns))[: self.size]
+
+    def write_columns(self, columns: Indices, rows: NDArray[np.float64]) -> None:
+        """Set those columns from a row for each robot, or from a single row for all."""
+        if rows.ndim == 2:
+            rows = rows[self._robots()] if self.size % WIDTH else rows.reshape(-1, WIDTH, len(columns))
+        self._words().view(np.float64)[..., columns] = rows
 
     def insert(self, robots: Indices, other: "Batch") -> None:
         """Replace `robots`, which are in rising order, by those of `other`."""

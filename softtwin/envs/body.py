@@ -4,6 +4,7 @@ The single, vector and SB3 envs are faces of such a body.
 """
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from softtwin.compiled.random import Keys, Seed, draw, mix, seeds_for
 from softtwin.envs.observation import BOUND, RobotLayout
 from softtwin.envs.rigs import CheckedRig, RigChoice, open_rig
 from softtwin.envs.sensing import Estimator, Sensing
-from softtwin.envs.tasks import find_task
+from softtwin.envs.tasks import Task, find_task
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.rig import STEP, Reading, Rig, SimulatedRig
 from softtwin.sim import Twin, TwinRig
@@ -36,6 +37,23 @@ def row(batch: Any, index: int) -> Any:
     return part
 
 
+@dataclass(frozen=True)
+class ActionMap:
+    """A function from actions to pressure setpoints. It holds no rig, so a controller that keeps it can be copied."""
+
+    task: Task
+    chambers: int
+    pressures: tuple[float, float, float]
+    """The least setpoint, the most that a stiffness action adds to it, and the greatest setpoint, in Pa."""
+
+    def __call__(self, actions: NDArray[np.float32]) -> Array:
+        """Return the pressures that any number of rows of actions ask for."""
+        setpoints = np.empty((len(actions), self.chambers))
+        if self.task.allocate(actions, *self.pressures, setpoints):
+            checks.finite("action", actions)
+        return setpoints
+
+
 class Body(ABC):
     """`size` robots at one task. It never resets by itself. Without a `rig` it takes the task's own.
 
@@ -43,6 +61,7 @@ class Body(ABC):
         rig: the rig that it drives.
         reading: the rig's last reading.
         idle: the action that pushes least.
+        setpoints: the function from rows of actions to the pressures that they ask for.
     """
 
     layout: RobotLayout
@@ -113,13 +132,6 @@ class Body(ABC):
         self._clock += 1
         self.reading = reading = self._sensing(reading) if self._sensing else reading
         return self._observe(reading, stepped=True)
-
-    def setpoints(self, actions: NDArray[np.float32]) -> Array:
-        """The pressures that any number of rows of actions ask for."""
-        setpoints = np.empty((len(actions), self.layout.chambers))
-        if self.task.allocate(actions, *self._pressures, setpoints):
-            checks.finite("action", actions)
-        return setpoints
 
     @property
     def any_ended(self) -> bool:
@@ -195,7 +207,7 @@ class Body(ABC):
         limit = self.settings.pressure_limit(checks.positive("max_pressure", spec.max_pressure))
         if lower >= limit:
             raise InvalidValueError(f"lower_pressure ({lower:g} Pa) must be below max_pressure ({limit:g} Pa)")
-        self._pressures = lower, (limit - lower) / 3, limit
+        self.setpoints = ActionMap(self.task, chambers, (lower, (limit - lower) / 3, limit))
         self.pressure_scale, self.idle = max(limit, -floor), self.task.idle(lower, limit)
 
         self._prepare(axes + self.settings.extra_actions if self.task.chambers else chambers)

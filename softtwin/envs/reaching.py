@@ -68,7 +68,7 @@ class Reaching(Body):
     @property
     def pressure_range(self) -> tuple[float, float]:
         """What the actions −1 and 1 ask for."""
-        return self._pressures[0], self._pressures[-1]
+        return self.setpoints.pressures[0], self.setpoints.pressures[-1]
 
     def recorded(self) -> Channels:
         """The goal."""

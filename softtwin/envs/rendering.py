@@ -24,6 +24,10 @@ class Viewer:
         self._body, self._live = body, mode == "human"
         self._window: _Window | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the window out of a copy, which opens its own."""
+        return vars(self) | {"_window": None}
+
     def frame(self, index: int) -> NDArray[np.uint8]:
         """An RGB picture of one robot."""
         from softtwin.envs.drawing import draw

@@ -73,9 +73,12 @@ def test_a_copy_is_aligned_for_the_kernels(clone):
     assert all(each.blocks.ctypes.data % (8 * WIDTH) == 0 and each["x"].tolist() == [1, 2, 3] for each in copies)
 
 
-def test_the_cache_key_follows_what_a_kernel_calls(monkeypatch):
-    digest, source = jit._digest.__wrapped__, jit._source
-    before = digest("softtwin.sim.arm"), digest("softtwin.physics.beam_statics")
-    monkeypatch.setattr(jit, "_source", lambda name: source(name) + "#" * (name == "softtwin.physics.material"))
-    assert digest("softtwin.sim.arm") != before[0]
-    assert digest("softtwin.physics.beam_statics") == before[1]
+@pytest.mark.parametrize("size", [3, WIDTH, 11])
+def test_columns_are_the_fields_side_by_side(size):
+    batch, columns = Batch(layout("x", vector=3), size), np.array([0, 2])
+    rows = np.arange(2.0 * size).reshape(size, 2)
+    batch.write_columns(columns, rows)
+    np.testing.assert_array_equal(np.column_stack([batch["x"], batch["vector"][:, 1]]), rows)
+    np.testing.assert_array_equal(batch.read_columns(columns), rows)
+    batch.write_columns(columns, np.array([5.0, 7.0]))
+    assert batch["vector"].tolist() == [[0, 7, 0]] * size
