@@ -87,7 +87,8 @@ def _agrees(exported: Any, model: Any, wrappers: list[Any], layout: Any, history
     history = np.zeros((len(sizes), history_size), np.float32)
     stack, state, errors, largest = history, None, [], 1e-3
     for _ in range(history_size // layout.size + 8):
-        seen = observations = (sizes * random.uniform(-1, 1, (len(sizes), layout.size))).astype(np.float32)
+        observations = (sizes * random.uniform(-1, 1, (len(sizes), layout.size))).astype(np.float32)
+        seen: Any = observations
         for wrapper in wrappers:
             if isinstance(wrapper, VecNormalize):
                 seen = wrapper.normalize_obs(seen)
