@@ -38,8 +38,6 @@ class ModelFile:
     """A model in ONNX Runtime, on one thread. `kinds` are those that the caller can use; none means any."""
 
     def __init__(self, path: FilePath, *kinds: str) -> None:
-        import onnxruntime
-
         self.path = path
         try:
             if Path(path).stat().st_size > MAX_FILE_BYTES:
@@ -47,6 +45,20 @@ class ModelFile:
             content = Path(path).read_bytes()
         except OSError as error:
             raise FileError(f"cannot read {path}: {error.strerror}") from None
+        self._load(content, kinds)
+
+    def __getstate__(self) -> tuple[FilePath, bytes]:
+        """Give a copy the model's bytes, because a session cannot be pickled and the file may have changed."""
+        return self.path, self._content
+
+    def __setstate__(self, state: tuple[FilePath, bytes]) -> None:
+        self.path, content = state
+        self._load(content, ())
+
+    def _load(self, content: bytes, kinds: Sequence[str]) -> None:
+        import onnxruntime
+
+        path, self._content = self.path, content
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         try:

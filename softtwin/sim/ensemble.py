@@ -3,7 +3,7 @@
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import WIDTH
+from softtwin.compiled import WIDTH, Batch
 from softtwin.compiled.batch import Indices
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.twin import Twin
@@ -20,12 +20,11 @@ class Ensemble:
         twin = twin.replace(pneumatics={"sensor": perfect}, pose_sensor=perfect | {"delay": 0.0})
         self.rig = twin.rig(size, randomization and randomization.replace(extra_delay=0.0))
         self.rig.reset(0)
-        self._parts: list[tuple[Array, Indices]] = []
+        self._parts: list[tuple[Batch, Indices]] = []
         self._names: list[str] = []
         for batch in (self.rig._body, self.rig._air):
-            memory = batch.blocks.view(np.float64).reshape(len(batch.blocks), -1, WIDTH).transpose(0, 2, 1)
             names = [name for name in batch.names for _ in range(batch.blocks[name][0].size // WIDTH)]
-            self._parts.append((memory, np.flatnonzero(~np.isin(names, _PRIVATE))))
+            self._parts.append((batch, np.flatnonzero(~np.isin(names, _PRIVATE))))
             self._names += [name for name in names if name not in _PRIVATE]
 
     def columns(self, *names: str) -> Indices:
@@ -34,11 +33,11 @@ class Ensemble:
 
     def read(self) -> Array:
         """One row for each copy."""
-        return np.concatenate([memory[..., kept] for memory, kept in self._parts], -1).reshape(self.rig.spec.size, -1)
+        return np.hstack([batch.read_columns(kept) for batch, kept in self._parts])
 
     def write(self, rows: Array) -> None:
         """Set each copy from its row, or all of them from one."""
-        rows, start = rows.reshape(-1, WIDTH, rows.shape[-1]) if rows.ndim == 2 else rows, 0
-        for memory, kept in self._parts:
-            memory[..., kept] = rows[..., start : start + len(kept)]
+        start = 0
+        for batch, kept in self._parts:
+            batch.write_columns(kept, rows[..., start : start + len(kept)])
             start += len(kept)
