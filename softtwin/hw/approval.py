@@ -6,8 +6,10 @@ from pathlib import Path
 import platformdirs
 
 from softtwin.errors import RigError
-from softtwin.hw import protocol
 from softtwin.hw.config import Setup
+
+_VERSION = 1
+"""Raise this to void every stored approval, when a rig that passed before may no longer be safe."""
 
 
 def record(setup: Setup, passed: bool) -> None:
@@ -27,5 +29,8 @@ def require(setup: Setup) -> None:
 
 
 def _stamp(setup: Setup) -> Path:
-    facts = f"{protocol.VERSION} {setup.hardware.model_dump()} {setup.twin.pneumatics.model_dump()}"
+    hardware = setup.hardware.model_dump()
+    if setup.hardware.board.response_time is None:  # The approval of a file without this key does not depend on it.
+        del hardware["board"]["response_time"]
+    facts = f"{_VERSION} {hardware} {setup.twin.pneumatics.model_dump()}"
     return platformdirs.user_state_path("softtwin") / "passed" / hashlib.sha256(facts.encode()).hexdigest()

@@ -1,16 +1,18 @@
 """The far side of the virtual rig's cables: the firmware's core wired to a plant, and all that can go wrong there."""
 
 from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
 from softtwin import checks
-from softtwin.errors import InvalidValueError, unknown
+from softtwin.errors import InvalidValueError, SolverError, unknown
 from softtwin.hw.board import firmware_settings
 from softtwin.hw.config import HEADROOM_TIME, TRIP, Hardware, Setup
 from softtwin.hw.core import MAX_CHAMBERS, Core
 from softtwin.hw.drivers import Sample
+from softtwin.hw.response import advised_response_time, measure_lag
 from softtwin.hw.robots import find_robot
 from softtwin.parameters import Parameters
 from softtwin.physics.pneumatics import Regulator
@@ -22,7 +24,7 @@ from softtwin.sim.twin import Twin
 from softtwin.units import ATMOSPHERE
 
 FAULTS = (
-    *("port-gone", "corrupt-bytes", "board-reset", "emergency-stop", "sensor-wire", "sensor-offset"),
+    *("port-gone", "corrupt-bytes", "board-reset", "emergency-stop", "sensor-wire", "sensor-offset", "slipped-tube"),
     *("stuck-open", "stuck-closed", "reversed-plumbing", "swapped-tubes", "leak"),
     *("body-lost", "camera-frozen", "camera-slow", "swapped-cameras"),
 )
@@ -173,6 +175,8 @@ class Bench:
         faults = self._faults
         if "sensor-wire" in faults:
             signals[faults["sensor-wire"]] = 0.0
+        if "slipped-tube" in faults:
+            signals[faults["slipped-tube"]] = -self._wiring.sensor_offsets[0] / self._wiring.sensor_gain
         if "sensor-offset" in faults:
             signals[faults["sensor-offset"]] += 0.05 * self.setup.max_pressure / self._wiring.sensor_gain
         return _swapped(signals, faults.get("swapped-tubes"))
@@ -204,6 +208,7 @@ class Bench:
             "valve": air.valve.kind,
             "polarity": "0 V vents",
             "regulator_span": highest if self._regulated else None,
+            "response_time": _response_time(truth) if self._regulated else None,
             "sensors": {"range": 2 * (highest + ATMOSPHERE), "absolute": True},
         }
         cameras: dict[str, Any] = {}
@@ -227,6 +232,13 @@ def check_fault(name: str) -> None:
     """Refuse a name that is not in `FAULTS`."""
     if name not in FAULTS:
         raise unknown("fault", name, FAULTS)
+
+
+def _response_time(truth: Twin) -> float | None:
+    """What the doctor would advise for this robot's regulators, which are all alike."""
+    with closing(truth.rig()) as rig, suppress(SolverError):  # A robot may be too soft for even the doctor's pulse.
+        return advised_response_time(measure_lag(rig, 0))
+    return None
 
 
 def _swapped(items: list[Any], first: int | None) -> list[Any]:

@@ -12,7 +12,7 @@ from softtwin.checks import Array
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.hw import protocol
 from softtwin.hw.config import Setup
-from softtwin.hw.drivers import Clock, Sample
+from softtwin.hw.drivers import Clock, LinkTimeoutError, Sample
 from softtwin.hw.protocol import BoardKind, Fault, Message, Settings, State, Telemetry, Type
 from softtwin.physics.airflow import TICK
 from softtwin.rig import STEP, Origin
@@ -34,7 +34,7 @@ _CAUSES: dict[int, str] = {
     Fault.OVER_PRESSURE: "over-pressure in chamber {}",
     Fault.SENSOR_BROKEN: "the pressure sensor of chamber {} is broken or out of range: check its wire and its supply",
     Fault.NOT_FINITE: "a value for chamber {} was NaN or infinite",
-    Fault.EMERGENCY_STOP: "the emergency stop is pressed, or its wire is cut",
+    Fault.EMERGENCY_STOP: "the emergency stop was pressed, or its wire is cut",
     Fault.RUNAWAY: "chamber {} kept filling above its setpoint: a stuck valve, reversed plumbing or swapped tubes",
     Fault.NO_RESPONSE: "chamber {} does not follow its setpoint: a stuck valve, reversed plumbing, a leak or no supply",
     Fault.BAD_SETTINGS: "it refused the gains and limits",
@@ -63,19 +63,29 @@ class SerialBoard:
         self._sequence = self._session = 0
         self._sent_at: dict[int, tuple[int, float]] = {}
         self._feeding = False
+        self._reported: Telemetry | None = None
         try:
             self.origin: Origin = self._shake_hands(setup.chambers)
         except BaseException:
             self._port.close()
             raise
 
-    def prepare(self, patience: float = _PATIENCE) -> None:
-        """Vent, and begin a new session, which sends the gains and limits and clears a latched fault."""
-        self._feeding, self._sample, self._session = False, None, 0
-        session = _new_session()
-        requests = (Type.VENT, b""), (Type.CONFIGURE, self.settings.body(session))
-        self._insist(lambda: self.telemetry is not None and self.telemetry.session == session, requests, patience)
-        self._session = session
+    def prepare(self) -> None:
+        """Vent, and begin a new session, which sends the gains and limits and clears the faults already raised.
+
+        Raises:
+            RigError: for a fault, an emergency stop or a restart of the board that has not been raised yet.
+        """
+        report = self._vented_report(_PATIENCE)
+        known = self._known(report)
+        restarted = self._restarted(report) and known is None
+        if restarted or _unreported(report, known):
+            raise self._error(report, _unreported(report, known))
+        self._begin_session(report, _PATIENCE)
+
+    def withdraw_error(self) -> None:
+        """Note that the last error never reached the user, so that the board keeps it for the next host."""
+        self._reported = None
 
     def send(self, setpoints: Array) -> None:
         """Apply setpoints, and keep the link alive for another 100 ms."""
@@ -91,13 +101,9 @@ class SerialBoard:
         self._listen()
         report = self.telemetry
         if report and self._session:
-            if report.session != self._session:
-                cause = " by its watchdog" if report.fault == Fault.WATCHDOG else ""
-                raise RigError(f"the board was reset{cause} or lost its power, and is vented")
-            if report.state == State.FAULTED:
-                raise RigError(f"the board vented: {_cause(report)}")
-            sequence, sent = self._sent_at.get(report.received % _REMEMBERED, (None, 0.0))
-            if sequence == report.received:
+            if self._restarted(report) or report.state == State.FAULTED:
+                raise self._error(report, _latched(report))
+            if (sent := self._last_heard()) is not None:
                 # Counting from our own frame needs no agreement between the clocks, and never makes a sample too young.
                 taken = min(sent + report.unheard * TICK, self._clock.now())
                 self._sample = Sample(taken, np.array(report.pressures), np.array(report.targets))
@@ -109,10 +115,10 @@ class SerialBoard:
         self._write(Type.VENT)
 
     def close(self) -> None:
-        """Vent, turn the LEDs off, and leave no fault behind for the next host."""
+        """Vent, and turn the LEDs off. Only a fault or a stop that was never raised is left for the next host."""
         self.settings = self.settings._replace(light=0.0)
         with closing(self._port), suppress(RigError):
-            self.prepare(_PARTING)
+            self._begin_session(self._vented_report(_PARTING), _PARTING)
 
     def _shake_hands(self, chambers: int) -> Origin:
         self._insist(lambda: self._identity is not None and self.telemetry is not None, [(Type.HELLO, b"")])
@@ -121,10 +127,53 @@ class SerialBoard:
         if channels < chambers:
             raise RigError(f"the board drives {channels} valves, and this robot has {chambers} chambers")
         last = self.telemetry
-        if last.fault in (Fault.LINK_SILENT, Fault.WATCHDOG):
-            self.prepare()
-            raise RigError(f"in its last session the board vented, because {_cause(last)}. Start again to carry on")
+        killed = [Fault.LINK_SILENT] * (last.fault == Fault.LINK_SILENT)
+        if faults := _unreported(last, None) + killed:
+            self._reported = last
+            self.close()
+            causes = _causes(last, faults)
+            raise RigError(f"in or since its last session the board vented, because {causes}. Start again to carry on")
         return "real" if kind == BoardKind.REAL else "virtual"
+
+    def _vented_report(self, patience: float) -> Telemetry:
+        """Vent, and return a report that the board made afterwards."""
+        self._feeding, self._sample, start = False, None, self._clock.now()
+        self.telemetry = None
+        self._insist(lambda: (sent := self._last_heard()) is not None and sent >= start, [(Type.VENT, b"")], patience)
+        assert self.telemetry
+        return self.telemetry
+
+    def _begin_session(self, report: Telemetry, patience: float) -> None:
+        """Configure the board. It clears only the latches that are named, so one that is set meanwhile stays."""
+        session, known, self._session = _new_session(), self._known(report), 0
+        body = self.settings.body(session, known.stop, known.fault) if known else self.settings.body(session)
+        requests = (Type.VENT, b""), (Type.CONFIGURE, body)
+        self._insist(lambda: self.telemetry is not None and self.telemetry.session == session, requests, patience)
+        self._session, self._reported = session, None
+
+    def _known(self, report: Telemetry) -> Telemetry | None:
+        """The report that the last error was raised for, unless the board has restarted since."""
+        known = self._reported
+        return known if known and known.session == report.session else None
+
+    def _restarted(self, report: Telemetry) -> bool:
+        return self._session not in (0, report.session)
+
+    def _error(self, report: Telemetry, faults: list[int]) -> RigError:
+        """The error that names these faults. From now on a new session may clear what the report holds."""
+        self._reported, causes = report, _causes(report, faults)
+        if self.settings.flags & protocol.REGULATOR and {Fault.RUNAWAY, Fault.NO_RESPONSE} & set(faults):
+            causes += ". If the regulator is only slow, `softtwin rig doctor` measures its board.response_time"
+        if self._restarted(report):
+            return RigError("the board was reset or lost its power, and is vented" + f": {causes}" * bool(faults))
+        return (LinkTimeoutError if faults == [Fault.LINK_SILENT] else RigError)(f"the board vented: {causes}")
+
+    def _last_heard(self) -> float | None:
+        """When we sent the last frame that the board had accepted as of its last report, if that frame was ours."""
+        if self.telemetry is None:
+            return None
+        sequence, sent = self._sent_at.get(self.telemetry.received % _REMEMBERED, (None, 0.0))
+        return sent if sequence == self.telemetry.received else None
 
     def _insist(
         self, answered: Callable[[], bool], requests: Sequence[tuple[int, bytes]], patience: float = _PATIENCE
@@ -158,7 +207,7 @@ class SerialBoard:
             if message.version != protocol.VERSION:
                 raise RigError(
                     f"the board speaks protocol {message.version} and this softtwin speaks {protocol.VERSION}: "
-                    "run `softtwin rig flash`"
+                    "turn the air off, and load the matching firmware with `softtwin rig flash`"
                 )
             if message.type == Type.IDENTITY and len(message.body) == 2:
                 self._identity = message
@@ -216,6 +265,7 @@ def firmware_settings(setup: Setup) -> Settings:
         signal_high=low + 1.05 * span,
         light=hardware.cameras.light,
         sensor_offsets=tuple(bottom - full * low / span - zero for zero in zeros),
+        response_time=board.response_time or protocol.RESPONSE_TIME,
     )
 
 
@@ -239,5 +289,19 @@ def _new_session() -> int:
     return 1 + secrets.randbelow(0xFFFFFFFF)
 
 
-def _cause(report: Telemetry) -> str:
-    return _CAUSES.get(report.fault, f"fault {report.fault}").format(chamber_name(report.fault_chamber))
+def _latched(report: Telemetry) -> list[int]:
+    """All that keeps the board vented, with the emergency stop first."""
+    faults = [Fault.EMERGENCY_STOP] * bool(report.stop) + [report.fault] * bool(report.fault)
+    return list(dict.fromkeys(faults))
+
+
+def _unreported(report: Telemetry, known: Telemetry | None) -> list[int]:
+    """The latches that must be raised before they are cleared, less those that were raised for the report `known`."""
+    stop, fault = (known.stop, known.fault) if known else (0, Fault.NONE)
+    new_stop, new_fault = report.stop not in (0, stop), report.needs_report and report.fault != fault
+    return [Fault.EMERGENCY_STOP] * new_stop + [report.fault] * new_fault
+
+
+def _causes(report: Telemetry, faults: list[int]) -> str:
+    chamber = chamber_name(report.fault_chamber)
+    return "; also, ".join(_CAUSES.get(fault, f"fault {fault}").format(chamber) for fault in faults)

@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
+from softtwin.hw.protocol import MAX_RESPONSE_TIME, RESPONSE_TIME
 from softtwin.hw.robots import Robot, find_robot
 from softtwin.parameters import Duration, Parameters, read_toml
 from softtwin.sim.catalog import default_twin, load_twin
@@ -58,7 +59,15 @@ class Board(_Part):
     """What a regulator gives at full signal."""
     margin: Limit = None
     """How far a pressure may stray from its setpoint before it must be seen to return."""
+    response_time: Annotated[float | None, Unit("s"), Field(ge=RESPONSE_TIME, le=MAX_RESPONSE_TIME)] = None
+    """How long a slow regulator may take to start toward a distant setpoint. The doctor measures it."""
     sensors: Sensors = Sensors()
+
+    @model_validator(mode="after")
+    def _only_regulators_are_slow(self) -> Self:
+        if self.response_time is not None and self.valve != "regulator":
+            raise InvalidValueError('response_time is only for valve = "regulator"')
+        return self
 
 
 class Pose(_Part):

@@ -10,7 +10,12 @@ from typing import Any, NamedTuple, Protocol
 from numpy.typing import NDArray
 
 from softtwin.checks import Array
+from softtwin.errors import RigError
 from softtwin.plugins import load_named
+
+
+class LinkTimeoutError(RigError):
+    """The rig vented because no setpoints came. Unlike other faults, a reset that directly follows passes over it."""
 
 
 class Sample(NamedTuple):
@@ -25,7 +30,10 @@ class Sample(NamedTuple):
 
 
 class Sensor(Protocol):
-    """A pose driver, and half of a pressure driver. It may explain a silence in a text attribute `trouble`."""
+    """A pose driver, and half of a pressure driver. It may explain a silence in a text attribute `trouble`.
+
+    A pose driver may also have a method `prepare()`. Each reset calls it, so that it can restart a dead reader.
+    """
 
     def read(self) -> Sample | None:
         """The newest sample, however old, or None before the first. It must not wait."""
@@ -38,7 +46,7 @@ class PressureDriver(Sensor, Protocol):
     """Valves and pressure sensors. It starts vented. It counts as real unless its attribute `origin` is "virtual"."""
 
     def prepare(self) -> None:
-        """Vent, and clear any latched fault."""
+        """Vent, and clear a latched fault. One that has not been raised yet must be raised instead."""
 
     def send(self, setpoints: Array) -> None:
         """Apply setpoints of shape (chambers,), which are finite and within the limits."""

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from cobs import cobs
 
-VERSION = 1
+VERSION = 2
 BAUD = 921_600
 MAX_ENCODED = 245
 """Bytes between two zeros."""
 LINK_TIMEOUT = 0.1
 """Seconds without setpoints after which an armed board vents."""
+RESPONSE_TIME, MAX_RESPONSE_TIME = 0.5, 3.0
+"""Seconds in which a pressure must start toward a distant setpoint: the usual limit, and the most for a regulator."""
 
 Type = IntEnum(
     "Type", {"HELLO": 1, "CONFIGURE": 2, "ARM": 3, "SETPOINTS": 4, "VENT": 5, "IDENTITY": 0x81, "TELEMETRY": 0x82}
@@ -30,7 +32,7 @@ REGULATOR, FILLS_AT_0V = 1, 2
 
 _HEADER = struct.Struct("<BBH")
 _CRC = struct.Struct("<I")
-_STATUS = struct.Struct("<IIHHHBBB3x")
+_STATUS = struct.Struct("<IIHHHBBB?H")
 
 
 class Message(NamedTuple):
@@ -64,7 +66,7 @@ class Parser:
 
 
 class Settings(NamedTuple):
-    """The body of CONFIGURE, less its session. Pressures are in Pa, and signals are shares of the ADC's range."""
+    """The body of CONFIGURE, less what `body` adds. Pressures are in Pa, and signals are shares of the ADC's range."""
 
     flags: int
     max_pressure: float
@@ -80,11 +82,13 @@ class Settings(NamedTuple):
     signal_high: float
     light: float
     sensor_offsets: tuple[float, ...]
+    response_time: float = RESPONSE_TIME
 
-    def body(self, session: int) -> bytes:
-        """The bytes that begin this session."""
+    def body(self, session: int, reported_stop: int = 0, reported_fault: int = Fault.NONE) -> bytes:
+        """The bytes that begin this session, and clear the stop and the fault that the user has been told of."""
         offsets = self.sensor_offsets
-        return struct.pack("<IHH", session, len(offsets), self.flags) + floats(*self[1:-1], *offsets)
+        head = struct.pack("<IHHHH", session, len(offsets), self.flags, reported_stop, reported_fault)
+        return head + floats(*self[1:-2], self.response_time, *offsets)
 
 
 class Telemetry(NamedTuple):
@@ -100,6 +104,10 @@ class Telemetry(NamedTuple):
     state: int
     fault: int
     fault_chamber: int
+    needs_report: bool
+    """Whether CONFIGURE must name the fault to clear it."""
+    stop: int
+    """The number of the latched press of the emergency stop, or 0."""
     targets: tuple[float, ...]
     pressures: tuple[float, ...]
 

@@ -19,7 +19,7 @@ from softtwin.errors import InvalidValueError, RigError
 from softtwin.hw import approval
 from softtwin.hw.board import chamber_name
 from softtwin.hw.config import Setup
-from softtwin.hw.drivers import Clock, PressureDriver, Sample, Sensor
+from softtwin.hw.drivers import Clock, LinkTimeoutError, PressureDriver, Sample, Sensor
 from softtwin.hw.protocol import LINK_TIMEOUT
 from softtwin.rig import STEP, Reading, RigSpec
 
@@ -36,10 +36,6 @@ class _Watched(NamedTuple):
     sensor: Sensor
     name: str
     max_age: float
-
-
-class _Hung(RigError):
-    """The controller stopped calling. Unlike other faults, a reset may pass over it."""
 
 
 class HardwareRig:
@@ -97,16 +93,23 @@ class HardwareRig:
             atexit.register(self.close)
 
     def reset(self, seed: Any = None, mask: Mask | None = None) -> Reading:
-        """Ramp down, vent, clear a latched fault, and wait for the robot to come to rest."""
+        """Ramp down, vent, clear the faults that have been raised, and wait for the robot to come to rest.
+
+        Raises:
+            RigError: for an emergency stop or a fault that has not been raised yet, other than a link timeout.
+                The next reset clears it, if its cause is gone.
+        """
         with self._safely():
             if not checks.mask(mask, 1).any():
                 return self.observe()
             self._ready = False
-            with suppress(_Hung):
+            with suppress(LinkTimeoutError):
                 self._report()
                 self._ramp_down()
             self._stop()
             self.pressure.prepare()
+            for sensor in (self.cameras, self.pose):  # Marker tracking reads the cameras, so they come first.
+                _call_optional(sensor, "prepare")
             self._come_to_rest(seed)
             self._await_sensors()
             self._start, self._ready = self.clock.now(), True
@@ -171,7 +174,10 @@ class HardwareRig:
                 try:
                     self._ramp_down()
                 except RigError as error:
-                    logging.getLogger("softtwin").warning("The rig vented before it could ramp down: %s", error)
+                    self._unreported = error
+            if self._unreported and not isinstance(self._unreported, LinkTimeoutError):
+                _call_optional(self.pressure, "withdraw_error")
+                logging.getLogger("softtwin").warning("The rig vented before it could ramp down: %s", self._unreported)
 
     def __enter__(self) -> Self:
         return self
@@ -238,7 +244,7 @@ class HardwareRig:
 
     def _check_fed(self) -> None:
         if self._starved():
-            raise _Hung(
+            raise LinkTimeoutError(
                 "the link was silent for over 100 ms, so the rig vented: the controller hung, or the host was "
                 "frozen. Put a planned pause inside `with softtwin.rig.hold(rig, seconds):`"
             )
@@ -321,6 +327,12 @@ class HardwareRig:
             images=frames.value[None] if frames else None,
             images_age=np.array([now - frames.time]) if frames else None,
         )
+
+
+def _call_optional(driver: object, method: str) -> None:
+    """Call a method that a driver need not have."""
+    if hasattr(driver, method):
+        getattr(driver, method)()
 
 
 def _numbers(name: str, value: Array, count: int) -> Array:

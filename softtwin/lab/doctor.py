@@ -15,13 +15,17 @@ from softtwin.hw.config import Setup
 from softtwin.hw.drivers import Clock, PressureDriver, Sensor
 from softtwin.hw.frames import FrameGroups
 from softtwin.hw.opening import open_cameras, open_pose, open_pressure
+from softtwin.hw.protocol import MAX_RESPONSE_TIME, REGULATOR, RESPONSE_TIME
+from softtwin.hw.response import PULSE, advised_response_time, measure_lag
 from softtwin.hw.rig import HardwareRig
-from softtwin.lab.doctor_valves import CEILING, PULSE, Finding, examine_valve, kpa
+from softtwin.lab.doctor_valves import CEILING, Finding, examine_valve, judge_response_time, kpa
 from softtwin.rig import STEP, Reading
 
 _ZERO = 0.02
 """The share of the maximum pressure that a vented sensor may read."""
 _PULSE_STEPS = 40
+_RINGING = 4
+"""How much longer a pulse lasts, for each second by which the response time exceeds the usual one."""
 _LEAST_MOTION = 0.003
 """The share of the pose's limit by which a pulse must move the robot."""
 
@@ -63,6 +67,8 @@ def examine(
         pressure.settings = pressure.settings._replace(
             max_pressure=PULSE * setup.max_pressure, trip_pressure=gentle.pressure_limit
         )
+        if pressure.settings.flags & REGULATOR:  # Its lag is not known yet, and it is asked for no more than a pulse.
+            pressure.settings = pressure.settings._replace(response_time=MAX_RESPONSE_TIME)
     with _Patient(gentle, pressure, pose, cameras, clock) as rig:
         stages = {"at rest": _at_rest(rig, cameras), "valves": _valves(rig), "pressure loops": _loops(rig)}
         for name, stage in stages.items():
@@ -130,15 +136,24 @@ def _valves(rig: HardwareRig) -> Iterator[Finding]:
 
 def _loops(rig: HardwareRig) -> Iterator[Finding]:
     level, twin = PULSE * rig.spec.max_pressure, rig.setup.twin.rig()
+    board, extra_steps = rig.setup.hardware.board, 0
+    if isinstance(rig.pressure, SerialBoard) and board.valve == "regulator":
+        lag = max(measure_lag(rig, chamber) for chamber in range(rig.spec.chambers))
+        rig.vent()
+        yield judge_response_time(board.response_time, lag)
+        extra_steps = round(_RINGING * ((advised_response_time(lag) or RESPONSE_TIME) - RESPONSE_TIME) / STEP)
     for chamber, setpoints in enumerate(level * np.eye(rig.spec.chambers)):
         name, before, expected = chamber_name(chamber), rig.reset(), twin.reset(0)
         rest = expected.pose[0]
-        for _ in range(_PULSE_STEPS):
-            after = rig.step(setpoints[None])
-        for _ in range(_PULSE_STEPS):
-            expected = twin.step(setpoints[None])
+        readings = [rig.step(setpoints[None]) for _ in range(_PULSE_STEPS + extra_steps)]
         rig.vent()
-        reached = after.pressures[0]
+        for _ in readings:
+            expected = twin.step(setpoints[None])
+        # A slow regulator may still swing about its setpoint.
+        after, reached = (
+            readings[-1],
+            np.mean([each.pressures[0] for each in readings[-1 - extra_steps // 2 :]], axis=0),
+        )
         yield Finding(
             f"pressure loop {name}",
             bool(abs(reached - setpoints).max() < 0.25 * level),

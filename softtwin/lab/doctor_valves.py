@@ -7,13 +7,15 @@ import numpy as np
 
 from softtwin.checks import Array
 from softtwin.hw.board import SerialBoard, chamber_name
+from softtwin.hw.protocol import MAX_RESPONSE_TIME, RESPONSE_TIME
+from softtwin.hw.response import PULSE, advised_response_time, suits
 from softtwin.hw.rig import HardwareRig
 from softtwin.physics.airflow import SEEPAGE
 from softtwin.rig import STEP
 from softtwin.units import ATMOSPHERE
 
-PULSE, CEILING = 0.15, 0.4
-"""Shares of the maximum pressure: what the doctor asks for, and where the rig vents meanwhile."""
+CEILING = 0.4
+"""The share of the maximum pressure at which the rig vents while the doctor examines it."""
 
 _RAMP = 0.005
 """The share of its stroke by which a valve opens further at each step."""
@@ -69,6 +71,22 @@ def examine_valve(rig: HardwareRig, board: SerialBoard, chamber: int) -> Iterato
         f"closed for {_CLOSED_STEPS * STEP:g} s, it kept {share:z.0%} of the pulse",
         "Look for the leak with soapy water: fittings first, then the seams and the dump valve.",
     )
+
+
+def judge_response_time(given: float | None, lag: float) -> Finding:
+    """Check the file's `board.response_time` against the lag of the slowest regulator."""
+    time, advised = given or RESPONSE_TIME, advised_response_time(lag)
+    if advised is None:
+        remedy = "Remove board.response_time: it lets a chamber whose sensor has slipped off be filled for longer."
+    elif suits(advised, lag):
+        remedy = f'Set board.response_time = "{advised:g} s".'
+    else:
+        remedy = (
+            f"That needs more than the {MAX_RESPONSE_TIME:g} s that the board can wait. Check the supply and the "
+            "exhausts, and use wider tubes or a faster regulator."
+        )
+    detail = f"the regulators cover half of a pulse in {lag:.2f} s, and the board waits {time:g} s for them"
+    return Finding("response time", suits(time, lag), detail, remedy)
 
 
 def _pulse(rig: HardwareRig, board: SerialBoard, chamber: int, sign: int) -> tuple[Array, Array]:

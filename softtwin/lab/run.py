@@ -13,6 +13,7 @@ from tqdm import tqdm
 from softtwin import checks
 from softtwin.agents import Controller, controller_for
 from softtwin.agents.choosing import ControllerChoice, name_of
+from softtwin.checks import Array
 from softtwin.compiled.random import MAX_SEED
 from softtwin.data import Header, write_recording
 from softtwin.envs import Body, open_task
@@ -35,6 +36,7 @@ UNITS = {
     "pose_age": "s",
     "true_pose": "rad",
     "payload": "kg",
+    "missed_steps": "1",
 }
 """Of the channels that every task records."""
 
@@ -50,12 +52,13 @@ class RunResult:
     origin: str
     """Of the rig: simulated, virtual or real."""
     seconds: float
+    """By the rig's clock, less the resets. It is more than was asked for if steps were missed."""
     scores: dict[str, float]
     """`rmse_deg` of tracking; or `success_rate`, and the `episodes` that it counts."""
     estimated: bool
     """Whether the rig has no ground truth, so that the scores come from what is measured."""
     missed_deadlines: int
-    """Steps that came late, on a rig that runs in real time."""
+    """The periods of 20 ms that passed with no new setpoints, on a rig that does not wait for its controller."""
 
     @property
     def rmse_deg(self) -> float:
@@ -101,19 +104,24 @@ def run(
             writer = stack.enter_context(write_recording(out, header, UNITS | body.units, overwrite, live=True))
             stack.callback(body.close)  # Ramp down before the file is finished, which takes a while.
         progress = stack.enter_context(tqdm(total=steps, desc="Running", unit="step", delay=1, disable=None))
-        total, count = 0.0, 0
+        total, count, missed = 0.0, 0, 0
         for channels in roll_out(body, agent, steps, seed, viewer):
             samples = body.samples(channels)
             total, count = total + float(samples.sum()), count + samples.size
+            missed += int(np.sum(channels.get("missed_steps", 0)))
             if out is not None:
                 writer.append({name: values[:, 0] for name, values in channels.items()})
             progress.update(len(channels["time"]))
-    scores, missed = body.scores(total / count, count), getattr(body.rig, "missed_deadlines", 0)
-    return RunResult(body.task.id, body.rig.spec.origin, steps * STEP, scores, body.estimated, missed)
+    scores, elapsed = body.scores(total / count, count), round(float(channels["time"][-1, 0]), 6)
+    return RunResult(body.task.id, body.rig.spec.origin, elapsed, scores, body.estimated, missed)
 
 
 def roll_out(body: Body, controller: Controller, steps: int, seed: int, view: View | None = None) -> Iterator[Channels]:
-    """Run `steps` steps. Yield stretches of one episode, with each channel of shape (steps, robots, ...)."""
+    """Run `steps` steps. Yield stretches of one episode, with each channel of shape (steps, robots, ...).
+
+    `time` is the rig's own. Its clock restarts at a reset, so each episode is counted on from the end of the last.
+    """
+    elapsed = np.zeros(body.size)
     stretch = _SIMULATED_STRETCH if body.rig.spec.origin == "simulated" else _LIVE_STRETCH
     for episode, first in enumerate(range(0, steps, body.episode_steps)):
         observations, _ = body.reset(None if episode else seed)
@@ -126,13 +134,16 @@ def roll_out(body: Body, controller: Controller, steps: int, seed: int, view: Vi
             try:
                 for _ in range(min(stretch, last - start)):
                     actions = controller(body.shown(observations))
+                    missed_before = getattr(body.rig, "missed_deadlines", 0)
                     observations, _, _ = body.step(actions)
-                    rows.append(_row(body, actions))
+                    recorded = body.recorded() | _missed_steps(body, missed_before)
+                    rows.append(recorded | _row(body, actions))
                     if view:
-                        view.see(body.reading, **body.recorded())
+                        view.see(body.reading, **recorded)
             finally:
                 if rows:  # Even after a fault: the moments before it matter most.
-                    yield _stretch(body, rows, start, episode)
+                    yield _stretch(body, rows, elapsed, episode)
+        elapsed = elapsed + body.reading.time
 
 
 def header_of(body: Body, controller: str, seed: int) -> Header:
@@ -142,10 +153,16 @@ def header_of(body: Body, controller: str, seed: int) -> Header:
     return Header(spec.robot, spec.origin, seed, spec.twin.to_toml() if spec.twin else "", {**spec.notes, **notes})
 
 
+def _missed_steps(body: Body, before: int) -> Channels:
+    """The periods that the last step skipped, on a rig that counts them."""
+    total = getattr(body.rig, "missed_deadlines", None)
+    return {} if total is None else {"missed_steps": np.full(body.size, total - before)}
+
+
 def _row(body: Body, actions: NDArray[np.float32]) -> Channels:
     reading = body.reading
     row: Channels = {
-        **body.recorded(),
+        "time": reading.time,
         "action": np.array(actions, np.float32),
         "setpoints": reading.setpoints,
         "pressures": reading.pressures,
@@ -156,10 +173,10 @@ def _row(body: Body, actions: NDArray[np.float32]) -> Channels:
     return row if reading.true_pose is None else row | {"true_pose": reading.true_pose}
 
 
-def _stretch(body: Body, rows: list[Channels], start: int, episode: int) -> Channels:
+def _stretch(body: Body, rows: list[Channels], elapsed: Array, episode: int) -> Channels:
     channels = {name: np.array([row[name] for row in rows]) for name in rows[0]}
     shape = (len(rows), body.size)
-    channels["time"] = np.broadcast_to(STEP * (start + 1 + np.arange(len(rows)))[:, None], shape)
+    channels["time"] = elapsed + channels["time"]
     channels["episode"] = np.full(shape, episode)
     if isinstance(body.rig, SimulatedRig):
         channels["payload"] = np.broadcast_to(body.rig.true_state().payload, shape)

@@ -35,16 +35,16 @@ class Scores(NamedTuple):
 
 def scores_of(tracking: Tracking, channels: Channels) -> Scores:
     """The scores of one whole episode of one robot, whose channels have time as their first axis."""
-    setpoints, twin = channels["setpoints"], tracking.rig.spec.twin
+    time, setpoints, twin = channels["time"], channels["setpoints"], tracking.rig.spec.twin
     volume = twin.pneumatics.chamber.volume if isinstance(twin, Twin) else np.nan
-    air = np.diff(setpoints, axis=0).clip(0).sum() * volume / ATMOSPHERE / (STEP * len(setpoints))
-    steps = _steps(channels["reference"], channels.get("true_pose", channels["pose"]), tracking.layout.scale)
+    air = np.diff(setpoints, axis=0).clip(0).sum() * volume / ATMOSPHERE / (time[-1] - time[0] + STEP)
+    steps = _steps(time, channels["reference"], channels.get("true_pose", channels["pose"]), tracking.layout.scale)
     overshoot, settling = np.mean(steps or [(np.nan, np.nan)], axis=0)
     chatter = np.sqrt(np.mean(np.diff(setpoints, 2, axis=0) ** 2))
     return Scores(*map(float, (squared_errors(channels).mean(), overshoot, settling, air, chatter)))
 
 
-def _steps(reference: Array, pose: Array, scale: float) -> list[tuple[float, float]]:
+def _steps(time: Array, reference: Array, pose: Array, scale: float) -> list[tuple[float, float]]:
     """The overshoot and the settling time of each jump that the reference then holds."""
     moves = np.flatnonzero(np.diff(reference, axis=0).any(axis=1)) + 1
     found = []
@@ -54,5 +54,6 @@ def _steps(reference: Array, pose: Array, scale: float) -> list[tuple[float, flo
         if stop - start > _NOTICE and height >= _LEAST_STEP * scale:
             errors = (pose[start:stop] - reference[start]) / height
             outside = np.flatnonzero(np.linalg.norm(errors, axis=1) > _BAND)
-            found.append((max((errors @ jump).max() / height, 0.0), STEP * (outside.max(initial=-1) + 1)))
+            settling = time[start + outside[-1]] - time[start] + STEP if len(outside) else 0.0
+            found.append((max((errors @ jump).max() / height, 0.0), settling))
     return found

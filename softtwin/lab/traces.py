@@ -59,7 +59,10 @@ class Prediction:
         self._time, self._episode = 0.0, None
 
     def __call__(self, channels: Arrays) -> Array:
-        """The poses for the next rows, which need `time` and `setpoints`, and may have `episode` and `payload`."""
+        """The poses for the next rows, which need `time` and `setpoints`, and may have `episode` and `payload`.
+
+        Rows with `missed_steps` are from a rig, which keeps its old setpoints until one step before each row.
+        """
         times, rig = channels["time"], self._rig
         episodes, payloads = (channels.get(name, np.zeros(len(times))) for name in ("episode", "payload"))
         steps = np.rint(np.diff(times, prepend=self._time) / STEP).clip(0, _LONGEST_GAP).astype(int)
@@ -67,9 +70,10 @@ class Prediction:
         for row, setpoints in enumerate(channels["setpoints"][:, None]):
             if episodes[row] != self._episode:
                 rig.set_load(payloads[row])
-                self._episode, self._reading = episodes[row], rig.reset(0)
-            for _ in range(steps[row]):
-                self._reading = rig.step(setpoints)
+                self._episode, self._reading, self._held = episodes[row], rig.reset(0), np.zeros_like(setpoints)
+            for left in reversed(range(steps[row])):
+                self._reading = rig.step(self._held if left and "missed_steps" in channels else setpoints)
+            self._held = setpoints
             poses[row] = self._reading.true_pose
         self._time = times[-1]
         return poses

@@ -26,9 +26,10 @@ static uint32_t plausible(const Core *core, uint8_t *message) {
     uint16_t sequence = (uint16_t)(core->received + 1u);
     memcpy(message, (uint8_t[]){PROTOCOL_VERSION, type, (uint8_t)sequence, (uint8_t)(sequence >> 8)}, 4);
     if (type == CONFIGURE) {
-        Settings s = {1 + below(1000), (uint16_t)below(MAX_CHAMBERS + 2), (uint16_t)below(4), 9e4f, 1e5f, 6e5f, 1e4f,
-                      5e-5f, 1e-3f, 0.2f, 2e5f, 2e5f, 0.0f, 1.0f, 0.5f, {0}};
-        if (!below(4)) memcpy((uint8_t *)&s + 8u + 4u * below(14), &(float){odd_number()}, 4);
+        Settings s = {1 + below(1000), (uint16_t)below(MAX_CHAMBERS + 2), (uint16_t)below(4),
+                      below(8) ? core->stop : 0, below(8) ? core->fault : 0, 9e4f, 1e5f, 6e5f, 1e4f,
+                      5e-5f, 1e-3f, 0.2f, 2e5f, 2e5f, 0.0f, 1.0f, 0.5f, below(4) ? 0.5f : 2.0f, {0}};
+        if (!below(4)) memcpy((uint8_t *)&s + 12u + 4u * below(15), &(float){odd_number()}, 4);
         memcpy(message + 4, &s, sizeof s);
         return 4u + (uint32_t)offsetof(Settings, sensor_offset) + 4u * s.chambers;
     }
@@ -73,6 +74,7 @@ int main(void) {
         core_transmit(core, bytes, below(40));
 
         assert(core->pins.pressurize == (core->state == ARMED) && core->settings.chambers <= MAX_CHAMBERS);
+        assert(!core->stop || core->state == FAULTED);
         assert(core->head - core->tail <= OUTBOX_SIZE && core->pins.light >= 0.0f && core->pins.light <= 1.0f);
         for (uint32_t i = 0; i < core->settings.chambers; i++) {
             float valve = core->pins.valve[i], target = core->chamber[i].target;

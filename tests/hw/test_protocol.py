@@ -18,6 +18,7 @@ from softtwin.hw.core import MAX_CHAMBERS, Core
 from softtwin.hw.protocol import (
     FILLS_AT_0V,
     REGULATOR,
+    VERSION,
     Fault,
     Message,
     Parser,
@@ -49,7 +50,7 @@ class Wire:
         if given and arm:
             self.send(Type.ARM, arm_body(7, False))
 
-    def send(self, kind, body=b"", sequence=None, version=1):
+    def send(self, kind, body=b"", sequence=None, version=VERSION):
         self.core.receive(Message(version, kind, next(self.numbers) if sequence is None else sequence, body).frame())
 
     def run(self, ticks=5):
@@ -63,7 +64,7 @@ class Wire:
 
 
 def test_the_frame_in_the_manual():
-    frame = Message(1, Type.SETPOINTS, 7, floats(20e3)).frame().hex(" ")
+    frame = Message(VERSION, Type.SETPOINTS, 7, floats(20e3)).frame().hex(" ")
     assert frame in (Path(__file__).parents[2] / "docs/protocol.md").read_text("utf-8")
 
 
@@ -165,7 +166,7 @@ def test_a_setpoint_that_is_not_finite_is_refused_before_clamping(bad):
     ("signal", "fault"),
     [(0.71, Fault.OVER_PRESSURE), (0.05, Fault.SENSOR_BROKEN), (0.95, Fault.SENSOR_BROKEN), (np.nan, Fault.NOT_FINITE)],
 )
-def test_a_bad_signal_latches_until_a_new_session(signal, fault):
+def test_a_bad_signal_latches_until_a_new_session_names_it(signal, fault):
     wire = Wire(settings())
     wire.pins.signal[2] = signal
     assert wire.run()[5:8] == (State.FAULTED, fault, 2)
@@ -175,6 +176,9 @@ def test_a_bad_signal_latches_until_a_new_session(signal, fault):
         assert wire.run().state == State.FAULTED and not wire.pins.pressurize
     wire.send(Type.CONFIGURE, settings().body(8))
     wire.send(Type.ARM, arm_body(8, False))
+    assert wire.run()[5:8] == (State.FAULTED, fault, 2)
+    wire.send(Type.CONFIGURE, settings().body(9, reported_fault=fault))
+    wire.send(Type.ARM, arm_body(9, False))
     assert wire.run().state == State.ARMED
 
 
@@ -184,7 +188,7 @@ def test_only_fresh_setpoints_feed_the_link():
     for number in range(11, 110):
         wire.send(Type.SETPOINTS, floats(2, 2, 2), sequence=10)
         wire.send(Type.SETPOINTS, floats(2, 2), sequence=number)
-        wire.send(Type.SETPOINTS, floats(2, 2, 2), sequence=number, version=2)
+        wire.send(Type.SETPOINTS, floats(2, 2, 2), sequence=number, version=VERSION - 1)
         wire.send(Type.ARM, arm_body(7, False), sequence=number)
         report = wire.run(1)
         assert wire.pins.pressurize and (report is None or report.targets == (1, 1, 1))
@@ -241,6 +245,6 @@ def test_a_silent_port_is_named_and_released(virtual_rig):
 def test_another_version_is_named(virtual_rig):
     rig = virtual_rig()
     line = Line(rig.bench)
-    line.read = lambda size: Message(2, Type.IDENTITY, 1, struct.pack("BB", 0, 3)).frame()
-    with pytest.raises(RigError, match="speaks protocol 2"):
+    line.read = lambda size: Message(1, Type.IDENTITY, 1, struct.pack("BB", 0, 3)).frame()
+    with pytest.raises(RigError, match=r"speaks protocol 1 .* speaks 2.*softtwin rig flash"):
         SerialBoard(rig.setup, line, rig.clock)

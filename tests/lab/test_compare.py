@@ -29,7 +29,10 @@ def test_scores_match_a_second_order_system():
     response = 1 - np.exp(-damping * rate * time) * np.cos(swing * time - np.arcsin(damping)) * rate / swing
     reference, pose = (np.r_[np.zeros(50), each][:, None] * [0.3, -0.2] for each in (np.ones(200), response))
     setpoints = np.tile([[10e3, 0, 0], [11e3, 0, 0]], (125, 1))
-    scores = scores_of(Tracking("ArmTrack"), {"reference": reference, "pose": pose, "setpoints": setpoints})
+    channels = {"time": 0.02 * np.arange(1, 251), "reference": reference, "pose": pose, "setpoints": setpoints}
+    late = scores_of(Tracking("ArmTrack"), channels | {"time": 2 * channels["time"]})
+    assert late.settling == pytest.approx(6 / (damping * rate), abs=0.1)
+    scores = scores_of(Tracking("ArmTrack"), channels)
     assert scores.overshoot == pytest.approx(np.exp(-np.pi * damping * rate / swing), rel=0.01)
     assert scores.settling == pytest.approx(3 / (damping * rate), abs=0.05)
     assert scores.air == pytest.approx(25 * 3e-4 * 1e3 / 101_325)

@@ -3,14 +3,15 @@
 
 #define TICK 1e-3f
 #define LINK_TICKS 100u
-#define STALL_TICKS 500u
 #define BROKEN_TICKS 3u
+#define BOUNCE_TICKS 10u
 
 void core_init(Core *core, uint8_t board, uint8_t channels, uint8_t fault) {
     __builtin_memset(core, 0, sizeof *core);
     core->board = board;
     core->channels = channels;
     core->unheard = UINT16_MAX;
+    core->unpressed = BOUNCE_TICKS;
     if (fault != NO_FAULT) core_trip(core, fault, 0);
 }
 
@@ -32,11 +33,28 @@ void core_vent(Core *core) {
 }
 
 void core_trip(Core *core, uint8_t fault, uint32_t chamber) {
+    /* A silent link is only a pause, the stop has its own latch, and a fault that is back at once was just reported. */
+    bool needs_report = fault != LINK_SILENT && fault != EMERGENCY_STOP && fault != core->just_cleared;
     core_vent(core);
-    if (core->state == FAULTED) return;
     core->state = FAULTED;
+    if (core->fault != NO_FAULT && (core->needs_report || !needs_report || fault == core->fault)) return;
     core->fault = fault;
     core->fault_chamber = (uint8_t)chamber;
+    core->needs_report = needs_report;
+}
+
+/* Each press is latched under a number of its own, so that the report of one cannot clear the next. */
+static void sense_stop(Core *core) {
+    if (!core->pins.stop) {
+        if (core->unpressed < BOUNCE_TICKS) core->unpressed++;
+        return;
+    }
+    if (core->unpressed >= (core->state == FAULTED ? BOUNCE_TICKS : 1u)) {
+        core->presses = (uint16_t)(core->presses % UINT16_MAX + 1);
+        core->stop = core->presses;
+    }
+    core->unpressed = 0;
+    core_trip(core, EMERGENCY_STOP, 0);
 }
 
 static void sense(Core *core, uint32_t i) {
@@ -55,7 +73,10 @@ static void sense(Core *core, uint32_t i) {
     }
 }
 
-/* A pressure far from its target must come nearer. This finds stuck valves and wrong tubes before the trip does. */
+static uint32_t ticks_in(float seconds) { return (uint32_t)(seconds / TICK + 0.5f); }
+
+/* A pressure far from its target must come nearer. This finds stuck valves and wrong tubes before the trip does.
+ * A slow regulator may first go on the wrong way, for as long as its response time exceeds the usual one. */
 static void supervise(Core *core, uint32_t i) {
     Chamber *chamber = &core->chamber[i];
     float margin = core->settings.margin, error = chamber->target - chamber->measured;
@@ -65,9 +86,12 @@ static void supervise(Core *core, uint32_t i) {
         chamber->side = side;
         chamber->anchor = chamber->measured;
         chamber->stalled = 0;
+    } else if (chamber->stalled < ticks_in(core->settings.response_time - RESPONSE_TIME)) {
+        chamber->stalled++;
+        if ((float)side * rise < 0.0f) chamber->anchor = chamber->measured;
     } else if (rise > 0.5f * margin) {
         core_trip(core, RUNAWAY, i);
-    } else if (++chamber->stalled >= STALL_TICKS) {
+    } else if (++chamber->stalled >= ticks_in(core->settings.response_time)) {
         core_trip(core, NO_RESPONSE, i);
     }
 }
@@ -87,7 +111,7 @@ static float control(const Settings *settings, Chamber *chamber) {
 
 void core_tick(Core *core) {
     uint32_t chambers = core->settings.chambers;
-    if (core->pins.stop && core->state != BOOTED) core_trip(core, EMERGENCY_STOP, 0);
+    sense_stop(core);
     for (uint32_t i = 0; i < chambers; i++) sense(core, i);
     if (core->state == ARMED && ++core->unfed >= LINK_TICKS) core_trip(core, LINK_SILENT, 0);
     for (uint32_t i = 0; i < chambers && core->state == ARMED; i++) {
@@ -101,6 +125,7 @@ void core_tick(Core *core) {
         }
     }
     core->pins.pressurize = core->state == ARMED;
+    core->just_cleared = NO_FAULT;
     core->ticks++;
     core_report(core);
 }

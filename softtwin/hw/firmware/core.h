@@ -4,7 +4,9 @@
 
 #include "frame.h"
 
-#define PROTOCOL_VERSION 1u
+#define PROTOCOL_VERSION 2u
+#define RESPONSE_TIME 0.5f     /* In s. Only a regulator may be given longer, */
+#define MAX_RESPONSE_TIME 3.0f /* up to this. */
 #define MAX_CHAMBERS 24u
 #define OUTBOX_SIZE 1024u /* A power of two. */
 
@@ -21,9 +23,11 @@ enum { REAL_BOARD, VIRTUAL_BOARD, EMULATED_BOARD };
 typedef struct {
     uint32_t session;
     uint16_t chambers, flags;
+    uint16_t reported_stop, reported_fault; /* What the host has told its user of. Nothing else is cleared. */
     float max_pressure, trip_pressure, slew_rate, margin;
     float kp, ki, integral_limit, regulator_span;
     float sensor_gain, signal_low, signal_high, light;
+    float response_time;
     float sensor_offset[MAX_CHAMBERS];
 } Settings;
 
@@ -40,7 +44,7 @@ typedef struct {
     float setpoint, target, integral, measured;
     float anchor;       /* The pressure when it last came nearer to a distant target. */
     int32_t side;       /* 1 far below the target, -1 far above it, else 0. */
-    uint32_t stalled;   /* Ticks since the anchor was set. */
+    uint32_t stalled;   /* Ticks since then. */
     uint32_t bad_ticks; /* Consecutive ticks with a signal out of range. */
 } Chamber;
 
@@ -50,6 +54,11 @@ typedef struct {
     Chamber chamber[MAX_CHAMBERS];
     Parser parser;
     uint32_t ticks, unfed, unheard;
+    uint32_t unpressed;    /* Ticks for which the stop circuit has been closed, up to BOUNCE_TICKS. */
+    uint16_t presses;      /* Of the emergency stop, since the boot. */
+    uint16_t stop;         /* The number of the latched press, or 0. No fault hides or replaces it. */
+    uint8_t needs_report;  /* Whether CONFIGURE must name `fault` to clear it. */
+    uint8_t just_cleared;  /* The fault that CONFIGURE has cleared since the last tick. */
     uint16_t sent, received;
     uint8_t board, channels, state, fault, fault_chamber, manual;
     uint8_t outbox[OUTBOX_SIZE];
@@ -63,7 +72,7 @@ void core_receive(Core *core, const uint8_t *bytes, uint32_t count);
 void core_tick(Core *core);
 /* Move up to `room` bytes that wait to be sent into `bytes`, and return their number. */
 uint32_t core_transmit(Core *core, uint8_t *bytes, uint32_t room);
-/* Vent, and latch the fault unless one is latched already. */
+/* Vent, and latch the fault unless one that needs a report is latched already. */
 void core_trip(Core *core, uint8_t fault, uint32_t chamber);
 uint32_t core_size(void);
 

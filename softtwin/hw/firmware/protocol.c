@@ -21,13 +21,14 @@ typedef struct {
         struct {
             uint32_t ticks, session;
             uint16_t received, unheard, rejected;
-            uint8_t state, fault, fault_chamber, spare[3];
+            uint8_t state, fault, fault_chamber, needs_report;
+            uint16_t stop;
             float values[2 * MAX_CHAMBERS];
         } telemetry;
     };
 } Message;
 
-_Static_assert(sizeof(Message) == 216 && offsetof(Settings, sensor_offset) == 56, "the layout is the protocol");
+_Static_assert(sizeof(Message) == 216 && offsetof(Settings, sensor_offset) == 64, "the layout is the protocol");
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
 
 /* Queue a message, or drop it whole if the line is backed up. */
@@ -51,7 +52,8 @@ void core_report(Core *core) {
         uint32_t chambers = core->settings.chambers;
         Message message = {.telemetry = {
             core->ticks, core->settings.session, core->received, (uint16_t)core->unheard,
-            (uint16_t)core->parser.rejected, core->state, core->fault, core->fault_chamber, {0}, {0},
+            (uint16_t)core->parser.rejected, core->state, core->fault, core->fault_chamber, core->needs_report,
+            core->stop, {0},
         }};
         for (uint32_t i = 0; i < chambers; i++) {
             message.telemetry.values[i] = core->chamber[i].target;
@@ -64,8 +66,10 @@ void core_report(Core *core) {
 
 static bool acceptable(const Core *core, const Settings *s) {
     float sum = s->max_pressure + s->trip_pressure + s->slew_rate + s->margin + s->kp + s->ki + s->integral_limit +
-                s->regulator_span + s->sensor_gain + s->signal_low + s->signal_high + s->light;
+                s->regulator_span + s->sensor_gain + s->signal_low + s->signal_high + s->light + s->response_time;
     if (s->session == 0 || s->chambers == 0 || s->chambers > core->channels || !is_finite(sum)) return false;
+    float longest = (s->flags & REGULATOR) ? MAX_RESPONSE_TIME : RESPONSE_TIME;
+    if (s->response_time < RESPONSE_TIME || s->response_time > longest) return false;
     for (uint32_t i = 0; i < s->chambers; i++) {
         float highest = s->sensor_gain * s->signal_high + s->sensor_offset[i];
         if (!is_finite(highest) || highest <= s->trip_pressure) return false; /* The trip must be within its range. */
@@ -75,12 +79,16 @@ static bool acceptable(const Core *core, const Settings *s) {
            s->light >= 0.0f && s->light <= 1.0f && (!(s->flags & REGULATOR) || s->regulator_span >= s->max_pressure);
 }
 
-/* Only a new session clears a fault, so no repeated or delayed frame can. */
+/* Only a new session clears a latch, so no repeated or delayed frame can. What the host has not reported stays. */
 static void configure(Core *core, const Settings *settings) {
     if (core->state == ARMED || settings->session == core->settings.session) return;
-    core->state = READY;
-    core->fault = NO_FAULT;
-    core->fault_chamber = 0;
+    if (core->stop == settings->reported_stop) core->stop = 0;
+    if (core->fault != NO_FAULT && (!core->needs_report || core->fault == settings->reported_fault)) {
+        core->just_cleared = core->fault;
+        core->fault = NO_FAULT;
+        core->fault_chamber = core->needs_report = 0;
+    }
+    core->state = core->stop || core->fault != NO_FAULT ? FAULTED : READY;
     if (acceptable(core, settings)) {
         core->settings = *settings;
         core->pins.light = settings->light;

@@ -1,0 +1,59 @@
+"""A rig skips the periods that a late controller misses, and what is recorded and scored says so."""
+
+import numpy as np
+import pytest
+
+from softtwin.agents import pi_for
+from softtwin.data import Recording
+from softtwin.envs import Tracking
+from softtwin.hw.virtual import VirtualRig
+from softtwin.lab.compare import compare
+from softtwin.lab.run import run
+from softtwin.lab.traces import Prediction
+from softtwin.lab.validate import validate
+from softtwin.sim import ArmTwin
+
+
+class Late:
+    """PI control that first keeps the rig waiting for each of `delays` in turn."""
+
+    def __init__(self, rig, delays):
+        self.rig, self.delays, self.calls, self.pi = rig, delays, 0, pi_for(Tracking("ArmTrack"))
+
+    def reset(self):
+        self.pi.reset()
+
+    def __call__(self, observation):
+        self.rig.wait(self.delays[self.calls % len(self.delays)])
+        self.calls += 1
+        return self.pi(observation)
+
+
+def record(path, delays):
+    rig = VirtualRig("arm")
+    result = run("ArmTrack", Late(rig, delays), rig, seconds=6, out=path, episode_seconds=3)
+    with Recording(path) as recording:
+        return result, {name: recording[name][:] for name in recording.units}
+
+
+def test_a_run_records_the_rigs_time_and_the_missed_steps(tmp_path):
+    result, channels = record(tmp_path / "run.h5", [0.02])
+    assert channels["time"] == pytest.approx(0.04 * np.arange(1, 301))
+    assert channels["missed_steps"].tolist() == 2 * [0, *[1] * 149]  # A rig that is not armed yet has no deadline.
+    assert (result.seconds, result.missed_deadlines) == (12.0, 298)
+
+
+@pytest.mark.parametrize("delays", [[0.02], [0.0, 0.06, 0.0, 0.0, 0.02]])
+def test_the_exact_twin_follows_a_late_run(tmp_path, delays):
+    _, channels = record(tmp_path / "run.h5", delays)
+    assert np.degrees(abs(Prediction(ArmTwin())(channels) - channels["true_pose"])).max() < 0.05
+    scores = validate(ArmTwin(), tmp_path / "run.h5").scores
+    assert scores.rmse_deg < 0.04
+
+
+def test_a_comparison_scores_by_the_rigs_time():
+    rig = VirtualRig("arm")
+    (entry,) = compare("ArmTrack", [Late(rig, [0.02])], [rig], episodes=1, episode_seconds=3)
+    litres = 1e3 * np.diff(entry.sample["setpoints"], axis=0).clip(0).sum() * 3e-4 / 101_325
+    assert entry.sample["time"][-1] == pytest.approx(6.0)
+    assert entry.scores["air_l_per_min"] == pytest.approx(litres / (6 / 60), rel=0.01)
