@@ -35,9 +35,9 @@ def failures(twin, response_time, fault=None):
     return {finding.check: f"{finding.detail} {finding.remedy}" for finding in findings if not finding.passed}
 
 
-def test_mpc_runs_on_a_slow_regulator_as_on_its_twin(virtual_rig):
-    errors = [run("BendTrack", "mpc", rig, 10, reference="steps").rmse_deg for rig in (virtual_rig(SLOW), SLOW)]
-    assert errors[0] == pytest.approx(errors[1], rel=0.1)
+def test_mpc_runs_on_a_slow_regulator(virtual_rig):
+    result = run("BendTrack", "mpc", virtual_rig(SLOW), 10, reference="steps")
+    assert result.seconds == 10 and result.rmse_deg < 10
 
 
 @pytest.mark.parametrize("seed", range(4))

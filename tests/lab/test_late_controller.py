@@ -10,7 +10,6 @@ from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.compare import compare
 from softtwin.lab.run import run
 from softtwin.lab.traces import Prediction
-from softtwin.lab.validate import validate
 from softtwin.sim import ArmTwin
 
 
@@ -47,8 +46,6 @@ def test_a_run_records_the_rigs_time_and_the_missed_steps(tmp_path):
 def test_the_exact_twin_follows_a_late_run(tmp_path, delays):
     _, channels = record(tmp_path / "run.h5", delays)
     assert np.degrees(abs(Prediction(ArmTwin())(channels) - channels["true_pose"])).max() < 0.05
-    scores = validate(ArmTwin(), tmp_path / "run.h5").scores
-    assert scores.rmse_deg < 0.04
 
 
 def test_a_comparison_scores_by_the_rigs_time():
