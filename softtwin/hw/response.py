@@ -4,8 +4,6 @@ The board vents a chamber whose pressure does not come nearer to a distant setpo
 chamber is filled after its sensor's tube has slipped off, so the wait must be no longer than the regulator needs.
 """
 
-import math
-
 import numpy as np
 
 from softtwin.hw.protocol import MAX_RESPONSE_TIME, RESPONSE_TIME
@@ -23,7 +21,7 @@ _HOLD = 1.0
 def measure_lag(rig: Rig, chamber: int) -> float:
     """The seconds in which a chamber covers half of a small pulse, up or down, whichever is slower.
 
-    It is infinite if that takes longer than any response time. The rig is reset first, and left with zero setpoints.
+    It waits no longer than the longest response time. The rig is reset first, and left with zero setpoints.
     """
     pulse = PULSE * rig.spec.max_pressure * np.eye(rig.spec.chambers)[None, chamber]
     rig.reset(0)
@@ -35,7 +33,7 @@ def measure_lag(rig: Rig, chamber: int) -> float:
             reading = rig.step(pulse * rising)
             if (reading.pressures[0, chamber] > half) == rising:
                 return float(reading.time[0] - begun)
-        return math.inf
+        return MAX_RESPONSE_TIME
 
     rise = time_to_half(0.0, rising=True)
     held = [rig.step(pulse) for _ in range(round(_HOLD / STEP))][-1]
@@ -43,8 +41,8 @@ def measure_lag(rig: Rig, chamber: int) -> float:
 
 
 def suits(response_time: float, lag: float) -> bool:
-    """Whether a response time is long enough for a regulator with this lag, and not needlessly long."""
-    return _LEAST * lag <= response_time <= max(_MOST * lag, RESPONSE_TIME)
+    """Whether a response time is as long as a regulator with this lag needs or may have, and not needlessly long."""
+    return min(_LEAST * lag, MAX_RESPONSE_TIME) <= response_time <= max(_MOST * lag, RESPONSE_TIME)
 
 
 def advised_response_time(lag: float) -> float | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from softtwin.checks import Array
 from softtwin.hw.board import SerialBoard, chamber_name
-from softtwin.hw.protocol import MAX_RESPONSE_TIME, RESPONSE_TIME
+from softtwin.hw.protocol import RESPONSE_TIME
 from softtwin.hw.response import PULSE, advised_response_time, suits
 from softtwin.hw.rig import HardwareRig
 from softtwin.physics.airflow import SEEPAGE
@@ -78,14 +78,9 @@ def judge_response_time(given: float | None, lag: float) -> Finding:
     time, advised = given or RESPONSE_TIME, advised_response_time(lag)
     if advised is None:
         remedy = "Remove board.response_time: it lets a chamber whose sensor has slipped off be filled for longer."
-    elif suits(advised, lag):
-        remedy = f'Set board.response_time = "{advised:g} s".'
     else:
-        remedy = (
-            f"That needs more than the {MAX_RESPONSE_TIME:g} s that the board can wait. Check the supply and the "
-            "exhausts, and use wider tubes or a faster regulator."
-        )
-    detail = f"the regulators cover half of a pulse in {lag:.2f} s, and the board waits {time:g} s for them"
+        remedy = f'Set board.response_time = "{advised:g} s". If it should be quicker, check the supply and exhausts.'
+    detail = f"the regulators lag by {lag:.2f} s, and the board waits {time:g} s for them"
     return Finding("response time", suits(time, lag), detail, remedy)
 
 

@@ -84,6 +84,12 @@ def test_the_doctor_measures_the_response_time_and_passes_with_it():
     assert failures(SLOW, advised) == {}
 
 
+def test_a_large_chamber_that_empties_slowly_passes_with_the_longest_time():
+    twin = BendTwin().replace(pneumatics={"max_pressure": 20e3, "chamber": {"volume": 1e-3}})
+    assert 'response_time = "3 s"' in failures(twin, None)["response time"]
+    assert failures(twin, 3.0) == {}
+
+
 def test_the_doctor_refuses_a_needlessly_long_time():
     assert "Remove board.response_time" in failures(BendTwin(), 1.5)["response time"]
     assert "Set board.response_time" in failures(SLOW, 3.0)["response time"]
