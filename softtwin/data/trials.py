@@ -38,12 +38,14 @@ class Trial:
     outputs: Array
     """The `output_columns` of the robot's layout."""
     setpoints: Array | None = None
-    """Each has been in force since the row before. None unless the pressures are measured as well."""
+    """Each has been in force since the row before, or for `setpoints_age`. None unless pressures are measured too."""
     origin: str = "real"
     parameters: str = ""
     """The TOML of the twin that the rig was described by."""
     pressures_age: float = 0.0
     """How long before its row's time a pressure was measured, as a rule."""
+    setpoints_age: float = np.inf
+    """The longest that a setpoint has been in force at its row. A rig keeps the old one through missed steps."""
 
     def __len__(self) -> int:
         return len(self.pressures)
@@ -113,6 +115,7 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
             facts = {"origin": header.origin, "parameters": header.parameters}
             if "pressures_age" in recording and len(recording):
                 facts["pressures_age"] = float(np.median(recording["pressures_age"][:]))
+                facts["setpoints_age"] = STEP  # Only a rig's own recordings have ages.
     else:
         log = read_log(path, Mapping(robot=robot))
     if log.robot != robot:
@@ -125,14 +128,21 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
 
     steps = np.diff(whole.time)
     breaks = np.diff(log.channels.get("episode", np.zeros(len(log)))) != 0
+    resets = {0, *np.flatnonzero(breaks) + 1} if from_reset else set()
     if (steps[~breaks] < 0).any():
         raise InvalidValueError(f"{path}: time runs backwards at row {np.argmax((steps < 0) & ~breaks) + 2}")
     try:
         breaks |= steps > max(1.0, _PAUSE * usual_interval(whole.time))
     except InvalidValueError as error:
         raise InvalidValueError(f"{path}: {error}") from None
-    parts = [whole.rows(slice(*ends)) for ends in pairwise([0, *np.flatnonzero(breaks) + 1, len(whole)])]
-    trials = [_after_reset(part) if from_reset else part for part in parts if np.ptp(np.asarray(part.time)) > 0]
+    parts = {
+        first: whole.rows(slice(first, end)) for first, end in pairwise([0, *np.flatnonzero(breaks) + 1, len(whole)])
+    }
+    trials = [
+        _after_reset(part) if first in resets else part
+        for first, part in parts.items()
+        if np.ptp(np.asarray(part.time)) > 0
+    ]
     if not trials:
         raise InvalidValueError(f"{path} has one row in each episode: leave out the time column for static poses")
     checks.duration(1, sum(float(np.ptp(np.asarray(trial.time))) for trial in trials))

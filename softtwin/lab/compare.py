@@ -24,7 +24,6 @@ from softtwin.lab.plots import panels
 from softtwin.lab.report import Picture, Section, Table, write_report
 from softtwin.lab.scores import Scores
 from softtwin.lab.shards import Workers
-from softtwin.rig import STEP
 
 MAX_EPISODES = 100_000
 
@@ -175,13 +174,13 @@ def _bars(entries: Sequence[Entry]) -> Picture:
 
 def _traces(entries: Sequence[Entry], names: Sequence[str]) -> Picture:
     figure, axes = panels(len(names), height=0.6 + 1.9 * len(names), sharex=True)
-    reference = entries[0].sample["reference"]
-    time = STEP * (1 + np.arange(len(reference)))
     for axis, (each, name) in enumerate(zip(axes, names, strict=True)):
-        lines = each.plot(time, np.degrees(reference[:, axis]), color="black", linewidth=0.8)
+        for entry in entries:  # A controller that misses steps meets the same reference later.
+            reference = np.degrees(entry.sample["reference"][:, axis])
+            lines = each.plot(entry.sample["time"], reference, color="black", linewidth=0.8)
         for index, entry in enumerate(entries):
             pose = entry.sample.get("true_pose", entry.sample["pose"])
-            lines += each.plot(time, np.degrees(pose[:, axis]), color=f"C{index}", linewidth=1.2)
+            lines += each.plot(entry.sample["time"], np.degrees(pose[:, axis]), color=f"C{index}", linewidth=1.2)
         each.set_ylabel(f"{name.replace('_', ' ')} (°)")
     axes[-1].set_xlabel("time (s)")
     labels = ["reference", *(entry.controller.replace("$", r"\$") for entry in entries)]

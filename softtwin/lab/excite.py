@@ -88,15 +88,20 @@ def excite(
         notes = {"job": "excite", **spec.notes}
         header = Header(robot, spec.origin, seed, spec.twin.to_toml() if spec.twin else "", notes)
         units = {name: channel.unit for name, channel in channels_of(robot).items()}
-        writer = stack.enter_context(write_recording(out, header, units | {"pressures_age": "s"}, overwrite))
+        units |= {"pressures_age": "s", "missed_steps": "1"}
+        writer = stack.enter_context(write_recording(out, header, units, overwrite))
         rows: list[Reading] = []
+        missed = [getattr(device, "missed_deadlines", 0)] * 2  # The count before `rows`, and at each of them.
 
         def flush() -> None:
             names = ("time", "setpoints", "pressures", "pressures_age", "pose")
             channels = {name: np.concatenate([getattr(row, name) for row in rows]) for name in names if rows}
+            if channels and hasattr(device, "missed_deadlines"):
+                channels["missed_steps"] = np.diff(missed)[: len(rows)]
             if channels:
                 writer.append(channels | {"payload": np.full(len(rows), payload)})
             rows.clear()
+            del missed[:-1]
 
         stack.callback(flush)
         stack.callback(device.close)  # First vent, then finish the file.
@@ -106,6 +111,7 @@ def excite(
         setpoints, highest, furthest = next(sequence), 0.0, 0.0
         for _ in tqdm(range(steps), "Exciting", unit="step", delay=1, disable=None):
             reading = device.step(setpoints[None])
+            missed.append(getattr(device, "missed_deadlines", 0))
             rows.append(reading._replace(setpoints=setpoints[None]))  # As commanded: a twin has its own slew limit.
             angle = subject.angle_between(spec.twin, reading.pose[0], rest.pose[0])
             if not angle <= max_angle:
@@ -117,7 +123,7 @@ def excite(
             setpoints = sequence.send(angle / max_angle)
             if len(rows) == _ROWS_AT_ONCE:
                 flush()
-    return Excited(spec.origin, steps * STEP, float(highest) / 1e3, math.degrees(furthest))
+    return Excited(spec.origin, round(float(reading.time[0]), 6), float(highest) / 1e3, math.degrees(furthest))
 
 
 def _sequence(chambers: int, top: float, steps: int, random: np.random.Generator) -> Setpoints:

@@ -110,7 +110,8 @@ class AirReplay:
         assert trial.time is not None and trial.setpoints is not None
         self._first, time = trial.pressures[0], trial.time - trial.time[0]
         self._edges = edges = TICK * np.arange(math.ceil(time[-1] / TICK - 1e-6) + 1)
-        self._setpoints = trial.setpoints[np.searchsorted(time, edges[1:] - TICK / 2).clip(0, len(time) - 1)]
+        replaced_at = np.maximum(time, np.append(time[1:] - trial.setpoints_age, 0.0))
+        self._setpoints = trial.setpoints[np.searchsorted(replaced_at, edges[1:] - TICK / 2).clip(0, len(time) - 1)]
         self._samples = np.rint((time[rows] - trial.pressures_age) / TICK).astype(int).clip(0, len(edges) - 1)
         self._swept = np.zeros((len(edges), len(self._first)))
         if trial.moves:

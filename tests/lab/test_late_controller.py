@@ -8,8 +8,10 @@ from softtwin.data import Recording
 from softtwin.envs import Tracking
 from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.compare import compare
+from softtwin.lab.excite import excite
 from softtwin.lab.run import run
 from softtwin.lab.traces import Prediction
+from softtwin.lab.validate import validate
 from softtwin.sim import ArmTwin
 
 
@@ -46,6 +48,32 @@ def test_a_run_records_the_rigs_time_and_the_missed_steps(tmp_path):
 def test_the_exact_twin_follows_a_late_run(tmp_path, delays):
     _, channels = record(tmp_path / "run.h5", delays)
     assert np.degrees(abs(Prediction(ArmTwin())(channels) - channels["true_pose"])).max() < 0.05
+    scores = validate(ArmTwin(), tmp_path / "run.h5").scores
+    assert scores.rmse_deg < 0.04 and scores.pressure_rmse_kpa < 0.1
+
+
+def test_a_long_hold_is_not_taken_for_a_reset(tmp_path):
+    rig = VirtualRig("arm")
+    controller, wait = Late(rig, [0.0] * 100 + [2.0]), rig.wait
+
+    def held(seconds):
+        with rig.hold(5.0):
+            wait(seconds)
+
+    rig.wait = held
+    run("ArmTrack", controller, rig, seconds=4, out=tmp_path / "run.h5")
+    assert validate(ArmTwin(), tmp_path / "run.h5").scores.rmse_deg < 0.25  # The creep during the hold is not known.
+
+
+def test_excite_records_the_missed_steps(tmp_path):
+    rig = VirtualRig("bend")
+    step = rig.step
+    rig.step = lambda setpoints: (rig.wait(0.02 * (rig.bench.ticks % 140 == 0)), step(setpoints))[1]
+    result = excite("bend", tmp_path / "excite.h5", rig, seconds=30)
+    with Recording(tmp_path / "excite.h5") as recording:
+        time, missed = recording["time"][:], recording["missed_steps"][:]
+    assert missed.sum() == rig.missed_deadlines > 100 and result.seconds == pytest.approx(time[-1])
+    assert np.diff(time)[1:] == pytest.approx(0.02 * (1 + missed[2:]))
 
 
 def test_a_comparison_scores_by_the_rigs_time():
