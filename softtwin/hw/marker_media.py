@@ -1,5 +1,6 @@
 """Pictures for the marker tracker: reading photos, folders and videos, and drawing what it found."""
 
+import io
 import re
 from collections.abc import Iterator
 from itertools import count
@@ -38,8 +39,10 @@ def write_image(path: FilePath, image: Image, overwrite: bool = False) -> None:
     """Write RGB in the format that the suffix names."""
     if Path(path).suffix.lower() not in PHOTO_SUFFIXES:
         raise InvalidValueError(f"{path} must end in one of {', '.join(PHOTO_SUFFIXES)}")
+    content = io.BytesIO()  # Pillow's own writer can leave a file cut short on a full disk, and raise nothing.
+    PIL.Image.fromarray(image).save(content, PIL.Image.registered_extensions()[Path(path).suffix.lower()])
     with atomic(path, overwrite) as draft:
-        PIL.Image.fromarray(image).save(draft)
+        draft.write_bytes(content.getvalue())
 
 
 def frames(path: FilePath) -> Iterator[tuple[str, Image]]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from softtwin.files import FilePath, check_free
+from softtwin.files import FilePath, check_outputs
 from softtwin.hw.bench import Bench
 from softtwin.hw.drivers import Clock
 from softtwin.hw.feed import LOOPBACK, Outlet
@@ -30,8 +30,7 @@ class Server:
     def __init__(self, bench: Bench, out: FilePath, overwrite: bool = False) -> None:
         self.bench, self.path = bench, Path(out)
         twin_path = self.path.with_suffix(".twin.toml")
-        for path in (self.path, twin_path):
-            check_free(path, overwrite)
+        check_outputs([self.path, twin_path], overwrite)
         bench.step()  # Compile before anyone can connect.
         bench.setup.twin.save(twin_path, overwrite)
         self.armed_ticks = self.heard_at = 0

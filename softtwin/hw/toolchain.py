@@ -52,7 +52,8 @@ def build_image(out: FilePath, emulated: bool = False, overwrite: bool = False) 
         elf, target = Path(folder, "firmware.elf"), [*_CORTEX_M4, *(["-DEMULATED"] if emulated else [])]
         inputs = ["-T", SOURCES / "nucleo.ld", SOURCES / "nucleo.c", *CORE]
         warnings = _run(["arm-none-eabi-gcc", *FLAGS, *WARNINGS, *target, *inputs, "-o", elf])
-        _run(["arm-none-eabi-objcopy", "-O", "binary", elf, draft])
+        _run(["arm-none-eabi-objcopy", "-O", "binary", elf, image := elf.with_suffix(".bin")])
+        draft.write_bytes(image.read_bytes())  # A full disk is then reported under the name of `out`.
     return warnings
 
 

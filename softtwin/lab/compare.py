@@ -18,7 +18,7 @@ from softtwin.envs.references import KINDS
 from softtwin.envs.sensing import Estimator
 from softtwin.envs.tasks import find_task
 from softtwin.errors import InvalidValueError
-from softtwin.files import FilePath, check_free
+from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.episodes import Episode, play
 from softtwin.lab.plots import panels
 from softtwin.lab.report import Picture, Section, Table, write_report
@@ -63,6 +63,7 @@ class Entry:
     """The first episode of steps, or the first of all."""
 
 
+@protects_inputs
 def compare(
     env: str,
     controllers: Sequence[ControllerChoice] | Mapping[str, ControllerChoice] = ("pi", "pi-ff", "mpc"),

@@ -20,7 +20,7 @@ from softtwin.envs import Body, open_task
 from softtwin.envs.body import Channels
 from softtwin.envs.sensing import Estimator
 from softtwin.errors import InvalidValueError
-from softtwin.files import FilePath, check_free
+from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.models import load_estimator
 from softtwin.lab.view import View
 from softtwin.rig import STEP, SimulatedRig
@@ -66,6 +66,7 @@ class RunResult:
         return self.scores["rmse_deg"]
 
 
+@protects_inputs
 def run(
     env: str,
     controller: ControllerChoice = "pi",

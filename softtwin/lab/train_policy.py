@@ -1,5 +1,6 @@
 """Training a policy on randomised twins, from an env's name to one ONNX file."""
 
+import io
 import logging
 import pickle
 import time
@@ -18,7 +19,7 @@ from softtwin.agents.tuning import WIDE_SPREADS
 from softtwin.compiled.random import MAX_SEED
 from softtwin.envs.rigs import stand_in
 from softtwin.envs.tasks import find_task
-from softtwin.files import FilePath, atomic, check_free
+from softtwin.files import FilePath, atomic, check_free, protects_inputs
 from softtwin.lab.plots import panels
 
 MAX_STEPS = 10**10
@@ -46,6 +47,7 @@ class Trained:
     """The mean for each step, with exploration, over the first and the last stretch of training."""
 
 
+@protects_inputs
 def train(
     env: str,
     out: FilePath,
@@ -139,8 +141,9 @@ class _Run:
             _log.info(report)
         state = {"identity": self._identity, "curve": self.curve, "seconds": self.seconds}
         state |= {"parameters": model.get_parameters(), "temperature": getattr(model, "log_ent_coef", None)}
+        torch.save(state, content := io.BytesIO())  # On a full disk, torch's own writer does not give the cause.
         with atomic(self.checkpoint, overwrite=True) as draft:
-            torch.save(state, draft)
+            draft.write_bytes(content.getvalue())
 
     def _resume(self) -> None:
         try:
