@@ -1,6 +1,7 @@
 """A robot's air, in ticks of 1 ms: the pressure loop, the valve, and the gas in each chamber.
 
-This knows nothing of the mechanics but the volume that they sweep, so any simulator can drive it.
+This knows nothing of the mechanics but the volume that they sweep, so any simulator can drive it. Where the air
+is too stiff for whole ticks, `coupling` steps the same model.
 """
 
 import functools
@@ -8,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from softtwin.compiled import Lanes, Record, any_lane, clip, inlined, layout, maximum, minimum, sqrt, where
+from softtwin.checks import Array
+from softtwin.compiled import Batch, Lanes, Record, any_lane, clip, inlined, layout, maximum, minimum, sqrt, where
 from softtwin.physics.sensors import SENSOR_FIELDS, measure
 from softtwin.units import ATMOSPHERE
 
@@ -17,7 +19,7 @@ TICK = 1e-3
 
 SEEPAGE = 0.1
 """The slope of a valve's opening inside its dead band."""
-_SMALLEST_VOLUME = 0.2
+SMALLEST_VOLUME = 0.2
 """The share of its volume that a chamber keeps when folded flat."""
 
 
@@ -29,10 +31,16 @@ def air_layout(chambers: int) -> np.dtype:
         *("conductance", "exhaust_ratio", "critical_ratio", "spool_lag", "dead_band", "offset"),
         *("self_regulating", "kp", "ki", "slew_rate", "sensor_lag", *SENSOR_FIELDS),
         *("opening_slope", "subsonic_slope", "tube_lag", "flawed", "bias", "venting_lag"),
+        *("spool_rate", "venting_rate", "sensor_rate"),
         words=("generator",),
         **dict.fromkeys(("setpoint", "target", "integral", "spool", "pressure", "sensed", "measured"), chambers),
-        **dict.fromkeys(("mean", "acting", "swept", "sweep", "gas_swept"), chambers),
+        **dict.fromkeys(("mean", "acting", "swept", "sweep", "gas_swept", "demand"), chambers),
     )
+
+
+def start_at(airs: Batch, swept: Array) -> None:
+    """Give the air the volumes (robots, chambers) that mechanics at rest have swept, without compressing it."""
+    airs.write(swept=swept, gas_swept=np.maximum(swept, (SMALLEST_VOLUME - 1.0) * airs["volume"][:, None]))
 
 
 @inlined
@@ -60,13 +68,13 @@ def tick(air: Record, count: int, ticks: int, age: float) -> None:
     # One loop for each stage lets the processor overlap the chambers.
     if any_lane(air.flawed > 0.0):
         for i in range(len(air.pressure)):
-            way = _control(air, i, air.bias) - air.spool[i]
-            air.spool[i] += where((way < 0.0) & (air.spool[i] < 0.0), air.venting_lag, air.spool_lag) * way
+            way = control(air, i, air.bias) - air.spool[i]
+            air.spool[i] += spool_lag(air.spool[i], way, air.spool_lag, air.venting_lag) * way
     else:
         for i in range(len(air.pressure)):
-            air.spool[i] += air.spool_lag * (_control(air, i, 0.0) - air.spool[i])
+            air.spool[i] += air.spool_lag * (control(air, i, 0.0) - air.spool[i])
     for i in range(len(air.pressure)):
-        pressure = _fill(air, i, _opening(air, air.spool[i]), air.swept[i] + lead * air.sweep[i])
+        pressure = _fill(air, i, valve_opening(air, air.spool[i]), air.swept[i] + lead * air.sweep[i])
         air.mean[i] = (count > 0) * air.mean[i] + 0.5 / ticks * (air.pressure[i] + pressure)
         air.pressure[i] = pressure
     for i in range(len(air.pressure)):
@@ -84,7 +92,7 @@ def through_tube(lag: Lanes, acting: Lanes, pressure: Lanes, step: float) -> Lan
 
 
 @inlined
-def _control(air: Record, i: int, bias: Lanes) -> Lanes:
+def control(air: Record, i: int, bias: Lanes) -> Lanes:
     """The valve's command from -1 (vent) to 1 (fill): PI on a slew-limited setpoint."""
     slew = air.slew_rate * TICK
     air.target[i] += clip(air.setpoint[i] - air.target[i], -slew, slew)
@@ -98,7 +106,19 @@ def _control(air: Record, i: int, bias: Lanes) -> Lanes:
 
 
 @inlined
-def _opening(air: Record, spool: Lanes) -> Lanes:
+def regulate(air: Record, i: int) -> Lanes:
+    """A regulator's command to its spool between two ticks. Unlike the board's loop, it acts continuously."""
+    return clip(air.kp * (air.target[i] - air.pressure[i] + air.bias) + air.integral[i], -1.0, 1.0)
+
+
+@inlined
+def spool_lag(spool: Lanes, way: Lanes, usual: Lanes, venting: Lanes) -> Lanes:
+    """The share of its `way` that a spool travels: `venting` while it opens to the exhaust."""
+    return where((way < 0.0) & (spool < 0.0), venting, usual)
+
+
+@inlined
+def valve_opening(air: Record, spool: Lanes) -> Lanes:
     """The share of its conductance that a valve offers: positive to the supply, negative to the exhaust."""
     travel = spool - air.offset
     return (travel - (1.0 - SEEPAGE) * clip(travel, -air.dead_band, air.dead_band)) * air.opening_slope
@@ -107,23 +127,29 @@ def _opening(air: Record, spool: Lanes) -> Lanes:
 @inlined
 def _fill(air: Record, i: int, opening: Lanes, swept: Lanes) -> Lanes:
     """A chamber's next pressure, from V dP = n (P_atm Q dt − P dV) with Q the inflow as free air."""
-    pressure = air.pressure[i]
-    port = where(opening > 0.0, air.supply, air.exhaust)
-    conductance = air.conductance * where(opening > 0.0, opening, -air.exhaust_ratio * opening)
-    inflow = conductance * throat(air, maximum(port, pressure) + ATMOSPHERE, minimum(port, pressure) + ATMOSPHERE)
-
-    folded = (_SMALLEST_VOLUME - 1.0) * air.volume
+    folded = (SMALLEST_VOLUME - 1.0) * air.volume
     swept = maximum(swept, folded)
     growth = swept - air.gas_swept[i]
     air.gas_swept[i] = swept
     # This denominator makes the compression exact to second order, and keeps the pressure above vacuum.
     index = air.polytropic_index
     stiffness = index / (air.volume + swept + 0.5 * (index - 1.0) * growth)
-    per_flow = stiffness * (ATMOSPHERE * TICK)
+    filled = admit(air, opening, air.pressure[i], air.pressure[i], stiffness * (ATMOSPHERE * TICK))
+    return filled - (filled + ATMOSPHERE) * minimum(stiffness * growth, 0.9)
+
+
+@inlined
+def admit(air: Record, opening: Lanes, before: Lanes, pressure: Lanes, per_flow: Lanes) -> Lanes:
+    """`pressure` after a step of the valve's flow at the pressure `before`, and of the leak.
+
+    `per_flow` is the rise in pressure over the step for each unit of flow.
+    """
+    port = where(opening > 0.0, air.supply, air.exhaust)
+    conductance = air.conductance * where(opening > 0.0, opening, -air.exhaust_ratio * opening)
+    inflow = conductance * throat(air, maximum(port, before) + ATMOSPHERE, minimum(port, before) + ATMOSPHERE)
     # However small the chamber, air never flows past the pressure of the place that it flows to.
     filled = pressure + clip(port - pressure, -per_flow * inflow, per_flow * inflow)
-    filled -= filled * minimum(per_flow * air.leak, 1.0)
-    return filled - (filled + ATMOSPHERE) * minimum(stiffness * growth, 0.9)
+    return filled - filled * minimum(per_flow * air.leak, 1.0)
 
 
 @inlined

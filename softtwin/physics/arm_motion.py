@@ -25,13 +25,24 @@ from softtwin.compiled import (
     kernel,
     layout,
     load,
+    maximum,
     minimum,
     scratch,
     sincos,
     store,
+    subroutine,
     where,
 )
-from softtwin.physics.material import MATERIAL_FIELDS, REFERENCE_PRESSURE, effective_pressure, relaxation, slip, stress
+from softtwin.physics.coupling import Response
+from softtwin.physics.material import (
+    MATERIAL_FIELDS,
+    REFERENCE_PRESSURE,
+    effective_pressure,
+    relaxation,
+    slip,
+    steepest_gain,
+    stress,
+)
 
 STOP_STIFFNESS = 30.0
 """Past its limit an axis is this many times stiffer: a bellow has folded flat."""
@@ -39,6 +50,7 @@ STOP_DAMPING = 10.0
 """And its damping grows by up to this many times."""
 
 _SETTLING_STEPS = 200_000
+_INSTANT = 1e-7
 
 
 @functools.cache
@@ -108,7 +120,7 @@ def settle(start: int, stop: int, arms: Any, pressures: Array) -> int:
 
 
 @inlined
-def advance(arm: Record, pressures: Any, step: float) -> None:
+def advance(arm: Record, pressures: Any, step: Lanes) -> None:
     """One leapfrog step, of second order: half a drift, a kick with implicit damping, half a drift."""
     half = 0.5 * step
     alpha, beta = arm.pose[0] + half * arm.rate[0], arm.pose[1] + half * arm.rate[1]
@@ -144,8 +156,8 @@ def applied(arm: Record, pressures: Any, alpha: Lanes, beta: Lanes) -> tuple[Lan
     sin_beta, cos_beta = sincos(beta)
     pull_x, pull_y, pull_z = _pull(arm, 0), _pull(arm, 1), _pull(arm, 2)
     for i in range(len(arm.gain)):
-        stretch = arm.bellow_y[i] * sin_alpha - arm.bellow_x[i] * (sin_beta * cos_alpha)
-        arm.swept[i] = arm.gain[i] * stretch * (1.0 - 0.5 * arm.droop * stretch)
+        stretch = _stretch(arm, i, sin_alpha, sin_beta * cos_alpha)
+        arm.swept[i] = _bellow_volume(arm, i, stretch)
         push = arm.gain[i] * effective_pressure(arm, pressures[i]) * (1.0 - arm.droop * stretch)
         pull_x -= push * arm.bellow_x[i]
         pull_y -= push * arm.bellow_y[i]
@@ -154,9 +166,8 @@ def applied(arm: Record, pressures: Any, alpha: Lanes, beta: Lanes) -> tuple[Lan
     if any_lane(arm.corrected > 0.0):
         term = 0
         for i in range(len(arm.gain)):
-            # The lever term sweeps the volume by which the arc of a tilt exceeds its sine.
             x, y, gain = arm.bellow_x[i], arm.bellow_y[i], arm.lever * arm.gain[i]
-            arm.swept[i] += gain * (y * (alpha - sin_alpha) - x * (beta - sin_beta * cos_alpha))
+            arm.swept[i] += _lever_volume(arm, i, alpha - sin_alpha, beta - sin_beta * cos_alpha)
             push = gain * effective_pressure(arm, pressures[i])
             torque_alpha += push * (y * (1.0 - cos_alpha) - x * sin_beta * sin_alpha)
             torque_beta -= push * x * (1.0 - cos_beta * cos_alpha)
@@ -166,6 +177,55 @@ def applied(arm: Record, pressures: Any, alpha: Lanes, beta: Lanes) -> tuple[Lan
                 torque_beta += arm.residual[1, term] * product
                 term += 1
     return torque_alpha, torque_beta, sin_alpha, cos_alpha
+
+
+@inlined
+def swept_volume(arm: Record, i: int, alpha: Lanes, beta: Lanes) -> Lanes:
+    """The volume that bellow i has gained at this pose."""
+    sin_alpha, cos_alpha = sincos(alpha)
+    across = sincos(beta)[0] * cos_alpha
+    volume = _bellow_volume(arm, i, _stretch(arm, i, sin_alpha, across))
+    return volume + _lever_volume(arm, i, alpha - sin_alpha, beta - across)
+
+
+@subroutine
+def sweep(arm: Record, volumes: Any, rates: Any) -> None:
+    """Write the volumes that the bellows have swept, and their rates by a forward difference."""
+    alpha, beta = arm.pose[0], arm.pose[1]
+    for i in range(len(volumes)):
+        volumes[i] = swept_volume(arm, i, alpha, beta)
+        later = swept_volume(arm, i, alpha + _INSTANT * arm.rate[0], beta + _INSTANT * arm.rate[1])
+        rates[i] = (later - volumes[i]) * (1 / _INSTANT)
+
+
+@inlined
+def response(arm: Record, pressure: Lanes) -> Response:
+    """How the swept volumes answer pressures up to this one, with no payload."""
+    along = across = mixed = 0.0 * arm.mass
+    for i in range(len(arm.gain)):
+        x, y = arm.gain[i] * arm.bellow_x[i], arm.gain[i] * arm.bellow_y[i]
+        along, across, mixed = along + x * x, across + y * y, mixed + x * y
+    lever = 1.0 + abs(arm.droop)
+    square = steepest_gain(arm, pressure) * lever * lever * (maximum(along, across) + abs(mixed))
+    radius = arm.gyration * arm.length
+    return square / arm.stiffness, 0.0 * square, square / (arm.mass * radius * radius)
+
+
+@inlined
+def _stretch(arm: Record, i: int, alpha: Lanes, beta: Lanes) -> Lanes:
+    """How far bellow i opens under small tilts about the two axes."""
+    return arm.bellow_y[i] * alpha - arm.bellow_x[i] * beta
+
+
+@inlined
+def _bellow_volume(arm: Record, i: int, stretch: Lanes) -> Lanes:
+    return arm.gain[i] * stretch * (1.0 - 0.5 * arm.droop * stretch)
+
+
+@inlined
+def _lever_volume(arm: Record, i: int, excess_alpha: Lanes, excess_beta: Lanes) -> Lanes:
+    """The volume that the lever term adds, from how far the arc of each tilt exceeds its sine."""
+    return arm.lever * arm.gain[i] * _stretch(arm, i, excess_alpha, excess_beta)
 
 
 @inlined

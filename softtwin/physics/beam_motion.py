@@ -33,7 +33,16 @@ from softtwin.compiled import (
 from softtwin.compiled.linear import dot, factorise, solve
 from softtwin.physics import legendre
 from softtwin.physics.beam_statics import scaled_loads, solve_statics
-from softtwin.physics.material import MATERIAL_FIELDS, effective_pressure, relaxation, slip, stiffening, stress
+from softtwin.physics.coupling import Response
+from softtwin.physics.material import (
+    MATERIAL_FIELDS,
+    effective_pressure,
+    relaxation,
+    slip,
+    steepest_gain,
+    stiffening,
+    stress,
+)
 from softtwin.physics.stepping import ORDER, controlled_steps, smooth_step
 
 ANGLE, RATE, RELAXED = range(3)
@@ -104,7 +113,7 @@ def play(start: int, stop: int, grids: Any, beams: Any, pressures: Array, dt: fl
 
 
 @subroutine
-def advance(grid: Record, beam: Record, pressure: Lanes, duration: float) -> bool:
+def advance(grid: Record, beam: Record, pressure: Lanes, duration: Lanes) -> bool:
     """Move `beam` on by `duration` under a constant pressure. Return whether the accuracy was held."""
     moment = _moment(beam, pressure)
     frequency = sqrt(
@@ -114,6 +123,13 @@ def advance(grid: Record, beam: Record, pressure: Lanes, duration: float) -> boo
     bend = (abs(moment) + loads * beam.length) * beam.length / beam.stiffness
     room = scratch(beam.state), scratch(beam.state), scratch(beam.state, ORDER)
     return controlled_steps((_euler, _size, _remember), grid, beam, moment, room, duration, (frequency, bend, 1.0))
+
+
+@inlined
+def response(beam: Record, pressure: Lanes) -> Response:
+    """How the swept volume answers pressures up to this one. The shortest waves have no inertia to speak of."""
+    compliance = steepest_gain(beam, pressure) * beam.gain * beam.gain * beam.length / beam.stiffness
+    return compliance, compliance / beam.damping, 0.0 * compliance
 
 
 @inlined

@@ -53,6 +53,13 @@ def effective_pressure(material: Record, pressure: Lanes) -> Lanes:
 
 
 @inlined
+def steepest_gain(material: Record, pressure: Lanes) -> Lanes:
+    """An upper bound on the slope of `effective_pressure`, up to this pressure."""
+    x = pressure * (1 / REFERENCE_PRESSURE)
+    return 1.0 + x * (2.0 * abs(material.quadratic) + x * (3.0 * abs(material.cubic) + 4.0 * x * abs(material.quartic)))
+
+
+@inlined
 def stress(material: Record, strain: Lanes, relaxed: Lanes, slipped: Lanes) -> Lanes:
     """The restoring load over the elastic stiffness."""
     held = strain - slip(material, strain, slipped)

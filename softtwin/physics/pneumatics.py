@@ -76,7 +76,7 @@ class PressureLoop(Parameters):
     kp: Annotated[float | None, Unit("1/Pa", "1/kPa"), Field(ge=0)] = None
     """Share of the valve's stroke for each unit of pressure error."""
     integral_time: Annotated[Duration, Field(gt=0)] = 0.04
-    """kp over the integral gain."""
+    """kp over the integral gain. If kp is left out, it is at least four times the lag of the valve and the sensor."""
     slew_rate: Annotated[float, Unit("Pa/s", "kPa/s"), Field(gt=0)] = 600e3
     """The fastest that a setpoint may move."""
 
@@ -106,13 +106,15 @@ class Pneumatics(Parameters):
         """The proportional gain in 1/Pa and the integral gain in 1/(Pa s) that move the spool."""
         if isinstance(self.valve, Regulator):
             return 1 / self.valve.band, 0.0
-        kp = self.loop.kp
+        kp, integral_time = self.loop.kp, self.loop.integral_time
         if kp is None:
             flow = self.valve.conductance * (self.supply_pressure + ATMOSPHERE)
             lag = TICK + self.sensor.response_time + 1 / (math.tau * self.valve.bandwidth)
             crossover = min(_CROSSOVER, 0.6 / lag)
             kp = crossover * self.chamber.volume / (self.chamber.polytropic_index * ATMOSPHERE * flow)
-        return kp, kp / self.loop.integral_time
+            # A chamber integrates the flow, so the loop is unstable if its integral is quicker than its lag.
+            integral_time = max(integral_time, 4 * lag)
+        return kp, kp / integral_time
 
     def fields(self) -> dict[str, Any]:
         """The parameters under their names in `air_layout`."""
@@ -132,6 +134,9 @@ class Pneumatics(Parameters):
             "critical_ratio": valve.critical_ratio,
             "spool_lag": _lag(1 / (math.tau * valve.bandwidth)),
             "venting_lag": _lag(1 / (math.tau * valve.bandwidth) + venting_lag),
+            "spool_rate": math.tau * valve.bandwidth,
+            "venting_rate": 1 / (1 / (math.tau * valve.bandwidth) + venting_lag),
+            "sensor_rate": 1 / max(sensor.response_time, 1e-12),
             "dead_band": valve.dead_band,
             "opening_slope": 1 / (1 - (1 - SEEPAGE) * valve.dead_band),
             "subsonic_slope": 1 / (1 - valve.critical_ratio),

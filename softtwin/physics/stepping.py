@@ -15,7 +15,20 @@ A body is a record with `state` of shape (3, count), `step` and `damping`. Its m
 
 from typing import Any
 
-from softtwin.compiled import Lanes, Record, any_lane, clip, floor, inlined, maximum, minimum, sqrt, where
+from softtwin.compiled import (
+    WIDTH,
+    Lanes,
+    Record,
+    any_lane,
+    clip,
+    floor,
+    inlined,
+    lane_sum,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
 
 ORDER = 6
 """The most substeps."""
@@ -35,7 +48,7 @@ def rings(damping_time: float, stiffness: float, mass: float, length: float) -> 
 
 
 @inlined
-def controlled_steps(model: Any, grid: Any, body: Record, drive: Any, room: Any, duration: float, scales: Any) -> bool:
+def controlled_steps(model: Any, grid: Any, body: Record, drive: Any, room: Any, duration: Lanes, scales: Any) -> bool:
     """Move `body` on by `duration`. Return whether the accuracy was held.
 
     `scales` are about its lowest frequency in rad/s, about how far its loads can bend it, and a factor on the
@@ -45,7 +58,7 @@ def controlled_steps(model: Any, grid: Any, body: Record, drive: Any, room: Any,
     damping_ratio = minimum(0.5 * body.damping * frequency, 0.2)
     remaining = 0.0 * bend + duration
     body.step = where(body.step > 0.0, body.step, 0.1 / frequency)
-    for _ in range(_SPARE_STEPS + int(duration / _SHORTEST_MEAN_STEP)):
+    for _ in range(_SPARE_STEPS + int(lane_sum(remaining) / (WIDTH * _SHORTEST_MEAN_STEP))):
         if not any_lane(remaining > 0.0):
             return True
         if any_lane(~(body.step * frequency > 1e-7)):

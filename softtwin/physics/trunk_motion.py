@@ -7,11 +7,12 @@ are those of `stepping`.
 from typing import Any
 
 from softtwin.checks import Array
-from softtwin.compiled import Lanes, Record, inlined, kernel, load, sqrt, subroutine, where
+from softtwin.compiled import Lanes, Record, inlined, kernel, load, maximum, sqrt, subroutine, where
 from softtwin.compiled.linear import solve
 from softtwin.compiled.loose import Loose, loose_block
 from softtwin.compiled.vectors import add_outer, added, cross, inner, put, scaled, vector
-from softtwin.physics.material import relaxation, slip, stiffening, stress
+from softtwin.physics.coupling import Response
+from softtwin.physics.material import relaxation, slip, steepest_gain, stiffening, stress
 from softtwin.physics.stepping import controlled_steps, smooth_step
 from softtwin.physics.trunk_rod import (
     RATE,
@@ -50,7 +51,7 @@ def play(
 
 
 @subroutine
-def advance(rod: Rod, trunk: Record, room: Record, duration: float) -> bool:
+def advance(rod: Rod, trunk: Record, room: Record, duration: Lanes) -> bool:
     """Move `trunk` on by `duration` under its `pressure`. Return whether the accuracy was held."""
     pressurise(rod, trunk, room)
     compliance = bend = 0.0 * trunk.mass
@@ -64,6 +65,27 @@ def advance(rod: Rod, trunk: Record, room: Record, duration: float) -> bool:
     frequency = 1.0 / sqrt(compliance * (trunk.payload + 0.243 * trunk.mass))
     states = room.trial, room.change, room.table
     return controlled_steps((_euler, _size, _remember), rod, trunk, room, states, duration, (frequency, bend, _SLACK))
+
+
+@subroutine
+def response(rod: Rod, trunk: Record, pressure: Lanes) -> Response:
+    """How the swept volumes answer pressures up to this one, by Gershgorin's bound for the softest segment."""
+    compliance = segment = 0.0 * trunk.mass
+    for i in range(len(rod.nodes)):
+        node, largest = rod.nodes[i], 0.0 * trunk.mass
+        for one in range(node.first_chamber, node.last_chamber):
+            row = 0.0 * trunk.mass
+            for other in range(node.first_chamber, node.last_chamber):
+                entry = 0.0 * trunk.mass
+                for k in range(4):
+                    both = trunk.action[one, k] * trunk.action[other, k]
+                    entry = entry + both * node.leverage[k] ** 2 / trunk.stiffness[4 * i + k]
+                row = row + abs(entry * trunk.gain[one] * trunk.gain[other])
+            largest = maximum(largest, row)
+        segment = (i > node.first) * segment + node.weight * largest
+        compliance = maximum(compliance, segment)
+    compliance = compliance * steepest_gain(trunk, pressure)
+    return compliance, compliance / trunk.damping, 0.0 * compliance
 
 
 @inlined

@@ -132,7 +132,12 @@ def measure_up(rod: Rod, trunk: Record, room: Record) -> None:
     tip, heading = place(rod, room, trunk.state[STRAIN])
     put(trunk.tip, 0, tip)
     put(trunk.heading, 0, heading)
-    swept = trunk.swept
+    swept_by(rod, trunk, trunk.state[STRAIN], trunk.swept)
+
+
+@inlined
+def swept_by(rod: Rod, trunk: Record, strains: Any, swept: Any) -> None:
+    """Write the volume that each chamber sweeps for these strains, or its rate for their rates."""
     for chamber in range(len(swept)):
         swept[chamber] = 0.0
     for i in range(len(rod.nodes)):
@@ -140,7 +145,7 @@ def measure_up(rod: Rod, trunk: Record, room: Record) -> None:
         for chamber in range(node.first_chamber, node.last_chamber):
             for k in range(4):
                 push = trunk.gain[chamber] * trunk.action[chamber, k] * (node.weight * node.leverage[k])
-                swept[chamber] += push * trunk.state[STRAIN, 4 * i + k]
+                swept[chamber] += push * strains[4 * i + k]
 
 
 @subroutine

@@ -1,15 +1,16 @@
 """The twin of the spherical arm."""
 
 import math
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, block, kernel, run_blocks
+from softtwin.compiled import Batch, Lanes, Record, block, inlined, kernel, run_blocks, where
 from softtwin.physics.airflow import TICK, follow, tick
 from softtwin.physics.arm import BELLOWS, Arm, settle_arms
-from softtwin.physics.arm_motion import advance, arm_layout
+from softtwin.physics.arm_motion import advance, arm_layout, response, sweep
 from softtwin.physics.material import Material
 from softtwin.physics.pneumatics import Pneumatics
 from softtwin.rig import STEP
@@ -17,7 +18,7 @@ from softtwin.sim.bellow import Damage, Vision
 from softtwin.sim.bellow_cameras import BellowCameras
 from softtwin.sim.filming import FilmedRig
 from softtwin.sim.randomization import Randomization
-from softtwin.sim.readout import FINE, begin, finish, watch
+from softtwin.sim.readout import FINE, begin, finish, stiff_ticks, watch
 from softtwin.sim.twin import Twin, TwinRig
 
 _TICKS = 2
@@ -58,6 +59,9 @@ class ArmRig(TwinRig):
         super().__init__(twin, arm_layout(BELLOWS), size, randomization)
         self.arm, self._leak = twin.arm, np.array(twin.damage.leak)
         self._substeps = math.ceil(_TICKS * TICK * self.arm.fastest_rate(self.spec.max_pressure) / _PHASE_PER_STEP)
+        self._response = response(SimpleNamespace(**self.arm.fields()), self.spec.max_pressure)
+        self._decay = self.arm.damping / (self.arm.mass * (self.arm.gyration * self.arm.length) ** 2)
+        self._stiff = self._is_stiff(self._response, _TICKS * TICK, self._decay)
 
     def _body_fields(self) -> dict[str, Any]:
         return self.arm.fields() | {"gain": (1 - self._leak) * self.arm.torque_per_pressure}
@@ -66,9 +70,13 @@ class ArmRig(TwinRig):
         settle_arms(body, np.zeros((body.size, BELLOWS)))
         return body["pose"], body["swept"]
 
-    def _advance(self, setpoints: Array, out: Array) -> int:
+    def _whole_ticks(self, setpoints: Array, out: Array) -> int:
         parts = self._body.blocks, self._air.blocks, self._sensor.blocks
         return run_blocks(_step, self.spec.size, 1.5e-7, *parts, self._substeps, setpoints, out)
+
+    def _stiff_ticks(self, first: int, last: int, setpoints: Array, out: Array) -> int:
+        parts, longest = (self._body.blocks, self._air.blocks, self._sensor.blocks), _TICKS * TICK / self._substeps
+        return run_blocks(_stiff_step, self.spec.size, 5e-6, *parts, longest, (first, last, setpoints, out))
 
     def _velocity(self) -> Array:
         return self._body["rate"]
@@ -96,3 +104,30 @@ def _step(
         for index in tile:
             status |= finish(block(airs, index), block(sensors, index), out, index)
     return status
+
+
+@kernel
+def _stiff_step(start: int, stop: int, arms: Any, airs: Any, sensors: Any, longest: float, ticks: Any) -> int:
+    status = FINE
+    for index in range(start, stop):
+        arm, air, sensor = block(arms, index), block(airs, index), block(sensors, index)
+        bounds = response(arm, air.max_pressure)
+        status |= stiff_ticks((_move, sweep, _locate), arm, air, sensor, bounds, longest, ticks, index)
+    return status
+
+
+@inlined
+def _move(arm: Record, pressures: Any, step: Lanes) -> bool:
+    """`advance`, leaving an arm whose step is zero exactly as it was, so that it does not depend on its batch."""
+    rates, slipped = (arm.rate[0], arm.rate[1]), (arm.slipped[0], arm.slipped[1])
+    advance(arm, pressures, step)
+    for axis in range(2):
+        arm.rate[axis] = where(step > 0.0, arm.rate[axis], rates[axis])
+        arm.slipped[axis] = where(step > 0.0, arm.slipped[axis], slipped[axis])
+    return True
+
+
+@inlined
+def _locate(arm: Record, pose: Any) -> bool:
+    pose[0], pose[1] = arm.pose[0], arm.pose[1]
+    return True

@@ -1,16 +1,17 @@
 """The twin of the bending actuator."""
 
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, block, kernel, run_blocks, scratch
+from softtwin.compiled import Batch, Lanes, Record, block, inlined, kernel, run_blocks, scratch
 from softtwin.compiled.linear import dot
 from softtwin.errors import InvalidValueError
 from softtwin.physics.airflow import TICK, follow, tick
 from softtwin.physics.beam import Beam
-from softtwin.physics.beam_motion import ANGLE, RATE, advance, beam_layout, settle_beams, too_sharp
+from softtwin.physics.beam_motion import ANGLE, RATE, advance, beam_layout, response, settle_beams, too_sharp
 from softtwin.physics.legendre import grid
 from softtwin.physics.material import Material
 from softtwin.physics.pneumatics import Chamber, Pneumatics, Regulator
@@ -18,7 +19,7 @@ from softtwin.physics.spiral import Spiral
 from softtwin.rig import STEP
 from softtwin.sim.filming import FilmedRig, Images
 from softtwin.sim.randomization import Randomization
-from softtwin.sim.readout import DIVERGED, FINE, begin, finish, watch
+from softtwin.sim.readout import DIVERGED, FINE, begin, finish, stiff_ticks, watch
 from softtwin.sim.side_camera import SideCamera
 from softtwin.sim.twin import Twin, TwinRig
 
@@ -77,6 +78,8 @@ class BendRig(TwinRig):
         count = self.beam.node_count(twin.pneumatics.max_pressure)
         super().__init__(twin, beam_layout(count), size, randomization)
         self._grid = grid(count)
+        bounds = response(SimpleNamespace(**self.beam.fields()), self.spec.max_pressure)
+        self._stiff = self._is_stiff(bounds, _TICKS * TICK)
 
     def shape(self) -> Spiral:
         """The true shapes now, as a spiral of shape (B,)."""
@@ -90,9 +93,13 @@ class BendRig(TwinRig):
         bend = settle_beams(body)[:, None]
         return self.beam.base_angle + bend, body["gain"][:, None] * bend
 
-    def _advance(self, setpoints: Array, out: Array) -> int:
+    def _whole_ticks(self, setpoints: Array, out: Array) -> int:
         parts = self._body.blocks, self._air.blocks, self._sensor.blocks
         return run_blocks(_step, self.spec.size, 1e-6, self._grid, *parts, setpoints, out)
+
+    def _stiff_ticks(self, first: int, last: int, setpoints: Array, out: Array) -> int:
+        parts = self._body.blocks, self._air.blocks, self._sensor.blocks
+        return run_blocks(_stiff_step, self.spec.size, 1e-5, self._grid, *parts, (first, last, setpoints, out))
 
     def _velocity(self) -> Array:
         return self._body["state"][:, RATE] @ self._grid["tip"].T
@@ -118,3 +125,31 @@ def _step(start: int, stop: int, grids: Any, beams: Any, airs: Any, sensors: Any
             return DIVERGED
         status |= finish(air, sensor, out, index)
     return status
+
+
+@kernel
+def _stiff_step(start: int, stop: int, grids: Any, beams: Any, airs: Any, sensors: Any, ticks: Any) -> int:
+    status = FINE
+    for index in range(start, stop):
+        beam, air, sensor = block(beams, index), block(airs, index), block(sensors, index)
+        bounds = response(beam, air.max_pressure)
+        status |= stiff_ticks((_move, _sweep, _locate), (grids[0], beam), air, sensor, bounds, TICK, ticks, index)
+    return status
+
+
+@inlined
+def _move(body: tuple[Record, Record], pressures: Any, step: Lanes) -> bool:
+    return advance(body[0], body[1], pressures[0], step)
+
+
+@inlined
+def _sweep(body: tuple[Record, Record], volumes: Any, rates: Any) -> None:
+    unit, beam = body
+    volumes[0], rates[0] = beam.gain * dot(unit.tip, beam.state[ANGLE]), beam.gain * dot(unit.tip, beam.state[RATE])
+
+
+@inlined
+def _locate(body: tuple[Record, Record], pose: Any) -> bool:
+    unit, beam = body
+    pose[0] = beam.base_angle + dot(unit.tip, beam.state[ANGLE])
+    return not too_sharp(unit, beam)

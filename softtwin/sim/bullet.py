@@ -16,13 +16,14 @@ from numpy.typing import ArrayLike
 
 from softtwin import checks
 from softtwin.checks import Array, Mask
-from softtwin.compiled import Batch, any_lane, block, kernel, load, store
+from softtwin.compiled import Batch, Record, any_lane, block, inlined, kernel, load, scratch, store
 from softtwin.compiled.batch import Indices
 from softtwin.compiled.random import Keys, stream
 from softtwin.errors import InvalidValueError, RigError
-from softtwin.physics.airflow import TICK, follow, tick
+from softtwin.physics.airflow import SMALLEST_VOLUME, TICK, follow, tick
 from softtwin.physics.arm import BELLOWS, Arm
-from softtwin.physics.arm_motion import STOP_DAMPING, applied, joint
+from softtwin.physics.arm_motion import STOP_DAMPING, applied, joint, response, sweep
+from softtwin.physics.coupling import begin_tick, compress, end_tick, flow, least_volume, spring_step
 from softtwin.physics.material import relaxation
 from softtwin.physics.sensors import sensor_fields
 from softtwin.rig import STEP, Reading
@@ -34,7 +35,8 @@ from softtwin.sim.bullet_world import World
 from softtwin.sim.catalog import twin_of
 from softtwin.sim.filming import FilmedRig, Images
 from softtwin.sim.randomization import Randomization
-from softtwin.sim.readout import DIVERGED, FINE, begin, finish, measure_rest, sensor_layout, watch
+from softtwin.sim.readout import DIVERGED, FINE, STEP_TICKS, begin, finish, measure_rest, sensor_layout, watch
+from softtwin.units import ATMOSPHERE
 
 __all__ = ["BulletRig", "Solid"]
 
@@ -74,10 +76,16 @@ class BulletRig(ArmRig):
         super().__init__(whole, checks.whole("the number of arms in PyBullet", size, 1, MAX_SIZE), randomization)
         self.objects = tuple(objects)
         arm = self.arm
-        damping = (1 + STOP_DAMPING) * arm.damping / (arm.mass * (arm.gyration * arm.length) ** 2)
+        damping = (1 + STOP_DAMPING) * self._decay
         rate = max(arm.fastest_rate(self.spec.max_pressure) / _PHASE_PER_STEP, damping / _DAMPING_PER_STEP)
         rate = max(rate, 1 / float(checks.finite("longest_step", longest_step, _SHORTEST_STEP)))
         self._substeps = math.ceil(_TICKS * TICK * rate)
+        self._stiff = self._is_stiff(self._response, _TICKS * TICK, self._decay)
+        if self._stiff:  # PyBullet's step is fixed, so it must resolve the gas in a folded bellow.
+            air = whole.pneumatics
+            gas = air.chamber.polytropic_index * (air.supply_pressure + ATMOSPHERE) / air.chamber.volume
+            step = max(spring_step(gas / SMALLEST_VOLUME, self._response), _SHORTEST_STEP)
+            self._substeps = _TICKS * math.ceil(TICK * max(rate, 1 / step))
         self._world: World | None = None
         self._studio: Studio | None = None
 
@@ -186,10 +194,12 @@ class BulletRig(ArmRig):
         parts = self._soft.blocks, self._air.blocks, self._sensor.blocks
         arrays = setpoints, joints, self._earlier_rates, torques, out
         steps = _INTERVALS * substeps
+        between = _between_stiff_steps if self._stiff else _between_steps
+        status = FINE
         for done in range(steps):
-            _between_steps(*parts, done, substeps, *arrays)
+            status |= between(*parts, done, substeps, *arrays)
             world.step(torques, joints)
-        status = _between_steps(*parts, steps, substeps, *arrays)
+        status |= between(*parts, steps, substeps, *arrays)
         if self._tracker:
             report = np.empty((self.spec.size, 3 + 2 * BELLOWS + self._tracked[0].size))
             status |= _track(self._air.blocks, self._tracker.blocks, world.positions(), report)
@@ -224,12 +234,7 @@ def _between_steps(
     interval, within = divmod(done, substeps)
     for index in range(len(arms)):
         arm, air, sensor = block(arms, index), block(airs, index), block(sensors, index)
-        angles = load(joints, index, 0), load(joints, index, 2)
-        for axis in range(2):
-            arm.rate[axis] = load(joints, index, 2 * axis + 1)
-            arm.pose[axis] = angles[axis] - half * arm.rate[axis]
-            if any_lane(abs(arm.pose[axis]) > arm.limit + math.pi):  # Bullet caps rates, so nothing overflows.
-                status = DIVERGED
+        status |= _take_joints(arm, joints, index, half)
         if done == 0:
             begin(air, setpoints, index)
         elif within == 0:
@@ -241,13 +246,71 @@ def _between_steps(
         if within == 0:
             for count in range(_TICKS):
                 tick(air, count, _TICKS, 0.5 / substeps)
-        bellows = applied(arm, air.mean, angles[0], angles[1])
-        for axis in range(2):
-            spring, damping = joint(arm, axis, angles[axis], relaxation(arm, half))
-            midway_rate = 1.5 * arm.rate[axis] - 0.5 * load(earlier_rates, index, axis)
-            store(torques, index, axis, bellows[axis] - spring - damping * midway_rate)
-            store(earlier_rates, index, axis, arm.rate[axis])
+        _give_torques(arm, air, joints, earlier_rates, torques, index, half)
     return status
+
+
+@kernel
+def _between_stiff_steps(
+    arms: Any,
+    airs: Any,
+    sensors: Any,
+    done: int,
+    substeps: int,
+    setpoints: Array,
+    joints: Array,
+    earlier_rates: Array,
+    torques: Array,
+    out: Array,
+) -> int:
+    """`_between_steps` for stiff air, which meets the mechanics at each of PyBullet's steps."""
+    status, step = FINE, _TICKS * TICK / substeps
+    count, within = divmod(done, substeps // _TICKS)
+    for index in range(len(arms)):
+        arm, air, sensor = block(arms, index), block(airs, index), block(sensors, index)
+        status |= _take_joints(arm, joints, index, 0.5 * step)
+        rates, least = scratch(air.swept), least_volume(air, response(arm, air.max_pressure), step)
+        sweep(arm, air.swept, rates)
+        compress(air, least)
+        if done == 0:
+            begin(air, setpoints, index)
+        elif within == 0:
+            end_tick(air)
+            watch(sensor, arm.pose, count - 1, STEP_TICKS)
+        if count == STEP_TICKS:
+            status |= finish(air, sensor, out, index)
+            continue
+        if within == 0:
+            begin_tick(air)
+        flow(air, rates, 0.0 * least + step, least)
+        _give_torques(arm, air, joints, earlier_rates, torques, index, 0.5 * step)
+    return status
+
+
+@inlined
+def _take_joints(arm: Record, joints: Array, index: int, half: float) -> int:
+    """Set the arm's pose and rate from PyBullet's joints, which are `half` a step ahead. Return FINE or DIVERGED."""
+    status = FINE
+    for axis in range(2):
+        arm.rate[axis] = load(joints, index, 2 * axis + 1)
+        arm.pose[axis] = load(joints, index, 2 * axis) - half * arm.rate[axis]
+        if any_lane(abs(arm.pose[axis]) > arm.limit + math.pi):  # Bullet caps rates, so nothing overflows.
+            status = DIVERGED
+    return status
+
+
+@inlined
+def _give_torques(
+    arm: Record, air: Record, joints: Array, earlier_rates: Array, torques: Array, index: int, half: float
+) -> None:
+    """Write the torques of the bellows and the joint for PyBullet's next step."""
+    angles = load(joints, index, 0), load(joints, index, 2)
+    bellows = applied(arm, air.mean, angles[0], angles[1])
+    for axis in range(2):
+        spring, damping = joint(arm, axis, angles[axis], relaxation(arm, half))
+        midway_rate = 1.5 * arm.rate[axis] - 0.5 * load(earlier_rates, index, axis)
+        store(torques, index, axis, bellows[axis] - spring - damping * midway_rate)
+        store(earlier_rates, index, axis, arm.rate[axis])
 
 
 @kernel

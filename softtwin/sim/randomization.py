@@ -45,6 +45,12 @@ class Randomization(Parameters):
             scaled["delay"] = fields["delay"] + draw(seeds, "delay", 0.0, self.extra_delay)
         return scaled
 
+    def stiffening(self) -> float:
+        """The most that this multiplies the air's stiffness by, beside the robot's damping or a regulator's speed."""
+        gain = ((1 + self.gain) * (1 + self.imbalance)) ** 2
+        body = gain / min((1 - self.stiffness) * (1 - self.damping), 1 - self.mass)
+        return max(body, 1 + self.conductance) / (1 - self.volume)
+
     def _factors(self, name: str, seeds: Keys, count: int | None = None) -> Array:
         spread = getattr(self, name)
         return draw(seeds, name, 1 - spread, 1 + spread, count)

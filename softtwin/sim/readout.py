@@ -18,14 +18,18 @@ from softtwin.compiled import (
     layout,
     load,
     minimum,
+    scratch,
     store,
     where,
 )
-from softtwin.physics.airflow import command
+from softtwin.physics.airflow import TICK, command
+from softtwin.physics.coupling import Response, stiff_tick
 from softtwin.physics.sensors import MAX_DELAY, SENSOR_FIELDS, measure
 from softtwin.rig import STEP
 
 FINE, DIVERGED = range(2)
+
+STEP_TICKS = round(STEP / TICK)
 
 _DEPTH = math.ceil((MAX_DELAY + 0.1) / STEP) + 1
 """Steps of history: the longest delay, with the most that randomisation can add."""
@@ -79,6 +83,27 @@ def finish(air: Record, sensor: Record, out: Array, index: int) -> int:
         total += air.pressure[i]
     _report(air, sensor, out, index)
     return DIVERGED if any_lane(~(abs(total) < np.inf)) else FINE
+
+
+@inlined
+def stiff_ticks(
+    model: Any, body: Any, air: Record, sensor: Record, response: Response, longest: float, ticks: Any, index: int
+) -> int:
+    """Run a step of block `index` with `stiff_tick`, or some of its ticks. Return FINE or DIVERGED.
+
+    `model` is that of `coupling` with a third function, `locate(body, pose)`, which writes the pose and returns
+    whether it can be trusted. `ticks` is (first, last, setpoints, out), and only a whole step takes its setpoints.
+    """
+    move, sweep, locate = model
+    first, last, setpoints, out = ticks
+    pose = scratch(sensor.true)
+    if last - first == STEP_TICKS:
+        begin(air, setpoints, index)
+    for count in range(first, last):
+        if not (stiff_tick((move, sweep), body, air, response, longest) and locate(body, pose)):
+            return DIVERGED
+        watch(sensor, pose, count, STEP_TICKS)
+    return finish(air, sensor, out, index) if last == STEP_TICKS else FINE
 
 
 @kernel

@@ -117,7 +117,7 @@ class AirReplay:
         if trial.moves:
             motion = Replay(mechanics, trial, air=mover if own_air else None)
             swept = mechanics.swept(mover, motion.states([mover], edges, np.zeros(1))[:, 0])
-            self._swept = np.ascontiguousarray(swept - swept[0])
+            self._swept = np.ascontiguousarray(swept)
 
     def __call__(self, twins: Sequence[Any]) -> Array:
         """What each twin's pressure sensors would show, without noise, of shape (rows, twins, chambers)."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.compiled import Batch, block, kernel, load, run_blocks, scratch, store
 from softtwin.physics.airflow import through_tube
-from softtwin.physics.arm import BELLOWS
-from softtwin.physics.arm_motion import advance, arm_layout, settle
+from softtwin.physics.arm import BELLOWS, settle_arms
+from softtwin.physics.arm_motion import advance, arm_layout, swept_volume
 from softtwin.sim.mechanics import PHASE_PER_STEP, Drive, Mechanics, stacked
 
 _MOST_SUBSTEPS = 2000
@@ -27,14 +28,14 @@ class ArmMechanics(Mechanics):
         arms = Batch(arm_layout(BELLOWS), len(twins) * len(payload))
         arms.write(**stacked([twin.arm.fields() for twin in twins], len(payload)))
         arms.write(payload=np.repeat(payload, len(twins)))
-        run_blocks(settle, arms.size, 5e-6, arms.blocks, np.repeat(pressures, len(twins), axis=0))
+        settle_arms(arms, np.repeat(pressures, len(twins), axis=0))
         if release is not None:
             strain = release - arms["rest"]
             arms.write(pose=release, relaxed=strain, slipped=strain)
         return arms, arms["pose"]
 
     def move(self, twins: Sequence[Any], bodies: Batch, drive: Drive, states: Array) -> None:
-        rate = max(twin.arm.fastest_rate(0.0) for twin in twins)
+        rate = max(twin.arm.fastest_rate(abs(drive.pressures).max(initial=0)) for twin in twins)
         substeps = min(math.ceil(drive.step * rate / PHASE_PER_STEP), _MOST_SUBSTEPS)
         run_blocks(_move, len(twins), 1e-8 * len(drive.slots) * substeps, bodies.blocks, drive, substeps, states)
 
@@ -42,9 +43,8 @@ class ArmMechanics(Mechanics):
         return states
 
     def swept(self, twin: Any, states: Array) -> Array:
-        arm = twin.arm
-        stretch = -arm.tip(states)[:, :2] / arm.length @ [np.cos(arm.bellow_angles), np.sin(arm.bellow_angles)]
-        return np.asarray(np.array(arm.torque_per_pressure) * stretch * (1 - 0.5 * arm.droop * stretch))
+        arm = SimpleNamespace(**twin.arm.fields())
+        return np.column_stack([swept_volume(arm, i, *states.T) for i in range(BELLOWS)])
 
 
 @kernel

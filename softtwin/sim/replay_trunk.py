@@ -10,7 +10,7 @@ from softtwin.checks import Array
 from softtwin.compiled import Batch, kernel, load, store
 from softtwin.compiled.loose import Loose, loose, loose_block, run_with_room
 from softtwin.data.layouts import bend_angles
-from softtwin.errors import InvalidValueError
+from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics import Trunk
 from softtwin.physics.airflow import through_tube
 from softtwin.physics.segment import rod_of
@@ -41,7 +41,8 @@ class TrunkMechanics(Mechanics):
         trunks = Batch(trunk.layout(count), len(twins) * len(payload))
         trunks.write(**stacked([twin.trunk.fields(count) for twin in twins], len(payload)))
         trunks.write(payload=np.repeat(payload, len(twins)), pressure=np.repeat(pressures, len(twins), axis=0))
-        settle_trunks(rod, trunks)
+        if np.isnan(settle_trunks(rod, trunks)).any():
+            raise SolverError("the trunk does not settle: its loads are far too large for its stiffness")
         states = np.hstack([trunks["tip"], trunks["heading"], trunks["swept"]])
         if release is not None:  # Held by its tip.
             extra, nodes, state = release - bend_angles(states[_HEADING]), rod.nodes, trunks["state"]

@@ -1,12 +1,13 @@
 """The twin of the trunk."""
 
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, block, kernel
+from softtwin.compiled import Batch, Lanes, block, inlined, kernel
 from softtwin.compiled.loose import Loose, loose, loose_block, run_with_room
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics.airflow import TICK, follow, tick
@@ -17,17 +18,15 @@ from softtwin.physics.segment import rod_of
 from softtwin.physics.sensors import PositionSensor
 from softtwin.physics.trunk import MOTION_GRIDS, Trunk
 from softtwin.physics.trunk_inverse import Reach, inverse_statics
-from softtwin.physics.trunk_motion import advance
-from softtwin.physics.trunk_rod import RATE, STRAIN, Rod, measure_up, room_layout, too_sharp
+from softtwin.physics.trunk_motion import advance, response
+from softtwin.physics.trunk_rod import RATE, STRAIN, Rod, measure_up, room_layout, straining, swept_by, too_sharp
 from softtwin.physics.trunk_statics import settle_trunks
-from softtwin.rig import STEP
 from softtwin.sim.randomization import Randomization
-from softtwin.sim.readout import DIVERGED, FINE, begin, finish, watch
+from softtwin.sim.readout import DIVERGED, FINE, STEP_TICKS, begin, finish, stiff_ticks, watch
 from softtwin.sim.twin import Twin, TwinRig
 
 _TICKS = 5
 """Ticks of the air in one interval of the mechanics."""
-_STEP_TICKS = round(STEP / TICK)
 
 
 class TrunkTwin(Twin):
@@ -69,6 +68,8 @@ class TrunkRig(TwinRig):
         self._count = self.trunk.node_count(twin.pneumatics.min_pressure, twin.pneumatics.max_pressure)
         super().__init__(twin, self.trunk.layout(self._count), size, randomization)
         self._rod = rod_of(self.trunk.segments, self._count)
+        rod, fields = self._rod._replace(nodes=self._rod.nodes.view(np.recarray)), self._body_fields()
+        self._stiff = self._is_stiff(response(rod, SimpleNamespace(**fields), self.spec.max_pressure), _TICKS * TICK)
 
     def shape(self) -> Backbone:
         """The true shapes now, as a backbone of shape (B,)."""
@@ -85,16 +86,20 @@ class TrunkRig(TwinRig):
             raise SolverError("the trunk does not settle: its loads are far too large for its stiffness")
         return body["tip"], body["swept"]
 
-    def _advance(self, setpoints: Array, out: Array) -> int:
-        return self._run_ticks(0, _STEP_TICKS, setpoints, out)
+    def _whole_ticks(self, setpoints: Array, out: Array) -> int:
+        return self._run_ticks(0, STEP_TICKS, setpoints, out)
 
     def _run_ticks(self, first: int, last: int, setpoints: Array, out: Array) -> int:
         """Run a step, or some of its ticks. Only a whole step takes its `setpoints`."""
+        return self._run(_step, first, last, setpoints, out)
+
+    def _stiff_ticks(self, first: int, last: int, setpoints: Array, out: Array) -> int:
+        return self._run(_stiff_step, (first, last, setpoints, out))
+
+    def _run(self, function: Any, *arguments: Any) -> int:
         nodes, limit = len(self._rod.nodes), 6 * MOTION_GRIDS[self._count]
         parts = self._rod, limit, loose(self._body), self._air.blocks, self._sensor.blocks
-        return run_with_room(
-            _step, room_layout(nodes), self.spec.size, 4e-8 * nodes**3, *parts, first, last, setpoints, out
-        )
+        return run_with_room(function, room_layout(nodes), self.spec.size, 4e-8 * nodes**3, *parts, *arguments)
 
     def _velocity(self) -> Array:
         state, nodes = self._body["state"].reshape(self.spec.size, 3, -1, 4), self._rod.nodes
@@ -121,7 +126,7 @@ def _step(
     room, status = loose_block(rooms, 0), FINE
     for index in range(start, stop):
         trunk, air, sensor = loose_block(trunks, index), block(airs, index), block(sensors, index)
-        if last - first == _STEP_TICKS:
+        if last - first == STEP_TICKS:
             begin(air, setpoints, index)
         for count in range(first, last):
             tick(air, count % _TICKS, _TICKS, 0.0)
@@ -132,7 +137,45 @@ def _step(
                     return DIVERGED
                 measure_up(rod, trunk, room)
                 follow(air, trunk.swept)
-                watch(sensor, trunk.tip, count // _TICKS, _STEP_TICKS // _TICKS)
-        if last == _STEP_TICKS:
+                watch(sensor, trunk.tip, count // _TICKS, STEP_TICKS // _TICKS)
+        if last == STEP_TICKS:
             status |= DIVERGED if too_sharp(rod, trunk.state[STRAIN], limit) else finish(air, sensor, out, index)
     return status
+
+
+@kernel
+def _stiff_step(
+    start: int, stop: int, rooms: Loose, rod: Rod, limit: float, trunks: Loose, airs: Any, sensors: Any, ticks: Any
+) -> int:
+    room, status = loose_block(rooms, 0), FINE
+    for index in range(start, stop):
+        trunk, air, sensor = loose_block(trunks, index), block(airs, index), block(sensors, index)
+        body, bounds = (rod, trunk, room, limit), response(rod, trunk, air.max_pressure)
+        status |= stiff_ticks((_move, _sweep, _locate), body, air, sensor, bounds, TICK, ticks, index)
+    return status
+
+
+@inlined
+def _move(body: Any, pressures: Any, step: Lanes) -> bool:
+    rod, trunk, room, _ = body
+    for chamber in range(len(pressures)):
+        trunk.pressure[chamber] = pressures[chamber]
+    return advance(rod, trunk, room, step)
+
+
+@inlined
+def _sweep(body: Any, volumes: Any, rates: Any) -> None:
+    rod, trunk, room, _ = body
+    measure_up(rod, trunk, room)
+    straining(rod, room, trunk.state[RATE])
+    swept_by(rod, trunk, room.flow, rates)
+    for chamber in range(len(volumes)):
+        volumes[chamber] = trunk.swept[chamber]
+
+
+@inlined
+def _locate(body: Any, pose: Any) -> bool:
+    rod, trunk, _, limit = body
+    for k in range(3):
+        pose[k] = trunk.tip[k]
+    return not too_sharp(rod, trunk.state[STRAIN], limit)

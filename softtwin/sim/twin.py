@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from itertools import pairwise
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,14 +15,15 @@ from softtwin.compiled.batch import Indices, pieces
 from softtwin.compiled.random import Keys, Seed, seeds_for, stream
 from softtwin.errors import InvalidValueError, RigError, SolverError, unknown
 from softtwin.parameters import Parameters
-from softtwin.physics.airflow import air_layout
+from softtwin.physics.airflow import SMALLEST_VOLUME, air_layout, start_at
+from softtwin.physics.coupling import Response, is_stiff
 from softtwin.physics.pneumatics import Pneumatics
 from softtwin.physics.sensors import PoseSensor, sensor_fields
 from softtwin.rig import Reading, RigSpec, TrueState
 from softtwin.sim.calibration import Calibration
 from softtwin.sim.filming import FilmedRig
 from softtwin.sim.randomization import Randomization
-from softtwin.sim.readout import measure_rest, report, sensor_layout
+from softtwin.sim.readout import STEP_TICKS, measure_rest, report, sensor_layout
 
 MAX_SIZE = 1_000_000
 
@@ -49,6 +51,8 @@ class TwinRig(ABC):
     chambers: int
     pose_size: ClassVar[int]
     force_size: ClassVar[int]
+    _stiff: bool
+    """Whether the air needs the short steps of `coupling`."""
 
     def __init__(self, twin: Twin, body: np.dtype, size: int, randomization: Randomization | None) -> None:
         size = checks.whole("the number of robots", size, 1, MAX_SIZE)
@@ -131,9 +135,22 @@ class TwinRig(ABC):
     def _settle(self, body: Batch) -> tuple[Array, Array]:
         """Put `body` at rest with no pressure. Return its poses, and the volumes that it has swept."""
 
-    @abstractmethod
     def _advance(self, setpoints: Array, out: Array) -> int:
         """Run one step, and return its status."""
+        return self._stiff_ticks(0, STEP_TICKS, setpoints, out) if self._stiff else self._whole_ticks(setpoints, out)
+
+    @abstractmethod
+    def _whole_ticks(self, setpoints: Array, out: Array) -> int:
+        """Run one step with several ticks of the air to each step of the mechanics."""
+
+    @abstractmethod
+    def _stiff_ticks(self, first: int, last: int, setpoints: Array, out: Array) -> int:
+        """Run these ticks of a step with `stiff_ticks`."""
+
+    def _is_stiff(self, response: Response, interval: float, decay: float = 0.0) -> bool:
+        """`is_stiff` for this twin. A folded chamber already leaves a margin for the usual randomisation."""
+        margin = max(SMALLEST_VOLUME * self._randomization.stiffening(), 1.0) if self._randomization else 1.0
+        return is_stiff(SimpleNamespace(**self._twin.pneumatics.fields()), response, interval, decay, margin)
 
     @abstractmethod
     def _velocity(self) -> Array:
@@ -148,7 +165,7 @@ class TwinRig(ABC):
 
         air = Batch(self._air.blocks.dtype, len(seeds))
         air.write(**self._drawn(self._twin.pneumatics.fields(), seeds), generator=stream(seeds, "pressure noise"))
-        air.write(swept=swept, gas_swept=swept)
+        start_at(air, swept)
         self._air.insert(robots, air)
 
         sensor, given = Batch(self._sensor.blocks.dtype, len(seeds)), self._twin.pose_sensor
