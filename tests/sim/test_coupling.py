@@ -119,7 +119,11 @@ def drawn(seed):
     valve = valve.replace(conductance=10 * valve.conductance)
     if seed % 3 == 1:
         inertia = 0.2 * size**2 * (0.577 * 0.35 * size) ** 2
-        link = {"length": 0.35 * size, "mass": 0.2 * size**2, "damping": (0.4 + 20 * damping) * np.sqrt(6 * strength * inertia)}
+        link = {
+            "length": 0.35 * size,
+            "mass": 0.2 * size**2,
+            "damping": (0.4 + 20 * damping) * np.sqrt(6 * strength * inertia),
+        }
         return arm(strength, volume, valve, **link).replace(arm={"torque_per_pressure": (6e-5 * strength * gain,) * 3})
     return trunk(strength, volume, valve, damping, length=0.07 * size, mass=0.02 * size**2)
 

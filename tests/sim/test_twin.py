@@ -17,18 +17,23 @@ def drive(rig, steps, amplitude=25e3):
 
 
 @twins
-def test_the_coupled_motion_equals_the_mechanics_under_the_same_pressures(twin):
-    """A vast chamber, and a regulator that fills it in one tick, make the pressure follow the slew limit."""
+@pytest.mark.parametrize(("stiff", "lead"), [(False, 0.5), (True, 0.0)])
+def test_the_coupled_motion_equals_the_mechanics_under_the_same_pressures(twin, stiff, lead):
+    """A vast chamber, and a regulator that fills it in one tick, make the pressure follow the slew limit.
+
+    Whole ticks reach each new target at their end. Short steps resolve the regulator, which lags by one tick.
+    """
     band = 1.2 * ATMOSPHERE * 1e-3 * 1e-3 * (1e6 + ATMOSPHERE)
     valve = {"kind": "regulator", "conductance": 1e-3, "band": band, "bandwidth": 1e6, "dead_band": 0}
     air = {"valve": valve, "supply_pressure": 1e6, "chamber": {"volume": 1.0}}
     mechanics = twin.arm if twin.robot == "arm" else twin.beam.replace(gravity=0)
     rig = twin_of(mechanics).replace(pneumatics=air).rig()
+    rig._stiff = stiff
     rig.set_load(payload=0.02)
     rig.reset(0)
     setpoints = 30e3 * np.eye(rig.chambers)[:1]
     poses = np.array([rig.step(setpoints).true_pose[0] for _ in range(50)])
-    held = np.minimum(600 * (np.arange(1000)[:, None] + 0.5), setpoints)
+    held = np.minimum(600 * (np.arange(1000)[:, None] + lead), setpoints)
     if twin.robot == "arm":
         expected = mechanics.simulate(held, 1e-3, 0.02)
     else:
