@@ -184,7 +184,7 @@ def test_the_default_gains_hold_a_slow_flow_valve():
 
 
 def test_a_replay_of_the_air_holds_a_quick_regulator():
-    twin = bend(1, 3e-7)
+    twin = bend(1, 3e-8)
     setpoints, swept = np.full((300, 1), 50e3), np.zeros((301, 1))
     pressures = run_air([twin], np.zeros(1), setpoints, swept, np.arange(301), sensed=False)
     np.testing.assert_allclose(pressures[200:], 50e3, atol=20)
