@@ -42,7 +42,7 @@ class Plant(TwinRig):
     def _advance(self, setpoints: Array, out: Array) -> int:
         for count in range(TICKS):
             self.before_tick()
-            if self._tick(count, out):
+            if self._stiff_ticks(count, count + 1, out, out) if self._stiff else self._tick(count, out):
                 return DIVERGED
         return FINE
 
