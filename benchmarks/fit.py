@@ -10,6 +10,12 @@ BEAM, COUNT, SINGLES = Beam(), 10_000, 1000
 ALONG = np.linspace(0, BEAM.length, 7)
 
 
+def searched(fit):
+    """The fit, after its search for a second curve, which runs when it is first asked for."""
+    _ = fit.other
+    return fit
+
+
 def rows():
     random = np.random.default_rng(1)
     loaded = BEAM.equilibrium(random.uniform(20e3, 100e3, COUNT), random.uniform(3.61e-3, 29.05e-3, COUNT))
@@ -28,6 +34,7 @@ def rows():
     jobs = {
         "order 1": (1, lambda: fit_spiral(ends[1][0], arcs, 1, 0.0, ends[1][1])),
         "order 2": (2, lambda: fit_spiral(ends[2][0], arcs, 2, 0.0, ends[2][1])),
+        "order 2, with the other curve": (2, lambda: searched(fit_spiral(ends[2][0], arcs, 2, 0.0, ends[2][1]))),
         "order 2, four markers": (2, lambda: fit_spiral(markers[0], ALONG[::2], 2, 0.0, markers[1])),
     }
     peer, *times = race(
@@ -39,8 +46,10 @@ def rows():
     peer /= SINGLES
     for (name, (order, job)), seconds in zip(jobs.items(), times, strict=False):
         errors = abs(job().position(ALONG) - curves[order].position(ALONG)).max(axis=(1, 2)) / BEAM.length
-        mirrored = (errors > 1e-6) & (job().residual < 1e-9 * BEAM.length)  # Another curve with the same ends.
-        accuracy = f"{errors[~mirrored].max():.0e} L" + f" ({mirrored.mean():.1%} mirrored)" * bool(mirrored.any())
+        flagged = job().ambiguous
+        mirrored = flagged & (errors > 1e-6)
+        accuracy = f"{errors[~mirrored].max():.0e} L"
+        accuracy += f" ({flagged.mean():.0%} flagged, {mirrored.mean():.1%} mirrored)" * bool(flagged.any())
         accuracy += f", {their_error:.0e} L" if order == 1 else ", order 1 only"
         yield Row(f"`fit_spiral`, {COUNT:,} at once, {name}", "each", seconds / COUNT, "pyclothoids", peer, 2, accuracy)
     for order, seconds in enumerate(times[len(jobs) :], start=1):

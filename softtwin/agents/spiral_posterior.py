@@ -7,7 +7,7 @@ the payload's interval knows how loosely a small data set fixes them.
 
 import logging
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -75,9 +75,10 @@ class Posterior:
         """The forward model."""
         tracker, (markers, _) = self.tracker, self._on_grid()
         order, points = min(markers.shape[1] // 2 - 2, 4), markers.reshape(len(markers), -1, 2) * tracker.length
-        shapes = fit_spiral(
-            points, tracker.arc_lengths, max(order, 2), self.prior.base_angle, noise=1.0, length=tracker.length
-        )
+        options: dict[str, Any] = {"noise": self.regression.noise.marker * tracker.length, "length": tracker.length}
+        shapes = fit_spiral(points, tracker.arc_lengths, max(order, 2), self.prior.base_angle, **options)
+        if shapes.ambiguous.any():  # Three markers may not fix a spiral of order 2.
+            shapes = fit_spiral(points, tracker.arc_lengths, order, self.prior.base_angle, **options)
         return Graph("shape", table_shape, self._constants(as_vector(shapes)))
 
     def payload_graph(self) -> Graph:

@@ -15,7 +15,7 @@ from softtwin.data import Header, Recording, write_recording
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 from softtwin.hw.markers import MarkerTracker
-from softtwin.physics import FittedSpiral, fit_spiral
+from softtwin.physics import Spiral, fit_spiral
 from softtwin.rig import STEP, Origin
 
 REFERENCE_FRACTIONS = np.array([1 / 3, 2 / 3, 1.0])
@@ -115,10 +115,12 @@ def tracker_from(text: object, source: object) -> MarkerTracker:
         raise InvalidValueError(f"{source} has a damaged tracker: {error}") from None
 
 
-def hermite_fit(tracker: MarkerTracker, markers: Array, order: int) -> FittedSpiral:
+def hermite_fit(tracker: MarkerTracker, markers: Array, order: int) -> Spiral:
     """The paper's label: the spiral that the base, the tip and their two directions give.
 
-    The curve through all markers only counts whole turns, and stands in for a tip or a pointer that is not seen.
+    The curve through all markers only counts whole turns, stands in for a tip or a pointer that is not seen, and
+    chooses between the two mirrored spirals of order 2. Above that order the ends leave a whole family of spirals,
+    and the label is a smooth one.
     """
     whole, fractions = tracker.fit(markers), tracker.markers.fractions
     tip, angle = whole.position(tracker.length), whole.angle(tracker.length)
@@ -129,7 +131,13 @@ def hermite_fit(tracker: MarkerTracker, markers: Array, order: int) -> FittedSpi
             turn = np.angle((markers[..., -1, :] - seen) @ (1, 1j) * np.exp(-1j * angle))
             angle = angle + np.nan_to_num(turn)
     ends = np.stack([np.zeros_like(tip), tip], axis=-2)
-    return fit_spiral(ends, (0.0, tracker.length), order, tracker.base_angle, angle)
+    fit = fit_spiral(ends, (0.0, tracker.length), order, tracker.base_angle, angle)
+    if order != 2:
+        return fit
+    between, other = REFERENCE_FRACTIONS[:-1] * tracker.length, fit.other
+    first, second = (((each.position(between) - whole.position(between)) ** 2).sum((-1, -2)) for each in (fit, other))
+    modes = np.where(np.expand_dims(second < first, -1), other.modes, fit.modes)
+    return Spiral.from_modes(modes, fit.length, fit.base_angle, fit.origin)
 
 
 def smooth_pressure(pressure: ArrayLike, width: float = 0.1, dt: float = STEP) -> Array:

@@ -1,17 +1,21 @@
 """Fitting a spiral of known length to markers, or to its two ends (Mei et al., equation 5)."""
 
+import copy
 import functools
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from softtwin import checks
-from softtwin.checks import Array
+from softtwin.checks import Array, Mask
 from softtwin.compiled import run_blocks
+from softtwin.compiled.batch import Indices
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics import fit_plan
+from softtwin.physics.fit_mirror import second_curves
 from softtwin.physics.fit_plan import BASE_ANGLE, MAX_ORDER, MODES, ORIGIN, RESIDUAL, Plan
 from softtwin.physics.fit_solver import solve_fits
 from softtwin.physics.spiral import Spiral
@@ -20,13 +24,47 @@ MAX_MARKERS = 100_000
 
 _LEVER = 0.2
 """By default, an error of 1 rad in the tip's angle weighs as much as this many lengths in a marker."""
+_NOISE = 0.002
+"""A marker's standard deviation over the length, where none is given."""
 _DENSITIES = (1, 4, 16)
+_MIRROR_DENSITY = 3
+
+_Curve = TypeVar("_Curve", bound=Spiral)
+
+
+@dataclass
+class _Fits:
+    """A batch of fits as rows, with what the search for their second curves needs."""
+
+    key: tuple[bytes, float | None, int]
+    points: Array
+    given: Array
+    weights: Array
+    noise: Any
+    shape: tuple[int, ...]
+    first: Array
+
+    @functools.cached_property
+    def both(self) -> Array:
+        """The results of the first and the second curves, of shape (..., 2, columns)."""
+        length, _, plan = _setting(*self.key, _MIRROR_DENSITY)
+        turning = fit_plan.TURNING * _MIRROR_DENSITY
+
+        def descend(rows: Indices, out: Array) -> Array:
+            given, weights = (part[rows] if len(part) > 1 else part for part in (self.given, self.weights))
+            _run(plan, self.points[rows], given, weights, length, turning, True, out)
+            return out
+
+        second = second_curves(self.first, np.broadcast_to(self.noise / length, len(self.first)), descend)
+        return np.stack([self.first, second], axis=1).reshape(*self.shape, 2, second.shape[1])
 
 
 class FittedSpiral(Spiral):
-    """A spiral that knows how well it fits."""
+    """A spiral that knows how well it fits, and whether another fits as well."""
 
-    __slots__ = ("_residual",)
+    __slots__ = ("_fits", "_indices", "_residual")
+    _fits: _Fits
+    _indices: tuple[Any, ...]
     _residual: Any
 
     @property
@@ -34,10 +72,35 @@ class FittedSpiral(Spiral):
         """The root mean square distance in m from the curve to the markers that were fitted, of the batch shape."""
         return self._residual[()]
 
+    @property
+    def ambiguous(self) -> Mask:
+        """Whether another curve fits the markers as well, within their noise, so that this one may be wrong.
+
+        It has the batch shape. The first use of this or of `other` searches the whole batch for such curves.
+        """
+        both = self._both()
+        return np.asarray((both[..., 0, :] != both[..., 1, :]).any(axis=-1))[()]
+
+    @property
+    def other(self) -> Spiral:
+        """Another curve that fits as well where the fit is `ambiguous`, and the fitted curve elsewhere."""
+        return _curves(Spiral, self._both()[..., 1, :], self.length)
+
     def __getitem__(self, index: Any) -> "FittedSpiral":
         part: Any = super().__getitem__(index)
-        part._residual = np.asarray(self._residual[index])
+        part._residual, part._fits = np.asarray(self._residual[index]), self._fits
+        part._indices = (*self._indices, copy.deepcopy(index))
         return part
+
+    def _both(self) -> Array:
+        both = self._fits.both
+        for index in self._indices:
+            both = both[*np.index_exp[index], :, :]
+        return both
+
+
+def _curves(kind: type[_Curve], results: Array, length: float) -> _Curve:
+    return kind.from_modes(results[..., MODES:], length, results[..., BASE_ANGLE], results[..., ORIGIN : ORIGIN + 2])
 
 
 def fit_spiral(
@@ -54,7 +117,8 @@ def fit_spiral(
     """The spiral of this order that passes nearest to the markers, in the sense of weighted least squares.
 
     Two points with both angles is the G¹ Hermite problem at a fixed length. Where several curves fit equally, as
-    the mirrored pair of order 2 does, the result is the smoother one. One marker between the ends tells them apart.
+    the mirrored pair of order 2 does, the result is the smoother one: it is then `ambiguous`, and holds the `other`.
+    One marker between the ends tells them apart.
 
     Args:
         points: in m, of shape (..., M, 2), base first. A hidden marker is NaN, or exactly (0, 0) where M > 2.
@@ -89,16 +153,26 @@ def fit_spiral(
         given = np.empty((*shape, 2))
         given[..., 0], given[..., 1] = base, tip
         given = given.reshape(-1, 2)
+    typical: Any = _NOISE * length
     if noise is not None or angle_noise is not None:
-        weights = _weights(noise, angle_noise, (*shape, len(arcs)), length, arcs[0] == 0)
-    points = points.reshape(-1, len(arcs), 2)
-    if not (points.flags.writeable and points.flags.c_contiguous):
-        points = points.copy()  # Any other kind of array would compile the kernel again.
+        weights, typical = _weights(noise, angle_noise, (*shape, len(arcs)), length, arcs[0] == 0)
+    points = points.reshape(-1, len(arcs), 2).copy()  # The result keeps them, and the kernel needs C order.
 
-    out = _solve(key, plan, length, points, given, weights, shape).reshape(*shape, MODES + order + 1)
-    fit = FittedSpiral.from_modes(out[..., MODES:], length, out[..., BASE_ANGLE], out[..., ORIGIN : ORIGIN + 2])
-    fit._residual = out[..., RESIDUAL]
+    rows = _solve(key, plan, length, points, given, weights, shape)
+    out = rows.reshape(*shape, MODES + order + 1)
+    fit = _curves(FittedSpiral, out, length)
+    fit._residual, fit._indices = out[..., RESIDUAL], ()
+    fit._fits = _Fits(key, points, given, weights, typical, shape, rows)
     return fit
+
+
+def _run(
+    plan: Plan, points: Array, given: Array, weights: Array, length: float, turning: float, resume: bool, out: Array
+) -> int:
+    """Fill `out` from the kernel, and return the worst status."""
+    rows, count, _ = points.shape
+    work = checks.result(fit_plan.workspace(rows, count))
+    return run_blocks(solve_fits, rows, 2e-7 * count, *plan, points, given, weights, length, turning, resume, work, out)
 
 
 def _solve(
@@ -113,9 +187,8 @@ def _solve(
 ) -> Array:
     """One row of results for each fit. Curves that turn too far for the quadrature are fitted again on a finer."""
     rows, count, _ = points.shape
-    out, work = np.zeros((rows, MODES + key[2] + 1)), checks.result(fit_plan.workspace(rows, count))
-    turning = fit_plan.TURNING * _DENSITIES[level]
-    status = run_blocks(solve_fits, rows, 2e-7 * count, *plan, points, given, weights, length, turning, work, out)
+    out, turning = np.zeros((rows, MODES + key[2] + 1)), fit_plan.TURNING * _DENSITIES[level]
+    status = _run(plan, points, given, weights, length, turning, False, out)
     if status == fit_plan.FINE:
         return out
     failed = out[:, RESIDUAL] == -status
@@ -147,16 +220,16 @@ def _setting(arc_bytes: bytes, length: float | None, order: int, density: int) -
     if (np.diff(arcs) <= 0).any():
         raise InvalidValueError(f"arc_lengths must rise from the base to the tip, got {arcs}")
     length = float(arcs[-1]) if length is None else length
-    weights = _weights(None, None, arcs.shape, length, arcs[0] == 0)
+    weights, _ = _weights(None, None, arcs.shape, length, arcs[0] == 0)
     return length, weights, fit_plan.make_plan(arcs / length, order, density)
 
 
 def _weights(
     noise: ArrayLike | None, angle_noise: float | None, shape: tuple[int, ...], length: float, at_base: bool
-) -> Array:
-    """Rows of the markers' weights, which are about 1, then the tip angle's."""
+) -> tuple[Array, Array]:
+    """Rows of the markers' weights, which are about 1, then the tip angle's; and each row's noise at a weight of 1."""
     if noise is None:
-        spread: Array = np.full(shape[-1], 0.002 * length)
+        spread: Array = np.full(shape[-1], _NOISE * length)
         spread[0] *= not at_base
     else:
         spread = checks.finite("noise", noise, 0.0)
@@ -167,4 +240,4 @@ def _weights(
     typical = np.median(spread[:, 1:], axis=1, keepdims=True)
     lever = _LEVER if angle_noise is None else typical / length / checks.positive("angle_noise", angle_noise)
     with np.errstate(divide="ignore"):
-        return np.hstack([typical / spread, np.broadcast_to(lever, typical.shape)]) ** 2
+        return np.hstack([typical / spread, np.broadcast_to(lever, typical.shape)]) ** 2, typical[:, 0]

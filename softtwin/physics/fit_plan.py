@@ -9,8 +9,11 @@ from softtwin.checks import Array
 from softtwin.physics import legendre
 
 FINE, ROUGH, TOO_FEW, INFINITE = range(4)
-ORIGIN, RESIDUAL, BASE_ANGLE, MODES = 0, 2, 3, 4
-"""The columns of a result. A row that failed has minus its status as its residual."""
+ORIGIN, RESIDUAL, COST, OPEN, BASE_ANGLE, MODES = 0, 2, 3, 4, 5, 6
+"""The columns of a result. A row that failed has minus its status as its residual.
+
+COST is the weighted sum of squares, over L². OPEN is 1 where the markers are so few that another curve may fit too.
+"""
 BASE, TIP, TIP_WEIGHT, PINNED, SPARE, MIRRORED, PER_ROW = range(7)
 X, Y, WEIGHT, CHORD, TRUST, PER_MARKER = range(6)
 """The columns of the workspace: those of the row, then those of each marker."""

@@ -30,9 +30,11 @@ from softtwin.physics.fit_guess import add_tip, first_guess, prepare
 from softtwin.physics.fit_plan import (
     BASE,
     BASE_ANGLE,
+    COST,
     FINE,
     MIRRORED,
     MODES,
+    OPEN,
     ORIGIN,
     PER_MARKER,
     PER_ROW,
@@ -72,20 +74,22 @@ def solve_fits(
     weights: Array,
     length: float,
     turning: float,
+    resume: bool,
     work: Array,
     out: Array,
 ) -> int:
     """Fit each row of `points` (B, M, 2), and return the worst status.
 
     `given` holds the base's angle and the tip's, or NaN. `weights` holds each marker's, then the tip
-    angle's; an infinite weight pins the base. Either may have one row for all.
+    angle's; an infinite weight pins the base. Either may have one row for all. With `resume`, the descent starts
+    from the curves in `out`, and no other start is tried.
     """
     like, order = sizes[0], out.shape[1] - MODES - 1
     guess, best, trial = scratch(like.vector), scratch(like.vector), scratch(like.vector)
     status = FINE
     for index in range(start, stop):
         lowest = x = y = misfit = 0.0 * load(out, index, RESIDUAL)
-        for attempt in range(len(_RESTARTS) + 1):
+        for attempt in range(1 if resume else len(_RESTARTS) + 1):
             kind, size = (_RESTARTS[attempt - 1, 0], _RESTARTS[attempt - 1, 1]) if attempt else (_CURL, 0.0)
             wanted = _worth_trying(kind, order, work, index, lowest, best) if attempt else lowest == lowest
             if not any_lane(wanted):
@@ -99,6 +103,9 @@ def solve_fits(
                 if status > ROUGH:
                     return status
                 first_guess(like, markers, work, index, guess)
+                if resume:
+                    for k in range(order + 2):
+                        guess[k] = load(out, index, BASE_ANGLE + k)
             turns = size * math.tau if kind == _TURNS else 0.0
             for k in range(len(trial)):
                 changed = k - 1 == (order if kind == _TOP else kind if kind < _TOP else -2)
@@ -116,6 +123,8 @@ def solve_fits(
 
         store(out, index, ORIGIN, load(out, index, ORIGIN) - length * x)
         store(out, index, ORIGIN + 1, load(out, index, ORIGIN + 1) - length * y)
+        store(out, index, COST, lowest)
+        store(out, index, OPEN, load(work, index, MIRRORED))
         total = 0.0 * lowest
         for k in range(order + 2):
             store(out, index, BASE_ANGLE + k, best[k])

@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 
 from softtwin.agents.spiral_models import PayloadModel, ShapeModel
-from softtwin.agents.spiral_samples import Samples, smooth_pressure
+from softtwin.agents.spiral_samples import Samples, hermite_fit, smooth_pressure
 from softtwin.errors import InvalidValueError
-from softtwin.hw.markers import MissingMarkersError
+from softtwin.hw.markers import MarkerTracker, MissingMarkersError
 from softtwin.lab.evaluate_bend import score
+from softtwin.physics import Spiral
 from softtwin.sim import BendTwin
 from tests.references_bend import UNKNOWN_PLANT, drawn_samples, payload_bound
 
@@ -125,3 +126,11 @@ def test_smoothing_is_a_gaussian_of_the_given_width():
     time = 0.02 * np.arange(-50, 51)
     expected = 0.02 * np.exp(-0.5 * (time / 0.1) ** 2) / (0.1 * np.sqrt(2 * np.pi))
     np.testing.assert_allclose(smooth_pressure(time == 0, 0.1), expected, atol=5e-4)
+
+
+def test_the_papers_label_is_the_mirrored_spiral_where_the_markers_lie_on_that():
+    tracker = MarkerTracker.of_twin()
+    curves = Spiral.from_modes(np.array([[0.2, 1.0, 1.5], [1.0, 1.0, 0.3]]), tracker.length)
+    markers = tracker.markers.on(curves)
+    np.testing.assert_allclose(hermite_fit(tracker, markers, 2).modes, curves.modes, atol=1e-5)
+    np.testing.assert_allclose(hermite_fit(tracker, markers[0], 2).modes, curves.modes[0], atol=1e-5)

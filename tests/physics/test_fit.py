@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
@@ -166,3 +168,45 @@ def test_bad_input_is_named(changes, message):
 def test_an_angle_in_degrees_is_refused():
     with pytest.raises(SolverError, match="in rad"):
         fit_spiral([(0, 0), (0.01, 0.01)], [0, L], 1, 0.0, 370.0)
+
+
+def loaded_curves(beam, count=2000):
+    """The parts of order 2 of a beam's shapes under random loads."""
+    random = np.random.default_rng(5)
+    shapes = beam.equilibrium(random.uniform(20e3, 100e3, count), random.uniform(3.61e-3, 29.05e-3, count))
+    return Spiral.from_modes(shapes.modes[:, :3].copy(), L, beam.base_angle)
+
+
+@pytest.mark.parametrize("changes", [{}, {"bending_stiffness": 1.5e-3}, {"base_angle": 0.6}])
+def test_a_wrong_curve_from_the_ends_is_flagged_and_the_right_one_is_the_other(changes):
+    curve = loaded_curves(Beam(**changes))
+    ends, tip = curve.position([0, L]), curve.angle(L)
+    fit = fit_spiral(ends, [0, L], 2, curve.base_angle, tip)
+    wrong = gap(fit, curve) > 1e-6
+    assert wrong.any() and fit.ambiguous[wrong].all()
+    assert gap(fit.other, curve)[wrong].max() < 1e-6
+    assert abs(fit.other.position([0, L]) - ends).max() < 1e-7 * L and abs(fit.other.angle(L) - tip).max() < 1e-6
+
+    row = wrong.argmax()
+    alone = fit_spiral(ends[row], [0, L], 2, curve.base_angle[row], tip[row])
+    ends[:] = 0.0  # The result must not depend on the caller's array.
+    for each in (alone, fit[row], fit[row:][0], pickle.loads(pickle.dumps(fit))[row]):
+        assert each.ambiguous and gap(each.other, curve[row]) < 1e-6
+
+
+@pytest.mark.parametrize(("order", "markers", "angles"), [(0, 2, 0), (1, 2, 1), (2, 3, 0), (2, 3, 1), (3, 2, 2)])
+def test_any_fit_with_few_markers_flags_its_wrong_curves(order, markers, angles):
+    curve, arcs = curves(order, 3.0), np.linspace(0, L, markers)
+    fit = fit_spiral(curve.position(arcs), arcs, order, *(curve.base_angle, curve.angle(L))[:angles])
+    assert fit.ambiguous[gap(fit, curve) > 1e-5].all()
+
+
+def test_a_fit_that_only_one_curve_meets_is_not_flagged():
+    curve = curves(2, 3.0, 4)
+    points = curve.position(FIVE[::2])
+    points[2, 1] = np.nan
+    fit = fit_spiral(points, FIVE[::2], 2, curve.base_angle, curve.angle(L))
+    assert fit.ambiguous.tolist() == [False, False, True, False]
+    assert np.array_equal(fit.other.modes[~fit.ambiguous], fit.modes[~fit.ambiguous])
+    for reach in (1.0, 1.2):
+        assert not fit_spiral([(0, 0), (reach * L, 0)], [0, L], 2, 0.0, 0.0).ambiguous
