@@ -1,8 +1,8 @@
-"""The controllers beside PI, on plants and references that nothing was tuned on. It takes about half an hour.
+"""The controllers beside PI with feedforward, on plants and references that nothing was tuned on.
 
     python -m benchmarks.control FOLDER [held-out|transfer|stress]
 
-The policies and the estimator are trained into FOLDER, unless they are there.
+It takes about half an hour. The policies and the estimator are trained into FOLDER, unless they are there.
 """
 
 import sys
@@ -41,9 +41,7 @@ def estimator(folder):
 
 
 def show(title, entries):
-    print(f"{title}\n{table(entries).text()}")
-    errors = {entry.controller: entry.scores["rmse_deg"] for entry in entries}
-    print("Over PI's error:", {name: round(error / errors["pi"], 3) for name, error in errors.items()}, flush=True)
+    print(f"{title}\n{table(entries).text()}", flush=True)
 
 
 def held_out(folder):
@@ -71,7 +69,7 @@ def stress(folder):
         cases = {"payload": {"payload": payload}, "delay": {"rig": late}, "both": {"rig": late, "payload": payload}}
         for case, settings in cases.items():
             plant = Tracking(task.id, randomize=spreads, reference="steps", **settings)
-            for choice in ("pi", "mpc", *policies(folder, task)):
+            for choice in ("pi", "pi-ff", "mpc", *policies(folder, task)):
                 controller = controller_for(choice, usual)
                 worst = max(sway(plant, controller, FIRST_SEED + index) for index in range(12)).item()
                 print(f"{task.robot}, {case}, {Path(choice).name}: ±{np.degrees(worst):.2f}°", flush=True)

@@ -26,6 +26,8 @@ from softtwin.lab.scores import Scores
 from softtwin.lab.shards import Workers
 
 MAX_EPISODES = 100_000
+BASELINE = "pi-ff"
+"""The controller that the others are measured against. Unlike plain PI, it sees the coming reference as they do."""
 
 _RESAMPLES = 1000
 
@@ -108,7 +110,12 @@ def compare(
 
 
 def table(entries: Sequence[Entry]) -> Table:
-    """The scores with their intervals, as text."""
+    """The scores with their intervals, as text. If the baseline ran, the last column is the error over its error."""
+    baselines = {entry.rig: entry.scores["rmse_deg"] for entry in entries if entry.controller == BASELINE}
+
+    def ratio(entry: Entry) -> str:
+        error, baseline = entry.scores["rmse_deg"], baselines.get(entry.rig)
+        return f"{error / baseline:.2f}" if baseline and error is not None else "n/a"
 
     def cell(entry: Entry, key: str) -> str:
         score, interval = entry.scores[key], entry.intervals[key]
@@ -118,7 +125,11 @@ def table(entries: Sequence[Entry]) -> Table:
         return f"{entry.rig} ({entry.origin}{', estimated' * entry.estimated})"
 
     rows = [[rig(entry), entry.controller, *(cell(entry, key) for key in MEASURES)] for entry in entries]
-    return Table(["Rig", "Controller", *(measure.title for measure in MEASURES.values())], rows)
+    titles = ["Rig", "Controller", *(measure.title for measure in MEASURES.values())]
+    if baselines:
+        titles.append(f"Error / {BASELINE}")
+        rows = [[*row, ratio(entry)] for row, entry in zip(rows, entries, strict=True)]
+    return Table(titles, rows)
 
 
 def section(entries: Sequence[Entry], axes: Sequence[str], episodes: int, title: str = "Scores") -> Section:
@@ -126,8 +137,11 @@ def section(entries: Sequence[Entry], axes: Sequence[str], episodes: int, title:
     text = (
         f"Every controller ran the same {episodes} episodes. Brackets hold 95 % intervals over episodes. Overshoot and "
         "settling (to 5 % of the height) are of the steps. Air is what fills the chambers to each rising setpoint, and "
-        "chatter is the RMS second difference of the setpoints."
+        "chatter is the RMS second difference of the setpoints. "
+        f"The baseline is {BASELINE}, PI with feedforward: plain PI ignores the coming reference, and is easy to beat."
     )
+    if all(entry.controller != BASELINE for entry in entries):
+        text += f" Add {BASELINE} to the controllers to see each error over the baseline's."
     rigs = dict.fromkeys(entry.rig for entry in entries)
     traces = [_traces([entry for entry in entries if entry.rig == rig], axes) for rig in rigs]
     return Section(title, [text, table(entries), _bars(entries), *traces])

@@ -77,8 +77,9 @@ def calibration(folder: Path, seed: int) -> Section:
             "as --rig.",
             Table(["Parameter", "Default", "Hidden", "Fitted", "95 % interval"], rows),
             "The twin then ran freely on the pressures of a tracking run that it had not seen. This robot is "
-            "simulated with the twin's own equations, so its errors are far below those of a real one.",
-            Table(["", "Default twin", "Linear fit", "Calibrated twin"], [["RMS error", *errors]]),
+            "simulated with the twin's own equations, so its errors are far below those of a real one. The "
+            "static fit has no dynamics: a regression on past pressures would be a stronger rival.",
+            Table(["", "Default twin", "Static linear fit", "Calibrated twin"], [["RMS error", *errors]]),
             overlay(after),
         ],
     )

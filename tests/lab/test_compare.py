@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from softtwin.cli import main
 from softtwin.envs import Tracking
 from softtwin.errors import InvalidValueError
-from softtwin.lab.compare import compare
+from softtwin.lab.compare import compare, table
 from softtwin.lab.run import run
 from softtwin.lab.scores import scores_of
 
@@ -51,6 +51,14 @@ def test_the_command_scores_each_controller_on_each_rig(tmp_path):
     assert pi["intervals"]["rmse_deg"][0] < pi["rmse_deg"] < pi["intervals"]["rmse_deg"][1]
     assert rows["pi", "virtual"]["rmse_deg"] == pytest.approx(pi["rmse_deg"], abs=0.1)
     assert (tmp_path / "report.html").read_text("utf-8").count("data:image/png") == 3
+
+
+def test_each_error_is_given_over_that_of_pi_with_feedforward():
+    plain, baseline = entries = compare("ArmTrack", ["pi", "pi-ff"], episodes=1)
+    lines = table(entries).text().splitlines()
+    assert "Error / pi-ff" in lines[0] and "1.00" in lines[-1].split()[-2:]
+    assert f"{plain.scores['rmse_deg'] / baseline.scores['rmse_deg']:.2f}" in lines[-2].split()[-2:]
+    assert "pi-ff" not in table([plain]).text()
 
 
 def test_a_users_controller_and_its_name_stay_theirs(tmp_path):
