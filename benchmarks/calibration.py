@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import least_squares, minimize_scalar
 
+from benchmarks.regression import Regression
 from softtwin.data import Recording
 from softtwin.data.mapping import Mapping
 from softtwin.data.trials import load_trials
@@ -54,6 +55,19 @@ def three_bellows(folder, robot="arm"):
     return validate(twin, log, since=24).scores, seconds
 
 
+def regression_of(trials):
+    """The regression from past pressures to the tip's position, fitted to these trials of the bending segment."""
+    return Regression([(trial.time, trial.pressures, trial.outputs[:, 1:]) for trial in trials])
+
+
+def three_bellows_regression(folder):
+    """The regression on the first 24 s, and its RMS error in degrees on the rest."""
+    (trial,) = load_trials(three_bellows_log(folder), "arm")
+    first, angles = trial.time < 24, np.degrees(trial.outputs[:, :2])
+    model = Regression([(trial.time[first], trial.pressures[first], angles[first])])
+    return model, rms((model(trial.time, trial.pressures) - angles)[~first])
+
+
 def ring_downs(folder):
     """For each release: its angle, the error of the twin fitted to the other, that of a linear oscillator, the time."""
     columns = {"time": "x [s]", "beta": "y [deg]"} | dict.fromkeys(("alpha", "p_a", "p_b", "p_c"), "0")
@@ -81,21 +95,35 @@ def segment_log(folder, level):
     return imported(folder, "bending-segment/pressure_steps.npz", f"step{level}", columns=columns, **mapping)
 
 
-def tip_errors(twin, log, trial=None):
-    """Each frame's error of the tip in space, over the length: the twin has no motion across its plane."""
+def tip_errors(model, log, trial=None):
+    """Each frame's error of the tip in space, over the length. No twin or regression moves across the plane."""
     with Recording(log) as recording:
         markers = recording["markers"][:]
     across = markers[:, 4:, 2].mean(axis=1) - markers[:, :4, 2].mean(axis=1)
-    result = validate(twin, [trial or log])
-    return np.column_stack([(result.predicted - result.measured)[:, 1:], across - across[0]]) / SEGMENT_LENGTH
+    (trial,) = [trial] if trial else load_trials(log, "bend")
+    if isinstance(model, Regression):
+        tip = model(trial.time, trial.pressures)
+    else:
+        tip = validate(model, [trial]).predicted[:, 1:]
+    return np.column_stack([tip - trial.outputs[:, 1:], across - across[0]]) / SEGMENT_LENGTH
 
 
 def bending_segment(folder):
     """The twin of the even levels, its tip error at each odd level in % of the length, and the time."""
     logs = {level: segment_log(folder, level) for level in LEVELS}
     twin, seconds = timed("bend", [logs[level] for level in LEVELS[::2]])
-    errors = {level: 100 * rms(np.linalg.norm(tip_errors(twin, logs[level]), axis=1)) for level in LEVELS[1::2]}
-    return twin, errors, seconds
+    return twin, odd_level_errors(twin, logs), seconds
+
+
+def bending_segment_regression(folder):
+    """The regression on the even levels, and its tip error at each odd level in % of the length."""
+    logs = {level: segment_log(folder, level) for level in LEVELS}
+    model = regression_of([load_trials(logs[level], "bend")[0] for level in LEVELS[::2]])
+    return model, odd_level_errors(model, logs)
+
+
+def odd_level_errors(model, logs):
+    return {level: 100 * rms(np.linalg.norm(tip_errors(model, logs[level]), axis=1)) for level in LEVELS[1::2]}
 
 
 def c3d_run(folder, level):
@@ -110,22 +138,40 @@ def c3d_run(folder, level):
     return log, replace(trial, pressures=trial.pressures * ((frames >= start - 2) & (frames < end - 1)))
 
 
-def c3d_runs(folder, twin):
-    """Errors of the tip's travel in % of the length: of `twin`, and of one fitted to every other C3D run."""
+def c3d_runs(folder, twin, regression):
+    """Errors of the tip's travel in % of the length, for the twin and the regression, and the calibration's time.
+
+    The first pair is for the models given, and the second for models fitted to every other C3D run.
+    """
     runs = {level: c3d_run(folder, level) for level in range(100, 451, 50)}
-    own, seconds = timed("bend", [runs[level][1] for level in (150, 250, 350, 450)])
+    fitted = [runs[level][1] for level in (150, 250, 350, 450)]
+    own, seconds = timed("bend", fitted)
 
     def error(model, level):
         errors = tip_errors(model, *runs[level])
         return 100 * rms(np.linalg.norm(errors - errors[0], axis=1))
 
-    return {level: error(twin, level) for level in runs}, {k: error(own, k) for k in (100, 200, 300, 400)}, seconds
+    carried = [{level: error(model, level) for level in runs} for model in (twin, regression)]
+    refitted = [{k: error(model, k) for k in (100, 200, 300, 400)} for model in (own, regression_of(fitted))]
+    return carried, refitted, seconds
+
+
+def valve_log(folder, column):
+    columns = {"time": "0 [s]", "setpoint": f"{column} [psi]", "pressure": f"{column + 3} [psi]"}
+    return imported(folder, "pressure-steps/data_collect_1.txt", f"air{column}", columns=columns)
+
+
+def valve_regression(folder, column):
+    """The regression on the first cycle's past setpoints, and its RMS error in kPa on the second cycle."""
+    (trial,) = load_trials(valve_log(folder, column), "bend")
+    first = trial.time < 20
+    model = Regression([(trial.time[first], trial.setpoints[first], trial.pressures[first])])
+    return model, rms((model(trial.time, trial.setpoints) - trial.pressures)[~first]) / 1e3
 
 
 def pressure_steps(folder, column):
     """The second cycle's RMS error in kPa: of the twin, of a lag, and of a lag with a gain, an offset and a delay."""
-    columns = {"time": "0 [s]", "setpoint": f"{column} [psi]", "pressure": f"{column + 3} [psi]"}
-    log = imported(folder, "pressure-steps/data_collect_1.txt", f"air{column}", columns=columns)
+    log = valve_log(folder, column)
     twin, seconds = timed("bend", log, until=20)
     (trial,) = load_trials(log, "bend")
     clock, setpoint, pressure = trial.time, trial.setpoints[:, 0], trial.pressures[:, 0]
@@ -153,7 +199,8 @@ def rms(values):
 
 
 def listed(errors):
-    return ", ".join(f"{level}: {error:.2f}" for level, error in errors.items())
+    by_level = ", ".join(f"{level}: {error:.2f}" for level, error in errors.items())
+    return f"{rms([*errors.values()]):.2f} % L ({by_level})"
 
 
 def main():
@@ -161,23 +208,28 @@ def main():
         print("Skipped: set SOFTTWIN_DATA to the folder of public measurements.\n")
         return
     with tempfile.TemporaryDirectory() as folder:
-        print("| Data | Error on what was left out | Beside | CPU time |\n|---|---|---|---|")
+        print("| Data | The twin's error | A regression's on past inputs | Others | CPU time |\n|---|---|---|---|---|")
 
-        def row(data, error, beside, seconds):
-            print(f"| {data} | {error} | {beside} | {seconds:.1f} s |", flush=True)
+        def row(data, error, regression, others, seconds):
+            print(f"| {data} | {error} | {regression} | {others} | {seconds:.1f} s |", flush=True)
 
+        model, rival = three_bellows_regression(folder)
         for robot in ("arm", "trunk"):
             scores, seconds = three_bellows(folder, robot)
-            row(f"Three bellows, {robot}", f"{scores.rmse_deg:.3f}°", f"linear: {scores.linear_rmse_deg:.2f}°", seconds)
+            static = f"static linear fit: {scores.linear_rmse_deg:.2f}°"
+            row(f"Three bellows, {robot}", f"{scores.rmse_deg:.3f}°", f"{rival:.3f}°; {model.form}", static, seconds)
         for angle, error, linear, seconds in ring_downs(folder):
-            row(f"Ring-down from {angle}°", f"{error:.2f}°", f"linear oscillator: {linear:.2f}°", seconds)
+            row(f"Ring-down from {angle}°", f"{error:.2f}°", "no input", f"linear oscillator: {linear:.2f}°", seconds)
         twin, errors, seconds = bending_segment(folder)
-        row("Bending segment", f"{rms([*errors.values()]):.2f} % L", listed(errors), seconds)
-        carried, own, seconds = c3d_runs(folder, twin)
-        row("C3D runs, that twin", f"{rms([*carried.values()]):.2f} % L", listed(carried), 0.0)
-        row("C3D runs, fitted to the others", f"{rms([*own.values()]):.2f} % L", listed(own), seconds)
+        model, rival = bending_segment_regression(folder)
+        row("Bending segment", listed(errors), f"{listed(rival)}; {model.form}", "", seconds)
+        carried, refitted, seconds = c3d_runs(folder, twin, model)
+        row("C3D runs, those models", *map(listed, carried), "", 0.0)
+        row("C3D runs, fitted to the others", *map(listed, refitted), "", seconds)
         for column in (1, 2, 7, 8):
             ours, *lags, seconds = pressure_steps(folder, column)
+            model, rival = valve_regression(folder, column)
             beside = "lag: {:.2f}; with gain and offset: {:.2f}; and delay: {:.2f}".format(*lags)
-            row(f"Pressure steps, column {column + 3}", f"{ours:.2f} kPa", beside, seconds)
+            name = f"Pressure steps, column {column + 3}"
+            row(name, f"{ours:.2f} kPa", f"{rival:.2f} kPa; {model.form}", beside, seconds)
     print()
