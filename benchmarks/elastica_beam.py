@@ -3,6 +3,8 @@
 import elastica
 import numpy as np
 
+INTEGRATORS = ("PositionVerlet", "PEFRL")
+
 
 class _System(elastica.BaseSystemCollection, elastica.Constraints, elastica.Forcing):
     pass
@@ -24,8 +26,9 @@ class _Actuation(elastica.NoForces):
         torques[-1] += self.moments[min(int(time / self.dt), len(self.moments) - 1)]
 
 
-def elastica_tips(beam, pressure, dt, payload, elements=20, step=5e-6, radius=0.02):
-    """The tip after each `dt`, over L. A thinner rod, more elements or a longer step would be unstable."""
+def elastica_tips(beam, pressure, dt, payload, setting, radius=0.02):
+    """The tip after each `dt`, over L. It is NaN if the run is unstable. A thinner rod needs shorter steps."""
+    integrator, elements, step = setting
     modulus = beam.bending_stiffness / (np.pi * radius**4 / 4)
     density = beam.mass / (np.pi * radius**2 * beam.length)
     # The clamp holds the whole first element, so that one's middle is the base. This makes it second order.
@@ -42,9 +45,11 @@ def elastica_tips(beam, pressure, dt, payload, elements=20, step=5e-6, radius=0.
     system.add_forcing_to(rod).using(elastica.GravityForces, acc_gravity=np.array([0, -beam.gravity, 0]))
     system.add_forcing_to(rod).using(_Actuation, beam, pressure, dt, element)
     system.finalize()
-    stepper, time, tips = elastica.PositionVerlet(), np.float64(0), []
+    stepper, time, tips = getattr(elastica, integrator)(), np.float64(0), []
     for _ in pressure:
         for _ in range(round(dt / step)):
             time = stepper.step(system, time, np.float64(step))
         tips.append(rod.position_collection[:2, -1] / beam.length)
+        if not abs(tips[-1]).max() < 2:
+            return np.full((len(pressure), 2), np.nan)
     return np.array(tips)

@@ -47,8 +47,11 @@ class _Couples(elastica.NoForces):
         _couple(system.director_collection, system.omega_collection, *self.constants, system.external_torques)
 
 
-def elastica_tips(pressure, dt, payload, elements):
-    """`TRUNK`'s tip after each `dt`, over L, with this many elements in a segment and the longest stable step."""
+def elastica_tips(pressure, dt, payload, elements, step=None, integrator="PositionVerlet"):
+    """`TRUNK`'s tip after each `dt`, over L, with this many elements in a segment. It is NaN if the run is unstable.
+
+    Without a `step`, it takes one that is surely stable.
+    """
     count, middles = elements * len(TRUNK.segments), (np.arange(elements) + 0.5) / elements
     size = TRUNK.length / count
     parts = zip(*(section(each, middles) for each in TRUNK.segments), strict=True)
@@ -71,12 +74,15 @@ def elastica_tips(pressure, dt, payload, elements):
     system.finalize()
 
     rotary = (density * size * radius**2 / 4).min()
-    substeps = int(dt / min(0.35 * rotary / (TRUNK.damping_time * springs[1:].max()), 6e-5)) + 1
-    stepper, time, tips = elastica.PositionVerlet(), np.float64(0), []
+    stable = min(0.35 * rotary / (TRUNK.damping_time * springs[1:].max()), 6e-5)
+    substeps = round(dt / step) if step else int(dt / stable) + 1
+    stepper, time, tips = getattr(elastica, integrator)(), np.float64(0), []
     for now in pressure:
         half_bends = (np.repeat(drives(TRUNK, now), elements, axis=0) * leverage)[:, :3] * softness
         base_rest[:], rod.rest_kappa[:] = half_bends[0], (half_bends[1:] + half_bends[:-1]).T / size
         for _ in range(substeps):
             time = stepper.step(system, time, np.float64(dt / substeps))
         tips.append(rod.position_collection[:, -1] / TRUNK.length)
+        if not abs(tips[-1]).max() < 2:
+            return np.full((len(pressure), 3), np.nan)
     return np.array(tips)

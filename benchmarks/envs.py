@@ -1,6 +1,7 @@
 """The envs, through each of their faces, beside MuJoCo. Every effect is on, and resets are counted.
 
-MuJoCo steps at 1 ms, with no air, material or sensors: two hinges for the arm, and ten for the actuator.
+MuJoCo has no air, material or sensors. The arm's errors are RMS values of the mechanics alone, each simulator against
+itself at a far shorter step. The actuator has MuJoCo's quickest setting for a step every 0.5 s, from the beam's table.
 A batch is bound by the width of the processor's vectors: without AVX-512 it takes about twice as long.
 """
 
@@ -9,14 +10,16 @@ import mujoco
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from benchmarks.peers import MujocoArmEnv, MujocoBeam, mujoco_arm
+from benchmarks import motion
+from benchmarks.peers import MujocoArmEnv, MujocoBeam, arm_errors, arm_winner, mujoco_arm
 from benchmarks.timing import Row, print_rows, race
 from softtwin.envs.sb3 import SB3VecEnv
-from softtwin.physics import Arm, Beam
+from softtwin.physics import Arm
+from softtwin.rig import STEP
 
 ARM, BEND, STEPS, UNIT = "softtwin/ArmTrack-v0", "softtwin/BendTrack-v0", 501, "a step"
 
-gymnasium.register("MujocoArm-v0", entry_point=MujocoArmEnv, kwargs={"arm": Arm()})
+gymnasium.register("MujocoArm-v0", entry_point=MujocoArmEnv)
 
 
 def episode(env, single=False):
@@ -38,27 +41,30 @@ def episode(env, single=False):
 def bare(model):
     data = mujoco.MjData(model)
     data.ctrl[:] = 0.5
-    return lambda: mujoco.mj_step(model, data, 20 * STEPS)
+    return lambda: mujoco.mj_step(model, data, round(STEP / model.opt.timestep) * STEPS)
 
 
 def rows():
-    peers = {ARM: mujoco_arm(Arm()), BEND: MujocoBeam(Beam(), 0.02).model}
+    arm, beam = arm_winner()[0].setting, motion.mujoco_winners(motion.STEPS[:, 0])[-1][0]
+    models = {ARM: mujoco_arm(Arm(), arm), BEND: MujocoBeam(motion.BEAM, motion.PAYLOAD, beam.setting).model}
+    alone = {ARM: f"MuJoCo alone ({arm})", BEND: f"MuJoCo alone ({beam.setting})"}
+    errors = {ARM: arm_errors(), BEND: f"not measured, {100 * beam.error:.2g} % L"}
     for task, size, target in ((ARM, 1024, 100), (ARM, 16, None), (ARM, 16_384, None), (BEND, 1024, None)):
-        ours, theirs = race(episode(gymnasium.make_vec(task, size, randomize=True)), bare(peers[task]), rounds=4)
+        ours, theirs = race(episode(gymnasium.make_vec(task, size, randomize=True)), bare(models[task]), rounds=4)
         work = f"`{task[9:-3]}` vector env, {size:,} envs"
-        yield Row(work, UNIT, ours / STEPS / size, "MuJoCo alone", theirs / STEPS, target)
+        yield Row(work, UNIT, ours / STEPS / size, alone[task], theirs / STEPS, target, errors[task])
 
     single = episode(gymnasium.make(ARM, randomize=True), single=True)
-    ours, theirs = race(single, episode(gymnasium.make("MujocoArm-v0"), single=True), rounds=20)
-    yield Row("`ArmTrack` single env", UNIT, ours / STEPS, "MuJoCo env", theirs / STEPS, 2)
-    ours, theirs = race(episode(gymnasium.make(BEND, randomize=True), single=True), bare(peers[BEND]), rounds=20)
-    yield Row("`BendTrack` single env", UNIT, ours / STEPS, "MuJoCo alone", theirs / STEPS, 2)
+    ours, theirs = race(single, episode(gymnasium.make("MujocoArm-v0", arm=Arm(), setting=arm), single=True), rounds=20)
+    yield Row("`ArmTrack` single env", UNIT, ours / STEPS, f"MuJoCo env ({arm})", theirs / STEPS, 2, errors[ARM])
+    ours, theirs = race(episode(gymnasium.make(BEND, randomize=True), single=True), bare(models[BEND]), rounds=20)
+    yield Row("`BendTrack` single env", UNIT, ours / STEPS, alone[BEND], theirs / STEPS, 2, errors[BEND])
 
     for size in (8, 256):
-        peer = DummyVecEnv([lambda: MujocoArmEnv(Arm())] * 8)
+        peer = DummyVecEnv([lambda: MujocoArmEnv(Arm(), arm)] * 8)
         ours, theirs = race(episode(SB3VecEnv(ARM, size, randomize=True)), episode(peer))
-        work = f"`ArmTrack` in SB3, {size} envs"
-        yield Row(work, UNIT, ours / STEPS / size, "MuJoCo in `DummyVecEnv`", theirs / STEPS / 8, 2)
+        work, name = f"`ArmTrack` in SB3, {size} envs", f"MuJoCo in `DummyVecEnv` ({arm})"
+        yield Row(work, UNIT, ours / STEPS / size, name, theirs / STEPS / 8, 2, errors[ARM])
 
 
 def main():

@@ -7,7 +7,7 @@ import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
-from benchmarks.peers import MujocoArmEnv
+from benchmarks.peers import MujocoArmEnv, arm_errors, arm_winner
 from benchmarks.timing import Row, duration, print_rows, race
 from softtwin.agents import controller_for
 from softtwin.agents.policy_learning import RECIPES, learner
@@ -29,17 +29,17 @@ def same_ppo(like, envs, n_steps=None):
 
 
 def rows():
-    ours = recipe_model(ARM_TRACK)
+    ours, setting = recipe_model(ARM_TRACK), arm_winner()[0].setting
     size, steps = ours.n_envs, ours.n_envs * ours.n_steps
     plain = same_ppo(ours, SB3VecEnv(ARM_TRACK.id, size, randomize=True))
-    serial = same_ppo(ours, DummyVecEnv([lambda: MujocoArmEnv(Arm())] * size))
-    processes = same_ppo(ours, SubprocVecEnv([lambda: MujocoArmEnv(Arm())] * 8), steps // 8)
+    serial = same_ppo(ours, DummyVecEnv([lambda: MujocoArmEnv(Arm(), setting)] * size))
+    processes = same_ppo(ours, SubprocVecEnv([lambda: MujocoArmEnv(Arm(), setting)] * 8), steps // 8)
     models = (plain, ours, serial, processes)
     *our_times, in_series, in_processes = race(*(lambda model=model: model.learn(steps) for model in models), rounds=2)
     processes.env.close()
     peer = min((in_series, "PPO on MuJoCo in `DummyVecEnv`"), (in_processes, "PPO on MuJoCo in `SubprocVecEnv`"))
     for work, seconds in zip(("PPO on `ArmTrack`", "`train policy ArmTrack`"), our_times, strict=True):
-        yield Row(work, "a step", seconds / steps, peer[1], peer[0] / steps, 2)
+        yield Row(work, "a step", seconds / steps, f"{peer[1]} ({setting})", peer[0] / steps, 2, arm_errors())
 
 
 def env_share(task):

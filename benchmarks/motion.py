@@ -1,49 +1,76 @@
 """`Beam.simulate` beside MuJoCo and PyElastica, from the pressures to the tip's path.
 
-MuJoCo has ten hinges at the middles of equal elements, and steps at 1 ms in C. Errors are against a converged chain.
+Errors are the tip's greatest distance from that of a converged chain. MuJoCo has a hinge at the middle of each link,
+and steps in C. Its sweep stops at 50 ms of CPU time for 1 s of motion, and PyElastica's at 4 s.
 """
+
+import functools
 
 import numpy as np
 
-from benchmarks.elastica_beam import elastica_tips
-from benchmarks.peers import MujocoBeam
+from benchmarks import elastica_beam
+from benchmarks.peers import MujocoBeam, beam_winners
+from benchmarks.sweep import sweep, tip_error, winners
 from benchmarks.timing import Row, print_rows, race
 from softtwin.physics import Beam
+from softtwin.rig import STEP
 from tests.references import converged_tip
 
-BEAM, PAYLOAD, DT, SAMPLES = Beam(), 0.02, 0.02, 100
+BEAM, PAYLOAD, SAMPLES, UNIT = Beam(), 0.02, 100, "for 1 s"
+
+_random = np.random.default_rng(2)
+STEPS = np.repeat(_random.uniform(10e3, 80e3, (4, 256)), SAMPLES // 4, axis=0)
+JUMPS = _random.uniform(0, 100e3, (SAMPLES, 256))
 
 
 def ours(pressure):
-    return BEAM.simulate(pressure, DT, PAYLOAD).position(BEAM.length) / BEAM.length
+    return BEAM.simulate(pressure, STEP, PAYLOAD).position(BEAM.length) / BEAM.length
 
 
-def errors(pressure, *paths):
-    exact = converged_tip(BEAM, pressure, DT, PAYLOAD, links=20)
-    return ", ".join(f"{100 * np.linalg.norm(path - exact, axis=-1).max():.2g} % L" for path in paths)
+def reference(pressure):
+    """The converged path of the tip, and our error against it."""
+    exact = converged_tip(BEAM, pressure, STEP, PAYLOAD, links=20)
+    return exact, tip_error(exact)(ours(pressure))
+
+
+def mujoco_winners(pressure):
+    return beam_winners(BEAM, PAYLOAD, pressure, *reference(pressure))
+
+
+def mujoco_rows(name, batch):
+    seconds = SAMPLES * STEP
+    for peer, accuracy in mujoco_winners(batch[:, 0]):
+        chain = MujocoBeam(BEAM, PAYLOAD, peer.setting)
+        theirs, one, many = race(
+            functools.partial(chain.tips, batch[:, :16], STEP),
+            lambda: [ours(pressure) for pressure in batch.T[:16]],
+            lambda: ours(batch),
+            rounds=4,
+        )
+        beside = f"MuJoCo ({peer.setting})", theirs / 16 / seconds
+        yield Row(f"`simulate`, one beam, {name}", UNIT, one / 16 / seconds, *beside, 4, accuracy)
+        yield Row(f"`simulate`, 256, {name}", UNIT, many / 256 / seconds, *beside, 20, accuracy)
+
+
+def elastica_rows():
+    step = np.full(25, 60e3)
+    (exact, error), seconds = reference(step), len(step) * STEP
+
+    def make(setting):
+        return functools.partial(elastica_beam.elastica_tips, BEAM, step, STEP, PAYLOAD, setting)
+
+    links = (4, 6, 8, 10, 13, 16, 20)
+    tried = sweep(make, tip_error(exact), elastica_beam.INTEGRATORS, links, STEP, error, 4 * seconds)
+    for peer, accuracy in winners(tried, error):
+        one, theirs = race(lambda: ours(step), peer.run, rounds=1)
+        name = f"PyElastica ({peer.setting})"
+        yield Row("`simulate`, one beam, one step", UNIT, one / seconds, name, theirs / seconds, None, accuracy)
 
 
 def rows():
-    random, chain = np.random.default_rng(2), MujocoBeam(BEAM, PAYLOAD)
-    inputs = {
-        "a step every 0.5 s": np.repeat(random.uniform(10e3, 80e3, (4, 256)), SAMPLES // 4, axis=0),
-        "a jump every 20 ms": random.uniform(0, 100e3, (SAMPLES, 256)),
-    }
-    for name, batch in inputs.items():
-        accuracy = errors(batch[:, 0], ours(batch[:, 0]), chain.tips(batch[:, :1], DT)[:, 0])
-        theirs, one, many = race(
-            lambda batch=batch: chain.tips(batch[:, :16], DT),
-            lambda batch=batch: [ours(pressure) for pressure in batch.T[:16]],
-            lambda batch=batch: ours(batch),
-        )
-        theirs, unit = theirs / 16 / (SAMPLES * DT), "for 1 s"
-        yield Row(f"`simulate`, one beam, {name}", unit, one / 16 / (SAMPLES * DT), "MuJoCo", theirs, 4, accuracy)
-        yield Row(f"`simulate`, 256, {name}", unit, many / 256 / (SAMPLES * DT), "MuJoCo", theirs, 20, accuracy)
-
-    step = np.full(25, 60e3)
-    accuracy = errors(step, ours(step), elastica_tips(BEAM, step, DT, PAYLOAD))
-    one, theirs = race(lambda: ours(step), lambda: elastica_tips(BEAM, step, DT, PAYLOAD), rounds=1)
-    yield Row("`simulate`, one beam, one step", "for 1 s", 2 * one, "PyElastica", 2 * theirs, None, accuracy)
+    yield from mujoco_rows("a step every 0.5 s", STEPS)
+    yield from mujoco_rows("a jump every 20 ms", JUMPS)
+    yield from elastica_rows()
 
 
 def main():

@@ -2,8 +2,9 @@
 
 import mujoco
 import numpy as np
-from mujoco import rollout
 
+from benchmarks.peers import joint_paths, options
+from benchmarks.sweep import Setting
 from tests.trunk_references import chamber_loads, section
 
 
@@ -12,10 +13,10 @@ class MujocoTrunk:
 
     The joints' order is reversed in every other element, which makes the chain accurate to second order in space.
     A coarse chain is more accurate with the slider always last, and gets that.
-    The integrator is Euler's, which is implicit in the joints' damping.
+    `links` is for each segment.
     """
 
-    def __init__(self, trunk, payload, links, step):
+    def __init__(self, trunk, payload, links, step, integrator="Euler"):
         reverse = (3, 2, 1, 0) if links > 10 else (2, 1, 0, 3)
         self.length, self.links = trunk.length, []
         tendons, pieces = "", [[]]
@@ -54,20 +55,17 @@ class MujocoTrunk:
             for chamber in range(len(segment.chamber_angles))
         )
         self.model = mujoco.MjModel.from_xml_string(
-            f"""<mujoco><option timestep="{step}" gravity="{_text(trunk.gravity)}">
-            <flag contact="disable" constraint="disable" autoreset="disable"/></option>
+            f"""<mujoco>{options(Setting(integrator, links, step), trunk.gravity)}
             <worldbody>{bodies}</worldbody><tendon>{tendons}</tendon><actuator>{motors}</actuator></mujoco>"""
         )
         self.data = mujoco.MjData(self.model)
 
     def tips(self, pressure, dt):
         """The tip after each `dt`, over L, for pressures of shape (T, B, chambers). The steps all run in C."""
-        substeps = round(dt / self.model.opt.timestep)
-        start = np.zeros(mujoco.mj_stateSize(self.model, mujoco.mjtState.mjSTATE_FULLPHYSICS))
-        states, _ = rollout.rollout(self.model, self.data, start, np.repeat(pressure.swapaxes(0, 1), substeps, axis=1))
+        joints = joint_paths(self.model, self.data, pressure, dt)
         tips = np.empty((*pressure.shape[:2], 3))
         for sample, trunk in np.ndindex(pressure.shape[:2]):
-            self.data.qpos = states[trunk, (sample + 1) * substeps - 1, 1 : 1 + self.model.nq]
+            self.data.qpos = joints[sample, trunk]
             mujoco.mj_kinematics(self.model, self.data)
             tips[sample, trunk] = self.data.site_xpos[0]
         return tips / self.length

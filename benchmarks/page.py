@@ -33,9 +33,14 @@ def heading():
     libraries = ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
     return (
         "# Speed\n\n"
-        "`make bench` writes this page, in about a quarter of an hour on idle cores. All work is simulated,\n"
+        "`make bench` writes this page, in about twenty minutes on idle cores. All work is simulated,\n"
         "through the public interface, on one core unless a row says otherwise. Both sides of a ratio take turns in\n"
         "one run, and each keeps its best time.\n\n"
+        "Each simulator's integrator, links and step are swept against a converged reference, and the setting that\n"
+        "won stands in brackets. It is the quickest that is as accurate as softtwin. For the beam and the trunk, the\n"
+        "peer also gets its quickest setting with a tip error within 1 % of the length L, which is enough for most\n"
+        "work. That is its only row where no setting is as accurate as softtwin within the sweep's limit on time.\n"
+        "A peer that never gets within 1 % is allowed twice its least error.\n\n"
         f"Machine: {os.cpu_count()} cores ({get_host_cpu_name()}, {WIDTH} lanes), {platform.system()}, "
         f"Python {platform.python_version()}; {libraries}.\n"
     )

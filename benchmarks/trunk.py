@@ -1,10 +1,17 @@
-"""The default `Trunk`, of two segments, beside `solve_bvp`, MuJoCo and PyElastica: from pressures to the tip."""
+"""The default `Trunk`, of two segments, beside `solve_bvp`, MuJoCo and PyElastica: from pressures to the tip.
+
+MuJoCo's sweep stops at 0.2 s of CPU time for 1 s of motion, and PyElastica's at 3 s. Links are for each segment.
+"""
+
+import functools
 
 import numpy as np
 
+from benchmarks import elastica_beam, peers
 from benchmarks.elastica_trunk import TRUNK as PLAIN
 from benchmarks.elastica_trunk import elastica_tips
 from benchmarks.mujoco_trunk import MujocoTrunk
+from benchmarks.sweep import sweep, tip_error, winners
 from benchmarks.timing import Row, print_rows, race
 from softtwin.physics import Trunk
 from tests.trunk_references import cosserat_bvp
@@ -39,33 +46,42 @@ def tips(trunk, pressure):
     return trunk.simulate(pressure, DT, PAYLOAD).tip / trunk.length
 
 
-def errors(exact, *paths):
-    return ", ".join(f"{100 * np.linalg.norm(path - exact, axis=-1).max():.2g} % L" for path in paths)
-
-
 def motion():
     """A step every 0.5 s for 2 s. The truth is the peer's own, extrapolated to endless links and a step of zero."""
     batch = np.repeat(np.random.default_rng(2).uniform(0, 100e3, (4, 64, TRUNK.chambers)), 25, axis=0)
     first, seconds = batch[:, :1], len(batch) * DT
     coarse, fine = (MujocoTrunk(TRUNK, PAYLOAD, *setting).tips(first, DT) for setting in ((12, 4e-4), (24, 1e-4)))
     exact = fine + (fine - coarse) / 3
-    one, many = race(lambda: [tips(TRUNK, batch[:, i]) for i in range(8)], lambda: tips(TRUNK, batch), rounds=3)
-    for links, step, targets in ((4, 2e-3, (None, None)), (8, 1e-3, (2, 10)), (16, 2.5e-4, (2, 10))):
-        chain, name = MujocoTrunk(TRUNK, PAYLOAD, links, step), f"MuJoCo, {2 * links} links at {1e3 * step:g} ms"
-        theirs = race(lambda chain=chain: chain.tips(first, DT), rounds=2)[0] / seconds
-        accuracy = errors(exact, tips(TRUNK, first), chain.tips(first, DT))
-        yield Row("`simulate`, one trunk", "for 1 s", one / 8 / seconds, name, theirs, targets[0], accuracy)
-        yield Row("`simulate`, 64 trunks", "for 1 s", many / 64 / seconds, name, theirs, targets[1], accuracy)
+    error = tip_error(exact)(tips(TRUNK, first))
+
+    def make(setting):
+        chain = MujocoTrunk(TRUNK, PAYLOAD, setting.links, setting.step, setting.integrator)
+        return functools.partial(chain.tips, first, DT)
+
+    tried = sweep(make, tip_error(exact), peers.INTEGRATORS, (2, 3, 4, 5, 6, 8, 12, 16), DT, error, 0.2 * seconds)
+    for peer, accuracy in winners(tried, error):
+        theirs, one, many = race(
+            peer.run, lambda: [tips(TRUNK, batch[:, i]) for i in range(8)], lambda: tips(TRUNK, batch), rounds=3
+        )
+        beside = f"MuJoCo ({peer.setting})", theirs / seconds
+        yield Row("`simulate`, one trunk", "for 1 s", one / 8 / seconds, *beside, 2, accuracy)
+        yield Row("`simulate`, 64 trunks", "for 1 s", many / 64 / seconds, *beside, 10, accuracy)
 
 
 def cosserat():
     step = np.tile([50e3, 20e3, 0, 0, 10e3, 40e3], (15, 1))
     coarse, fine = (elastica_tips(step, DT, PAYLOAD, elements) for elements in (10, 20))
-    one, theirs = race(lambda: tips(PLAIN, step), lambda: elastica_tips(step, DT, PAYLOAD, 10), rounds=2)
-    accuracy, seconds = errors(fine + (fine - coarse) / 3, tips(PLAIN, step), coarse), len(step) * DT
-    yield Row(
-        "`simulate`, one trunk", "for 1 s", one / seconds, "PyElastica, 20 elements", theirs / seconds, 100, accuracy
-    )
+    error_of, seconds = tip_error(fine + (fine - coarse) / 3), len(step) * DT
+    error = error_of(tips(PLAIN, step))
+
+    def make(setting):
+        return functools.partial(elastica_tips, step, DT, PAYLOAD, setting.links, setting.step, setting.integrator)
+
+    tried = sweep(make, error_of, elastica_beam.INTEGRATORS, (2, 3, 4, 5, 7, 10, 14, 20), DT, error, 3 * seconds)
+    for peer, accuracy in winners(tried, error):
+        one, theirs = race(lambda: tips(PLAIN, step), peer.run, rounds=2)
+        name = f"PyElastica ({peer.setting})"
+        yield Row("`simulate`, one trunk", "for 1 s", one / seconds, name, theirs / seconds, 100, accuracy)
 
 
 def main():
