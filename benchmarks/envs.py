@@ -1,7 +1,8 @@
 """The envs, through each of their faces, beside MuJoCo. Every effect is on, and resets are counted.
 
 MuJoCo has no air, material or sensors. The arm's errors are RMS values of the mechanics alone, each simulator against
-itself at a far shorter step. The actuator has MuJoCo's quickest setting for a step every 0.5 s, from the beam's table.
+itself at a far shorter step, and errors below 0.01° count as equal.
+The actuator has MuJoCo's quickest setting for a step every 0.5 s, from the beam's table.
 A batch is bound by the width of the processor's vectors: without AVX-512 it takes about twice as long.
 """
 

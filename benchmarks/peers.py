@@ -16,6 +16,8 @@ from softtwin.rig import STEP
 INTEGRATORS = ("implicitfast", "Euler", "discrete", "implicit", "RK4")
 ARM_ENV_STEP = 0.002
 """The step of the default arm's mechanics in its envs, in s."""
+ARM_ENOUGH = np.radians(0.01)
+"""RMS errors below this count as equal, so that the peer never pays for an accuracy that nobody could measure."""
 
 mujoco.set_mju_user_warning(lambda _: None)  # A sweep meets unstable settings, and their errors show it.
 
@@ -119,8 +121,9 @@ def arm_winner():
         return np.sqrt(np.mean(errors**2))
 
     ours, exact = rms(our_poses(ARM_ENV_STEP) - our_poses(1e-5)), make(Setting("RK4", None, 5e-4))()
-    tried = sweep(make, lambda poses: rms(poses - exact), INTEGRATORS[::-1], [None], STEP, ours, 0.1)
-    return quickest(tried, ours), ours
+    wanted = max(ours, ARM_ENOUGH)
+    tried = sweep(make, lambda poses: rms(poses - exact), INTEGRATORS[::-1], [None], STEP, wanted, 0.1)
+    return quickest(tried, wanted), ours
 
 
 def arm_errors():

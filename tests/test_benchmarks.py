@@ -28,7 +28,7 @@ def test_a_peer_gets_its_quickest_setting_of_each_accuracy(errors, ours, links):
     assert ("no setting was as accurate" in won[0][1]) == (min(errors) > ours)
 
 
-def test_mujocos_arm_is_timed_at_a_setting_as_accurate_as_ours_and_with_fewer_steps_than_ours():
+def test_mujocos_arm_is_timed_at_one_step_a_period_which_is_as_accurate_as_claimed():
     mujoco = pytest.importorskip("mujoco", reason="needs the [bench] extra")
     from benchmarks import peers
 
@@ -42,8 +42,8 @@ def test_mujocos_arm_is_timed_at_a_setting_as_accurate_as_ours_and_with_fewer_st
         return state[1], moment / (arm.mass * (arm.gyration * arm.length) ** 2)
 
     exact = solve_ivp(pendulum, (0, 1), (0, 0), t_eval=np.linspace(0.02, 1, 50), rtol=1e-10, atol=1e-12).y[0]
-    assert np.sqrt(np.mean((poses[:, 0, 1] - exact) ** 2)) <= ours
-    assert peer.error <= ours and peer.setting.step > peers.ARM_ENV_STEP
+    assert np.sqrt(np.mean((poses[:, 0, 1] - exact) ** 2)) <= peers.ARM_ENOUGH
+    assert max(peer.error, ours) <= peers.ARM_ENOUGH and peer.setting.step == 0.02
 
 
 def test_the_regression_predicts_a_delayed_nonlinear_plant_on_inputs_that_it_has_not_seen():
