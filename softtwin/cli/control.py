@@ -67,7 +67,7 @@ def train_policy(as_json: bool, **options: Any) -> None:
 def compare(as_json: bool, **options: Any) -> None:
     """Score controllers on rigs, over the same references. By default: pi, pi-ff and mpc on the twin.
 
-    Example: softtwin compare ArmTrack --controller pi --controller mpc --rig twin --rig bullet --out compare.html
+    Example: softtwin compare ArmTrack --controller pi-ff --controller mpc --rig twin --rig bullet --out compare.html
     """
     from softtwin.lab.compare import compare, table
 
