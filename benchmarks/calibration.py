@@ -14,7 +14,7 @@ from softtwin.data import Recording
 from softtwin.data.mapping import Mapping
 from softtwin.data.trials import load_trials
 from softtwin.lab.calibrate import calibrate
-from softtwin.lab.import_log import import_log
+from softtwin.lab.importing.log import import_log
 from softtwin.lab.validate import validate
 
 SEGMENT_LENGTH = 0.102

@@ -14,9 +14,11 @@ import numpy as np
 from softtwin.agents import controller_for
 from softtwin.agents.policy_learning import RECIPES
 from softtwin.envs import Tracking
-from softtwin.envs.tasks import ARM_TRACK, BEND_TRACK
-from softtwin.lab import collect_arm, train_arm, train_policy
+from softtwin.envs.settings import ARM_TRACK, BEND_TRACK
+from softtwin.lab import train_policy
 from softtwin.lab.compare import compare, table
+from softtwin.robots.arm import collect as collect_arm
+from softtwin.robots.arm import train as train_arm
 from softtwin.sim import Randomization
 from softtwin.sim.catalog import TWINS
 

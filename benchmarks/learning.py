@@ -13,7 +13,7 @@ from softtwin.agents import controller_for
 from softtwin.agents.policy_learning import RECIPES, learner
 from softtwin.envs import Tracking
 from softtwin.envs.sb3 import SB3VecEnv
-from softtwin.envs.tasks import ARM_TRACK, BEND_TRACK
+from softtwin.envs.settings import ARM_TRACK, BEND_TRACK
 from softtwin.physics import Arm
 
 

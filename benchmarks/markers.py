@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.timing import duration, race
 from softtwin.agents.spiral_models import PayloadModel
 from softtwin.sim import BendTwin
-from softtwin.sim.side_pictures import SidePictures
+from softtwin.sim.cameras.side.pictures import SidePictures
 from tests.references_bend import HEAVIEST, LIGHTEST, drawn_samples
 
 

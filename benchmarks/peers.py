@@ -10,7 +10,7 @@ from mujoco import rollout
 from benchmarks.sweep import Setting, quickest, sweep, tip_error, winners
 from softtwin.compiled import Batch, run_blocks
 from softtwin.physics import Arm
-from softtwin.physics.arm_motion import arm_layout, play
+from softtwin.physics.arm.motion import arm_layout, play
 from softtwin.rig import STEP
 
 INTEGRATORS = ("implicitfast", "Euler", "discrete", "implicit", "RK4")

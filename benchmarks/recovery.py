@@ -9,8 +9,8 @@ import numpy as np
 
 from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.calibrate import calibrate
+from softtwin.lab.calibrate.parameter_paths import key_of, value_at, with_values
 from softtwin.lab.excite import excite
-from softtwin.lab.places import key_of, value_at, with_values
 from softtwin.sim.catalog import default_twin
 
 SEEDS = range(20, 30)

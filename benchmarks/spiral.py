@@ -6,8 +6,8 @@ import numpy as np
 
 from softtwin.agents.spiral_models import PayloadModel, ShapeModel
 from softtwin.lab.collect_bend import collect_bend
-from softtwin.lab.evaluate_bend import SHAPE_SCORES, score
 from softtwin.lab.protocol_bend import Protocol
+from softtwin.robots.bend.evaluate import SHAPE_SCORES, score
 from softtwin.sim import BendTwin
 from tests.references_bend import UNKNOWN_PLANT, payload_bound
 

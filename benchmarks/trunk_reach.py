@@ -9,9 +9,9 @@ import numpy as np
 
 from softtwin.agents import controller_for
 from softtwin.envs import open_task
-from softtwin.envs.reaching import TOLERANCE
 from softtwin.lab.run import roll_out
 from softtwin.lab.train_policy import train
+from softtwin.robots.trunk.reaching import TOLERANCE
 
 ENV, SEED = "TrunkReach", 20_000
 SETTINGS = {

@@ -10,13 +10,13 @@ import numpy as np
 
 from benchmarks.timing import Row, print_rows, race
 from softtwin.agents.vision import VisionEstimator
-from softtwin.agents.vision_networks import DefaultNetwork, PaperNetwork, torch
+from softtwin.agents.vision.networks import DefaultNetwork, PaperNetwork, torch
 from softtwin.data import Recording
 from softtwin.data.frames import FrameSet
-from softtwin.lab.collect_arm import collect
-from softtwin.lab.evaluate_arm import evaluate, rmse_deg
 from softtwin.lab.run import run
-from softtwin.lab.train_arm import train
+from softtwin.robots.arm.collect import collect
+from softtwin.robots.arm.evaluate import evaluate, rmse_deg
+from softtwin.robots.arm.train import train
 from softtwin.sim import ArmTwin
 
 RECIPES = {"its own recipe": PaperNetwork.recipe, "our recipe": replace(DefaultNetwork.recipe, max_samples=math.inf)}

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.timing import Row, print_rows
-from softtwin.lab.collect_arm import collect
 from softtwin.lab.collect_bend import collect_bend
 from softtwin.lab.protocol_bend import Protocol
+from softtwin.robots.arm.collect import collect
 
 
 def bend(out, samples, workers):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from softtwin.agents.spiral_samples import REFERENCE_FRACTIONS, Samples
-from softtwin.hw.markers import MarkerTracker
+from softtwin.agents.spiral_models.samples import REFERENCE_FRACTIONS, Samples
+from softtwin.hw.markers.tracker import MarkerTracker
 from softtwin.sim import BendTwin
 
 LIGHTEST, HEAVIEST = 3.61e-3, 29.05e-3

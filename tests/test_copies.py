@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from softtwin.agents.choosing import CONTROLLERS, controller_for
+from softtwin.agents.control.choosing import CONTROLLERS, controller_for
 from softtwin.envs.sb3 import SB3VecEnv
 from softtwin.lab.models import load_estimator
 from softtwin.sim import ArmTwin, BendTwin, Randomization, TrunkTwin

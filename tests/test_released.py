@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from softtwin.cli import main
 from softtwin.data import Recording
 from softtwin.hw.config import Setup
-from softtwin.hw.markers import MarkerTracker
+from softtwin.hw.markers.tracker import MarkerTracker
 from softtwin.sim import load_twin
 
 RELEASED = Path(__file__).parent / "released" / "00c8ca6"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from softtwin.agents.controller import body_of, check_observation
+from softtwin.agents.control.controller import body_of, check_observation
 from softtwin.agents.model_file import ModelFile
 from softtwin.checks import Array
 from softtwin.envs import Body

@@ -22,7 +22,7 @@ from softtwin.agents.vision import checked_frames
 from softtwin.checks import Array
 from softtwin.data.frames import CAMERA_NAMES, CAMERAS
 from softtwin.errors import InvalidValueError, RigError
-from softtwin.sim.filming import Images
+from softtwin.sim.cameras.filming import Images
 
 MIN_BASELINE = 600
 """Samples: a minute at 10 Hz."""

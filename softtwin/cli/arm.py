@@ -37,7 +37,7 @@ def collect_arm(as_json: bool, **options: Any) -> None:
 
     Example: softtwin collect arm --samples 5000 --out arm.h5
     """
-    from softtwin.lab.collect_arm import collect
+    from softtwin.robots.arm.collect import collect
 
     result = collect(**options)
     emit(asdict(result), f"Wrote {result.samples:,} samples to {result.out} ({result.origin})", as_json)
@@ -60,7 +60,7 @@ def train_vision(as_json: bool, **options: Any) -> None:
 
     Example: softtwin train vision arm.h5 --out vision.onnx
     """
-    from softtwin.lab.train_arm import train
+    from softtwin.robots.arm.train import train
 
     result = train(**options)
     text = f"Wrote {result.out} and {result.loss_curves}: validation error {result.rmse_deg:.3f} deg ({result.origin})"
@@ -92,7 +92,7 @@ def study(as_json: bool, **options: Any) -> None:
 
     Example: softtwin vision study cameras
     """
-    from softtwin.lab.study_arm import study
+    from softtwin.demos.studies.arm import study
 
     result = study(**options)
     cells = [list(result.rows[0]), *([_cell(value) for value in row.values()] for row in result.rows)]
@@ -110,7 +110,7 @@ def health(data: Path, baseline: Path | None, as_json: bool) -> None:
 
     Example: softtwin vision health today.h5 --baseline new.h5
     """
-    from softtwin.lab.health_arm import health
+    from softtwin.robots.arm.health import health
 
     result = health(data, baseline)
     lines = ["{bellow} {signal}: {share:.0%} of the samples, from {first_sample}".format(**f) for f in result["faults"]]

@@ -84,7 +84,7 @@ def collect_bend(
 
     Example: softtwin collect bend --samples 900 --out bend.h5
     """
-    from softtwin.hw.markers import MarkerTracker
+    from softtwin.hw.markers.tracker import MarkerTracker
     from softtwin.lab.collect_bend import collect_bend
     from softtwin.lab.protocol_bend import Protocol
 
@@ -144,8 +144,8 @@ def payload(**options: Any) -> None:
 
 
 def _train(kind: Any, data: Path, out: Path, overwrite: bool, as_json: bool, **options: Any) -> None:
-    from softtwin.agents.spiral_graphs import import_torch
-    from softtwin.agents.spiral_samples import Samples
+    from softtwin.agents.spiral_models.graphs import import_torch
+    from softtwin.agents.spiral_models.samples import Samples
 
     check_free(out, overwrite)
     samples = Samples.load(data)
@@ -179,8 +179,8 @@ def estimate(
     Example: softtwin estimate payload.onnx photo.png --pressure 60kPa
     """
     from softtwin.agents.spiral_models import PayloadModel
-    from softtwin.hw import marker_media
-    from softtwin.hw.markers import MarkerTracker
+    from softtwin.hw.markers import media as marker_media
+    from softtwin.hw.markers.tracker import MarkerTracker
 
     if overlay:
         check_free(overlay, overwrite)
@@ -236,8 +236,8 @@ def learn(
     Example: softtwin markers learn photo.png --length 150mm --at 238,238 --at 317,240 --at 396,251 --at 470,268
     --at 500,276 --out tracker.toml
     """
-    from softtwin.hw.marker_media import overlay, read_image, write_image
-    from softtwin.hw.marker_setup import calibrate_lens, learn_tracker
+    from softtwin.hw.markers.media import overlay, read_image, write_image
+    from softtwin.hw.markers.setup import calibrate_lens, learn_tracker
 
     if (board is None) != (square is None):
         raise click.UsageError("give --board and --square together")
@@ -266,8 +266,8 @@ def track(source: Path, tracker: Path | None, out: Path, overlay: Path | None, o
 
     Example: softtwin markers track bend.mp4 --tracker tracker.toml --out markers.csv --overlay check.png
     """
-    from softtwin.hw.markers import MarkerTracker
-    from softtwin.lab.track_bend import track
+    from softtwin.hw.markers.tracker import MarkerTracker
+    from softtwin.robots.bend.track import track
 
     result = track(MarkerTracker.load(tracker) if tracker else MarkerTracker.of_twin(), source, out, overlay, overwrite)
     text = f"Wrote {out}: {result.pictures:,} pictures, of which {result.refused:,} show too few markers"
@@ -284,7 +284,7 @@ def reproduce_spiral(out: Path, seed: int, overwrite: bool, as_json: bool) -> No
 
     Example: softtwin reproduce-spiral --out spiral.html
     """
-    from softtwin.lab.reproduce_bend import reproduce
+    from softtwin.demos.studies.bend import reproduce
 
     emit({"report": out, **reproduce(out, seed, overwrite)}, f"Open {out}", as_json)
 

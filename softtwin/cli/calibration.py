@@ -66,13 +66,13 @@ def import_(
     rules = Mapping.load(mapping) if mapping else Mapping()
     rules = rules.replace(**given | {"markers": markers, "columns": rules.columns | given["columns"]})
     if labels:
-        from softtwin.lab.import_footage import import_footage
+        from softtwin.lab.importing.footage import import_footage
 
         result = import_footage(files, labels, out, rules, tracker, delay, overwrite)
     elif len(files) > 1 or files[0].is_dir() or files[0].suffix.lower() in (".mp4", ".avi", ".mov", ".mkv"):
         raise InvalidValueError("give one log; photo folders and videos need --labels")
     else:
-        from softtwin.lab.import_log import import_log
+        from softtwin.lab.importing.log import import_log
 
         result = import_log(files[0], out, rules, overwrite)
     pace = f"frames at {result.rate_hz:.4g} Hz" if result.rate_hz else "static poses (there is no time column or rate)"
@@ -195,7 +195,7 @@ def validate(
     Example: softtwin validate twin.toml log.csv --since 24 --threshold 0.5
     """
     from softtwin.lab.validate import validate
-    from softtwin.lab.validation_report import write_validation
+    from softtwin.lab.validate.report import write_validation
 
     report, overwrite = out or twin.with_name(f"{twin.stem}-validation.html"), overwrite or out is None
     check_free(report, overwrite)

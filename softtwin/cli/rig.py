@@ -29,7 +29,7 @@ def init(robot: str, out: Path, overwrite: bool, as_json: bool) -> None:
 
     Example: softtwin rig init arm --out my-rig.toml
     """
-    from softtwin.lab.rig_setup import write_template
+    from softtwin.lab.bringup.setup import write_template
 
     write_template(robot, out, overwrite)
     emit({"rig": out}, f"Fill in what {out} marks REQUIRED, then run: softtwin rig doctor {out}", as_json)
@@ -42,7 +42,7 @@ def list_devices(as_json: bool) -> None:
 
     Example: softtwin rig list
     """
-    from softtwin.lab import rig_setup
+    from softtwin.lab.bringup import setup as rig_setup
 
     ports, cameras = rig_setup.serial_ports(), rig_setup.cameras()
     port_lines = [f"  {p['port']}  {p['description']}{'  <- a Nucleo' if p['st_link'] else ''}" for p in ports]
@@ -61,7 +61,7 @@ def doctor(file: Path, as_json: bool) -> None:
 
     Example: softtwin rig doctor my-rig.toml
     """
-    from softtwin.lab.doctor import doctor
+    from softtwin.lab.bringup.doctor import doctor
 
     findings = []
     for finding in doctor(file):
@@ -84,8 +84,8 @@ def flash(drive: Path | None, out: Path | None, overwrite: bool, as_json: bool) 
 
     Example: softtwin rig flash
     """
-    from softtwin.hw.toolchain import build_image
-    from softtwin.lab import rig_setup
+    from softtwin.hw.board.toolchain import build_image
+    from softtwin.lab.bringup import setup as rig_setup
 
     if out and drive:
         raise click.UsageError("--out only builds, so it cannot go with --drive")
@@ -111,7 +111,7 @@ def pivot(file: Path, seconds: float, as_json: bool) -> None:
 
     Example: softtwin rig pivot my-rig.toml
     """
-    from softtwin.lab.rig_setup import measure_pivot
+    from softtwin.lab.bringup.setup import measure_pivot
 
     centre, radius, rms = measure_pivot(file, seconds)
     shown = ", ".join(f'"{1e3 * value:.1f} mm"' for value in centre)
@@ -148,9 +148,9 @@ def virtual(
 
     Example: softtwin rig virtual arm --out virtual-rig.toml
     """
-    from softtwin.hw.bench import Bench, check_fault
     from softtwin.hw.robots import find_robot
-    from softtwin.hw.server import Server
+    from softtwin.hw.virtual.bench import Bench, check_fault
+    from softtwin.hw.virtual.server import Server
     from softtwin.sim.catalog import default_twin, load_twin
 
     if fault:

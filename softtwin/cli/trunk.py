@@ -34,7 +34,7 @@ def collect_trunk(as_json: bool, **options: Any) -> None:
 
     Example: softtwin collect trunk --samples 30000 --out trunk.h5
     """
-    from softtwin.lab.collect_trunk import collect
+    from softtwin.robots.trunk.collect import collect
 
     result = collect(**options)
     emit(asdict(result), f"Wrote {result.samples:,} samples to {result.out} ({result.origin})", as_json)

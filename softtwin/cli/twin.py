@@ -33,7 +33,7 @@ def demo(out: Path, seed: int, overwrite: bool, as_json: bool) -> None:
 
     Example: softtwin demo --out demo
     """
-    from softtwin.lab.demo import demo
+    from softtwin.demos import demo
 
     report = demo(out, seed, overwrite)
     emit({"report": report}, f"Open {report}", as_json)

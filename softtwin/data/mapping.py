@@ -12,10 +12,10 @@ from pydantic import Field
 
 from softtwin.checks import Array
 from softtwin.data.clocks import estimate_delay, resample
-from softtwin.data.formats import read_table
 from softtwin.data.layouts import LAYOUTS, SHARED, channels_of, layout_of
 from softtwin.data.markers import frame_of, tip_from_markers
-from softtwin.data.table import NUMBER, Table, key, split_unit
+from softtwin.data.readers import read_table
+from softtwin.data.readers.table import NUMBER, Table, key, split_unit
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.files import FilePath
 from softtwin.parameters import Parameters, Pressure

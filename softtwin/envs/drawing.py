@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from softtwin.checks import Array
-from softtwin.envs.body import Body
-from softtwin.envs.pushing import PUCK_RADIUS, TABLE, TOLERANCE, Pushing
-from softtwin.envs.reaching import Reaching
+from softtwin.envs.task import Body
 from softtwin.physics import Arm, Segment, Spiral, Trunk
+from softtwin.robots.arm.pushing import PUCK_RADIUS, TABLE, TOLERANCE, Pushing
+from softtwin.robots.trunk.reaching import Reaching
 from softtwin.sim import BendRig, TrunkRig
 from softtwin.sim.bullet_urdf import LINK_RADIUS, Solid
-from softtwin.sim.filming import FilmedRig
+from softtwin.sim.cameras.filming import FilmedRig
 
 SIZE = 400
 

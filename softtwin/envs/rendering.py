@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from softtwin.envs.body import Body
+from softtwin.envs.task import Body
 from softtwin.errors import RigError, unknown
 from softtwin.rig import STEP
 

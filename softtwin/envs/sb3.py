@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from softtwin.compiled.random import Seed
-from softtwin.envs.body import Info, row
-from softtwin.envs.faces import Face
+from softtwin.envs.adapter import Face
 from softtwin.envs.rendering import METADATA
+from softtwin.envs.task import Info, row
 from softtwin.errors import InvalidValueError, MissingExtraError, unknown
 
 try:

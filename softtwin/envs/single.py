@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softtwin import checks
-from softtwin.envs.body import Info, row
-from softtwin.envs.faces import Face
+from softtwin.envs.adapter import Face
 from softtwin.envs.rendering import METADATA
+from softtwin.envs.task import Info, row
 from softtwin.errors import InvalidValueError, unknown
 
 
 class SingleEnv(Face, gymnasium.Env):
-    """What `gym.make` returns. `softtwin.envs.tasks` describes its actions, observations and settings."""
+    """What `gym.make` returns. `softtwin.envs.settings` describes its actions, observations and settings."""
 
     metadata = METADATA
 

@@ -9,11 +9,11 @@ from softtwin.checks import Array, Mask
 from softtwin.compiled import Batch, run_blocks
 from softtwin.compiled.batch import pieces
 from softtwin.compiled.random import Keys
-from softtwin.envs.body import Body, Channels, Info, Observations
 from softtwin.envs.observation import ObservationLayout, observe, task_layout
 from softtwin.envs.references import KINDS, draw_references
 from softtwin.envs.rigs import RigChoice
-from softtwin.envs.tasks import TASKS, TrackSettings
+from softtwin.envs.settings import TASKS, TrackSettings
+from softtwin.envs.task import Body, Channels, Info, Observations
 from softtwin.errors import InvalidValueError
 from softtwin.rig import Reading, Rig
 

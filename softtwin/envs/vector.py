@@ -9,9 +9,9 @@ from gymnasium.vector.utils import batch_space
 
 from softtwin.checks import Array, Mask
 from softtwin.compiled.random import Seed
-from softtwin.envs.body import Info
-from softtwin.envs.faces import Face
+from softtwin.envs.adapter import Face
 from softtwin.envs.rendering import METADATA
+from softtwin.envs.task import Info
 from softtwin.errors import unknown
 
 

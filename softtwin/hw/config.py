@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
-from softtwin.hw.protocol import MAX_RESPONSE_TIME, RESPONSE_TIME
+from softtwin.hw.board.protocol import MAX_RESPONSE_TIME, RESPONSE_TIME
 from softtwin.hw.robots import Robot, find_robot
 from softtwin.parameters import Duration, Parameters, read_toml
 from softtwin.sim.catalog import default_twin, load_twin

@@ -20,8 +20,8 @@ def virtual_rig() -> Iterator[Callable[..., Any]]:
 @pytest.fixture
 def virtual_server(tmp_path: Path) -> Iterator[Callable[..., Any]]:
     """`virtual_server("arm")` serves a virtual rig in real time. Its `path` is the hardware file for `rig=`."""
-    from softtwin.hw.bench import Bench
-    from softtwin.hw.server import Server
+    from softtwin.hw.virtual.bench import Bench
+    from softtwin.hw.virtual.server import Server
 
     with ExitStack() as stack:
 

@@ -4,23 +4,23 @@ from contextlib import ExitStack, closing
 
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
+from softtwin.hw.cameras.group import CameraGroup
 from softtwin.hw.config import Setup
 from softtwin.hw.drivers import PressureDriver, Sensor, find_driver
-from softtwin.hw.frames import CameraGroup
 from softtwin.hw.rig import HardwareRig
 
 MOCAP_SYSTEMS = ("vicon", "optitrack", "qualisys", "vrpn", "mock")
 
-_BOARDS = {"serial": "softtwin.hw.board:SerialBoard"}
+_BOARDS = {"serial": "softtwin.hw.board.driver:SerialBoard"}
 _POSES = {
-    **dict.fromkeys(MOCAP_SYSTEMS, "softtwin.hw.mocap:MocapPose"),
-    "markers": "softtwin.hw.tracked_pose:TrackedPose",
-    "virtual": "softtwin.hw.feed:FedPose",
+    **dict.fromkeys(MOCAP_SYSTEMS, "softtwin.hw.mocap.driver:MocapPose"),
+    "markers": "softtwin.hw.markers.driver:TrackedPose",
+    "virtual": "softtwin.hw.virtual.feed:FedPose",
 }
 _CAMERAS = {
-    "opencv": "softtwin.hw.opencv:OpenCVCamera",
-    "arducam": "softtwin.hw.arducam:Arducam",
-    "virtual": "softtwin.hw.feed:FedCamera",
+    "opencv": "softtwin.hw.cameras.opencv:OpenCVCamera",
+    "arducam": "softtwin.hw.cameras.arducam:Arducam",
+    "virtual": "softtwin.hw.virtual.feed:FedCamera",
 }
 
 

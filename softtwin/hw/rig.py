@@ -17,10 +17,10 @@ from softtwin import checks
 from softtwin.checks import Array, Mask
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.hw import approval
-from softtwin.hw.board import chamber_name
+from softtwin.hw.board.driver import chamber_name
+from softtwin.hw.board.protocol import LINK_TIMEOUT
 from softtwin.hw.config import Setup
 from softtwin.hw.drivers import Clock, LinkTimeoutError, PressureDriver, Sample, Sensor
-from softtwin.hw.protocol import LINK_TIMEOUT
 from softtwin.rig import STEP, Reading, RigSpec
 
 MAX_HOLD = 600.0

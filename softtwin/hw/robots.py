@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softtwin.errors import unknown
-from softtwin.hw.plant import ArmPlant, BendPlant, Plant, TrunkPlant
+from softtwin.hw.virtual.plant import ArmPlant, BendPlant, Plant, TrunkPlant
 
 _SHOWN = {"rad": (math.degrees(1), "deg"), "m": (1e3, "mm")}
 

@@ -14,23 +14,23 @@ import numpy as np
 from tqdm import tqdm
 
 from softtwin import checks
-from softtwin.agents.spiral_samples import REFERENCE_FRACTIONS, Samples, smooth_pressure
+from softtwin.agents.spiral_models.samples import REFERENCE_FRACTIONS, Samples, smooth_pressure
 from softtwin.checks import Array
 from softtwin.compiled.random import MAX_SEED
 from softtwin.data import Header
 from softtwin.envs.rigs import RigChoice, open_rig
 from softtwin.errors import FileError, InvalidValueError, RigError
 from softtwin.files import FilePath, check_free, protects_inputs
-from softtwin.hw.marker_blobs import Image
-from softtwin.hw.markers import MarkerTracker, MissingMarkersError
+from softtwin.hw.markers.blobs import Image
+from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
 from softtwin.hw.virtual import VirtualRig
+from softtwin.lab.parallel.shards import Workers, map_shards
 from softtwin.lab.protocol_bend import Protocol, Sweep
-from softtwin.lab.shards import Workers, map_shards
 from softtwin.lab.view import View
 from softtwin.rig import STEP, Reading, Rig, SimulatedRig
 from softtwin.sim import BendTwin
 from softtwin.sim.bend import BendRig
-from softtwin.sim.filming import FilmedRig
+from softtwin.sim.cameras.filming import FilmedRig
 
 Ask = Callable[[float], float]
 """Asks a person to hang a payload in kg, waits, and returns the payload that they hung."""

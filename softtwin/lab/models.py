@@ -24,9 +24,9 @@ def load_estimator(path: FilePath) -> Estimator:
 def evaluate(model: FilePath, data: FilePath) -> dict[str, Any]:
     """The model's errors on a data set."""
     if ModelFile(model, *_KINDS).card.kind == "vision":
-        from softtwin.lab import evaluate_arm
+        from softtwin.robots.arm import evaluate as evaluate_arm
 
         return evaluate_arm.evaluate(model, data)
-    from softtwin.lab import evaluate_bend
+    from softtwin.robots.bend import evaluate as evaluate_bend
 
     return evaluate_bend.evaluate(model, data)

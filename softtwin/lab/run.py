@@ -12,13 +12,13 @@ from tqdm import tqdm
 
 from softtwin import checks
 from softtwin.agents import Controller, controller_for
-from softtwin.agents.choosing import ControllerChoice, name_of
+from softtwin.agents.control.choosing import ControllerChoice, name_of
 from softtwin.checks import Array
 from softtwin.compiled.random import MAX_SEED
 from softtwin.data import Header, write_recording
 from softtwin.envs import Body, open_task
-from softtwin.envs.body import Channels
 from softtwin.envs.sensing import Estimator
+from softtwin.envs.task import Channels
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.models import load_estimator

@@ -20,12 +20,12 @@ from softtwin.compiled.random import MAX_SEED
 from softtwin.data.recording import Arrays
 from softtwin.envs import open_task
 from softtwin.envs.rigs import stand_in
-from softtwin.envs.tasks import find_task
+from softtwin.envs.settings import find_task
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.files import FilePath, atomic, check_outputs, protects_inputs, scratch_folder
-from softtwin.lab.report import Table
+from softtwin.lab.parallel.shards import Workers, all_cores, map_shards
+from softtwin.lab.reports.html import Table
 from softtwin.lab.run import roll_out
-from softtwin.lab.shards import Workers, all_cores, map_shards
 from softtwin.lab.train_policy import train
 
 MAX_RUNS = 10_000

@@ -13,14 +13,14 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from softtwin import checks
+from softtwin.agents.control.tuning import WIDE_SPREADS
 from softtwin.agents.policy_export import export_policy
 from softtwin.agents.policy_learning import RECIPES, Recipe, learner, torch
-from softtwin.agents.tuning import WIDE_SPREADS
 from softtwin.compiled.random import MAX_SEED
 from softtwin.envs.rigs import stand_in
-from softtwin.envs.tasks import find_task
+from softtwin.envs.settings import find_task
 from softtwin.files import FilePath, atomic, check_free, protects_inputs
-from softtwin.lab.plots import panels
+from softtwin.lab.reports.plots import panels
 
 MAX_STEPS = 10**10
 

@@ -1,18 +1,18 @@
 """The robots' physics: shapes, mechanics, materials and air."""
 
-from softtwin.physics.arm import Arm
-from softtwin.physics.backbone import Backbone
-from softtwin.physics.backbone_fit import fit_backbone, fit_offsets, marker_points
-from softtwin.physics.beam import Beam, Contact
-from softtwin.physics.fit import FittedSpiral, fit_spiral
-from softtwin.physics.markers import Lens, MarkerLayout
+from softtwin.physics.air.pneumatics import Chamber, Pneumatics, PressureLoop, ProportionalValve, Regulator
+from softtwin.physics.arm.model import Arm
+from softtwin.physics.beam.model import Beam, Contact
+from softtwin.physics.curves.backbone import Backbone
+from softtwin.physics.curves.backbone_fit import fit_backbone, fit_offsets, marker_points
+from softtwin.physics.curves.markers import Lens, MarkerLayout
+from softtwin.physics.curves.spiral import Spiral
+from softtwin.physics.curves.spiral_fit import FittedSpiral, fit_spiral
 from softtwin.physics.material import Material
-from softtwin.physics.pneumatics import Chamber, Pneumatics, PressureLoop, ProportionalValve, Regulator
-from softtwin.physics.segment import Segment
 from softtwin.physics.sensors import PoseSensor, PositionSensor, PressureSensor
-from softtwin.physics.spiral import Spiral
-from softtwin.physics.trunk import Trunk
-from softtwin.physics.trunk_inverse import estimate_tip_force, inverse_statics
+from softtwin.physics.trunk.inverse import estimate_tip_force, inverse_statics
+from softtwin.physics.trunk.model import Trunk
+from softtwin.physics.trunk.segment import Segment
 
 __all__ = [
     "Arm",

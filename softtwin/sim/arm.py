@@ -8,15 +8,15 @@ import numpy as np
 
 from softtwin.checks import Array
 from softtwin.compiled import Batch, Lanes, Record, block, inlined, kernel, run_blocks, where
-from softtwin.physics.airflow import TICK, follow, tick
-from softtwin.physics.arm import BELLOWS, Arm, settle_arms
-from softtwin.physics.arm_motion import advance, arm_layout, response, sweep
+from softtwin.physics.air.flow import TICK, follow, tick
+from softtwin.physics.air.pneumatics import Pneumatics
+from softtwin.physics.arm.model import BELLOWS, Arm, settle_arms
+from softtwin.physics.arm.motion import advance, arm_layout, response, sweep
 from softtwin.physics.material import Material
-from softtwin.physics.pneumatics import Pneumatics
 from softtwin.rig import STEP
-from softtwin.sim.bellow import Damage, Vision
-from softtwin.sim.bellow_cameras import BellowCameras
-from softtwin.sim.filming import FilmedRig
+from softtwin.sim.cameras.bellow.parameters import Damage, Vision
+from softtwin.sim.cameras.bellow.pictures import BellowCameras
+from softtwin.sim.cameras.filming import FilmedRig
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.readout import FINE, begin, finish, stiff_ticks, watch
 from softtwin.sim.twin import Twin, TwinRig

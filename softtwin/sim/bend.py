@@ -9,18 +9,18 @@ from softtwin.checks import Array
 from softtwin.compiled import Batch, Lanes, Record, block, inlined, kernel, run_blocks, scratch
 from softtwin.compiled.linear import dot
 from softtwin.errors import InvalidValueError
-from softtwin.physics.airflow import TICK, follow, tick
-from softtwin.physics.beam import Beam
-from softtwin.physics.beam_motion import ANGLE, RATE, advance, beam_layout, response, settle_beams, too_sharp
-from softtwin.physics.legendre import grid
+from softtwin.physics.air.flow import TICK, follow, tick
+from softtwin.physics.air.pneumatics import Chamber, Pneumatics, Regulator
+from softtwin.physics.beam.model import Beam
+from softtwin.physics.beam.motion import ANGLE, RATE, advance, beam_layout, response, settle_beams, too_sharp
+from softtwin.physics.curves.legendre import grid
+from softtwin.physics.curves.spiral import Spiral
 from softtwin.physics.material import Material
-from softtwin.physics.pneumatics import Chamber, Pneumatics, Regulator
-from softtwin.physics.spiral import Spiral
 from softtwin.rig import STEP
-from softtwin.sim.filming import FilmedRig, Images
+from softtwin.sim.cameras.filming import FilmedRig, Images
+from softtwin.sim.cameras.side.parameters import SideCamera
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.readout import DIVERGED, FINE, begin, finish, stiff_ticks, watch
-from softtwin.sim.side_camera import SideCamera
 from softtwin.sim.twin import Twin, TwinRig
 
 _TICKS = 4
@@ -49,13 +49,13 @@ class BendTwin(Twin):
 
     def filmed(self, size: int = 1, randomization: Randomization | None = None) -> FilmedRig:
         """The same, with the side camera."""
-        from softtwin.sim.side_pictures import SidePictures  # It loads OpenCV.
+        from softtwin.sim.cameras.side.pictures import SidePictures  # It loads OpenCV.
 
         return FilmedRig(self.rig(size, randomization), SidePictures(self.camera, self.beam, size), self.camera.timing)
 
     def photograph(self, pressure: float, payload: float = 0.0) -> Images:
         """The side camera's RGB picture of the beam at equilibrium, with nothing in the way."""
-        from softtwin.sim.side_pictures import SidePictures
+        from softtwin.sim.cameras.side.pictures import SidePictures
 
         shape = self.beam.equilibrium(pressure, payload)
         if shape.shape:

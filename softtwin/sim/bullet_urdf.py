@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from softtwin.errors import InvalidValueError
 from softtwin.parameters import Mass, Parameters
-from softtwin.physics.arm import Arm
+from softtwin.physics.arm.model import Arm
 from softtwin.units import Unit
 
 LINK_RADIUS = 0.035

@@ -22,8 +22,8 @@ from softtwin.compiled import (
     store,
     where,
 )
-from softtwin.physics.airflow import TICK, command
-from softtwin.physics.coupling import Response, stiff_tick
+from softtwin.physics.air.coupling import Response, stiff_tick
+from softtwin.physics.air.flow import TICK, command
 from softtwin.physics.sensors import MAX_DELAY, SENSOR_FIELDS, measure
 from softtwin.rig import STEP
 

@@ -10,17 +10,17 @@ from softtwin.checks import Array
 from softtwin.compiled import Batch, Lanes, block, inlined, kernel
 from softtwin.compiled.loose import Loose, loose, loose_block, run_with_room
 from softtwin.errors import InvalidValueError, SolverError
-from softtwin.physics.airflow import TICK, follow, tick
-from softtwin.physics.backbone import Backbone
+from softtwin.physics.air.flow import TICK, follow, tick
+from softtwin.physics.air.pneumatics import Chamber, Pneumatics, Regulator
+from softtwin.physics.curves.backbone import Backbone
 from softtwin.physics.material import Material
-from softtwin.physics.pneumatics import Chamber, Pneumatics, Regulator
-from softtwin.physics.segment import rod_of
 from softtwin.physics.sensors import PositionSensor
-from softtwin.physics.trunk import MOTION_GRIDS, Trunk
-from softtwin.physics.trunk_inverse import Reach, inverse_statics
-from softtwin.physics.trunk_motion import advance, response
-from softtwin.physics.trunk_rod import RATE, STRAIN, Rod, measure_up, room_layout, straining, swept_by, too_sharp
-from softtwin.physics.trunk_statics import settle_trunks
+from softtwin.physics.trunk.inverse import Reach, inverse_statics
+from softtwin.physics.trunk.model import MOTION_GRIDS, Trunk
+from softtwin.physics.trunk.motion import advance, response
+from softtwin.physics.trunk.rod import RATE, STRAIN, Rod, measure_up, room_layout, straining, swept_by, too_sharp
+from softtwin.physics.trunk.segment import rod_of
+from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.readout import DIVERGED, FINE, STEP_TICKS, begin, finish, stiff_ticks, watch
 from softtwin.sim.twin import Twin, TwinRig

@@ -15,13 +15,13 @@ from softtwin.compiled.batch import Indices, pieces
 from softtwin.compiled.random import Keys, Seed, seeds_for, stream
 from softtwin.errors import InvalidValueError, RigError, SolverError, unknown
 from softtwin.parameters import Parameters
-from softtwin.physics.airflow import SMALLEST_VOLUME, air_layout, start_at
-from softtwin.physics.coupling import Response, is_stiff
-from softtwin.physics.pneumatics import Pneumatics
+from softtwin.physics.air.coupling import Response, is_stiff
+from softtwin.physics.air.flow import SMALLEST_VOLUME, air_layout, start_at
+from softtwin.physics.air.pneumatics import Pneumatics
 from softtwin.physics.sensors import PoseSensor, sensor_fields
 from softtwin.rig import Reading, RigSpec, TrueState
 from softtwin.sim.calibration import Calibration
-from softtwin.sim.filming import FilmedRig
+from softtwin.sim.cameras.filming import FilmedRig
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.readout import STEP_TICKS, measure_rest, report, sensor_layout
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from scipy.optimize import lsq_linear
 
-from softtwin.agents import MPC, controller_for, mpc
-from softtwin.agents.feedforward import TUNED, InverseTwin, with_feedforward
+from softtwin.agents import MPC, controller_for
+from softtwin.agents.control import mpc
+from softtwin.agents.control.feedforward import TUNED, InverseTwin, with_feedforward
 from softtwin.envs import Tracking
 from softtwin.envs.tracking import squared_errors
 from softtwin.errors import InvalidValueError

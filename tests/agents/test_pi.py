@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from softtwin.agents import PI, Gains, pi_for, tune_pi
-from softtwin.agents.tuning import TUNED, action_axes
+from softtwin.agents.control.tuning import TUNED, action_axes
 from softtwin.envs import ObservationLayout, Tracking
 from softtwin.envs.tracking import squared_errors
 from softtwin.lab.run import roll_out, run

@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 from softtwin.agents.spiral_models import PayloadModel, ShapeModel
-from softtwin.agents.spiral_samples import Samples, hermite_fit, smooth_pressure
+from softtwin.agents.spiral_models.samples import Samples, hermite_fit, smooth_pressure
 from softtwin.errors import InvalidValueError
-from softtwin.hw.markers import MarkerTracker, MissingMarkersError
-from softtwin.lab.evaluate_bend import score
+from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
 from softtwin.physics import Spiral
+from softtwin.robots.bend.evaluate import score
 from softtwin.sim import BendTwin
 from tests.references_bend import UNKNOWN_PLANT, drawn_samples, payload_bound
 

@@ -7,7 +7,7 @@ import pytest
 
 from softtwin.agents.vision_health import Baseline, HealthMonitor, thumbnails
 from softtwin.data.frames import FrameSet
-from softtwin.lab.collect_arm import collect
+from softtwin.robots.arm.collect import collect
 from softtwin.sim import ArmTwin
 
 TWIN = ArmTwin().replace(vision={"build": 3, "camera": {"width": 80, "height": 60}})

@@ -10,8 +10,8 @@ from click.testing import CliRunner
 
 from softtwin.cli import main
 from softtwin.data import Header, write_recording
+from softtwin.demos.stages import calibration as demo_calibration
 from softtwin.errors import MissingExtraError
-from softtwin.lab import demo_calibration
 from softtwin.sim import ArmTwin, load_twin
 
 

@@ -35,7 +35,7 @@ def test_init_writes_a_file_that_is_refused_until_it_is_filled_in(robot):
 def test_list_points_out_the_board(monkeypatch):
     port = SimpleNamespace(device="COM7", description="STLink", vid=0x0483)
     monkeypatch.setattr("serial.tools.list_ports.comports", lambda: [port])
-    monkeypatch.setattr("softtwin.lab.rig_setup.cameras", lambda: [{"driver": "opencv", "source": 1}])
+    monkeypatch.setattr("softtwin.lab.bringup.setup.cameras", lambda: [{"driver": "opencv", "source": 1}])
     assert "COM7  STLink  <- a Nucleo\nCameras:\n  1  (driver opencv)" in softtwin("rig list").output
 
 

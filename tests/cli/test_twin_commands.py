@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from softtwin.cli import main
 from softtwin.data import Recording
-from softtwin.lab.report import Section, Table, write_report
+from softtwin.lab.reports.html import Section, Table, write_report
 from softtwin.sim import ArmTwin
 
 
@@ -88,7 +88,7 @@ def test_ctrl_c_inside_a_finaliser_still_stops_the_command(monkeypatch):
         for _ in range(500):
             time.sleep(0.01)
 
-    monkeypatch.setattr("softtwin.lab.demo.demo", job)
+    monkeypatch.setattr("softtwin.demos.demo", job)
     assert "Aborted" in softtwin("demo").stderr
 
 

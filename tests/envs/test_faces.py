@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 
 import softtwin
 from softtwin.envs.sb3 import SB3VecEnv
-from softtwin.envs.tasks import TASKS
+from softtwin.envs.settings import TASKS
 
 NEEDS_BULLET = pytest.mark.skipif(not find_spec("pybullet"), reason="needs the [bullet] extra")
 

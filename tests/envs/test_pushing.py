@@ -12,9 +12,9 @@ import softtwin
 from softtwin.cli import twin
 from softtwin.data import Recording
 from softtwin.envs import open_task
-from softtwin.envs.pushing import PUCK_RADIUS, SCALE, TOLERANCE
 from softtwin.lab.run import run
 from softtwin.physics import Arm
+from softtwin.robots.arm.pushing import PUCK_RADIUS, SCALE, TOLERANCE
 from softtwin.sim import ArmTwin, BendTwin
 
 pytestmark = pytest.mark.skipif(not find_spec("pybullet"), reason="needs the [bullet] extra")

@@ -10,7 +10,7 @@ from gymnasium.utils.env_checker import check_env
 from softtwin.envs.sb3 import SB3VecEnv
 from softtwin.errors import RigError
 from softtwin.sim import BendTwin
-from softtwin.sim.filming import FilmedRig, Timing
+from softtwin.sim.cameras.filming import FilmedRig, Timing
 
 BEND = "softtwin/BendTrack-v0"
 

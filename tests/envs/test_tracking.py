@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from softtwin.envs import Tracking
-from softtwin.envs.allocation import three_bellows
+from softtwin.envs.actions import three_bellows
 from softtwin.errors import RigError
 from softtwin.physics import Arm, Beam
 from softtwin.rig import Reading, RigSpec

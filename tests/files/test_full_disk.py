@@ -78,7 +78,7 @@ from pathlib import Path
 import numpy as np
 from softtwin.data import Header, Recording, write_recording
 from softtwin.errors import FileError
-from softtwin.lab.workers import store
+from softtwin.lab.parallel.workers import store
 
 block = {"time": np.arange(3000.0), "images": np.ones((3000, 9), np.uint8)}
 

@@ -12,11 +12,11 @@ from softtwin.cli import main
 from softtwin.data.export import export_csv
 from softtwin.errors import FileError
 from softtwin.files.inputs import OUTPUTS
-from softtwin.hw.marker_media import write_image
-from softtwin.lab.collect_trunk import collect
+from softtwin.hw.markers.media import write_image
 from softtwin.lab.excite import excite
-from softtwin.lab.import_log import import_log
+from softtwin.lab.importing.log import import_log
 from softtwin.lab.show import show
+from softtwin.robots.trunk.collect import collect
 
 LOG = "time [s],pressure [kPa],payload [g],tip_angle [deg]\n0,0,0,0\n0.1,10,0,5\n0.2,20,0,9\n"
 VALUES = {"pressure": "60kPa", "length": "150mm", "near": "1,1"}

@@ -11,7 +11,7 @@ import pytest
 import softtwin.lab
 from softtwin.errors import FileError, MissingExtraError
 from softtwin.files.inputs import OUTPUTS
-from softtwin.hw.marker_media import write_image
+from softtwin.hw.markers.media import write_image
 
 NO_INPUT_FILE = {"check_import", "summary", "write_samples", "write_template", "demo", "reproduce"}
 """These take no file to read, or are steps of a job that is protected as a whole."""

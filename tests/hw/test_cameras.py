@@ -13,14 +13,14 @@ import numpy as np
 import pytest
 
 from softtwin.errors import InvalidValueError, RigError
-from softtwin.hw.arducam import Arducam
+from softtwin.hw.cameras.arducam import Arducam
+from softtwin.hw.cameras.group import CameraGroup, FrameGroups
+from softtwin.hw.cameras.opencv import OpenCVCamera
 from softtwin.hw.config import Cameras, Hardware, Setup
 from softtwin.hw.drivers import Sample
-from softtwin.hw.frames import CameraGroup, FrameGroups
-from softtwin.hw.markers import MarkerTracker
-from softtwin.hw.opencv import OpenCVCamera
-from softtwin.hw.tracked_pose import TrackedPose
-from softtwin.lab import rig_setup
+from softtwin.hw.markers.driver import TrackedPose
+from softtwin.hw.markers.tracker import MarkerTracker
+from softtwin.lab.bringup import setup as rig_setup
 from softtwin.sim import BendTwin
 from softtwin.sim.catalog import default_twin
 
@@ -115,7 +115,7 @@ def test_a_missing_video_is_named(tmp_path):
 
 
 def test_a_usb_cameras_settings_are_read_back(tmp_path, monkeypatch, webcam):
-    monkeypatch.setattr("softtwin.hw.opencv.USB_BACKEND", cv2.CAP_V4L2)
+    monkeypatch.setattr("softtwin.hw.cameras.opencv.USB_BACKEND", cv2.CAP_V4L2)
     setup = setup_of(tmp_path, cameras={"sources": (0,), "exposure": 0.005, "capture": (640, 480)})
     OpenCVCamera(setup, 0)
     assert (webcam.get(cv2.CAP_PROP_AUTO_EXPOSURE), webcam.get(cv2.CAP_PROP_EXPOSURE)) == (1, 50)
@@ -143,7 +143,7 @@ def test_a_frame_is_dated_when_the_wait_for_it_ends(tmp_path, monkeypatch, webca
 
     webcam.grab = lambda: call("grab", True)
     webcam.retrieve = lambda: call("retrieve", (True, np.zeros((4, 4, 3), np.uint8)))
-    monkeypatch.setattr("softtwin.hw.opencv.USB_BACKEND", backend)
+    monkeypatch.setattr("softtwin.hw.cameras.opencv.USB_BACKEND", backend)
     stamp = OpenCVCamera(setup_of(tmp_path, cameras={"sources": (0,)}), 0).grab().time
     assert [name for name, moment in ended.items() if moment <= stamp][-1] == waits_in
 
@@ -151,7 +151,7 @@ def test_a_frame_is_dated_when_the_wait_for_it_ends(tmp_path, monkeypatch, webca
 @pytest.mark.parametrize("robot", ["arm", "bend"])
 @pytest.mark.parametrize("backend", [cv2.CAP_V4L2, cv2.CAP_DSHOW, cv2.CAP_AVFOUNDATION])
 def test_a_camera_opens_with_the_file_that_init_writes(tmp_path, monkeypatch, webcam, robot, backend):
-    monkeypatch.setattr("softtwin.hw.opencv.USB_BACKEND", backend)
+    monkeypatch.setattr("softtwin.hw.cameras.opencv.USB_BACKEND", backend)
     if backend == cv2.CAP_AVFOUNDATION:
         webcam.get = lambda setting: 0
     rig_setup.write_template(robot, tmp_path / "rig.toml")
@@ -162,7 +162,7 @@ def test_a_camera_opens_with_the_file_that_init_writes(tmp_path, monkeypatch, we
 
 
 def test_an_exposure_that_macos_cannot_set_is_refused_with_the_remedy(tmp_path, monkeypatch, webcam):
-    monkeypatch.setattr("softtwin.hw.opencv.USB_BACKEND", cv2.CAP_AVFOUNDATION)
+    monkeypatch.setattr("softtwin.hw.cameras.opencv.USB_BACKEND", cv2.CAP_AVFOUNDATION)
     with pytest.raises(InvalidValueError, match=r"leave cameras\.exposure out"):
         OpenCVCamera(setup_of(tmp_path, cameras={"sources": (0,), "exposure": 0.005}), 0)
 
@@ -173,7 +173,7 @@ def test_a_camera_with_two_links_is_listed_once(tmp_path, monkeypatch):
     for link, device in zip(links, ["video0", "video2"] * 2, strict=True):
         link.symlink_to(device)
     monkeypatch.setattr(rig_setup, "_CAMERA_LINKS", tmp_path)
-    monkeypatch.setattr("softtwin.hw.arducam.serial_numbers", dict)
+    monkeypatch.setattr("softtwin.hw.cameras.arducam.serial_numbers", dict)
     assert [camera["source"] for camera in rig_setup.cameras()] == [str(link) for link in links[:2]]
 
 
@@ -231,8 +231,8 @@ def shield(tmp_path, monkeypatch):
     shield = Shield()
     for name in ("ArducamSDK", "arducam_config_parser"):
         monkeypatch.setitem(sys.modules, name, shield)
-    monkeypatch.setattr("softtwin.hw.arducam._SCAN_PAUSE", 0.05)
-    monkeypatch.setattr("softtwin.hw.arducam._running", WeakSet())
+    monkeypatch.setattr("softtwin.hw.cameras.arducam._SCAN_PAUSE", 0.05)
+    monkeypatch.setattr("softtwin.hw.cameras.arducam._running", WeakSet())
     (tmp_path / "a.cfg").touch()
     return shield
 

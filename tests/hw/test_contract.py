@@ -9,7 +9,7 @@ from softtwin.envs import open_rig
 from softtwin.errors import InvalidValueError
 from softtwin.hw.contract import RigContract
 from softtwin.hw.robots import ROBOTS
-from softtwin.lab.collect_arm import collect
+from softtwin.robots.arm.collect import collect
 from softtwin.sim import ArmTwin
 
 TRACKING = ["softtwin/BendTrack-v0", "softtwin/ArmTrack-v0"]

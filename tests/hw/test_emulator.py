@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from softtwin.errors import RigError
-from softtwin.hw import toolchain
-from softtwin.hw.board import SerialBoard
+from softtwin.hw.board import toolchain
+from softtwin.hw.board.driver import SerialBoard
+from softtwin.hw.board.protocol import Fault, State
 from softtwin.hw.config import Hardware, Setup
-from softtwin.hw.protocol import Fault, State
 from softtwin.sim import ArmTwin
 
 pytestmark = pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="needs arm-none-eabi-gcc")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from softtwin.errors import InvalidValueError, RigError
-from softtwin.hw.board import SerialBoard
+from softtwin.hw.board.driver import SerialBoard
 from softtwin.rig import hold
 from softtwin.sim import ArmTwin
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from softtwin.errors import RigError
-from softtwin.hw import toolchain
+from softtwin.hw.board import toolchain
 from tests.hw.slow_time import eventually
 
 

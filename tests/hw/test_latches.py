@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from softtwin.errors import RigError
-from softtwin.hw.board import SerialBoard
-from softtwin.hw.protocol import Parser, Type
+from softtwin.hw.board.driver import SerialBoard
+from softtwin.hw.board.protocol import Parser, Type
 from softtwin.hw.rig import HardwareRig
 from softtwin.hw.virtual import VirtualRig
+from softtwin.lab.bringup.doctor import examine
 from softtwin.lab.compare import compare
-from softtwin.lab.doctor import examine
 from softtwin.lab.excite import excite
 from softtwin.lab.run import run as run_task
 from tests.hw.test_faults import pressurized, run

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from softtwin.hw.bench import FAULTS
+from softtwin.hw.virtual.bench import FAULTS
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -4,11 +4,11 @@ import PIL.Image
 import pytest
 
 from softtwin.errors import FileError, InvalidValueError
-from softtwin.hw.marker_media import frames, read_image, write_image
-from softtwin.hw.marker_setup import calibrate_lens, learn_tracker
-from softtwin.hw.markers import MarkerTracker, MissingMarkersError
+from softtwin.hw.markers.media import frames, read_image, write_image
+from softtwin.hw.markers.setup import calibrate_lens, learn_tracker
+from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
 from softtwin.sim import BendTwin
-from softtwin.sim.side_pictures import SidePictures
+from softtwin.sim.cameras.side.pictures import SidePictures
 
 TWIN = BendTwin().replace(camera={"marker_noise": 0})
 TRACKER, L = MarkerTracker.of_twin(TWIN), TWIN.beam.length

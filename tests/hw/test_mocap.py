@@ -9,7 +9,7 @@ import pytest
 
 from softtwin.errors import InvalidValueError
 from softtwin.hw.config import Hardware, Setup
-from softtwin.hw.mocap import MocapPose, angles, fit_sphere, rotation
+from softtwin.hw.mocap.driver import MocapPose, angles, fit_sphere, rotation
 from softtwin.physics import Arm
 from softtwin.sim import ArmTwin
 from tests.hw.slow_time import eventually

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from softtwin.hw.mocap import MocapPose
+from softtwin.hw.mocap.driver import MocapPose
 from tests.hw.slow_time import eventually
 from tests.hw.test_mocap import setup_of, y_up
 
@@ -100,7 +100,7 @@ def test_prepare_replaces_a_stuck_reader_and_keeps_a_healthy_one(vicon, tmp_path
         (tmp_path / "hang").touch()
         assert eventually((tmp_path / "hung").exists)
         (tmp_path / "hang").unlink()
-        monkeypatch.setattr("softtwin.hw.mocap._STUCK", 0.0)
+        monkeypatch.setattr("softtwin.hw.mocap.driver._STUCK", 0.0)
         driver.prepare()
         last = driver.read()
         assert driver._body._process is not process and eventually(lambda: driver.read().time > last.time)

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from softtwin.hw.mocap import BodyTracker
+from softtwin.hw.mocap.driver import BodyTracker
 from tests.hw.motive import FORGETS_AFTER, GROUP, LOOPBACK, Motive, loopback_socket
 from tests.hw.slow_time import eventually
 from tests.hw.test_mocap import setup_of

@@ -12,10 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from softtwin.errors import RigError
-from softtwin.hw import toolchain
-from softtwin.hw.board import SerialBoard
-from softtwin.hw.core import MAX_CHAMBERS, Core
-from softtwin.hw.protocol import (
+from softtwin.hw.board import toolchain
+from softtwin.hw.board.driver import SerialBoard
+from softtwin.hw.board.protocol import (
     FILLS_AT_0V,
     REGULATOR,
     VERSION,
@@ -29,6 +28,7 @@ from softtwin.hw.protocol import (
     arm_body,
     floats,
 )
+from softtwin.hw.virtual.core import MAX_CHAMBERS, Core
 
 MESSAGES = st.builds(Message, st.integers(0, 255), st.integers(0, 255), st.integers(0, 65535), st.binary(max_size=236))
 

@@ -8,11 +8,11 @@ import pytest
 
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.hw import approval
-from softtwin.hw.board import SerialBoard, firmware_settings
+from softtwin.hw.board.driver import SerialBoard, firmware_settings
+from softtwin.hw.board.protocol import REGULATOR, Fault, State
 from softtwin.hw.config import Hardware, Setup
-from softtwin.hw.protocol import REGULATOR, Fault, State
 from softtwin.hw.virtual import VirtualRig
-from softtwin.lab.doctor import examine
+from softtwin.lab.bringup.doctor import examine
 from softtwin.lab.run import run
 from softtwin.sim import ArmTwin, BendTwin
 from tests.hw.test_protocol import Wire, settings

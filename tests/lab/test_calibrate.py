@@ -10,7 +10,7 @@ from benchmarks import calibration as public
 from benchmarks import recovery
 from softtwin.errors import SofttwinError
 from softtwin.lab.calibrate import calibrate
-from softtwin.lab.places import value_at
+from softtwin.lab.calibrate.parameter_paths import value_at
 from softtwin.lab.validate import validate
 from softtwin.physics import Beam
 from softtwin.sim import BendTwin, load_twin

@@ -13,8 +13,8 @@ from click.testing import CliRunner
 
 from softtwin.cli import main
 from softtwin.data import Recording
-from softtwin.lab.collect_arm import collect
-from softtwin.lab.shards import map_shards
+from softtwin.lab.parallel.shards import map_shards
+from softtwin.robots.arm.collect import collect
 
 pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the [cluster] extra"),

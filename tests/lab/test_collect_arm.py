@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from softtwin.agents import tuning
+from softtwin.agents.control import tuning
 from softtwin.data.frames import FrameSet
 from softtwin.errors import FileError, RigError
-from softtwin.lab.collect_arm import collect
+from softtwin.robots.arm.collect import collect
 from softtwin.sim import ArmTwin
-from softtwin.sim.bellow_cameras import BellowCameras
+from softtwin.sim.cameras.bellow.pictures import BellowCameras
 
 TINY = ArmTwin().replace(vision={"camera": {"width": 16, "height": 12}})
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from softtwin.agents.spiral_samples import Samples
+from softtwin.agents.spiral_models.samples import Samples
 from softtwin.data import Recording
+from softtwin.demos.studies.bend import loaded_shapes, r_squared
 from softtwin.errors import FileError, InvalidValueError
-from softtwin.hw.markers import MarkerTracker, MissingMarkersError
+from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
 from softtwin.lab.collect_bend import collect_bend
 from softtwin.lab.protocol_bend import Protocol
-from softtwin.lab.reproduce_bend import loaded_shapes, r_squared
 from softtwin.physics import Beam, Spiral
 from softtwin.sim import BendTwin
 

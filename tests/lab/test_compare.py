@@ -8,8 +8,8 @@ from softtwin.cli import main
 from softtwin.envs import Tracking
 from softtwin.errors import InvalidValueError
 from softtwin.lab.compare import compare, table
+from softtwin.lab.compare.scores import scores_of
 from softtwin.lab.run import run
-from softtwin.lab.scores import scores_of
 
 
 class Still:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from softtwin.data import Recording
+from softtwin.demos.stages.rig import on_the_rig
 from softtwin.errors import MissingExtraError
-from softtwin.lab.demo_rig import on_the_rig
 
 
 def test_the_stage_runs_alike_on_both_rigs_and_shows_faults_venting(tmp_path):

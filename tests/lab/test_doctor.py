@@ -3,7 +3,7 @@
 import pytest
 
 from softtwin.hw.virtual import VirtualRig
-from softtwin.lab.doctor import examine
+from softtwin.lab.bringup.doctor import examine
 from softtwin.sim import ArmTwin
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from softtwin.lab.fitting import Fit, Unknown
+from softtwin.lab.calibrate.fitting import Fit, Unknown
 from softtwin.parameters import Parameters
 
 X = np.linspace(0, 1, 1000)

@@ -5,12 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from softtwin.agents.spiral_samples import Samples
+from softtwin.agents.spiral_models.samples import Samples
 from softtwin.data.frames import FrameSet
 from softtwin.errors import SofttwinError
-from softtwin.hw.marker_media import write_image
-from softtwin.hw.markers import MarkerTracker
-from softtwin.lab.import_footage import import_footage
+from softtwin.hw.markers.media import write_image
+from softtwin.hw.markers.tracker import MarkerTracker
+from softtwin.lab.importing.footage import import_footage
 from softtwin.sim import BendTwin
 
 

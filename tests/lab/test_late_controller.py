@@ -10,8 +10,8 @@ from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.compare import compare
 from softtwin.lab.excite import excite
 from softtwin.lab.run import run
-from softtwin.lab.traces import Prediction
 from softtwin.lab.validate import validate
+from softtwin.lab.view.traces import Prediction
 from softtwin.sim import ArmTwin
 
 

@@ -13,13 +13,13 @@ from click.testing import CliRunner
 from softtwin.cli import main
 from softtwin.data import Recording
 from softtwin.errors import InvalidValueError, MissingExtraError
-from softtwin.lab import shards
-from softtwin.lab.collect_arm import collect
 from softtwin.lab.collect_bend import collect_bend
 from softtwin.lab.compare import compare
+from softtwin.lab.parallel import shards
+from softtwin.lab.parallel.shards import Carried, map_shards
+from softtwin.lab.parallel.workers import WorkerError
 from softtwin.lab.protocol_bend import Protocol
-from softtwin.lab.shards import Carried, map_shards
-from softtwin.lab.workers import WorkerError
+from softtwin.robots.arm.collect import collect
 
 
 @pytest.fixture
@@ -131,7 +131,7 @@ def test_a_script_with_no_main_guard_is_stopped_and_resumed(tmp_path, caplog):
     (tmp_path / "script.py").write_text(
         "import time\n"
         "from softtwin.data import RecordingWriter\n"
-        "from softtwin.lab.collect_arm import collect\n"
+        "from softtwin.robots.arm.collect import collect\n"
         "RecordingWriter.append = lambda *_: print('a shard', flush=True) or time.sleep(600)\n"
         "collect('arm.h5', 1100, randomize=True, workers=2)\n"
     )

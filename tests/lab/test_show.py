@@ -7,12 +7,12 @@ from click.testing import CliRunner
 
 from softtwin.cli import main
 from softtwin.data import Header, Recording, write_recording
-from softtwin.lab.collect_arm import collect
 from softtwin.lab.collect_bend import collect_bend
-from softtwin.lab.import_log import import_log
+from softtwin.lab.importing.log import import_log
 from softtwin.lab.protocol_bend import Protocol
 from softtwin.lab.run import run
 from softtwin.lab.show import show
+from softtwin.robots.arm.collect import collect
 
 
 def imported(out):

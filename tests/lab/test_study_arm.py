@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from softtwin.cli import main
-from softtwin.lab import study_arm
-from softtwin.lab.collect_arm import collect
+from softtwin.demos.studies import arm as study_arm
+from softtwin.robots.arm.collect import collect
 from softtwin.sim import ArmTwin, BendTwin
 
 SMALL = ArmTwin().replace(vision={"camera": {"width": 40, "height": 30}, "timing": {"rate": 10.0}})

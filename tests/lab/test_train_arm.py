@@ -14,16 +14,16 @@ from click.testing import CliRunner
 
 from softtwin.agents.model_file import ModelCard, save_model
 from softtwin.agents.vision import VisionEstimator
-from softtwin.agents.vision_networks import NETWORKS, DefaultNetwork, PaperNetwork, torch
+from softtwin.agents.vision.networks import NETWORKS, DefaultNetwork, PaperNetwork, torch
 from softtwin.cli import main
+from softtwin.demos.stages import arm as demo_arm
 from softtwin.errors import RigError
-from softtwin.lab import demo_arm
-from softtwin.lab.collect_arm import collect
-from softtwin.lab.evaluate_arm import evaluate
 from softtwin.lab.models import load_estimator
-from softtwin.lab.report import Picture
+from softtwin.lab.reports.html import Picture
 from softtwin.lab.run import run
-from softtwin.lab.train_arm import train
+from softtwin.robots.arm.collect import collect
+from softtwin.robots.arm.evaluate import evaluate
+from softtwin.robots.arm.train import train
 from softtwin.sim import ArmTwin, Randomization
 
 FRAMES = np.zeros((3, 120, 160), np.uint8)

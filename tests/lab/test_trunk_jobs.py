@@ -9,9 +9,9 @@ from softtwin.data import Recording
 from softtwin.data.trials import Trial
 from softtwin.errors import InvalidValueError
 from softtwin.lab.calibrate import calibrate
-from softtwin.lab.collect_trunk import collect
 from softtwin.lab.validate import validate
 from softtwin.physics import Segment, Trunk
+from softtwin.robots.trunk.collect import collect
 from softtwin.sim import TrunkTwin, load_twin
 
 

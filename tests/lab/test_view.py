@@ -12,12 +12,12 @@ from softtwin.cli import main
 from softtwin.data import Recording
 from softtwin.errors import MissingExtraError
 from softtwin.lab import view as view_module
-from softtwin.lab.collect_arm import collect
 from softtwin.lab.collect_bend import collect_bend
 from softtwin.lab.protocol_bend import Protocol
 from softtwin.lab.run import run
 from softtwin.lab.show import show
 from softtwin.lab.view import View
+from softtwin.robots.arm.collect import collect
 from softtwin.sim import ArmTwin
 
 needs_rerun = pytest.mark.skipif(not importlib.util.find_spec("rerun"), reason="needs the [view] extra")

@@ -3,7 +3,7 @@ import pytest
 
 from softtwin.errors import SolverError
 from softtwin.physics import Beam
-from softtwin.physics.legendre import gauss
+from softtwin.physics.curves.legendre import gauss
 from tests.references import converged_tip
 
 BEAM = Beam()

@@ -19,7 +19,7 @@ def test_in_a_plane_it_moves_as_the_beam():
 
 def test_in_space_it_loses_only_the_energy_that_its_damping_takes(monkeypatch):
     """The energy is summed here from the frames along the curve, with velocities by differences."""
-    monkeypatch.setattr("softtwin.physics.trunk.MOTION_GRIDS", {6: 1.0})
+    monkeypatch.setattr("softtwin.physics.trunk.model.MOTION_GRIDS", {6: 1.0})
     wound = Trunk().segments[0].replace(twist_per_pressure=(1e-6, 0, 0), connector_length=0.0, connector_mass=0.0)
     trunk = Trunk(segments=(wound, wound), gravity=(6.0, 0.0, 7.8), damping_time=0.003)
     pressure, dt, payload = STEP[0], 2e-4, 0.03

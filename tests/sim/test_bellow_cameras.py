@@ -6,7 +6,7 @@ from scipy.signal import find_peaks
 from scipy.spatial.transform import Rotation
 
 from softtwin.sim import ArmTwin, Randomization
-from softtwin.sim.bellow_cameras import BellowCameras
+from softtwin.sim.cameras.bellow.pictures import BellowCameras
 
 QUIET = {"noise": 0.0}
 

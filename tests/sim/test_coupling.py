@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from softtwin.hw.plant import BendPlant
+from softtwin.hw.virtual.plant import BendPlant
 from softtwin.physics import Arm, Beam, Segment, Trunk
 from softtwin.sim import ArmTwin, BendTwin, Randomization, TrunkTwin
-from softtwin.sim.replay_air import run_air
+from softtwin.sim.replay.air import run_air
 from tests.air_references import ArmBody, BeamBody, LightTrunkBody, transient
 
 QUIET = {"noise": 0, "resolution": 0}

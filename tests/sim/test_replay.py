@@ -8,9 +8,9 @@ from softtwin.errors import SolverError
 from softtwin.physics import Arm, Beam
 from softtwin.sim import ArmTwin, BendTwin, TrunkTwin
 from softtwin.sim.replay import AirReplay
-from softtwin.sim.replay_arm import ArmMechanics
-from softtwin.sim.replay_bend import BendMechanics
-from softtwin.sim.replay_trunk import TrunkMechanics
+from softtwin.sim.replay.arm import ArmMechanics
+from softtwin.sim.replay.bend import BendMechanics
+from softtwin.sim.replay.trunk import TrunkMechanics
 
 
 @pytest.mark.parametrize("lever", [0.0, 0.4, 1.0])

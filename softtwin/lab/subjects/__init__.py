@@ -1,10 +1,10 @@
 """The robots that can be excited, calibrated and validated."""
 
 from softtwin.errors import unknown
-from softtwin.lab.subjects.arm import ArmSubject
-from softtwin.lab.subjects.base import Subject
-from softtwin.lab.subjects.bend import BendSubject
-from softtwin.lab.subjects.trunk import TrunkSubject
+from softtwin.lab.calibrate.subject import Subject
+from softtwin.robots.arm.calibration import ArmSubject
+from softtwin.robots.bend.calibration import BendSubject
+from softtwin.robots.trunk.calibration import TrunkSubject
 
 SUBJECTS: dict[str, Subject] = {subject.name: subject for subject in (BendSubject(), ArmSubject(), TrunkSubject())}
 

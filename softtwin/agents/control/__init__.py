@@ -1,0 +1,1 @@
+"""Model-based controllers: PI, PI with feedforward, and MPC."""

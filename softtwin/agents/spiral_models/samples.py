@@ -1,0 +1,151 @@
+"""The data set of the bending actuator: markers seen at rest, under known pressures and payloads."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.ndimage import gaussian_filter1d
+
+from softtwin import checks
+from softtwin.checks import Array
+from softtwin.data import Header, Recording, write_recording
+from softtwin.errors import InvalidValueError
+from softtwin.files import FilePath
+from softtwin.hw.markers.tracker import MarkerTracker
+from softtwin.physics import Spiral, fit_spiral
+from softtwin.rig import STEP, Origin
+
+REFERENCE_FRACTIONS = np.array([1 / 3, 2 / 3, 1.0])
+"""Where the paper scores a shape, over the length."""
+
+_MEASURED = {"pixels": "px", "pressure": "Pa", "payload": "kg"}
+_TRUE = {"true_points": "m", "true_pressure": "Pa"}
+_DERIVED = {"markers": "m", "coefficients": "1/m^(k+1)", "base_angle": "rad", "tip_angle": "rad"}
+
+
+@dataclass(frozen=True)
+class Samples:
+    """N steady states of one actuator. The `true_` fields come only from a simulator, and serve only for scores."""
+
+    tracker: MarkerTracker
+    origin: Origin
+    pixels: Array
+    """Of shape (N, M, 2). A hidden marker is NaN, or zeros."""
+    pressure: Array
+    """Measured, in Pa gauge, of shape (N,)."""
+    payload: Array
+    """In kg, of shape (N,)."""
+    true_points: Array | None = None
+    """At `REFERENCE_FRACTIONS`, in m, of shape (N, 3, 2)."""
+    true_pressure: Array | None = None
+    header: Header | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        pixels = checks.numbers("pixels", self.pixels, copy=True)
+        pressure, payload = checks.finite("pressure", self.pressure), checks.finite("payload", self.payload, 0.0)
+        shape = (pressure.size, len(self.tracker.markers.names), 2)
+        if not pressure.size or (pixels.shape, pressure.shape, payload.shape) != (shape, shape[:1], shape[:1]):
+            raise InvalidValueError(
+                f"samples need pixels of shape (N, {shape[1]}, 2), and N pressures and payloads, with N above 0; "
+                f"got shapes {pixels.shape}, {pressure.shape} and {payload.shape}"
+            )
+        pixels[~np.isfinite(pixels).all(axis=-1) | ~pixels.any(axis=-1)] = np.nan
+        for name, value in zip(_MEASURED, (pixels, pressure, payload), strict=True):
+            object.__setattr__(self, name, value)
+
+    @property
+    def markers(self) -> Array:
+        """In the bending plane, in m, of shape (N, M, 2)."""
+        return self.tracker.lens.to_plane(self.pixels)
+
+    def reference_points(self) -> Array:
+        """The true points if they are known, or else those of the curves through the markers."""
+        if self.true_points is not None:
+            return self.true_points
+        return self.tracker.fit(self.markers).position(REFERENCE_FRACTIONS * self.tracker.length)
+
+    def __len__(self) -> int:
+        return len(self.pressure)
+
+    def __getitem__(self, rows: Any) -> Self:
+        changes: Any = {name: values[rows] for name, values in self._channels().items()}
+        return replace(self, **changes)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Several sets from one camera, as one."""
+        changes: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._channels()}
+        return replace(parts[-1], **changes)
+
+    def save(self, path: FilePath, overwrite: bool = False) -> None:
+        """Write a recording. Beside the measurements it holds the paper's labels: the spiral of order 2."""
+        header, markers = self.header or Header("bend", self.origin), self.markers
+        shape = hermite_fit(self.tracker, markers, 2)
+        derived = markers, shape.coefficients, shape.base_angle, shape.angle(shape.length)
+        header = replace(header, notes={**header.notes, "tracker": self.tracker.to_toml()})
+        with write_recording(path, header, _MEASURED | _DERIVED | _TRUE, overwrite, live=False) as writer:
+            writer.append(self._channels() | dict(zip(_DERIVED, derived, strict=True)))
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read what `save` or `softtwin collect bend` wrote."""
+        with Recording(path) as recording:
+            header = recording.header
+            if header.robot != "bend" or "tracker" not in header.notes:
+                raise InvalidValueError(
+                    f"{path} is a recording of the {header.robot} robot with no markers in it: "
+                    "make a data set with softtwin collect bend"
+                )
+            names = [*_MEASURED, *filter(recording.__contains__, _TRUE)]
+            channels = {name: recording[name][:] for name in names}
+        return cls(tracker_from(header.notes["tracker"], path), header.origin, header=header, **channels)
+
+    def _channels(self) -> dict[str, Array]:
+        return {name: getattr(self, name) for name in _MEASURED | _TRUE if getattr(self, name) is not None}
+
+
+def tracker_from(text: object, source: object) -> MarkerTracker:
+    """The tracker whose TOML a data set or a model carries."""
+    try:
+        return MarkerTracker.from_table(tomllib.loads(str(text)), source)
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidValueError(f"{source} has a damaged tracker: {error}") from None
+
+
+def hermite_fit(tracker: MarkerTracker, markers: Array, order: int) -> Spiral:
+    """The paper's label: the spiral that the base, the tip and their two directions give.
+
+    The curve through all markers only counts whole turns, stands in for a tip or a pointer that is not seen, and
+    chooses between the two mirrored spirals of order 2. Above that order the ends leave a whole family of spirals,
+    and the label is a smooth one.
+    """
+    whole, fractions = tracker.fit(markers), tracker.markers.fractions
+    tip, angle = whole.position(tracker.length), whole.angle(tracker.length)
+    if 1.0 in fractions:
+        seen = markers[..., fractions.index(1.0), :]
+        tip = np.where(np.isnan(seen), tip, seen)
+        if fractions[-1] > 1:
+            turn = np.angle((markers[..., -1, :] - seen) @ (1, 1j) * np.exp(-1j * angle))
+            angle = angle + np.nan_to_num(turn)
+    ends = np.stack([np.zeros_like(tip), tip], axis=-2)
+    fit = fit_spiral(ends, (0.0, tracker.length), order, tracker.base_angle, angle)
+    if order != 2:
+        return fit
+    between, other = REFERENCE_FRACTIONS[:-1] * tracker.length, fit.other
+    first, second = (((each.position(between) - whole.position(between)) ** 2).sum((-1, -2)) for each in (fit, other))
+    modes = np.where(np.expand_dims(second < first, -1), other.modes, fit.modes)
+    return Spiral.from_modes(modes, fit.length, fit.base_angle, fit.origin)
+
+
+def smooth_pressure(pressure: ArrayLike, width: float = 0.1, dt: float = STEP) -> Array:
+    """The paper's Gaussian-weighted moving average, along the first axis. `width` is its σ in s, and may be 0."""
+    pressure, sigma = (
+        checks.finite("pressure", pressure),
+        checks.finite("width", width, 0.0) / checks.positive("dt", dt),
+    )
+    if pressure.ndim == 0 or sigma == 0:
+        return pressure
+    return np.asarray(gaussian_filter1d(pressure, float(sigma), axis=0, mode="reflect", truncate=3.0))

@@ -1,0 +1,171 @@
+"""Training a vision network from disk, within a time limit, so that it can be stopped and resumed."""
+
+import json
+import logging
+import math
+import time
+import zipfile
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from tqdm import tqdm
+
+from softtwin.agents.vision.networks import POSE_SCALE, Network, Recipe, Tensor, torch
+from softtwin.data.frames import CAMERAS, FrameSet, Rows
+from softtwin.errors import SolverError
+from softtwin.files import atomic
+
+_CHECKS = 25
+"""Times that a run validates, and saves a checkpoint."""
+_CHECKED_ROWS = 512
+_WARM_UP = 0.04
+_GRACE = 0.03
+"""Share of the time limit that may pass before it has a say, so that a slow start leaves a run repeatable."""
+
+_log = logging.getLogger("softtwin")
+
+
+class Samples:
+    """A data set as a network sees it. The shrunk frames are kept in the file `cache`, not in memory."""
+
+    def __init__(self, data: FrameSet, network: Network, cache: IO[bytes]) -> None:
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.poses = torch.tensor(data.poses(), dtype=torch.float32)
+        pressures = data.table("pressures", CAMERAS) if network.lower_pressure else np.zeros((len(data), CAMERAS))
+        self._pressures = torch.tensor(pressures, dtype=torch.float32)
+        self._images, self._cache = data.images, cache
+        self._shape = tuple(network.shrink(torch.from_numpy(data.images[:1])).shape[1:])
+        self._cached = self._shape != data.images.shape[1:]
+        if self._cached:
+            for _, images in data.blocks("Reading"):
+                for part in torch.from_numpy(images).split(16):
+                    cache.write(network.shrink(part).round_().byte().numpy().tobytes())
+
+    def __getitem__(self, rows: Rows) -> tuple[Tensor, ...]:
+        """The shrunk frames, pressures and poses of `rows`."""
+        shrunk = np.empty((len(rows), *self._shape), np.uint8)
+        for sample, row in zip(shrunk, rows.tolist(), strict=True):
+            if self._cached:
+                self._cache.seek(row * sample.nbytes)
+                self._cache.readinto(sample)  # type: ignore[attr-defined]
+            else:
+                sample[:] = self._images[row]
+        parts = torch.from_numpy(shrunk), self._pressures[rows], self.poses[rows]
+        return tuple(part.to(self.device) for part in parts)
+
+
+@dataclass
+class Progress:
+    """How far a run has come."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    curve: list[tuple[float, float, float]] = field(default_factory=list)
+    """Epochs, and the RMS errors in degrees of training and validation."""
+
+
+class Training:
+    """One run. It ends after the recipe's steps or after `seconds`, and keeps the weights that validated best.
+
+    It saves its state to `checkpoint` as it goes, and a later run with the same `identity` carries on from there.
+    """
+
+    def __init__(
+        self, network: Network, samples: Samples, recipe: Recipe, seed: int, checkpoint: Path, identity: str
+    ) -> None:
+        self.network, self._samples, self._recipe, self._seed = network.to(samples.device), samples, recipe, seed
+        self._checkpoint, self._identity = checkpoint, identity
+        self._optimizer = torch.optim.AdamW(network.parameters(), weight_decay=recipe.weight_decay, fused=True)
+        self._best = {name: weights.clone() for name, weights in network.state_dict().items()}
+        self.progress = Progress()
+        if checkpoint.exists():
+            self._resume()
+
+    def run(
+        self, training: Rows, validation: Rows, seconds: float, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        """Train on the rows `training` until the steps are done or `clock` has counted `seconds`."""
+        recipe, progress = self._recipe, self.progress
+        per_epoch, steps = max(1, len(training) // recipe.batch), recipe.steps(len(training))
+        checked = validation[:: math.ceil(len(validation) / _CHECKED_ROWS)]
+        began, done, order, errors = clock() - progress.seconds, self._done(steps, seconds), None, []
+        style = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+        with tqdm(total=1.0, initial=done, desc="Training", bar_format=style, disable=None) as bar:
+            while done < 1:
+                epoch, place = divmod(progress.steps, per_epoch)
+                if order is None or not place:
+                    order = np.random.default_rng([self._seed, epoch]).permutation(training)
+                share = min(done / _WARM_UP + 0.01, 1 - done) if recipe.anneal else 1.0
+                errors.append(self._step(order[place * recipe.batch :][: recipe.batch], share * recipe.learning_rate))
+                progress.steps, progress.seconds = progress.steps + 1, clock() - began
+                before, done = done, self._done(steps, seconds)
+                if int(done * _CHECKS) > int(before * _CHECKS):
+                    self._check(progress.steps / per_epoch, errors, checked)
+                    report = "epoch {:.1f}: training {:.3f} deg, validation {:.3f} deg".format(*progress.curve[-1])
+                    if bar.disable:
+                        _log.info(report)
+                    bar.set_postfix_str(report)
+                    errors = []
+                bar.update(min(done, 1 - 1e-9) - bar.n)
+        if progress.steps < steps:
+            _log.info("The limit of %g s ended training after %d of its %d steps", seconds, progress.steps, steps)
+        self.network.load_state_dict(self._best)
+
+    def _done(self, steps: int, seconds: float) -> float:
+        by_time = (self.progress.seconds / seconds - _GRACE) / (1 - _GRACE)
+        return min(1.0, max(self.progress.steps / steps, by_time))
+
+    def _step(self, rows: Rows, learning_rate: float) -> float:
+        loss, error = self.network.loss(*self._samples[rows])
+        self._optimizer.param_groups[0]["lr"] = learning_rate
+        self._optimizer.zero_grad()
+        loss.backward()
+        self._optimizer.step()
+        return error.item()
+
+    @torch.no_grad()
+    def _check(self, epochs: float, errors: list[float], rows: Rows) -> None:
+        self.network.eval()
+        batches = np.array_split(rows, math.ceil(len(rows) / 32))
+        checked = sum(len(batch) * self.network.loss(*self._samples[batch])[1].item() for batch in batches) / len(rows)
+        self.network.train()
+        training, validation = (math.degrees(POSE_SCALE * math.sqrt(each)) for each in (np.mean(errors), checked))
+        if not math.isfinite(training + validation):
+            raise SolverError("training diverged: its loss is no longer finite")
+        if all(validation < earlier for *_, earlier in self.progress.curve):
+            self._best = {name: weights.clone() for name, weights in self.network.state_dict().items()}
+        self.progress.curve.append((epochs, training, validation))
+        self._save()
+
+    def _groups(self) -> dict[str, dict[str, Tensor]]:
+        moments = {f"moments {index}": state for index, state in self._optimizer.state_dict()["state"].items()}
+        return {"now": self.network.state_dict(), "best": self._best, **moments}
+
+    def _save(self) -> None:
+        arrays: dict[str, Any] = {
+            f"{group}:{name}": tensor.cpu().numpy()
+            for group, tensors in self._groups().items()
+            for name, tensor in tensors.items()
+        }
+        with atomic(self._checkpoint, overwrite=True) as draft, draft.open("wb") as file:
+            np.savez(file, identity=self._identity, progress=json.dumps(asdict(self.progress)), **arrays)
+
+    def _resume(self) -> None:
+        try:
+            with self._checkpoint.open("rb") as file, np.load(file) as archive:
+                saved = dict(archive)
+        except (ValueError, EOFError, zipfile.BadZipFile):
+            saved = {}
+        if str(saved.get("identity")) != self._identity:
+            _log.info("Starting afresh: %s is not from this data and these options", self._checkpoint)
+            return
+        # A step of no length makes the optimiser lay out its moments, which the saved ones then fill.
+        self._step(np.arange(2), 0.0)
+        for group, tensors in self._groups().items():
+            for name, tensor in tensors.items():
+                tensor.copy_(torch.from_numpy(saved[f"{group}:{name}"]))
+        self.progress = Progress(**json.loads(str(saved["progress"])))
+        _log.info("Resuming from %s, after %.0f s of training", self._checkpoint, self.progress.seconds)

@@ -1,0 +1,167 @@
+"""Tables in text: CSV and TSV as people save them, and the exports of Motive, Vicon Nexus and Qualisys."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import pandas as pd
+
+from softtwin.data.readers.table import NUMBER, Column, Table, key, split_unit
+from softtwin.errors import InvalidValueError
+
+Rows = list[list[str]]
+Labels = list[tuple[str, str | None]]
+
+_HEAD = 300
+"""The lines in which the header must end."""
+_BLANKS = " "
+_VICON_SECTION = re.compile(r'^"?(trajectories|devices|model outputs|joints|segments)"?[,;\t ]*$', re.I | re.M)
+
+
+def read_delimited(text: str, source: str) -> Table:
+    """The table in `text`, whose lines end in a line feed."""
+    if "\0" in text:
+        raise InvalidValueError(f"{source} is not text in UTF-8: save it as CSV UTF-8")
+    text, skipped = _trajectories(text)
+    lines = text.split("\n", _HEAD)[:_HEAD]
+    try:
+        separator = max(("\t", ";", ",", "|", _BLANKS), key=lambda each: _fitness(_cells(lines, each)))
+        rows = _cells(lines, separator)
+        start = _first_data_row(rows, source)
+        labels, rate = _labels([row for row in rows[:start] if any(row)], max(map(len, rows[start:])), source)
+        sample = [cell for row in rows[start:] for cell in row if NUMBER.fullmatch(cell)]
+        decimal = "," if any("," in cell for cell in sample) and not any("." in cell for cell in sample) else "."
+        frame = pd.read_csv(
+            io.StringIO(text.split("\n", start)[-1]),
+            sep=r"\s+" if separator == _BLANKS else separator,
+            names=range(len(labels)),
+            decimal=decimal,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            low_memory=False,
+        )
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise InvalidValueError(f"{source} is not a table with as many cells in each row: {error}".strip()) from None
+    frame = frame.dropna(how="all")
+    columns = [Column(name, frame[index].to_numpy(), unit) for index, (name, unit) in enumerate(labels)]
+    return Table(source, columns, rate, decimal, frame.index.to_numpy() + skipped + start + 1)
+
+
+def _trajectories(text: str) -> tuple[str, int]:
+    """The markers' section of a Vicon export, or all of another text, and the number of lines before it."""
+    sections = list(_VICON_SECTION.finditer(text))
+    for section, end in zip(sections, [*(each.start() for each in sections[1:]), len(text)], strict=False):
+        if section[1].lower() == "trajectories":
+            return text[section.start() : end], text.count("\n", 0, section.start())
+    return text, 0
+
+
+def _cells(lines: Sequence[str], separator: str) -> Rows:
+    if separator == _BLANKS:
+        return [re.findall(r"\S+(?: \[[^\]]*\])?", line) for line in lines]
+    return [[cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])] for line in lines]
+
+
+def _is_data(row: Sequence[str]) -> bool:
+    """Whether at least a third of the filled cells are numbers."""
+    filled = [cell for cell in row if cell and cell.lower() != "nan"]
+    return bool(filled) and 3 * sum(bool(NUMBER.fullmatch(cell)) for cell in filled) >= len(filled)
+
+
+def _fitness(rows: Rows) -> int:
+    """How many rows a separator splits into numbers."""
+    return sum(len(row) > 1 and _is_data(row) and not any(";" in cell or "\t" in cell for cell in row) for row in rows)
+
+
+def _first_data_row(rows: Rows, source: str) -> int:
+    """Titles and settings may hold numbers too. The data start after the last row of names."""
+    counts = Counter(sum(map(bool, row)) for row in rows if _is_data(row))
+    if not counts:
+        raise InvalidValueError(f"{source} has no rows of numbers in its first {_HEAD} lines")
+    usual = counts.most_common(1)[0][0]
+    names = [
+        index
+        for index, row in enumerate(rows)
+        if 2 * sum(map(bool, row)) > usual and not any(map(NUMBER.fullmatch, row)) and set(row) - {"", "nan", "NaN"}
+    ]
+    last = max(index for index, row in enumerate(rows) if _is_data(row) and sum(map(bool, row)) == usual)
+    names += [index for index, row in enumerate(rows) if row and key(row[0]) == "marker_names"]
+    after = max((index for index in names if index < last), default=-1)
+    if after >= 0 and any(row == rows[after] for row in rows[:after]):
+        raise InvalidValueError(f"{source}, line {after + 1}: the header comes again. Keep one log in each file")
+    first = next(index for index in range(after + 1, len(rows)) if _is_data(rows[index]))
+    if after >= 0 and sum(_is_data(row) and sum(map(bool, row)) >= usual for row in rows[:after]) > 8:
+        raise InvalidValueError(f"{source}, line {after + 1}: text stands among the rows of numbers")
+    return first
+
+
+def _labels(head: Rows, width: int, source: str) -> tuple[Labels, float | None]:
+    """A name and a unit for each column, and the rate if the rows above the data state it."""
+    firsts = {key(row[0]): index for index, row in enumerate(head)}
+    width = max(width, len(head[-1]) if head else 0)
+    head = [row + [""] * (width - len(row)) for row in head]
+    rate = None
+    try:
+        if "format_version" in firsts:
+            labels, rate = _motive(head[firsts["format_version"] :])
+        elif "trajectories" in firsts:
+            labels, rate = _vicon(head[firsts["trajectories"] :])
+        elif "no_of_frames" in firsts:
+            labels, rate = _qualisys(head, firsts)
+        else:
+            labels = _plain(head)
+    except (KeyError, IndexError, ValueError) as error:
+        raise InvalidValueError(f"{source}: the export's header is not whole ({error}): export it again") from None
+    labels += [("", None)] * (width - len(labels))
+    return [(name or str(index), unit) for index, (name, unit) in enumerate(labels[:width])], rate
+
+
+def _plain(head: Rows) -> Labels:
+    """One row of names, which a row of units may follow."""
+    if not head:
+        return []
+    labels = [split_unit(cell.lstrip("#% ")) for cell in head[-1]]
+    only_units = not any(name for name, _ in labels) or key(head[-1][0]) in ("s", "ms", "sec")
+    if only_units and len(head) > 1:
+        names = [split_unit(cell.lstrip("#% ")) for cell in head[-2]]
+        return [(name, own or unit or bare or None) for (name, own), (bare, unit) in zip(names, labels, strict=False)]
+    return labels
+
+
+def _motive(head: Rows) -> tuple[Labels, float]:
+    facts = {key(name): value for name, value in zip(head[0][::2], head[0][1::2], strict=False)}
+    named = {key(row[1]): row for row in head[1:-2]}
+    kinds, names = named.get("type", head[1]), named.get("name", head[2])
+    labels: Labels = [("frame", None), ("time", "s")]
+    for kind, name, quantity, axis in list(zip(kinds, names, head[-2], head[-1], strict=False))[2:]:
+        # A rigid body's markers are where its model puts them, under the same names as the measured ones.
+        if key(quantity) == "position" and key(kind) != "rigid_body_marker":
+            labels.append((f"{name} {axis}", facts["length_units"]))
+        else:
+            labels.append((f"{name} {kind} {quantity}.{axis}" if name else "", None))
+    return labels, _number(facts["export_frame_rate"])
+
+
+def _vicon(head: Rows) -> tuple[Labels, float]:
+    _, (rate, *_), names, *_, axes, units = head
+    labels: Labels = [("frame", None), ("sub frame", None)]
+    for index in range(2, len(axes)):
+        name = names[index - (index - 2) % 3]
+        labels.append((f"{name} {axes[index]}" if name else "", units[index] or None))
+    return labels, _number(rate)
+
+
+def _qualisys(head: Rows, firsts: dict[str, int]) -> tuple[Labels, float]:
+    rate = _number(head[firsts["frequency"]][1])
+    if "frame" in firsts:
+        return [(name, "s" if key(name) == "time" else None) for name in head[firsts["frame"]]], rate
+    markers = [name for name in head[firsts["marker_names"]][1:] if name]
+    labels: Labels = [(f"{name} {axis}", None) for name in markers for axis in "XYZ"]
+    timed = len(head[-1]) >= len(labels) + 2
+    return [("frame", None), ("time", "s")] * timed + labels, rate
+
+
+def _number(cell: str) -> float:
+    return float(cell.replace(",", "."))

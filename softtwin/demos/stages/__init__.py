@@ -1,0 +1,1 @@
+"""The stages of the demo. Each gives its sections of the report."""

@@ -1,0 +1,94 @@
+"""The demo's stage that makes the twin somebody's robot: excite, calibrate, validate."""
+
+import logging
+import math
+from pathlib import Path
+
+import numpy as np
+
+from softtwin.envs import open_rig
+from softtwin.errors import MissingExtraError
+from softtwin.hw.board.toolchain import host_library
+from softtwin.hw.virtual import VirtualRig
+from softtwin.lab.calibrate import calibrate
+from softtwin.lab.calibrate.parameter_paths import as_shown, value_at, with_values
+from softtwin.lab.excite import excite
+from softtwin.lab.reports.html import Section, Table
+from softtwin.lab.run import run
+from softtwin.lab.validate import validate
+from softtwin.lab.validate.report import overlay
+from softtwin.rig import Rig
+from softtwin.sim import ArmTwin
+
+CALIBRATED = "arm-calibrated.toml"
+"""The file that the stage leaves in the demo's folder."""
+
+_SECONDS = 60.0
+_HIDDEN = {
+    "arm.stiffness": ("Stiffness", 4.2),
+    "arm.damping": ("Damping", 0.06),
+    "arm.torque_per_pressure.0": ("Gain of bellow A", 5.2e-5),
+    "arm.torque_per_pressure.1": ("Gain of bellow B", 6.8e-5),
+    "arm.bellow_angles.0": ("Direction of bellow A", math.radians(8)),
+    "arm.rest_pose.0": ("Alpha at rest", 0.03),
+    "arm.material.creep": ("Creep", 0.25),
+    "arm.material.creep_time": ("Creep time", 1.6),
+    "arm.material.hysteresis": ("Hysteresis", 0.1),
+    "pose_sensor.delay": ("Sensor delay", 0.025),
+}
+"""Each parameter in which the hidden arm differs from the default, with its label and its usual value."""
+
+
+def hidden_plant(seed: int) -> ArmTwin:
+    """The arm that the demo's calibration is not told about."""
+    random = np.random.default_rng(seed)
+    return with_values(ArmTwin(), {name: usual * random.uniform(0.9, 1.1) for name, (_, usual) in _HIDDEN.items()})
+
+
+def hidden_rig(seed: int, known: ArmTwin | None = None, cameras: bool = False) -> Rig:
+    """A virtual rig around that arm, whose host knows only the twin `known`. With no C compiler, the arm's own twin."""
+    plant = hidden_plant(seed)
+    return open_rig(plant, "arm", cameras=cameras) if _no_firmware() else VirtualRig(known or "arm", plant, cameras)
+
+
+def calibration(folder: Path, seed: int) -> Section:
+    """Recover the hidden arm, and check the result on a run that the calibration has not seen."""
+    usual, hidden, missing = ArmTwin(), hidden_plant(seed), _no_firmware()
+    if missing:
+        logging.getLogger("softtwin").warning("Calibrating against a plain twin: %s", missing)
+    excite("arm", folder / "arm-excite.h5", hidden_rig(seed), _SECONDS, seed=seed)
+    fitted = calibrate("arm", folder / "arm-excite.h5", start=usual)
+    fitted.save(folder / CALIBRATED)
+    run("ArmTrack", rig=hidden_rig(seed), seconds=20.0, seed=seed, out=folder / "arm-check.h5")
+    before, after = (validate(twin, folder / "arm-check.h5") for twin in (usual, fitted.twin))
+    rows = [
+        [label, *(as_shown(usual, name, value_at(twin, name)) for twin in (usual, hidden)), *fitted.describe(name)]
+        for name, (label, _) in _HIDDEN.items()
+    ]
+    errors = [
+        f"{error:.2f}°" for error in (before.scores.rmse_deg, after.scores.linear_rmse_deg, after.scores.rmse_deg)
+    ]
+    place = f"as a plain twin, since {missing}" if missing else "behind the virtual rig's firmware and drivers"
+    return Section(
+        "Calibration makes it your robot",
+        [
+            f"A simulated arm with hidden parameters ran the identification sequence for {_SECONDS:g} s, {place}. The "
+            f"calibration knew only its length, mass and air supply. It wrote {CALIBRATED}, which any command takes "
+            "as --rig.",
+            Table(["Parameter", "Default", "Hidden", "Fitted", "95 % interval"], rows),
+            "The twin then ran freely on the pressures of a tracking run that it had not seen. This robot is "
+            "simulated with the twin's own equations, so its errors are far below those of a real one. The "
+            "static fit has no dynamics: a regression on past pressures would be a stronger rival.",
+            Table(["", "Default twin", "Static linear fit", "Calibrated twin"], [["RMS error", *errors]]),
+            overlay(after),
+        ],
+    )
+
+
+def _no_firmware() -> MissingExtraError | None:
+    """Why the virtual rig cannot run here, if it cannot."""
+    try:
+        host_library()
+    except MissingExtraError as error:
+        return error
+    return None

@@ -1,0 +1,80 @@
+"""The demo's stage on the rig: the same controller and estimator on the twin and on the virtual rig."""
+
+from pathlib import Path
+
+import numpy as np
+
+from softtwin.data import Recording
+from softtwin.envs.settings import ARM_TRACK
+from softtwin.errors import RigError
+from softtwin.hw.board.toolchain import host_library
+from softtwin.hw.virtual import VirtualRig
+from softtwin.lab.reports.html import Picture, Section, Table
+from softtwin.lab.reports.plots import panels
+from softtwin.lab.run import run
+
+_SECONDS = 10.0
+_RIGS = {
+    "twin": {"color": "C0", "linewidth": 4, "alpha": 0.45},
+    "virtual": {"color": "black", "linewidth": 1},
+}
+_FAULTS = {
+    "port-gone": "The USB cable is pulled",
+    "sensor-wire": "A pressure sensor's wire breaks",
+    "stuck-open": "A valve sticks open",
+    "body-lost": "Motion capture loses the arm",
+}
+
+
+def on_the_rig(folder: Path, seed: int) -> Section:
+    """Run one episode on each rig, by the cameras if an earlier stage left `vision.onnx`. Then break the rig."""
+    host_library()  # Without a C compiler, say so before any work.
+    model = folder / "vision.onnx"
+    estimator = model if model.exists() else None
+    figure, axes = panels(len(ARM_TRACK.axes), height=4.2, sharex=True)
+    rows, poses = [], []
+    for rig, style in _RIGS.items():
+        path = folder / f"arm-on-{rig}.h5"
+        result = run(ARM_TRACK.id, "pi", rig, _SECONDS, seed, path, estimator=estimator, reference="ramps")
+        rows.append([f'rig="{rig}"', f"{result.rmse_deg:.2f}°", path.name])
+        with Recording(path) as recording:
+            time, reference = recording["time"][:], np.degrees(recording["reference"][:])
+            poses.append(np.degrees(recording["true_pose"][:]))
+        for each, angle in zip(axes, poses[-1].T, strict=True):
+            each.plot(time, angle, label=rig, **style)
+    for each, name, wanted in zip(axes, ARM_TRACK.axes, reference.T, strict=True):
+        each.plot(time, wanted, color="C1", linewidth=1.2, label="reference", zorder=1)
+        each.set_ylabel(f"{name} (°)")
+    axes[-1].set_xlabel("time (s)")
+    axes[0].legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False)
+    sensor = "the vision estimator" if estimator else "the pose sensor"
+    apart = np.sqrt(np.mean((poses[0] - poses[1]) ** 2))
+    return Section(
+        "The same code on the virtual rig",
+        [
+            f"PI control on {sensor} runs twice, with only the argument rig changed. The virtual rig is the real "
+            "serial driver and the firmware's C core, with the twin as their plant. No hardware is involved.",
+            Table(["Rig", "RMS tracking error", "Recording"], rows),
+            Picture.of_figure(figure, f"The two runs are {apart:.3f}° RMS apart (simulated)."),
+            "A fault vents the rig, and the error names its cause.",
+            Table(["Fault", "Told to vent after", "Error"], [[text, *_break(name)] for name, text in _FAULTS.items()]),
+        ],
+    )
+
+
+def _break(fault: str) -> tuple[str, str]:
+    """Inject a fault under pressure. Return how soon the valves were told to vent, and the error."""
+    with VirtualRig(ARM_TRACK.robot) as rig:
+        setpoints = np.full((1, rig.spec.chambers), rig.spec.max_pressure / 3)
+        rig.reset(0)
+        for _ in range(10):
+            rig.step(setpoints)
+        start = rig.bench.ticks
+        rig.bench.inject(fault)
+        try:
+            for _ in range(50):
+                rig.step(setpoints)
+        except RigError as error:
+            rig.wait(0.2)
+            return f"{rig.bench.vented_at - start} ms", str(error)
+    raise RigError(f"the virtual rig did not notice the fault {fault}")

@@ -1,0 +1,93 @@
+"""The demo's first stages: both robots under PI control, and a data set from many randomised twins."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from softtwin.agents import pi_for
+from softtwin.checks import Array
+from softtwin.data import Recording, write_recording
+from softtwin.envs import Tracking
+from softtwin.envs.drawing import draw
+from softtwin.envs.references import KINDS
+from softtwin.envs.settings import ARM_TRACK, BEND_TRACK, Task
+from softtwin.envs.tracking import squared_errors
+from softtwin.lab.reports.html import Picture, Section, Table
+from softtwin.lab.reports.plots import panels, tracking_plot
+from softtwin.lab.run import UNITS, header_of, roll_out, run
+from softtwin.rig import STEP
+
+_ROBOTS = {"Bending actuator": BEND_TRACK, "Spherical arm": ARM_TRACK}
+_EPISODES = 96
+_STEPS_PER_FRAME = 3
+
+
+def closed_loop(folder: Path, seed: int) -> Section:
+    """Run each robot for one episode of each kind of reference."""
+    rows, plots = [], []
+    for name, task in _ROBOTS.items():
+        path = folder / f"{task.robot}-run.h5"
+        result = run(task.id, seed=seed, out=path)
+        rows.append([name, f"{result.seconds:g} s", f"{result.rmse_deg:.2f}°", path.name])
+        with Recording(path) as recording:
+            plots.append(Picture.of_figure(tracking_plot(recording), f"{name}: three episodes of 10 s."))
+    frames = [np.hstack(pair) for pair in zip(*(_film(task, seed) for task in _ROBOTS.values()), strict=True)]
+    return Section(
+        "Both robots follow their references",
+        [
+            "PI control at 50 Hz runs over the simulated valves, air, materials and sensors. The actuator "
+            "carries a payload that its controller does not know. All figures are simulated, on twins whose "
+            "parameters are assumed or inferred, not measured.",
+            Picture.of_frames(frames, _STEPS_PER_FRAME * STEP, "Ramps, in real time. Orange is the reference."),
+            Table(["Robot", "Duration", "RMS tracking error", "Recording"], rows),
+            *plots,
+        ],
+    )
+
+
+def data_set(folder: Path, seed: int) -> Section:
+    """Record a batch of episodes for each robot, each on another plant."""
+    figure, axes = panels(columns=len(_ROBOTS), sharey=True)
+    rows = []
+    for each, (name, task) in zip(axes, _ROBOTS.items(), strict=True):
+        path = folder / f"{task.robot}-episodes.h5"
+        squares = _record_episodes(task, path, seed)
+        by_kind = [squares[(kind - seed) % len(KINDS) :: len(KINDS)] for kind in range(len(KINDS))]
+        each.hist([np.degrees(np.sqrt(part)) for part in by_kind], bins=16, stacked=True, label=KINDS)
+        each.set(title=name, xlabel="RMS tracking error of an episode (°)")
+        rows.append([name, *(f"{np.degrees(np.sqrt(part.mean())):.2f}°" for part in by_kind), path.name])
+    axes[0].set_ylabel("episodes")
+    axes[-1].legend(frameon=False)
+    return Section(
+        "A synthetic data set",
+        [
+            f"Each robot ran {_EPISODES} episodes of 10 s in one batch, under the same PI gains. Every episode "
+            "has its own stiffness, gain, damping, creep, valve, sensor delay and payload.",
+            Table(["RMS tracking error", *KINDS, "Data set"], rows),
+            Picture.of_figure(figure, "The spread over plants and references (simulated)."),
+        ],
+    )
+
+
+def _record_episodes(task: Task, path: Path, seed: int) -> Array:
+    """Write one episode after another. Return the mean squared error of each."""
+    with closing(Tracking(task.id, _EPISODES, randomize=True)) as tracking:
+        (channels,) = roll_out(tracking, pi_for(tracking), tracking.episode_steps, seed)
+        header = header_of(tracking, "pi", seed)
+    channels["episode"] = channels["episode"] + np.arange(_EPISODES)
+    channels["time"] = channels["time"] + channels["episode"] * tracking.episode_steps * STEP
+    with write_recording(path, header, UNITS | tracking.units) as writer:
+        writer.append({name: np.concatenate(values.swapaxes(0, 1)) for name, values in channels.items()})
+    return squared_errors(channels).mean(axis=0)
+
+
+def _film(task: Task, seed: int) -> list[np.ndarray]:
+    with closing(Tracking(task.id, reference="ramps")) as tracking:
+        controller, (observations, _) = pi_for(tracking), tracking.reset(seed)
+        frames = []
+        for step in range(tracking.episode_steps):
+            observations, _, _ = tracking.step(controller(observations))
+            if step % _STEPS_PER_FRAME == 0:
+                frames.append(draw(tracking, 0))
+    return frames

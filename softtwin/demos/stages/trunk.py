@@ -1,0 +1,36 @@
+"""The demo's trunk: two segments that reach for goals in space."""
+
+from contextlib import closing
+from pathlib import Path
+
+from softtwin.agents import controller_for
+from softtwin.envs import open_task
+from softtwin.envs.drawing import draw
+from softtwin.envs.settings import TRUNK_REACH
+from softtwin.lab.reports.html import Picture, Section
+from softtwin.lab.run import run
+from softtwin.rig import STEP
+
+_GOALS, _STEPS, _STEPS_PER_FRAME = 3, 100, 4
+
+
+def reaching(folder: Path, seed: int) -> Section:
+    """Score a few goals, and film the way to them."""
+    seconds = _GOALS * TRUNK_REACH.settings.episode_seconds
+    scores, frames = run(TRUNK_REACH.id, seconds=seconds, seed=seed, out=folder / "trunk-run.h5").scores, []
+    with closing(open_task(TRUNK_REACH.id)) as body:
+        controller = controller_for("pi", body)
+        for goal in range(_GOALS):
+            observations, _ = body.reset(None if goal else seed)
+            controller.reset()
+            for step in range(_STEPS):
+                if step % _STEPS_PER_FRAME == 0:
+                    frames.append(draw(body, 0))
+                observations, _, _ = body.step(controller(observations))
+    text = (
+        "Two segments with three chambers each bend, twist and stretch under a payload that the controller does not "
+        f"know. It inverts the twin's statics and integrates the error, and settles {scores['error_mm']:.1f} mm from "
+        f"the goal: {scores['error_pct']:.2f} % of the length. This is simulated, with assumed parameters."
+    )
+    picture = Picture.of_frames(frames, _STEPS_PER_FRAME * STEP, "The first 2 s of each episode. Orange is the goal.")
+    return Section("A trunk reaches in three dimensions", [text, picture])

@@ -1,0 +1,307 @@
+"""The pressure driver for softtwin's own firmware, over a serial port."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+import numpy as np
+import serial
+
+from softtwin.checks import Array
+from softtwin.errors import InvalidValueError, RigError
+from softtwin.hw.board import protocol
+from softtwin.hw.board.protocol import BoardKind, Fault, Message, Settings, State, Telemetry, Type
+from softtwin.hw.config import Setup
+from softtwin.hw.drivers import Clock, LinkTimeoutError, Sample
+from softtwin.physics.air.flow import TICK
+from softtwin.rig import STEP, Origin
+from softtwin.units import ATMOSPHERE
+
+ADC_VOLTS = 3.3
+
+_PATIENCE = 3.0
+"""Seconds for which a request is repeated. Opening the port may have restarted the board."""
+_PARTING = 0.2
+"""The same while closing, when the board may well be dead."""
+_WRITE_TIMEOUT = 1.0
+"""Seconds. pyserial also times out a write that was only held up by the scheduler, so this must be long."""
+_LEAST_SIGNAL = 0.1
+"""Volts that a sound sensor must stay above, to be told from a cut wire."""
+_REMEMBERED = 256
+_CAUSES: dict[int, str] = {
+    Fault.LINK_SILENT: "the link was silent for 100 ms: the host was killed or frozen, or its port was gone",
+    Fault.OVER_PRESSURE: "over-pressure in chamber {}",
+    Fault.SENSOR_BROKEN: "the pressure sensor of chamber {} is broken or out of range: check its wire and its supply",
+    Fault.NOT_FINITE: "a value for chamber {} was NaN or infinite",
+    Fault.EMERGENCY_STOP: "the emergency stop was pressed, or its wire is cut",
+    Fault.RUNAWAY: "chamber {} kept filling above its setpoint: a stuck valve, reversed plumbing or swapped tubes",
+    Fault.NO_RESPONSE: "chamber {} does not follow its setpoint: a stuck valve, reversed plumbing, a leak or no supply",
+    Fault.BAD_SETTINGS: "it refused the gains and limits",
+    Fault.WATCHDOG: "its watchdog reset it",
+    Fault.BOARD_FAILED: "its clock or its ADC does not run",
+}
+
+
+class SerialBoard:
+    """A `PressureDriver`. The first setpoints after `prepare` arm the board.
+
+    Attributes:
+        manual: whether the next arming takes valve openings from -1 to 1 in place of pressures, for `doctor`.
+        telemetry: the board's last report.
+    """
+
+    def __init__(self, setup: Setup, port: Any = None, clock: Clock | None = None) -> None:
+        self.settings = firmware_settings(setup)
+        self.manual = False
+        self.telemetry: Telemetry | None = None
+        self.parser = protocol.Parser()
+        self._name, self._clock = setup.hardware.board.port, clock or Clock()
+        self._port = port or _open_port(setup)
+        self._identity: Message | None = None
+        self._sample: Sample | None = None
+        self._sequence = self._session = 0
+        self._sent_at: dict[int, tuple[int, float]] = {}
+        self._feeding = False
+        self._reported: Telemetry | None = None
+        try:
+            self.origin: Origin = self._shake_hands(setup.chambers)
+        except BaseException:
+            self._port.close()
+            raise
+
+    def prepare(self) -> None:
+        """Vent, and begin a new session, which sends the gains and limits and clears the faults already raised.
+
+        Raises:
+            RigError: for a fault, an emergency stop or a restart of the board that has not been raised yet.
+        """
+        report = self._vented_report(_PATIENCE)
+        known = self._known(report)
+        restarted = self._restarted(report) and known is None
+        if restarted or _unreported(report, known):
+            raise self._error(report, _unreported(report, known))
+        self._begin_session(report, _PATIENCE)
+
+    def withdraw_error(self) -> None:
+        """Note that the last error never reached the user, so that the board keeps it for the next host."""
+        self._reported = None
+
+    def send(self, setpoints: Array) -> None:
+        """Apply setpoints, and keep the link alive for another 100 ms."""
+        if not (self._feeding and self.telemetry and self.telemetry.state == State.ARMED):
+            self._write(Type.ARM, protocol.arm_body(self._session, self.manual))
+        self._feeding = True
+        self._write(Type.SETPOINTS, protocol.floats(*setpoints.tolist()))
+
+    def read(self) -> Sample | None:
+        """The newest pressures. Raises if the board has vented."""
+        if not self._feeding:
+            self.vent()  # This keeps the telemetry coming.
+        self._listen()
+        report = self.telemetry
+        if report and self._session:
+            if self._restarted(report) or report.state == State.FAULTED:
+                raise self._error(report, _latched(report))
+            if (sent := self._last_heard()) is not None:
+                # Counting from our own frame needs no agreement between the clocks, and never makes a sample too young.
+                taken = min(sent + report.unheard * TICK, self._clock.now())
+                self._sample = Sample(taken, np.array(report.pressures), np.array(report.targets))
+        return self._sample
+
+    def vent(self) -> None:
+        """Tell the board to vent. Should that be lost, the silence that follows does the same."""
+        self._feeding = False
+        self._write(Type.VENT)
+
+    def close(self) -> None:
+        """Vent, and turn the LEDs off. Only a fault or a stop that was never raised is left for the next host."""
+        self.settings = self.settings._replace(light=0.0)
+        with closing(self._port), suppress(RigError):
+            self._begin_session(self._vented_report(_PARTING), _PARTING)
+
+    def _shake_hands(self, chambers: int) -> Origin:
+        self._insist(lambda: self._identity is not None and self.telemetry is not None, [(Type.HELLO, b"")])
+        assert self._identity and self.telemetry
+        kind, channels = self._identity.body
+        if channels < chambers:
+            raise RigError(f"the board drives {channels} valves, and this robot has {chambers} chambers")
+        last = self.telemetry
+        killed = [Fault.LINK_SILENT] * (last.fault == Fault.LINK_SILENT)
+        if faults := _unreported(last, None) + killed:
+            self._reported = last
+            self.close()
+            causes = _causes(last, faults)
+            raise RigError(f"in or since its last session the board vented, because {causes}. Start again to carry on")
+        return "real" if kind == BoardKind.REAL else "virtual"
+
+    def _vented_report(self, patience: float) -> Telemetry:
+        """Vent, and return a report that the board made afterwards."""
+        self._feeding, self._sample, start = False, None, self._clock.now()
+        self.telemetry = None
+        self._insist(lambda: (sent := self._last_heard()) is not None and sent >= start, [(Type.VENT, b"")], patience)
+        assert self.telemetry
+        return self.telemetry
+
+    def _begin_session(self, report: Telemetry, patience: float) -> None:
+        """Configure the board. It clears only the latches that are named, so one that is set meanwhile stays."""
+        session, known, self._session = _new_session(), self._known(report), 0
+        body = self.settings.body(session, known.stop, known.fault) if known else self.settings.body(session)
+        requests = (Type.VENT, b""), (Type.CONFIGURE, body)
+        self._insist(lambda: self.telemetry is not None and self.telemetry.session == session, requests, patience)
+        self._session, self._reported = session, None
+
+    def _known(self, report: Telemetry) -> Telemetry | None:
+        """The report that the last error was raised for, unless the board has restarted since."""
+        known = self._reported
+        return known if known and known.session == report.session else None
+
+    def _restarted(self, report: Telemetry) -> bool:
+        return self._session not in (0, report.session)
+
+    def _error(self, report: Telemetry, faults: list[int]) -> RigError:
+        """The error that names these faults. From now on a new session may clear what the report holds."""
+        self._reported, causes = report, _causes(report, faults)
+        if self.settings.flags & protocol.REGULATOR and {Fault.RUNAWAY, Fault.NO_RESPONSE} & set(faults):
+            causes += ". If the regulator is only slow, `softtwin rig doctor` measures its board.response_time"
+        if self._restarted(report):
+            return RigError("the board was reset or lost its power, and is vented" + f": {causes}" * bool(faults))
+        return (LinkTimeoutError if faults == [Fault.LINK_SILENT] else RigError)(f"the board vented: {causes}")
+
+    def _last_heard(self) -> float | None:
+        """When we sent the last frame that the board had accepted as of its last report, if that frame was ours."""
+        if self.telemetry is None:
+            return None
+        sequence, sent = self._sent_at.get(self.telemetry.received % _REMEMBERED, (None, 0.0))
+        return sent if sequence == self.telemetry.received else None
+
+    def _insist(
+        self, answered: Callable[[], bool], requests: Sequence[tuple[int, bytes]], patience: float = _PATIENCE
+    ) -> None:
+        give_up = self._clock.now() + patience
+        while not answered():
+            if self._clock.now() > give_up:
+                raise RigError(
+                    f"no answer from the board on {self._name}: check the port with `softtwin rig list`, "
+                    "and load the firmware with `softtwin rig flash`"
+                )
+            for request in requests:
+                self._write(*request)
+            self._clock.wait_until(self._clock.now() + STEP)
+            self._listen()
+
+    def _write(self, kind: int, body: bytes = b"") -> None:
+        self._sequence = (self._sequence + 1) & 0xFFFF
+        self._sent_at[self._sequence % _REMEMBERED] = self._sequence, self._clock.now()
+        try:
+            self._port.write(Message(protocol.VERSION, kind, self._sequence, body).frame())
+        except OSError as error:
+            raise self._gone(error) from None
+
+    def _listen(self) -> None:
+        try:
+            data = self._port.read(1 << 16)
+        except OSError as error:
+            raise self._gone(error) from None
+        for message in self.parser.feed(data):
+            if message.version != protocol.VERSION:
+                raise RigError(
+                    f"the board speaks protocol {message.version} and this softtwin speaks {protocol.VERSION}: "
+                    "turn the air off, and load the matching firmware with `softtwin rig flash`"
+                )
+            if message.type == Type.IDENTITY and len(message.body) == 2:
+                self._identity = message
+            elif message.type == Type.TELEMETRY and self._identity:  # What came before was for another host.
+                self.telemetry = Telemetry.of(message.body) or self.telemetry
+
+    def _gone(self, error: OSError) -> RigError:
+        return RigError(f"the serial port {self._name} is gone, so the board vents by itself: {error}")
+
+
+def firmware_settings(setup: Setup) -> Settings:
+    """The gains, limits and sensor scales that the board is sent."""
+    hardware, air = setup.hardware, setup.twin.pneumatics
+    board, sensors = hardware.board, hardware.board.sensors
+    regulated = board.valve == "regulator"
+    hardware.require("board.valve", "board.polarity", "board.sensors.range", *["board.regulator_span"] * regulated)
+    if board.valve != air.valve.kind and not regulated:
+        raise InvalidValueError(
+            "proportional valves take their gains from the twin, and this twin has a regulator: name a twin "
+            'with kind = "proportional" under [pneumatics.valve]'
+        )
+    if regulated and (board.regulator_span or 0.0) < setup.max_pressure:
+        raise InvalidValueError("board.regulator_span must be at least max_pressure")
+    if len(sensors.zero) not in (0, setup.chambers):
+        raise InvalidValueError(f"board.sensors.zero must have {setup.chambers} entries, one for each chamber")
+    if sensors.high <= sensors.low:
+        raise InvalidValueError("board.sensors.high must be above board.sensors.low")
+
+    full, bottom = sensors.range or 0.0, -ATMOSPHERE * sensors.absolute
+    zeros = sensors.zero or (0.0,) * setup.chambers
+    if full + bottom - max(zeros) < setup.pressure_limit:
+        raise InvalidValueError(
+            f"the sensors read up to {(full + bottom) / 1e3:g} kPa gauge, so they cannot see the pressure limit "
+            f"of {setup.pressure_limit / 1e3:g} kPa"
+        )
+    low, span = sensors.low / ADC_VOLTS, (sensors.high - sensors.low) / ADC_VOLTS
+    lowest = low - 0.025 * span  # 3.6 mA of 4-20 mA.
+    if lowest * ADC_VOLTS < _LEAST_SIGNAL and not regulated:
+        raise InvalidValueError(
+            f"with board.sensors.low = {sensors.low:g} V a cut wire would read as an empty chamber, and the loop "
+            "would fill it without end: use sensors with a live zero, such as 4-20 mA or 0.5-4.5 V"
+        )
+    fields = air.fields()
+    return Settings(
+        protocol.REGULATOR * regulated | protocol.FILLS_AT_0V * (board.polarity == "0 V fills"),
+        setup.max_pressure,
+        setup.pressure_limit,
+        air.loop.slew_rate,
+        setup.margin,
+        *air.gains(),
+        integral_limit=0.1 + fields["dead_band"] + abs(fields["offset"]),
+        regulator_span=board.regulator_span or 0.0,
+        sensor_gain=full / span,
+        signal_low=lowest,
+        signal_high=low + 1.05 * span,
+        light=hardware.cameras.light,
+        sensor_offsets=tuple(bottom - full * low / span - zero for zero in zeros),
+        response_time=board.response_time or protocol.RESPONSE_TIME,
+    )
+
+
+def chamber_name(index: int) -> str:
+    """A, B, C and so on."""
+    return chr(ord("A") + index)
+
+
+def _open_port(setup: Setup) -> Any:
+    setup.hardware.require("board.port")
+    name = setup.hardware.board.port
+    try:
+        return serial.serial_for_url(name, protocol.BAUD, timeout=0, write_timeout=_WRITE_TIMEOUT, exclusive=True)
+    except (OSError, ValueError) as error:
+        raise RigError(
+            f"cannot open the serial port {name}; `softtwin rig list` shows those there are: {error}"
+        ) from None
+
+
+def _new_session() -> int:
+    return 1 + secrets.randbelow(0xFFFFFFFF)
+
+
+def _latched(report: Telemetry) -> list[int]:
+    """All that keeps the board vented, with the emergency stop first."""
+    faults = [Fault.EMERGENCY_STOP] * bool(report.stop) + [report.fault] * bool(report.fault)
+    return list(dict.fromkeys(faults))
+
+
+def _unreported(report: Telemetry, known: Telemetry | None) -> list[int]:
+    """The latches that must be raised before they are cleared, less those that were raised for the report `known`."""
+    stop, fault = (known.stop, known.fault) if known else (0, Fault.NONE)
+    new_stop, new_fault = report.stop not in (0, stop), report.needs_report and report.fault != fault
+    return [Fault.EMERGENCY_STOP] * new_stop + [report.fault] * new_fault
+
+
+def _causes(report: Telemetry, faults: list[int]) -> str:
+    chamber = chamber_name(report.fault_chamber)
+    return "; also, ".join(_CAUSES.get(fault, f"fault {fault}").format(chamber) for fault in faults)

@@ -1,0 +1,1 @@
+"""Camera drivers, and the grouping of frames from several cameras."""

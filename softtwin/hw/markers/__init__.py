@@ -1,0 +1,1 @@
+"""Tracking coloured markers on the bending actuator."""

@@ -1,0 +1,38 @@
+"""The bending actuator's pose, from the markers that its first camera sees."""
+
+import numpy as np
+
+from softtwin.errors import InvalidValueError
+from softtwin.hw.config import Setup
+from softtwin.hw.drivers import Sample, Sensor
+from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
+
+
+class TrackedPose:
+    """A pose driver that tracks each new frame once. Too few markers make it fall silent."""
+
+    independent = False
+    """An estimator sees the same frames, so this pose is no ground truth for it."""
+
+    def __init__(self, setup: Setup, frames: Sensor) -> None:
+        if not setup.robot.marked:
+            raise InvalidValueError(f"the {setup.hardware.robot!r} robot needs motion capture, not marker tracking")
+        setup.hardware.require("pose.tracker")
+        self.tracker = MarkerTracker.load(setup.folder / setup.hardware.pose.tracker)
+        self.trouble = ""
+        self._frames, self._seen = frames, -np.inf
+        self._pose: Sample | None = None
+
+    def read(self) -> Sample | None:
+        """The tip's angle in the newest frame that showed it."""
+        frame = self._frames.read()
+        if frame and frame.time != self._seen:
+            self._seen = frame.time
+            try:
+                self._pose, self.trouble = Sample(frame.time, self.tracker(frame.value[None], np.zeros((1, 1)))[0]), ""
+            except MissingMarkersError as error:
+                self.trouble = str(error)
+        return self._pose
+
+    def close(self) -> None:
+        """The camera has another owner."""

@@ -1,0 +1,249 @@
+"""The far side of the virtual rig's cables: the firmware's core wired to a plant, and all that can go wrong there."""
+
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any
+
+import numpy as np
+
+from softtwin import checks
+from softtwin.errors import InvalidValueError, SolverError, unknown
+from softtwin.hw.board.driver import firmware_settings
+from softtwin.hw.board.response import advised_response_time, measure_lag
+from softtwin.hw.config import HEADROOM_TIME, TRIP, Hardware, Setup
+from softtwin.hw.drivers import Sample
+from softtwin.hw.robots import find_robot
+from softtwin.hw.virtual.core import MAX_CHAMBERS, Core
+from softtwin.parameters import Parameters
+from softtwin.physics.air.pneumatics import Regulator
+from softtwin.rig import STEP, Reading
+from softtwin.sim.cameras.filming import FilmedRig
+from softtwin.sim.catalog import default_twin, twin_of
+from softtwin.sim.randomization import Randomization
+from softtwin.sim.twin import Twin
+from softtwin.units import ATMOSPHERE
+
+FAULTS = (
+    *("port-gone", "corrupt-bytes", "board-reset", "emergency-stop", "sensor-wire", "sensor-offset", "slipped-tube"),
+    *("stuck-open", "stuck-closed", "reversed-plumbing", "swapped-tubes", "leak"),
+    *("body-lost", "camera-frozen", "camera-slow", "swapped-cameras"),
+)
+
+_DUMP_CONDUCTANCE = 1e-8
+"""Of each chamber's dump valve, in m³/(s Pa). Assumed."""
+_DUMP_TICKS = 10
+"""How long the dump valves and the supply valve take to drop. Assumed."""
+_LEAK_RATE = 4.0
+"""1/s: how fast the "leak" fault empties a closed chamber."""
+_CORRUPTION = 1e-3
+
+
+class Bench:
+    """A virtual board, valves, robot and sensors. `read`, `write` and `close` are the host's end of its serial line.
+
+    Attributes:
+        setup: the hardware file that describes it, for a host that knows only `twin`.
+        ticks: the milliseconds that it has run.
+        vented_at: the tick at which the firmware last went from armed to venting.
+        peak_pressure: the highest true pressure since the last `inject`, in Pa.
+        on_tick: called before each tick.
+    """
+
+    def __init__(
+        self,
+        twin: str | Parameters,
+        plant: Parameters | None = None,
+        cameras: bool = False,
+        randomization: Randomization | None = None,
+    ) -> None:
+        twin = default_twin(twin) if isinstance(twin, str) else twin_of(twin)
+        truth = twin_of(plant) if plant else twin
+        if truth.robot != twin.robot:
+            raise InvalidValueError(f"the twin is of the {twin.robot!r} robot, and the plant of {truth.robot!r}")
+        self.core, self.plant = Core(), find_robot(truth.robot).plant(truth, 1, randomization)
+        if self.plant.chambers > MAX_CHAMBERS:
+            raise InvalidValueError(f"the virtual rig takes up to {MAX_CHAMBERS} chambers, got {self.plant.chambers}")
+        self.plant.before_tick = self._tick
+        self._robot: Any = self.plant
+        if cameras:
+            filmed = truth.filmed(1, randomization)
+            self._robot = FilmedRig(self.plant, filmed.cameras, filmed.timing)
+        self.ticks, self.vented_at, self.peak_pressure = 0, 0, 0.0
+        self.on_tick: Callable[[], None] = lambda: None
+        self._faults: dict[str, int] = {}
+        self._random = np.random.default_rng(0)
+        self._regulated = isinstance(truth.pneumatics.valve, Regulator)
+        self._command = self.plant.air("setpoint" if self._regulated else "integral")
+        self._measured, self._true = self.plant.air("measured")[:, 0], self.plant.air("pressure")[:, 0]
+        self._setpoints = np.zeros((1, self.plant.chambers))
+        self._inbox, self._frame_count = b"", 0
+        self.reset(0)
+        self.setup = Setup.of(self._hardware(twin, truth, randomization.extra_delay if randomization else 0.0), twin)
+        self._wiring = firmware_settings(self.setup)
+
+    @property
+    def venting(self) -> bool:
+        """Whether the firmware holds the dump valves open, and every valve at its venting voltage."""
+        pins = self.core.pins
+        return not pins.pressurize and not any(pins.valve[: self.plant.chambers])
+
+    def inject(self, fault: str, chamber: int = 0) -> None:
+        """Begin one of `FAULTS`, at this chamber or camera where it has one. All but a reset last until `repair`."""
+        check_fault(fault)
+        self.peak_pressure = 0.0
+        if fault == "board-reset":
+            self.core.restart()
+        else:
+            self._faults[fault] = checks.whole("chamber", chamber, 0, self.plant.chambers - 1)
+
+    def repair(self) -> None:
+        """End all faults."""
+        self._faults.clear()
+
+    def reset(self, seed: Any) -> None:
+        """Put the robot at rest at once, as a twin's reset does."""
+        self.reading: Reading = self._robot.reset(seed)
+        self._supply, self._leak = self.plant.air("supply")[0], self.plant.air("leak")[0]
+        self._air_state: tuple[bool, bool] | None = None
+        self._pressurized, self._unpowered, self._exposure = False, _DUMP_TICKS, -1.0
+
+    def step(self) -> None:
+        """Run 20 ticks."""
+        self.reading = self._robot.step(self._setpoints)
+
+    def pose(self, now: float) -> Sample | None:
+        """What the pose sensor gives after a step that ends at `now`."""
+        reading = self.reading
+        return None if "body-lost" in self._faults else Sample(now - reading.pose_age[0], reading.pose[0])
+
+    def frames(self, now: float) -> dict[int, Sample]:
+        """The frames that are new after that step, by camera."""
+        reading, faults = self.reading, self._faults
+        if reading.images is None or reading.images_age is None:
+            return {}
+        age = reading.images_age[0]
+        if reading.time[0] - age < self._exposure + 1e-6:
+            return {}
+        self._exposure, self._frame_count = reading.time[0] - age, self._frame_count + 1
+        if "camera-slow" in faults and self._frame_count % 2:
+            return {}
+        images = _swapped(list(reading.images[0]), faults.get("swapped-cameras"))
+        return {i: Sample(now - age, image) for i, image in enumerate(images) if i != faults.get("camera-frozen")}
+
+    def write(self, data: bytes) -> None:
+        """Send bytes to the board."""
+        self.core.receive(self._carried(data))
+
+    def read(self, size: int) -> bytes:
+        """Up to `size` of the bytes that the board has sent."""
+        data, self._inbox = self._inbox[:size], self._inbox[size:]
+        return self._carried(data)
+
+    def close(self) -> None:
+        """The board runs on, as a real one does."""
+
+    def _carried(self, data: bytes) -> bytes:
+        if "port-gone" in self._faults:
+            raise OSError("the device is disconnected")
+        if "corrupt-bytes" not in self._faults:
+            return data
+        flips = self._random.integers(1, 256, len(data), np.uint8) * (self._random.random(len(data)) < _CORRUPTION)
+        return (np.frombuffer(data, np.uint8) ^ flips).tobytes()
+
+    def _tick(self) -> None:
+        self.on_tick()
+        pins, wiring, faults, count = self.core.pins, self._wiring, self._faults, len(self._true)
+        signals = [(p - wiring.sensor_offsets[0]) / wiring.sensor_gain for p in self._measured.tolist()]
+        if faults:
+            signals = self._faulty_signals(signals)
+        pins.signal[:count], pins.stop = signals, "emergency-stop" in faults
+        self.core.tick()
+        self.ticks += 1
+        self._inbox = (self._inbox + self.core.transmit())[-(1 << 16) :]
+
+        valves = self._faulty_valves(pins.valve[:count]) if faults else pins.valve[:count]
+        for i, valve in enumerate(valves):
+            self._command[i] = valve * wiring.regulator_span if self._regulated else 2 * valve - 1
+        if self._pressurized and not pins.pressurize:
+            self.vented_at = self.ticks
+        self._pressurized = bool(pins.pressurize)
+        self._unpowered = 0 if self._pressurized else self._unpowered + 1
+        self._set_air(dumping=self._unpowered > _DUMP_TICKS, leaking="leak" in faults)
+        self.peak_pressure = max(self.peak_pressure, *self._true.tolist())
+
+    def _faulty_signals(self, signals: list[float]) -> list[float]:
+        faults = self._faults
+        if "sensor-wire" in faults:
+            signals[faults["sensor-wire"]] = 0.0
+        if "slipped-tube" in faults:
+            signals[faults["slipped-tube"]] = -self._wiring.sensor_offsets[0] / self._wiring.sensor_gain
+        if "sensor-offset" in faults:
+            signals[faults["sensor-offset"]] += 0.05 * self.setup.max_pressure / self._wiring.sensor_gain
+        return _swapped(signals, faults.get("swapped-tubes"))
+
+    def _faulty_valves(self, valves: list[float]) -> list[float]:
+        faults = self._faults
+        if "reversed-plumbing" in faults:
+            valves[faults["reversed-plumbing"]] = 1 - valves[faults["reversed-plumbing"]]
+        if "stuck-open" in faults:
+            valves[faults["stuck-open"]] = 1.0
+        if "stuck-closed" in faults:
+            i = faults["stuck-closed"]
+            valves[i] = self._true[i] / self._wiring.regulator_span if self._regulated else 0.5
+        return valves
+
+    def _set_air(self, dumping: bool, leaking: bool) -> None:
+        if self._air_state != (dumping, leaking):
+            self._air_state = dumping, leaking
+            hole = leaking * _LEAK_RATE * self.plant.air("volume")[0] / ATMOSPHERE
+            self.plant.air("supply")[:] = 0.0 if dumping else self._supply
+            self.plant.air("leak")[:] = self._leak + hole + dumping * _DUMP_CONDUCTANCE
+
+    def _hardware(self, twin: Twin, truth: Twin, extra_delay: float) -> Hardware:
+        air, known = truth.pneumatics, twin.pneumatics
+        limit = max(TRIP * known.max_pressure, known.max_pressure + HEADROOM_TIME * known.loop.slew_rate)
+        highest = max(air.supply_pressure, limit)
+        board = {
+            "port": "virtual",
+            "valve": air.valve.kind,
+            "polarity": "0 V vents",
+            "regulator_span": highest if self._regulated else None,
+            "response_time": _response_time(truth) if self._regulated else None,
+            "sensors": {"range": 2 * (highest + ATMOSPHERE), "absolute": True},
+        }
+        cameras: dict[str, Any] = {}
+        if self.reading.images is not None:
+            timing = self._robot.timing
+            sources, rate = tuple(range(self.reading.images.shape[1])), min(timing.rate, 1 / STEP)
+            cameras = {"driver": "virtual", "sources": sources, "rate": rate, "latency": timing.latency}
+        pose = {"driver": "virtual", "latency": truth.pose_sensor.delay + extra_delay}
+        return Hardware().replace(
+            robot=twin.robot,
+            twin="virtual",
+            max_pressure=known.max_pressure,
+            pressure_limit=limit,
+            board=board,
+            pose=pose,
+            cameras=cameras,
+        )
+
+
+def check_fault(name: str) -> None:
+    """Refuse a name that is not in `FAULTS`."""
+    if name not in FAULTS:
+        raise unknown("fault", name, FAULTS)
+
+
+def _response_time(truth: Twin) -> float | None:
+    """What the doctor would advise for this robot's regulators, which are all alike."""
+    with closing(truth.rig()) as rig, suppress(SolverError):  # A robot may be too soft for even the doctor's pulse.
+        return advised_response_time(measure_lag(rig, 0))
+    return None
+
+
+def _swapped(items: list[Any], first: int | None) -> list[Any]:
+    """`items`, with this one and the next in each other's place."""
+    if first is not None:
+        first, second = first % len(items), (first + 1) % len(items)
+        items[first], items[second] = items[second], items[first]
+    return items

@@ -1,0 +1,196 @@
+"""The doctor: it examines a rig with small pulses, one chamber at a time, and says how to mend what is wrong."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+
+import numpy as np
+
+from softtwin.checks import Array
+from softtwin.errors import SofttwinError
+from softtwin.files import FilePath
+from softtwin.hw import approval
+from softtwin.hw.board.driver import SerialBoard, chamber_name
+from softtwin.hw.board.protocol import MAX_RESPONSE_TIME, REGULATOR, RESPONSE_TIME
+from softtwin.hw.board.response import PULSE, advised_response_time, measure_lag
+from softtwin.hw.cameras.group import FrameGroups
+from softtwin.hw.config import Setup
+from softtwin.hw.drivers import Clock, PressureDriver, Sensor
+from softtwin.hw.opening import open_cameras, open_pose, open_pressure
+from softtwin.hw.rig import HardwareRig
+from softtwin.lab.bringup.valves import CEILING, Finding, examine_valve, judge_response_time, kpa
+from softtwin.rig import STEP, Reading
+
+_ZERO = 0.02
+"""The share of the maximum pressure that a vented sensor may read."""
+_PULSE_STEPS = 40
+_RINGING = 4
+"""How much longer a pulse lasts, for each second by which the response time exceeds the usual one."""
+_LEAST_MOTION = 0.003
+"""The share of the pose's limit by which a pulse must move the robot."""
+
+
+class _Patient(HardwareRig):
+    _needs_approval = False
+
+
+def doctor(path: FilePath) -> Iterator[Finding]:
+    """Examine the rig of a hardware file. If all findings pass, real hardware may arm with this configuration."""
+    setup = Setup.load(path)
+    hardware, passed = setup.hardware, True
+    approval.record(setup, False)
+    with ExitStack() as stack:
+        try:
+            part = "link"
+            pressure = stack.enter_context(closing(open_pressure(setup)))
+            part = "cameras"
+            filmed = hardware.cameras.driver != "none" or hardware.pose.driver == "markers"
+            cameras = stack.enter_context(closing(open_cameras(setup))) if filmed else None
+            part = "pose"
+            pose = None if hardware.pose.driver == "none" else stack.enter_context(closing(open_pose(setup, cameras)))
+        except SofttwinError as error:
+            yield Finding(part, False, str(error))
+            return
+        stack.pop_all()
+    for finding in examine(setup, pressure, pose, cameras, Clock()):
+        passed &= finding.passed
+        yield finding
+    approval.record(setup, passed)
+
+
+def examine(
+    setup: Setup, pressure: PressureDriver, pose: Sensor | None, cameras: FrameGroups | None, clock: Clock
+) -> Iterator[Finding]:
+    """Run the stages in turn, and close the drivers. No stage runs after one that failed, as it would not be safe."""
+    gentle = dataclasses.replace(setup, pressure_limit=CEILING * setup.max_pressure)
+    if isinstance(pressure, SerialBoard):
+        pressure.settings = pressure.settings._replace(
+            max_pressure=PULSE * setup.max_pressure, trip_pressure=gentle.pressure_limit
+        )
+        if pressure.settings.flags & REGULATOR:  # Its lag is not known yet, and it is asked for no more than a pulse.
+            pressure.settings = pressure.settings._replace(response_time=MAX_RESPONSE_TIME)
+    with _Patient(gentle, pressure, pose, cameras, clock) as rig:
+        stages = {"at rest": _at_rest(rig, cameras), "valves": _valves(rig), "pressure loops": _loops(rig)}
+        for name, stage in stages.items():
+            passed = True
+            try:
+                for finding in stage:
+                    passed &= finding.passed
+                    yield finding
+            except SofttwinError as error:
+                passed = False
+                yield Finding(name, False, str(error), _REMEDIES[name] if "chamber" in str(error) else "")
+            if not passed:
+                return
+
+
+_REMEDIES = {
+    "at rest": "A vented sensor that reads about 100 kPa is absolute: set board.sensors.absolute = true.",
+    "valves": "Check board.polarity and the tubes, and lower the supply pressure.",
+    "pressure loops": "Check board.polarity, the tubes and the supply. If it oscillates, lower the twin's loop.kp.",
+}
+
+
+def _at_rest(rig: HardwareRig, cameras: FrameGroups | None) -> Iterator[Finding]:
+    rig.reset()
+    samples: list[Reading] = []
+    give_up = rig.clock.now() + 5
+    while len(samples) < 25 or (cameras and None in cameras.rates() and rig.clock.now() < give_up):
+        samples.append(rig.observe())
+        rig.clock.wait_until(rig.clock.now() + STEP)
+
+    age = float(np.median([sample.pressures_age[0] for sample in samples]))
+    board = rig.pressure
+    corrupt = board.parser.rejected if isinstance(board, SerialBoard) else 0
+    yield Finding(
+        "link",
+        corrupt < len(samples),
+        f"pressures are {1e3 * age:.0f} ms old, and {corrupt} frames were corrupt",
+        "Use a short, shielded USB cable, away from the valves' wires, and update the ST-LINK.",
+    )
+
+    offsets = np.mean([sample.pressures[0] for sample in samples], axis=0)
+    zeros = ", ".join(f'"{kpa(zero)}"' for zero in offsets + (rig.setup.hardware.board.sensors.zero or 0.0))
+    yield Finding(
+        "sensor zero",
+        bool(abs(offsets).max() < _ZERO * rig.spec.max_pressure),
+        f"vented, the sensors read {', '.join(map(kpa, offsets))}",
+        f"If the chambers are really empty, set board.sensors.zero = [{zeros}].",
+    )
+
+    if cameras:
+        rates, wanted = [rate or 0.0 for rate in cameras.rates()], cameras.settings.rate
+        yield Finding(
+            "camera rate",
+            all(abs(rate / wanted - 1) < 0.15 for rate in rates),
+            f"{', '.join(f'{rate:.1f}' for rate in rates)} Hz of {wanted:g}, {1e3 * cameras.skew:.1f} ms apart",
+            "Give each camera a USB bus of its own, or set cameras.rate to what they give.",
+        )
+
+
+def _valves(rig: HardwareRig) -> Iterator[Finding]:
+    if isinstance(rig.pressure, SerialBoard) and rig.setup.hardware.board.valve == "proportional":
+        for chamber in range(rig.spec.chambers):
+            yield from examine_valve(rig, rig.pressure, chamber)
+
+
+def _loops(rig: HardwareRig) -> Iterator[Finding]:
+    level, twin = PULSE * rig.spec.max_pressure, rig.setup.twin.rig()
+    board, extra_steps = rig.setup.hardware.board, 0
+    if isinstance(rig.pressure, SerialBoard) and board.valve == "regulator":
+        lag = max(measure_lag(rig, chamber) for chamber in range(rig.spec.chambers))
+        rig.vent()
+        yield judge_response_time(board.response_time, lag)
+        extra_steps = round(_RINGING * ((advised_response_time(lag) or RESPONSE_TIME) - RESPONSE_TIME) / STEP)
+    for chamber, setpoints in enumerate(level * np.eye(rig.spec.chambers)):
+        name, before, expected = chamber_name(chamber), rig.reset(), twin.reset(0)
+        rest = expected.pose[0]
+        readings = [rig.step(setpoints[None]) for _ in range(_PULSE_STEPS + extra_steps)]
+        rig.vent()
+        for _ in readings:
+            expected = twin.step(setpoints[None])
+        # A slow regulator may still swing about its setpoint.
+        after, reached = (
+            readings[-1],
+            np.mean([each.pressures[0] for each in readings[-1 - extra_steps // 2 :]], axis=0),
+        )
+        yield Finding(
+            f"pressure loop {name}",
+            bool(abs(reached - setpoints).max() < 0.25 * level),
+            f"asked for {kpa(level)}, the sensors read {', '.join(map(kpa, reached))}",
+            f"Check that the supply is on, that chamber {name} is tight, and that it has valve and sensor {name}.",
+        )
+        if rig.pose:
+            yield _motion(rig.setup, name, after.pose[0] - before.pose[0], expected.pose[0] - rest)
+        if after.images is not None and after.images.shape[1] == rig.spec.chambers > 1:
+            yield _camera_order(chamber, before, after)
+    left = rig.reset().pressures[0]
+    yield Finding(
+        "venting",
+        bool(left.max() < 0.5 * level),
+        f"after venting, the sensors read {', '.join(map(kpa, left))}",
+        "Unplug the exhaust ports, and check the dump valves. A slow rig needs a longer settle_time.",
+    )
+
+
+def _motion(setup: Setup, name: str, moved: Array, expected: Array) -> Finding:
+    size, show = float(np.linalg.norm(moved)), setup.robot.show
+    return Finding(
+        f"motion {name}",
+        bool(size > _LEAST_MOTION * setup.pose_limit and moved @ expected > 0.7 * size * np.linalg.norm(expected)),
+        f"the robot moved by {show(moved)}, and its twin by {show(expected)}",
+        "The directions must agree. Check pose.axes, and which chamber each valve's tube goes to.",
+    )
+
+
+def _camera_order(chamber: int, before: Reading, after: Reading) -> Finding:
+    """A bellow that opens takes its pattern away from the LEDs, while the other two close."""
+    assert before.images is not None and after.images is not None
+    old, new = (images[0].reshape(images.shape[1], -1).mean(axis=1) + 1 for images in (before.images, after.images))
+    name, darkest = chamber_name(chamber), chamber_name(int(np.argmin(new / old)))
+    return Finding(
+        f"camera order {name}",
+        name == darkest,
+        f"bellow {name} opened in the view of camera {darkest}",
+        f"Move the source of camera {darkest} to place {chamber + 1} of cameras.sources.",
+    )

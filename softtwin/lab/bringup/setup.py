@@ -1,0 +1,92 @@
+"""Setting a rig up: its file, its devices, its firmware and its pivot."""
+
+import sys
+import tempfile
+from contextlib import closing, suppress
+from importlib import resources
+from pathlib import Path
+from string import Template
+
+import cv2
+from serial.tools import list_ports
+from tqdm import trange
+
+from softtwin import checks
+from softtwin.errors import InvalidValueError, MissingExtraError, RigError
+from softtwin.files import FilePath, atomic
+from softtwin.hw.board import toolchain
+from softtwin.hw.cameras import arducam
+from softtwin.hw.cameras.opencv import USB_BACKEND, can_set_exposure
+from softtwin.hw.config import Setup
+from softtwin.hw.drivers import Clock
+from softtwin.hw.mocap.driver import BodyTracker, Sphere, fit_sphere
+from softtwin.hw.opening import MOCAP_SYSTEMS
+from softtwin.hw.robots import find_robot
+from softtwin.rig import STEP
+
+_ST_LINK = 0x0483
+_INDICES_TRIED = 8
+_CAMERA_LINKS = Path("/dev/v4l/by-path")
+
+
+def write_template(robot: str, out: FilePath, overwrite: bool = False) -> None:
+    """Write a commented hardware file, which is refused until its required values are filled in."""
+    find_robot(robot)
+    folder = resources.files("softtwin.hw") / "templates"
+    text = "".join((folder / f"{name}.toml").read_text(encoding="utf-8") for name in ("rig", robot))
+    exposure = 'exposure = "5 ms"'
+    if not can_set_exposure():
+        exposure = f"# {exposure:29}# OpenCV cannot set it on this system"
+    with atomic(out, overwrite) as draft:
+        draft.write_text(Template(text).substitute(robot=robot, exposure=exposure), encoding="utf-8")
+
+
+def serial_ports() -> list[dict[str, object]]:
+    """This computer's serial ports. None is opened."""
+    return [
+        {"port": port.device, "description": port.description, "st_link": port.vid == _ST_LINK}
+        for port in sorted(list_ports.comports())
+    ]
+
+
+def cameras() -> list[dict[str, object]]:
+    """The cameras that are plugged in, each with its driver and source for the rig's file."""
+    found: list[dict[str, object]] = [{"driver": "opencv", "source": source} for source in _usb_cameras()]
+    with suppress(MissingExtraError):
+        found += [{"driver": "arducam", "source": serial} for serial in arducam.serial_numbers()]
+    return found
+
+
+def flash(drive: Path | None = None) -> bool:
+    """Build the firmware, and write it to the board. Return whether the board confirmed it."""
+    with tempfile.TemporaryDirectory() as folder:
+        image = Path(folder, "softtwin.bin")
+        toolchain.build_image(image)
+        return toolchain.flash(image, drive)
+
+
+def measure_pivot(path: FilePath, seconds: float = 20.0) -> Sphere:
+    """Follow the body while somebody tilts the vented link about, and fit the sphere that it moves on."""
+    setup, clock = Setup.load(path), Clock()
+    pose = setup.hardware.pose
+    if pose.driver not in MOCAP_SYSTEMS:
+        raise InvalidValueError(f"{path} has no motion capture: set pose.driver")
+    points = {}
+    with closing(BodyTracker(setup, **pose.options)) as body:
+        for _ in trange(round(checks.positive("seconds", seconds) / STEP), desc="Tilt the link about", disable=None):
+            clock.wait_until(clock.now() + STEP)
+            if sample := body.read():
+                points[sample.time] = sample.value
+        if not points:
+            raise RigError(body.trouble)
+    return fit_sphere(list(points.values()))
+
+
+def _usb_cameras() -> list[int | str]:
+    if sys.platform == "linux":  # An index can change at each boot; the path of a USB socket cannot.
+        # A newer udev adds a "usbv2" link to each camera. The plain one sorts first, and every udev makes it.
+        links: dict[Path, str] = {}
+        for link in sorted(_CAMERA_LINKS.glob("*-video-index0")):
+            links.setdefault(link.resolve(), str(link))
+        return list(links.values())
+    return [index for index in range(_INDICES_TRIED) if cv2.VideoCapture(index, USB_BACKEND).isOpened()]

@@ -1,0 +1,65 @@
+"""The parameters that a user has frozen, and the bounds on others."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from softtwin.errors import InvalidValueError, unknown
+from softtwin.lab.calibrate.fitting import Unknown
+from softtwin.lab.calibrate.parameter_paths import key_of, numbers_in, unit_at, validated, value_at, with_values
+
+Bounds = Mapping[str, tuple[float | str, float | str]]
+
+
+class Constraints:
+    """A pattern is any run of a place's parts: "arm.damping", "material" or "delay"."""
+
+    def __init__(self, start: Any, freeze: Sequence[str], bounds: Bounds) -> None:
+        self.start, self._freeze, self._bounds = start, [freeze] if isinstance(freeze, str) else freeze, bounds
+        self._names = list(numbers_in(start))
+        for pattern in (*self._freeze, *bounds):
+            if not any(_matches(pattern, name) for name in self._names):
+                raise unknown("parameter", pattern, dict.fromkeys(map(key_of, self._names)))
+        self._unused = set(bounds)
+
+    def free(self, candidates: Sequence[Unknown]) -> list[Unknown]:
+        """Those that are not frozen, within the bounds."""
+        chosen = []
+        for each in candidates:
+            for pattern in filter(lambda pattern: _matches(pattern, each.name), self._bounds):
+                low, high = (self._number(each.name, end) for end in self._bounds[pattern])
+                if not low < high:
+                    raise InvalidValueError(f"the bounds of {pattern} must rise, got {self._bounds[pattern]}")
+                for end in filter(math.isfinite, (low, high)):
+                    if not (each.log and end == 0):
+                        validated(with_values(self.start, {each.name: end}))
+                each = replace(each, low=low, high=high)
+                self._unused.discard(pattern)
+            if not self._frozen(each.name):
+                chosen.append(each)
+        return chosen
+
+    def restore(self, twin: Any) -> Any:
+        """`twin` with the start's values for what is frozen."""
+        return with_values(twin, {name: value_at(self.start, name) for name in filter(self._frozen, self._names)})
+
+    def check_used(self) -> None:
+        """Say which bounds had nothing to act on."""
+        for pattern in self._unused:
+            logging.getLogger("softtwin").warning("%s is not fitted to these data, so its bounds did nothing", pattern)
+
+    def _frozen(self, name: str) -> bool:
+        return any(_matches(pattern, name) for pattern in self._freeze)
+
+    def _number(self, name: str, end: float | str) -> float:
+        unit = unit_at(self.start, name)
+        try:
+            return unit.parse(end) if unit and isinstance(end, str) else float(end)
+        except ValueError as error:
+            raise InvalidValueError(f"the bounds of {name}: {error}") from None
+
+
+def _matches(pattern: str, name: str) -> bool:
+    return f".{pattern}." in f".{name}."

@@ -1,0 +1,1 @@
+"""Turning a lab's own logs, photos and videos into recordings."""

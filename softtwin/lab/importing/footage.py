@@ -1,0 +1,210 @@
+"""Photo folders and videos, with a table of labels, as data to train estimators on."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from softtwin.agents.spiral_models.samples import Samples
+from softtwin.checks import Array
+from softtwin.data import Header, write_recording
+from softtwin.data.clocks import estimate_delay, resample
+from softtwin.data.mapping import Log, Mapping, read_log
+from softtwin.data.readers import read_table
+from softtwin.errors import FileError, InvalidValueError
+from softtwin.files import FilePath, protect, protects_inputs, together
+from softtwin.hw.markers.media import read_image
+from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
+from softtwin.lab.importing.log import Imported, check_import, summary
+
+Image = NDArray[np.uint8]
+
+_PHOTOS = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
+_THUMBNAIL = (16, 12)
+_COMPONENTS = 3
+
+
+class _Footage(NamedTuple):
+    """How one robot is filmed."""
+
+    columns: tuple[str, ...]
+    """Those of the labels that name each camera's photo."""
+    labels: tuple[str, ...]
+    """The channels that an image must have."""
+    write: Callable[[Iterator[list[Image]], Log, FilePath | None, FilePath, bool], Any]
+    """Writes the data set, and returns the rows that it kept."""
+
+
+@protects_inputs
+def import_footage(
+    sources: Sequence[FilePath],
+    labels: FilePath,
+    out: FilePath,
+    mapping: Mapping | None = None,
+    tracker: FilePath | None = None,
+    delay: float | None = None,
+    overwrite: bool = False,
+) -> Imported:
+    """Write a data set for `train`.
+
+    Args:
+        sources: a folder or a video for each camera; or one folder, if the labels name the photos.
+        labels: a plain table, or one that `mapping` describes. The arm needs the pose; the bending actuator needs
+            the pressure and the payload. For videos it needs the time too.
+        tracker: the file that finds a bending actuator's markers.
+        delay: what a video's clock reads when that of the labels reads zero, in s. The default is to estimate it.
+    """
+    log, paths = read_log(labels, mapping), [Path(source) for source in sources]
+    if log.robot not in _FOOTAGE:
+        raise InvalidValueError(f"{labels} must label the images of one of these robots: {', '.join(_FOOTAGE)}")
+    needed = _FOOTAGE[log.robot].labels
+    if missing := [name for name in needed if name not in log.channels]:
+        raise InvalidValueError(f"{labels} has no {missing[0]} to label the images with")
+    log.channels.pop("markers", None)
+    log.notes = {"source": ", ".join(path.name for path in (*paths, Path(labels)))}
+    if all(path.is_dir() for path in paths):
+        photos = _photos(paths, log, mapping)
+        protect(file for files in photos for file in files)
+        check_import(labels, mapping, out, overwrite)
+        shots: Iterator[Any] = ([read_image(file) for file in files] for files in photos)
+    else:
+        check_import(labels, mapping, out, overwrite)
+        _check_count(paths, log.robot, "video")
+        delay = _label_frames(paths[0], log, delay)
+        shots = ([frame for _, frame in frames] for frames in zip(*map(_frames, paths), strict=False))
+    labelled = np.all([np.isfinite(log.channels[name].reshape(len(log), -1)).all(axis=1) for name in needed], axis=0)
+    if not labelled.any():
+        raise InvalidValueError(f"{labels} labels none of the images")
+    log.channels = {name: values[labelled] for name, values in log.channels.items()}
+    shots = iter(tqdm(compress(shots, labelled), "Reading images", len(log), delay=1, disable=None))
+    with together():
+        kept = _FOOTAGE[log.robot].write(shots, log, tracker, out, overwrite)
+        log.channels = {name: values[kept] for name, values in log.channels.items()}
+        return summary(log, out, overwrite, delay)
+
+
+def _check_count(paths: Sequence[Path], robot: str, kind: str) -> None:
+    if len(paths) != (cameras := len(_FOOTAGE[robot].columns)):
+        raise InvalidValueError(
+            f"the {robot!r} robot has {cameras} camera(s): give a {kind} for each, not {len(paths)}"
+        )
+
+
+def _photos(folders: Sequence[Path], log: Log, mapping: Mapping | None) -> list[tuple[Path, ...]]:
+    """Each row's photos: those that it names, or else each folder's in the order of their names' numbers."""
+    table, columns = read_table(log.source, mapping.sheet if mapping else None), _FOOTAGE[log.robot].columns
+    if all(column in table for column in columns):
+        folders = [*folders] * len(columns) if len(folders) == 1 else folders
+        _check_count(folders, log.robot, "folder")
+        named = zip(folders, columns, strict=True)
+        return list(
+            zip(*([folder / str(cell).strip() for cell in table[name].cells] for folder, name in named), strict=True)
+        )
+    _check_count(folders, log.robot, "folder")
+    cameras = [
+        sorted(
+            (file for file in folder.iterdir() if file.suffix.lower() in _PHOTOS and file.name[0] != "."), key=_numbered
+        )
+        for folder in folders
+    ]
+    for folder, files in zip(folders, cameras, strict=True):
+        if len(files) != len(log):
+            raise InvalidValueError(
+                f"{folder} has {len(files)} photos and {log.source} has {len(log)} rows: name each row's photos "
+                f"in the columns {', '.join(columns)}"
+            )
+    return list(zip(*cameras, strict=True))
+
+
+def _numbered(file: Path) -> list[Any]:
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", file.name.lower()))]
+
+
+def _frames(path: Path) -> Iterator[tuple[float, Any]]:
+    """A video's RGB frames with their times."""
+    video = cv2.VideoCapture(str(path)) if path.is_file() else None
+    if video is None or not video.isOpened():
+        raise FileError(f"{path} is not a video that can be read")
+    try:
+        while (frame := video.read())[0]:
+            yield video.get(cv2.CAP_PROP_POS_MSEC) / 1e3, cv2.cvtColor(frame[1], cv2.COLOR_BGR2RGB)
+    finally:
+        video.release()
+
+
+def _label_frames(path: Path, log: Log, delay: float | None) -> float:
+    """Give `log` one row for each frame. Return the delay."""
+    if "time" not in log.channels:
+        raise InvalidValueError(f"{log.source} needs a time column or a rate to label a video")
+    seen = [
+        (time, cv2.resize(frame, _THUMBNAIL, interpolation=cv2.INTER_AREA).ravel()) for time, frame in _frames(path)
+    ]
+    if len(seen) < 2:
+        raise InvalidValueError(f"{path} has {len(seen)} frames")
+    times, thumbnails = (np.array(part, float) for part in zip(*seen, strict=True))
+    clock = log.channels.pop("time")
+    if delay is None:
+        thumbnails -= thumbnails.mean(axis=0)
+        looks = thumbnails @ np.linalg.eigh(thumbnails.T @ thumbnails)[1][:, -_COMPONENTS:]
+        delay = estimate_delay(clock, log.channels["pose" if "pose" in log.channels else "pressures"], times, looks)
+    at_frames = {
+        name: resample(times - delay, clock, values.reshape(len(clock), -1)).reshape(-1, *values.shape[1:])
+        for name, values in log.channels.items()
+        if name != "episode"
+    }
+    log.channels, log.notes["delay"] = {"time": times - delay, **at_frames}, delay
+    return delay
+
+
+def _write_images(
+    shots: Iterator[list[Image]], log: Log, tracker: FilePath | None, out: FilePath, overwrite: bool
+) -> slice:
+    header, size, row = Header(log.robot, "real", notes=log.notes), None, -1
+    with write_recording(out, header, log.units | {"images": "1"}, overwrite, live=False) as writer:
+        for row, images in enumerate(shots):
+            size = size or images[0].shape
+            if any(image.shape != size for image in images):
+                raise InvalidValueError(
+                    f"the images of row {row + 1} are not all {size[1]} × {size[0]}, as the first is"
+                )
+            grey = [[cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in images]]
+            writer.append({"images": grey} | {name: values[row : row + 1] for name, values in log.channels.items()})
+        if row < 0:
+            raise InvalidValueError("one of the videos ends before the labels start")
+    return slice(row + 1)
+
+
+def _write_markers(
+    shots: Iterator[list[Image]], log: Log, tracker: FilePath | None, out: FilePath, overwrite: bool
+) -> list[int]:
+    if tracker is None:
+        raise InvalidValueError("a bending actuator's images need --tracker: `softtwin markers learn` writes one")
+    finder = MarkerTracker.load(str(tracker))
+    pixels: dict[int, Array] = {}
+    problem = None
+    for row, (image,) in enumerate(shots):
+        try:
+            pixels[row] = finder.measure(image).pixels
+        except MissingMarkersError as error:
+            problem = f"row {row + 1}: {error}"
+    if 2 * len(pixels) < len(log):
+        raise InvalidValueError(f"the markers were found in only {len(pixels)} of {len(log)} images; {problem}")
+    if problem:
+        logging.getLogger("softtwin").warning("Left out %d images; %s", len(log) - len(pixels), problem)
+    rows = list(pixels)
+    labels = log.channels["pressures"][rows, 0], log.channels["payload"][rows]
+    Samples(finder, "real", np.array(list(pixels.values())), *labels).save(out, overwrite)
+    return rows
+
+
+_FOOTAGE = {
+    "bend": _Footage(("image",), ("pressures", "payload"), _write_markers),
+    "arm": _Footage(("image_a", "image_b", "image_c"), ("pose",), _write_images),
+}

@@ -1,0 +1,97 @@
+"""Turning a lab's own log into a recording, with a plot of what was read."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from softtwin.data import Header, write_recording
+from softtwin.data.clocks import usual_interval
+from softtwin.data.layouts import SHOWN, channels_of
+from softtwin.data.mapping import Log, Mapping, read_log
+from softtwin.files import FilePath, atomic, check_outputs, protect, protects_inputs, together
+from softtwin.lab.reports.plots import panels
+
+_MOST_POINTS = 20_000
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What a new recording holds."""
+
+    recording: Path
+    plot: Path
+    robot: str
+    frames: int
+    rate_hz: float | None
+    """The usual one, or None for static poses."""
+    channels: dict[str, str]
+    """Their units."""
+    markers: list[str]
+    missing_pct: float
+    """The share of all values that are missing."""
+    delay: float | None = None
+    """In s: the offset of a merged log's clock, or of a camera's."""
+
+
+@protects_inputs
+def import_log(path: FilePath, out: FilePath, mapping: Mapping | None = None, overwrite: bool = False) -> Imported:
+    """Write the recording `out`, and a PNG beside it."""
+    check_import(path, mapping, out, overwrite)
+    log = read_log(path, mapping)
+    notes = log.notes | {"source": Path(path).name, "mapping": (mapping or Mapping()).to_toml()}
+    with together():
+        with write_recording(out, Header(log.robot, "real", notes=notes), log.units, overwrite, live=False) as writer:
+            writer.append(log.channels)
+        return summary(log, out, overwrite, log.notes.get("merge_offset"))
+
+
+def check_import(path: FilePath, mapping: Mapping | None, out: FilePath, overwrite: bool) -> None:
+    """Refuse a recording or a plot that would replace an input, or any file without `overwrite`."""
+    if mapping and mapping.merge.file:
+        protect([Path(path).parent / mapping.merge.file])
+    check_outputs([out, Path(out).with_suffix(".png")], overwrite)
+
+
+def summary(log: Log, out: FilePath, overwrite: bool, delay: float | str | None) -> Imported:
+    """Plot the log beside the recording `out`, and describe it."""
+    plot = Path(out).with_suffix(".png")
+    with atomic(plot, overwrite) as draft:
+        log_plot(log).savefig(draft, dpi=110)
+    rate = log.notes.get("rate")
+    if not rate and np.ptp(log.channels.get("time", 0.0)):
+        rate = round(1 / usual_interval(log.channels["time"]), 6)
+    values = [each for name, each in log.channels.items() if name != "time"]
+    return Imported(
+        Path(out),
+        plot,
+        log.robot,
+        len(log),
+        float(rate) if rate else None,
+        log.units,
+        json.loads(str(log.notes.get("marker_names", "[]"))),
+        float(100 * sum(np.isnan(each).sum() for each in values) / sum(each.size for each in values)),
+        None if delay is None else float(delay),
+    )
+
+
+def log_plot(log: Log) -> Figure:
+    """Each channel against time, or against the row for static poses."""
+    names = [name for name in log.channels if log.units[name] in SHOWN]
+    rows = slice(None, None, 1 + len(log) // _MOST_POINTS)
+    timed = "time" in log.channels
+    across = (log.channels["time"] if timed else np.arange(len(log)))[rows]
+    figure, axes = panels(len(names), height=0.6 + 1.7 * len(names), sharex=True)
+    for each, name in zip(axes, names, strict=True):
+        unit, scale = SHOWN[log.units[name]]
+        lines = each.plot(
+            across, log.channels[name][rows].reshape(len(across), -1) * scale, "-" if timed else ".", lw=1
+        )
+        each.set_ylabel(f"{name} ({unit})")
+        if name != "markers" and len(lines) > 1:
+            labels = channels_of(log.robot)[name].columns[: len(lines)]
+            each.legend(lines, labels, loc="lower right", bbox_to_anchor=(1, 0.95), ncols=3, frameon=False)
+    axes[-1].set_xlabel("time (s)" if timed else "row")
+    return figure

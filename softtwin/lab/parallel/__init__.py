@@ -1,0 +1,1 @@
+"""Running a job in shards, on local processes or on a Ray cluster."""

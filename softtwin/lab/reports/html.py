@@ -1,0 +1,75 @@
+"""Reports: one HTML file that holds all its pictures and needs no network."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from PIL import Image
+
+import softtwin
+from softtwin.files import FilePath, atomic
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An embedded image with its caption."""
+
+    uri: str
+    caption: str
+
+    @classmethod
+    def of_figure(cls, figure: Figure, caption: str) -> "Picture":
+        """From a Matplotlib figure."""
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="png", dpi=110)
+        return cls(_uri("png", buffer), caption)
+
+    @classmethod
+    def of_frames(cls, frames: Sequence[NDArray[np.uint8]], seconds_each: float, caption: str) -> "Picture":
+        """A looping animation from RGB pictures."""
+        images = [Image.fromarray(frame) for frame in frames]
+        palette = images[len(images) // 2].quantize(64)
+        first, *others = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images)
+        buffer = io.BytesIO()
+        first.save(buffer, "gif", save_all=True, append_images=others, duration=1000 * seconds_each, loop=0)
+        return cls(_uri("gif", buffer), caption)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text under a header."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def text(self) -> str:
+        """For a terminal."""
+        import pandas
+
+        return str(pandas.DataFrame(self.rows, columns=self.header).to_string(index=False))
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading, and what stands under it. A string is a paragraph of plain text."""
+
+    title: str
+    parts: Sequence[str | Table | Picture]
+
+
+def write_report(path: FilePath, title: str, sections: Sequence[Section], overwrite: bool = False) -> None:
+    """Write the report. All text is escaped."""
+    source = resources.files("softtwin.lab.reports").joinpath("report.html").read_text(encoding="utf-8")
+    page = jinja2.Template(source, autoescape=True).render(title=title, sections=sections, version=softtwin.__version__)
+    with atomic(path, overwrite) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def _uri(kind: str, buffer: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

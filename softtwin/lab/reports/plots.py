@@ -1,0 +1,44 @@
+"""Plots of recordings, in degrees and kPa."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from softtwin.data import Recording
+from softtwin.envs.settings import find_task
+
+
+def panels(rows: int = 1, columns: int = 1, height: float = 3.0, **sharing: Any) -> tuple[Figure, Sequence[Any]]:
+    """A figure as wide as a report, and its axes in reading order."""
+    figure = Figure(figsize=(9, height), layout="constrained")
+    axes = figure.subplots(rows, columns, squeeze=False, **sharing).ravel().tolist()
+    for each in axes:
+        each.spines[["top", "right"]].set_visible(False)
+        each.grid(alpha=0.25)
+    return figure, axes
+
+
+def tracking_plot(recording: Recording) -> Figure:
+    """Each axis beside its reference, and the pressures, for a recording of a run."""
+    task = find_task(str(recording.header.notes["env"]))
+    time, episode = recording["time"][:], recording["episode"][:]
+    pose_name = "true_pose" if "true_pose" in recording else "pose"
+    # A gap between episodes keeps the lines from joining across a reset.
+    starts = np.flatnonzero(np.diff(episode)) + 1
+    time, reference, pose, pressures = (
+        np.insert(values, starts, np.nan, axis=0)
+        for values in (time, recording["reference"][:], recording[pose_name][:], recording["pressures"][:])
+    )
+    figure, axes = panels(len(task.axes) + 1, height=1.9 * (len(task.axes) + 1), sharex=True)
+    for index, name in enumerate(task.axes):
+        axes[index].plot(time, np.degrees(reference[:, index]), color="C1", linewidth=1.2, label="reference")
+        axes[index].plot(time, np.degrees(pose[:, index]), color="C0", label=pose_name.replace("_", " "))
+        axes[index].set_ylabel(f"{name.replace('_', ' ')} (°)")
+    for index, name in enumerate(task.chamber_names(pressures.shape[1])):
+        axes[-1].plot(time, pressures[:, index] / 1e3, color=f"C{index + 2}", linewidth=1, label=name)
+    axes[-1].set(xlabel="time (s)", ylabel="pressure (kPa)")
+    for each in (axes[0], axes[-1]):
+        each.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False)
+    return figure

@@ -1,0 +1,243 @@
+"""Streaming to Rerun from a control loop, which never waits for it.
+
+The loop only appends to two bounded queues. A thread hands them to another process, `view_process`, so neither Rerun
+nor the twin's prediction can hold this interpreter's lock, and neither can take the loop down.
+"""
+
+import importlib.util
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from subprocess import PIPE, STDOUT
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from softtwin.data.layouts import layout_of
+from softtwin.data.recording import Arrays
+from softtwin.errors import InvalidValueError, MissingExtraError, SofttwinError
+from softtwin.files import NO_ROOM, FilePath, atomic, close_after
+from softtwin.rig import Reading, RigSpec
+from softtwin.sim import Twin
+
+LIVE, URL = "live", "rerun+http"
+MAX_ROWS, MAX_FRAME_BYTES = 50_000, 64 << 20
+"""What may wait for the viewer. Anything more is dropped."""
+
+_AT_ONCE = 256
+_PAUSE, _PATIENCE = 0.05, 120.0
+"""Seconds between hand-overs, and to wait at the end for a viewer that takes nothing: it may be compiling the twin."""
+
+_log = logging.getLogger("softtwin")
+
+
+class ViewError(SofttwinError, RuntimeError):
+    """The viewer cannot be started or reached."""
+
+
+class Subject(NamedTuple):
+    """What the rows are of. With a `twin`, its prediction is drawn too."""
+
+    robot: str
+    name: str
+    units: Mapping[str, str]
+    twin: Twin | None = None
+
+
+class View:
+    """Shows readings in Rerun. Open it before the rig, so that the rig is vented before the view is waited for.
+
+    Args:
+        target: "live" for a window, a .rrd file, the URL of a running viewer, or None to show nothing.
+
+    Attributes:
+        payload: in kg, for the twin's prediction from the next episode on.
+        dropped_rows, dropped_frames: what the viewer was too slow for.
+    """
+
+    def __init__(self, target: FilePath | None = LIVE, overwrite: bool = False) -> None:
+        self.payload, self.dropped_rows, self.dropped_frames = 0.0, 0, 0
+        self._subjects: deque[Subject] = deque()
+        self._rows: deque[Arrays] = deque()
+        self._frames: deque[Arrays] = deque()
+        self._episode, self._start, self._now, self._exposure = 0, 0.0, -1.0, -1.0
+        self._closing, self._moved = threading.Event(), 0.0
+        self._queued = self._taken = 0  # Rows. Each has one thread that counts it, so there is no lock to wait for.
+        self._feeder = threading.Thread(target=self._feed, name="softtwin-view", daemon=True)
+        self.process: subprocess.Popen[bytes] | None = None
+        if target is None:
+            return
+        with ExitStack() as stack:
+            if not str(target).startswith(URL) and target != LIVE:
+                if Path(target).suffix.lower() != ".rrd":
+                    raise InvalidValueError(f'a view is "{LIVE}", a .rrd file or a {URL}:// URL, got {str(target)!r}')
+                target = stack.enter_context(atomic(target, overwrite))
+            self.process = _start(str(target))
+            self._file = stack.pop_all()
+        self._feeder.start()
+
+    def __bool__(self) -> bool:
+        return self.process is not None
+
+    def follow(self, spec: RigSpec, predict: bool = True, units: Mapping[str, str] | None = None) -> None:
+        """Say which rig the readings come from, and the units of any channels beside theirs."""
+        if self.process is None:
+            return
+        units = {name: channel.unit for name, channel in layout_of(spec.robot).channels.items()} | dict(units or {})
+        twin = spec.twin if predict and isinstance(spec.twin, Twin) else None
+        self.describe(Subject(spec.robot, f"{spec.robot} ({spec.origin})", units, twin))
+
+    def describe(self, subject: Subject) -> None:
+        """Say what the rows that follow are of."""
+        self._subjects.append(subject)
+
+    def see(self, reading: Reading, **channels: NDArray[Any]) -> None:
+        """Show one robot's reading, with further channels such as its `reference`. A step back in time is a reset."""
+        if self.process is None:
+            return
+        if (now := reading.time[0]) <= self._now:
+            self._episode, self._start, self._exposure = self._episode + 1, self._start + self._now, -1.0
+        self._now = now
+        row = {name: np.array(values[:1]) for name, values in channels.items()}
+        row.update(pose=reading.pose[:1], pressures=reading.pressures[:1], setpoints=reading.setpoints[:1])
+        if reading.true_pose is not None:
+            row["true_pose"] = reading.true_pose[:1]
+        stamp: Any = {"time": (self._start + now,), "episode": (self._episode,), "payload": (self.payload,)}
+        self._queue_rows(row | stamp)
+        if reading.images is not None:
+            exposure = now if reading.images_age is None else now - reading.images_age.flat[0]
+            if abs(exposure - self._exposure) > 1e-3:  # A held frame is sent once.
+                self._exposure = exposure
+                self.picture(reading.images[0])
+
+    def picture(self, images: NDArray[np.uint8]) -> None:
+        """Show frames of shape (cameras, height, width[, 3]) with the last reading."""
+        if self.process:
+            self._queue_frames({"time": np.array([self._start + self._now]), "images": images[None]})
+
+    def add(self, channels: Arrays, wait: bool = False) -> Arrays:
+        """Show rows that have a `time`, and return them. With `wait`, take the viewer's pace and drop nothing."""
+        if self.process is None:
+            return channels
+        if not (self._rows or self._frames):
+            self._moved = time.monotonic()
+        while wait and (self._rows or self._frames) and self._is_moving():
+            time.sleep(_PAUSE / 10)
+        self._queue_rows({name: values for name, values in channels.items() if name != "images"})
+        if "images" in channels:
+            self._queue_frames({"time": channels["time"], "images": channels["images"]})
+        return channels
+
+    def close(self) -> None:
+        """Send what is left, finish the file, and say what was lost. A window stays open."""
+        if self.process is None:
+            return
+        try:
+            with self._file, self.process:  # The file takes its name only if nothing is raised.
+                self._finish(self.process)
+        except ViewError as error:
+            if self._queued:
+                _log.warning("The view has failed: %s", error)
+        finally:
+            self.process = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            self.close()
+        else:
+            close_after(error, self.close)
+
+    def _finish(self, process: subprocess.Popen[bytes]) -> None:
+        self._closing.set()
+        self._moved = time.monotonic()
+        try:
+            with tqdm(desc="Waiting for the viewer", bar_format="{desc}: {elapsed}", delay=2, disable=None) as waiting:
+                while self._is_moving():
+                    waiting.update()
+                    time.sleep(_PAUSE / 10)
+        finally:
+            process.kill()
+            self._feeder.join()
+        assert process.stdout
+        trouble = process.stdout.readline().decode(errors="replace").strip()
+        if (status := process.wait()) in NO_ROOM:
+            raise OSError(status, os.strerror(status))  # `atomic` adds the file's name.
+        if status or not self._queued:
+            raise ViewError(trouble or "the viewer stopped answering")
+        if trouble:
+            _log.warning("In the view, %s", trouble)
+        if self.dropped_rows or self.dropped_frames:
+            _log.warning("The view left out %d rows and %d frames", self.dropped_rows, self.dropped_frames)
+
+    def _queue_rows(self, rows: Arrays) -> None:
+        if self._queued - self._taken < MAX_ROWS:
+            self._queued += len(rows["time"])
+            self._rows.append(rows)
+        else:
+            self.dropped_rows += len(rows["time"])
+
+    def _queue_frames(self, frames: Arrays) -> None:
+        if len(self._frames) * frames["images"].nbytes < MAX_FRAME_BYTES:
+            self._frames.append(frames)
+        else:
+            self.dropped_frames += len(frames["time"])
+
+    def _is_moving(self) -> bool:
+        assert self.process
+        return self.process.poll() is None and time.monotonic() - self._moved < _PATIENCE
+
+    def _feed(self) -> None:
+        assert self.process and self.process.stdin
+        with suppress(OSError), self.process.stdin as pipe:  # `close` reports a process that has died.
+            while True:
+                last = self._closing.wait(_PAUSE)
+                while (message := self._next_message()) is not None:
+                    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
+                    pipe.flush()
+                    self._moved = time.monotonic()
+                if last:
+                    return
+
+    def _next_message(self) -> Subject | Arrays | None:
+        rows, frames = len(self._rows), len(self._frames)  # First, so that none overtakes its subject.
+        if self._subjects:
+            return self._subjects.popleft()
+        if frames and rows < _AT_ONCE:
+            return self._frames.popleft()
+        if not rows:
+            return None
+        parts = [self._rows.popleft()]
+        while self._rows and len(parts) < _AT_ONCE and self._rows[0].keys() == parts[0].keys():
+            parts.append(self._rows.popleft())
+        message = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        self._taken += len(message["time"])
+        return message
+
+
+def _start(target: str) -> subprocess.Popen[bytes]:
+    if not importlib.util.find_spec("rerun"):
+        raise MissingExtraError("the Rerun view", "view")
+    # In its own session it gets no Ctrl-C, and so finishes its file when the pipe closes.
+    command = [sys.executable, "-P", "-m", "softtwin.lab.view.process", target]
+    process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, start_new_session=True)
+    assert process.stdout
+    last = b"Rerun did not start"
+    for line in process.stdout:
+        if line.strip() == b"ready":
+            return process
+        last = line
+    with process:
+        raise ViewError(f"cannot open the view: {last.decode(errors='replace').strip()}")

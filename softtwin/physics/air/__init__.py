@@ -1,0 +1,1 @@
+"""The air supply: valves, pressure loops and the gas in each chamber."""

@@ -1,0 +1,1 @@
+"""The spherical arm's mechanics: a rigid link on a soft joint."""

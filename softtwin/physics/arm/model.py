@@ -1,0 +1,172 @@
+"""The spherical arm: a rigid link on a soft joint, tilted by three bellows."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field
+
+from softtwin import checks
+from softtwin.checks import Array
+from softtwin.compiled import Batch, run_blocks
+from softtwin.errors import InvalidValueError, SolverError
+from softtwin.parameters import Length, Mass, Parameters
+from softtwin.physics.arm.motion import arm_layout, play, settle
+from softtwin.physics.material import Material, effective_pressure, stiffening
+from softtwin.units import Unit
+
+BELLOWS = 3
+
+_PHASE_PER_STEP = 0.01
+"""Radians of the arm's own oscillation in one step of `simulate`. The phase error is 4e-6 of the phase."""
+_FASTEST = 1e5
+"""rad/s."""
+
+
+Terms = Annotated[tuple[float, float, float, float, float, float], Unit("rad", "deg")]
+
+
+class Residual(Parameters):
+    """What calibration adds where a robot is not quite a link on three like bellows. The default adds nothing.
+
+    With a, b and c the pressures over 100 kPa, each axis's rest pose moves by its six coefficients times
+    a², ab, b², ac, bc and c².
+    """
+
+    lever: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """0 if a bellow loses its lever as the link tilts; 1 if it keeps it, as in a segment that curves."""
+    alpha: Terms = (0.0,) * 6
+    """Times a², ab, b², ac, bc and c², with the pressures over 100 kPa."""
+    beta: Terms = (0.0,) * 6
+
+
+class Arm(Parameters):
+    """The arm of Hofer et al. They publish no dimensions or constants, so every default is assumed.
+
+    Its pose is (α, β), and the link points along (sin β cos α, −sin α, cos β cos α). A bellow pushes the
+    link away from its own side. The default material is ideal.
+    """
+
+    length: Length = 0.35
+    """From the pivot to the tip."""
+    mass: Annotated[Mass, Field(gt=0)] = 0.2
+    """Of the moving link."""
+    center_of_mass: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """Its distance from the pivot, over the length."""
+    gyration: Annotated[float, Field(gt=0, le=2)] = 0.577
+    """Radius of gyration about the pivot, over the length."""
+    axial_gyration: Annotated[float, Field(gt=0, le=2)] = 0.1
+    """Radius of gyration about the link's own axis, over the length."""
+    stiffness: Annotated[float, Unit("N*m/rad"), Field(gt=0)] = 3.0
+    """Of each axis of the joint, when vented."""
+    damping: Annotated[float, Unit("N*m*s/rad"), Field(ge=0)] = 0.09
+    """Of each axis."""
+    torque_per_pressure: Annotated[tuple[float, float, float], Unit("N*m/Pa", "N*mm/kPa")] = (6e-5,) * 3
+    """Of bellows A, B and C, with the link straight."""
+    bellow_angles: Annotated[tuple[float, float, float], Unit("rad", "deg")] = (0.0, math.tau / 3, -math.tau / 3)
+    """Where the bellows stand, from +x towards +y."""
+    droop: Annotated[float, Field(ge=-1, le=1)] = 0.4
+    """Share of its torque that a bellow loses for each radian that it opens."""
+    rest_pose: Annotated[tuple[float, float], Unit("rad", "deg")] = (0.0, 0.0)
+    """Alpha and beta at which the joint is unstrained."""
+    limit: Annotated[float, Unit("rad", "deg"), Field(gt=0, le=math.tau)] = math.pi / 4
+    """Angle at which each axis meets its end stop."""
+    gravity: Annotated[tuple[float, float, float], Unit("m/s^2")] = (0.0, 0.0, -9.81)
+    """In the base's frame: along -z for an arm that stands, along +z for one that hangs."""
+    material: Material = Material()
+    residual: Residual = Residual()
+
+    def tip(self, pose: ArrayLike) -> Array:
+        """The tip's position in the base's frame, in m, for poses of shape (..., 2)."""
+        alpha, beta = np.moveaxis(checks.vectors("pose", pose, 2), -1, 0)
+        direction = np.sin(beta) * np.cos(alpha), -np.sin(alpha), np.cos(beta) * np.cos(alpha)
+        return self.length * np.stack(direction, axis=-1)
+
+    def equilibrium(
+        self, pressure: ArrayLike, payload: ArrayLike = 0.0, tip_force: ArrayLike = (0.0, 0.0, 0.0)
+    ) -> Array:
+        """The stable pose (..., 2) that the arm settles into from rest. Arrays broadcast to a batch.
+
+        Args:
+            pressure: of bellows A, B and C, in Pa gauge, of shape (..., 3).
+            payload: a point mass at the tip, in kg.
+            tip_force: a push of fixed direction in the base's frame, in N, of shape (..., 3).
+        """
+        pressure = checks.vectors("pressure", pressure, BELLOWS)
+        shape, arms = self._batch(pressure.shape[:-1], payload, tip_force)
+        settle_arms(arms, np.broadcast_to(pressure, (*shape, BELLOWS)).reshape(-1, BELLOWS).copy())
+        return arms["pose"].reshape(*shape, 2)
+
+    def simulate(
+        self, pressure: ArrayLike, dt: float, payload: ArrayLike = 0.0, tip_force: ArrayLike = (0.0, 0.0, 0.0)
+    ) -> Array:
+        """The motion from the rest pose: poses of shape (T, ..., 2), the state after each `dt`.
+
+        Args:
+            pressure: in Pa gauge, of shape (T, ..., 3). Each is held for `dt`.
+            dt: in s. It sets only the sampling; the solver chooses its own steps.
+            payload, tip_force: constant in time, and broadcast over the batch.
+        """
+        pressure, dt = checks.vectors("pressure", pressure, BELLOWS), checks.positive("dt", dt)
+        if pressure.ndim == 1:
+            raise InvalidValueError(f"pressure must have shape (T, 3) or (T, B, 3), got shape {pressure.shape}")
+        shape, arms = self._batch(pressure.shape[1:-1], payload, tip_force)
+        samples = len(pressure)
+        checks.duration(samples, dt)
+        poses = checks.result((samples, arms.size, 2))
+        histories = np.moveaxis(np.broadcast_to(np.moveaxis(pressure, 0, -2), (*shape, samples, BELLOWS)), -2, 0)
+        histories = np.require(histories.reshape(samples, arms.size, BELLOWS), requirements=("C", "W"))
+        rate = self.fastest_rate(abs(pressure).max(initial=0), abs(arms["force"]).max(initial=0))
+        substeps = math.ceil(dt * rate / _PHASE_PER_STEP)
+        run_blocks(play, arms.size, 8e-9 * samples * substeps, arms.blocks, histories, dt, substeps, poses)
+        if not np.isfinite(poses).all():
+            raise SolverError("the arm's motion diverged: check pressure, payload and tip_force")
+        return poses.reshape(samples, *shape, 2)
+
+    def fastest_rate(self, pressure: float, push: float = 0.0) -> float:
+        """About how fast the arm can oscillate or be damped, in rad/s, up to this pressure and push."""
+        inertia = self.mass * (self.gyration * self.length) ** 2
+        bellow = max(map(abs, self.torque_per_pressure)) * abs(effective_pressure(self.material, pressure))
+        weight = self.mass * self.center_of_mass * math.hypot(*self.gravity)
+        stiffness = self.stiffness * stiffening(self.material) + bellow + (weight + push) * self.length
+        rate = max(math.sqrt(stiffness / inertia), 0.1 * self.damping / inertia)
+        if not rate <= _FASTEST:
+            raise SolverError(
+                f"the arm would move at {rate:.3g} rad/s and the limit is {_FASTEST:g}: its stiffness, damping "
+                "or loads are too large for its mass and length"
+            )
+        return rate
+
+    def fields(self) -> dict[str, Any]:
+        """The parameters, and the state at rest, under their names in `arm_layout`."""
+        same = "length mass center_of_mass gyration axial_gyration stiffness damping droop limit gravity"
+        return {
+            **{name: getattr(self, name) for name in same.split()},
+            **dict(self.material),
+            "gain": self.torque_per_pressure,
+            "bellow_x": np.cos(self.bellow_angles),
+            "bellow_y": np.sin(self.bellow_angles),
+            "corrected": any((self.residual.lever, *self.residual.alpha, *self.residual.beta)),
+            "lever": self.residual.lever,
+            "residual": (self.residual.alpha, self.residual.beta),
+            "rest": self.rest_pose,
+            "pose": self.rest_pose,
+        }
+
+    def _batch(self, shape: tuple[int, ...], payload: ArrayLike, force: ArrayLike) -> tuple[tuple[int, ...], Batch]:
+        payload, force = checks.finite("payload", payload, 0.0), checks.vectors("tip_force", force, 3)
+        shape = checks.common_shape(pressure=shape, payload=payload.shape, tip_force=force.shape[:-1])
+        arms = Batch(arm_layout(BELLOWS), math.prod(shape))
+        arms.write(
+            **self.fields(),
+            payload=np.broadcast_to(payload, shape).ravel(),
+            force=np.broadcast_to(force, (*shape, 3)).reshape(-1, 3),
+        )
+        return shape, arms
+
+
+def settle_arms(arms: Batch, pressures: Array) -> None:
+    """Put each arm at rest in its equilibrium under `pressures` of shape (arms, bellows)."""
+    if run_blocks(settle, arms.size, 5e-6, arms.blocks, pressures):
+        raise SolverError("the arm does not settle: its loads are at the edge of toppling it, or far too large")

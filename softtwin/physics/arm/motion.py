@@ -1,0 +1,251 @@
+"""The spherical arm's equations of motion.
+
+The link turns by α about x and then by β about the fixed y, so it points along
+
+    d = (sin β cos α, −sin α, cos β cos α),
+
+and its kinetic energy is ½ I α̇² + ½ (I cos²α + J sin²α) β̇². A bellow in the direction n is stretched by
+e = −d · n, and sweeps the volume gain (e − ½ droop e²). Its torque is its pressure times the gradient
+of that volume, so it weakens as the bellow opens, and an equal pressure in all three adds stiffness.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from softtwin.checks import Array
+from softtwin.compiled import (
+    Lanes,
+    Record,
+    any_lane,
+    block,
+    clip,
+    inlined,
+    kernel,
+    layout,
+    load,
+    maximum,
+    minimum,
+    scratch,
+    sincos,
+    store,
+    subroutine,
+    where,
+)
+from softtwin.physics.air.coupling import Response
+from softtwin.physics.material import (
+    MATERIAL_FIELDS,
+    REFERENCE_PRESSURE,
+    effective_pressure,
+    relaxation,
+    slip,
+    steepest_gain,
+    stress,
+)
+
+STOP_STIFFNESS = 30.0
+"""Past its limit an axis is this many times stiffer: a bellow has folded flat."""
+STOP_DAMPING = 10.0
+"""And its damping grows by up to this many times."""
+
+_SETTLING_STEPS = 200_000
+_INSTANT = 1e-7
+
+
+@functools.cache
+def arm_layout(bellows: int) -> np.dtype:
+    """An arm's parameters, loads and state."""
+    return layout(
+        *("length", "mass", "center_of_mass", "gyration", "axial_gyration", "stiffness", "damping"),
+        *("droop", "limit", "payload", "corrected", "lever", *MATERIAL_FIELDS),
+        **dict.fromkeys(("gain", "bellow_x", "bellow_y", "swept"), bellows),
+        **dict.fromkeys(("rest", "pose", "rate", "relaxed", "slipped"), 2),
+        residual=(2, bellows * (bellows + 1) // 2),
+        gravity=3,
+        force=3,
+    )
+
+
+@kernel
+def play(start: int, stop: int, arms: Any, pressures: Array, dt: float, substeps: int, poses: Array) -> int:
+    """Hold each of `pressures` (T, B, bellows) for `dt`, and write `poses` (T, B, 2) after it."""
+    for index in range(start, stop):
+        arm = block(arms, index)
+        held = scratch(arm.gain)
+        for t in range(len(pressures)):
+            for i in range(len(held)):
+                held[i] = load(pressures[t], index, i)
+            for _ in range(substeps):
+                advance(arm, held, dt / substeps)
+            for axis in range(2):
+                store(poses[t], index, axis, arm.pose[axis])
+    return 0
+
+
+@kernel
+def settle(start: int, stop: int, arms: Any, pressures: Array) -> int:
+    """Let each arm slide down its potential energy to rest. Return whether one has not got there."""
+    for index in range(start, stop):
+        arm = block(arms, index)
+        held = scratch(arm.gain)
+        # A bound on the energy's curvature makes every step a descent.
+        bound = arm.stiffness
+        for i in range(len(held)):
+            held[i] = load(pressures, index, i)
+            bound += 2.0 * abs(arm.gain[i] * effective_pressure(arm, held[i])) * (1.0 + 2.0 * abs(arm.droop))
+        for k in range(3):
+            bound += 2.0 * abs(_pull(arm, k))
+        bound += STOP_STIFFNESS * arm.stiffness
+        for axis in range(2):
+            # Start just off the rest pose, so that an arm that cannot stand falls over.
+            arm.pose[axis] = arm.rest[axis] + 1e-6
+        moving = bound > 0.0
+        for _ in range(_SETTLING_STEPS):
+            torques = applied(arm, held, arm.pose[0], arm.pose[1])
+            size = 0.0 * bound
+            for axis in range(2):
+                angle = arm.pose[axis]
+                torque = torques[axis] - arm.stiffness * (angle - arm.rest[axis] + _stop(arm, angle))
+                arm.pose[axis] = angle + where(moving, torque / bound, 0.0)
+                arm.relaxed[axis] = arm.slipped[axis] = arm.pose[axis] - arm.rest[axis]
+                size += abs(torque)
+            moving &= ~(size < 1e-9 * arm.stiffness)
+            if not any_lane(moving):
+                break
+        else:
+            return 1
+        applied(arm, held, arm.pose[0], arm.pose[1])  # For the volumes at the final pose.
+    return 0
+
+
+@inlined
+def advance(arm: Record, pressures: Any, step: Lanes) -> None:
+    """One leapfrog step, of second order: half a drift, a kick with implicit damping, half a drift."""
+    half = 0.5 * step
+    alpha, beta = arm.pose[0] + half * arm.rate[0], arm.pose[1] + half * arm.rate[1]
+    torque_alpha, torque_beta, sine, cosine = applied(arm, pressures, alpha, beta)
+    relaxing = relaxation(arm, half)
+    spring_alpha, damping_alpha = joint(arm, 0, alpha, relaxing)
+    spring_beta, damping_beta = joint(arm, 1, beta, relaxing)
+
+    square = arm.length * arm.length
+    inertia = square * (arm.mass * arm.gyration * arm.gyration + arm.payload)
+    excess = inertia - square * arm.mass * arm.axial_gyration * arm.axial_gyration
+    inertia_beta, coupling = inertia - excess * sine * sine, half * excess * sine * cosine
+    momentum_alpha = inertia * arm.rate[0] + half * (torque_alpha - spring_alpha)
+    momentum_beta = inertia_beta * arm.rate[1] + half * (torque_beta - spring_beta)
+    mobility_alpha = 1.0 / (inertia + half * damping_alpha)
+    mobility_beta = 1.0 / (inertia_beta + half * damping_beta)
+    # The gyroscopic terms need the rates at mid-step, which a second pass has.
+    mid_alpha, mid_beta = arm.rate[0], arm.rate[1]
+    for _ in range(2):
+        mid_alpha, mid_beta = (
+            mobility_alpha * (momentum_alpha - coupling * mid_beta * mid_beta),
+            mobility_beta * (momentum_beta + 2.0 * coupling * mid_alpha * mid_beta),
+        )
+    for axis, mid in enumerate((mid_alpha, mid_beta)):
+        arm.pose[axis] += step * mid
+        arm.rate[axis] = 2.0 * mid - arm.rate[axis]
+
+
+@inlined
+def applied(arm: Record, pressures: Any, alpha: Lanes, beta: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """The torques of bellows, gravity and push about α and β, then sin α and cos α. It updates `swept`."""
+    sin_alpha, cos_alpha = sincos(alpha)
+    sin_beta, cos_beta = sincos(beta)
+    pull_x, pull_y, pull_z = _pull(arm, 0), _pull(arm, 1), _pull(arm, 2)
+    for i in range(len(arm.gain)):
+        stretch = _stretch(arm, i, sin_alpha, sin_beta * cos_alpha)
+        arm.swept[i] = _bellow_volume(arm, i, stretch)
+        push = arm.gain[i] * effective_pressure(arm, pressures[i]) * (1.0 - arm.droop * stretch)
+        pull_x -= push * arm.bellow_x[i]
+        pull_y -= push * arm.bellow_y[i]
+    torque_alpha = -(pull_x * sin_beta + pull_z * cos_beta) * sin_alpha - pull_y * cos_alpha
+    torque_beta = (pull_x * cos_beta - pull_z * sin_beta) * cos_alpha
+    if any_lane(arm.corrected > 0.0):
+        term = 0
+        for i in range(len(arm.gain)):
+            x, y, gain = arm.bellow_x[i], arm.bellow_y[i], arm.lever * arm.gain[i]
+            arm.swept[i] += _lever_volume(arm, i, alpha - sin_alpha, beta - sin_beta * cos_alpha)
+            push = gain * effective_pressure(arm, pressures[i])
+            torque_alpha += push * (y * (1.0 - cos_alpha) - x * sin_beta * sin_alpha)
+            torque_beta -= push * x * (1.0 - cos_beta * cos_alpha)
+            for j in range(i + 1):
+                product = arm.stiffness * pressures[i] * pressures[j] * (1 / REFERENCE_PRESSURE**2)
+                torque_alpha += arm.residual[0, term] * product
+                torque_beta += arm.residual[1, term] * product
+                term += 1
+    return torque_alpha, torque_beta, sin_alpha, cos_alpha
+
+
+@inlined
+def swept_volume(arm: Record, i: int, alpha: Lanes, beta: Lanes) -> Lanes:
+    """The volume that bellow i has gained at this pose."""
+    sin_alpha, cos_alpha = sincos(alpha)
+    across = sincos(beta)[0] * cos_alpha
+    volume = _bellow_volume(arm, i, _stretch(arm, i, sin_alpha, across))
+    return volume + _lever_volume(arm, i, alpha - sin_alpha, beta - across)
+
+
+@subroutine
+def sweep(arm: Record, volumes: Any, rates: Any) -> None:
+    """Write the volumes that the bellows have swept, and their rates by a forward difference."""
+    alpha, beta = arm.pose[0], arm.pose[1]
+    for i in range(len(volumes)):
+        volumes[i] = swept_volume(arm, i, alpha, beta)
+        later = swept_volume(arm, i, alpha + _INSTANT * arm.rate[0], beta + _INSTANT * arm.rate[1])
+        rates[i] = (later - volumes[i]) * (1 / _INSTANT)
+
+
+@inlined
+def response(arm: Record, pressure: Lanes) -> Response:
+    """How the swept volumes answer pressures up to this one, with no payload."""
+    along = across = mixed = 0.0 * arm.mass
+    for i in range(len(arm.gain)):
+        x, y = arm.gain[i] * arm.bellow_x[i], arm.gain[i] * arm.bellow_y[i]
+        along, across, mixed = along + x * x, across + y * y, mixed + x * y
+    lever = 1.0 + abs(arm.droop)
+    square = steepest_gain(arm, pressure) * lever * lever * (maximum(along, across) + abs(mixed))
+    radius = arm.gyration * arm.length
+    return square / arm.stiffness, 0.0 * square, square / (arm.mass * radius * radius)
+
+
+@inlined
+def _stretch(arm: Record, i: int, alpha: Lanes, beta: Lanes) -> Lanes:
+    """How far bellow i opens under small tilts about the two axes."""
+    return arm.bellow_y[i] * alpha - arm.bellow_x[i] * beta
+
+
+@inlined
+def _bellow_volume(arm: Record, i: int, stretch: Lanes) -> Lanes:
+    return arm.gain[i] * stretch * (1.0 - 0.5 * arm.droop * stretch)
+
+
+@inlined
+def _lever_volume(arm: Record, i: int, excess_alpha: Lanes, excess_beta: Lanes) -> Lanes:
+    """The volume that the lever term adds, from how far the arc of each tilt exceeds its sine."""
+    return arm.lever * arm.gain[i] * _stretch(arm, i, excess_alpha, excess_beta)
+
+
+@inlined
+def _pull(arm: Record, k: int) -> Lanes:
+    """Component k of the outside loads, as a force on the unit vector d."""
+    return arm.length * ((arm.mass * arm.center_of_mass + arm.payload) * arm.gravity[k] + arm.force[k])
+
+
+@inlined
+def joint(arm: Record, axis: int, angle: Lanes, relaxing: Lanes) -> tuple[Lanes, Lanes]:
+    """The restoring torque and the damping of one axis. It moves the material's memory on by one step."""
+    strain, stop = angle - arm.rest[axis], _stop(arm, angle)
+    creeping = relaxing * (strain - arm.relaxed[axis])
+    torque = arm.stiffness * (stress(arm, strain, arm.relaxed[axis] + creeping, arm.slipped[axis]) + stop)
+    arm.relaxed[axis] += 2.0 * creeping
+    arm.slipped[axis] = slip(arm, strain, arm.slipped[axis])
+    return torque, arm.damping * (1.0 + minimum(STOP_DAMPING * abs(stop), STOP_DAMPING))
+
+
+@inlined
+def _stop(arm: Record, angle: Lanes) -> Lanes:
+    """The end stop's torque over the joint's stiffness."""
+    return STOP_STIFFNESS * (angle - clip(angle, -arm.limit, arm.limit))

@@ -1,0 +1,1 @@
+"""The bending actuator's mechanics: a planar, large-deflection beam."""

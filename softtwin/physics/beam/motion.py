@@ -1,0 +1,213 @@
+"""The motion of a beam, with its time step under error control.
+
+The unknowns φ are the angles at Gauss nodes, less the base's. With θ = θ₀ + φ and the straight beam's
+inertia A, Lagrange's equations are
+
+    Σⱼ Aᵢⱼ (cos(θᵢ − θⱼ) θ̈ⱼ + sin(θᵢ − θⱼ) θ̇ⱼ²) + elastic and viscous moments = pressure and outside loads.
+"""
+
+import functools
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from softtwin.checks import Array, Mask
+from softtwin.compiled import (
+    Batch,
+    Lanes,
+    Record,
+    any_lane,
+    block,
+    inlined,
+    kernel,
+    layout,
+    load,
+    scratch,
+    sincos,
+    sqrt,
+    store,
+    subroutine,
+    where,
+)
+from softtwin.compiled.linear import dot, factorise, solve
+from softtwin.physics.air.coupling import Response
+from softtwin.physics.beam.statics import scaled_loads, solve_statics
+from softtwin.physics.curves import legendre
+from softtwin.physics.material import (
+    MATERIAL_FIELDS,
+    effective_pressure,
+    relaxation,
+    slip,
+    steepest_gain,
+    stiffening,
+    stress,
+)
+from softtwin.physics.solvers.stepping import ORDER, controlled_steps, smooth_step
+
+ANGLE, RATE, RELAXED = range(3)
+"""The rows of a beam's `state`."""
+
+NODE_COUNTS = (7, 12, 24)
+"""The grids that motion is solved on, coarsest first."""
+
+
+@functools.cache
+def beam_layout(count: int) -> np.dtype:
+    """A beam's parameters, loads and state on a grid of `count` nodes."""
+    return layout(
+        *("length", "mass", "stiffness", "gain", "damping", "base_angle", "gravity", *MATERIAL_FIELDS),
+        *("rest_curvature", "payload", "step"),
+        force=2,
+        state=(3, count),
+        slipped=count,
+    )
+
+
+def unresolved(modes: Array) -> Mask:
+    """Where the last two `Spiral.modes` are so large that the tip may be off by more than 0.03 % L."""
+    return abs(modes[..., -1]) + abs(modes[..., -2]) > _tail_limit(modes.shape[-1])
+
+
+@inlined
+def too_sharp(grid: Record, beam: Record) -> bool:
+    """Whether a beam is bent so far past what its grid resolves that its pose means nothing."""
+    count = len(grid.nodes)
+    tail = abs(dot(grid.modes[count - 1], beam.state[ANGLE])) + abs(dot(grid.modes[count - 2], beam.state[ANGLE]))
+    return any_lane(tail > 12 * _tail_limit(count))
+
+
+@inlined
+def _tail_limit(count: int) -> float:
+    return 0.25 * (count / NODE_COUNTS[0]) ** 3
+
+
+def settle_beams(beams: Batch, pressures: Array | float = 0.0) -> Array:
+    """Put each beam at rest in its equilibrium under its pressure. Return the bends from base to tip."""
+    law = ("gain", "quadratic", "cubic", "quartic", "stiffness", "rest_curvature")
+    moment = _moment(SimpleNamespace(**{name: beams[name] for name in law}), pressures)
+    gravity, force, state = beams["gravity"], beams["force"], beams["state"]
+    weight, lift = beams["mass"] * gravity, force[:, 1] - beams["payload"] * gravity
+    loads = scaled_loads(beams["length"], beams["stiffness"], moment, weight, force[:, 0], lift)
+    modes = solve_statics(np.column_stack([*loads, beams["base_angle"]]))
+    unit = legendre.grid(state.shape[-1])[0]
+    # Not matrix products, whose rounding depends on the size of the batch.
+    angles = (modes[:, :, None] * legendre.integrals(unit["nodes"], modes.shape[1]).T).sum(axis=1)
+    strains = (angles[:, :, None] * unit["slope"].T).sum(axis=1)
+    beams.write(state=np.stack([angles, 0 * angles, strains], axis=1), slipped=strains)
+    return modes[:, 0]
+
+
+@kernel
+def play(start: int, stop: int, grids: Any, beams: Any, pressures: Array, dt: float, modes: Array) -> int:
+    """Hold each column of `pressures` (B, T) for `dt`, and write `Spiral.modes` (T, B, count) after it."""
+    grid = grids[0]
+    for index in range(start, stop):
+        beam = block(beams, index)
+        for t in range(len(modes)):
+            if not advance(grid, beam, load(pressures, index, t), dt):
+                return 1
+            for k in range(len(grid.nodes)):
+                store(modes[t], index, k, dot(grid.modes[k], beam.state[ANGLE]))
+    return 0
+
+
+@subroutine
+def advance(grid: Record, beam: Record, pressure: Lanes, duration: Lanes) -> bool:
+    """Move `beam` on by `duration` under a constant pressure. Return whether the accuracy was held."""
+    moment = _moment(beam, pressure)
+    frequency = sqrt(
+        3.0 * beam.stiffness / (beam.length * beam.length * beam.length * (beam.payload + 0.243 * beam.mass))
+    )
+    loads = abs(beam.force[0]) + abs(beam.force[1]) + abs(beam.gravity) * (beam.payload + 0.5 * beam.mass)
+    bend = (abs(moment) + loads * beam.length) * beam.length / beam.stiffness
+    room = scratch(beam.state), scratch(beam.state), scratch(beam.state, ORDER)
+    return controlled_steps((_euler, _size, _remember), grid, beam, moment, room, duration, (frequency, bend, 1.0))
+
+
+@inlined
+def response(beam: Record, pressure: Lanes) -> Response:
+    """How the swept volume answers pressures up to this one. The shortest waves have no inertia to speak of."""
+    compliance = steepest_gain(beam, pressure) * beam.gain * beam.gain * beam.length / beam.stiffness
+    return compliance, compliance / beam.damping, 0.0 * compliance
+
+
+@inlined
+def fixed_step(grid: Record, beam: Record, pressure: Lanes, step: float) -> None:
+    """One step of second order with no error control, so that the motion is smooth in the parameters."""
+    moment = _moment(beam, pressure)
+    whole, halves = scratch(beam.state), scratch(beam.state)
+    smooth_step((_euler, _size, _remember), grid, beam, moment, whole, halves, 0.0 * moment + step)
+
+
+@inlined
+def _moment(beam: Record, pressure: Lanes) -> Lanes:
+    """The moment that is the same all along the beam."""
+    return beam.gain * effective_pressure(beam, pressure) + beam.stiffness * beam.rest_curvature
+
+
+@inlined
+def _remember(grid: Record, beam: Record, moved: Lanes) -> None:
+    for i in range(len(grid.nodes)):
+        strain = dot(grid.slope[i], beam.state[ANGLE])
+        beam.slipped[i] = where(moved, slip(beam, strain, beam.slipped[i]), beam.slipped[i])
+
+
+@subroutine
+def _size(grid: Record, state: Any, frequency: Lanes) -> Lanes:
+    """The size of a state in rad: its angles, and the swing that its momentum would add."""
+    angles = rates = 0.0 * frequency
+    for i in range(len(grid.nodes)):
+        angles += grid.weights[i] * state[ANGLE, i] * state[ANGLE, i]
+        rates += state[RATE, i] * dot(grid.inertia[i], state[RATE])
+    return sqrt(angles + 3.0 * abs(rates) / (frequency * frequency))
+
+
+@subroutine
+def _euler(grid: Record, beam: Record, moment: Lanes, step: Lanes, substeps: int, out: Any) -> None:
+    """Write to `out` the beam's state after `substeps` linearly implicit Euler steps."""
+    count = len(grid.nodes)
+    state, matrix = scratch(beam.state), scratch(grid.stiffness)
+    sines, cosines, spins = scratch(grid.nodes), scratch(grid.nodes), scratch(grid.nodes)
+    stresses, torques, pivots = scratch(grid.nodes), scratch(grid.nodes), scratch(grid.nodes)
+    for row in range(3):
+        for i in range(count):
+            state[row, i] = beam.state[row, i]
+    spring = beam.stiffness / beam.length
+    lag = beam.damping + step * stiffening(beam)
+    own, carried = beam.mass * beam.length * beam.length, beam.payload * beam.length * beam.length
+    relaxing = relaxation(beam, step)
+
+    for _ in range(substeps):
+        for i in range(count):
+            sines[i], cosines[i] = sincos(beam.base_angle + state[ANGLE, i])
+            spins[i] = state[RATE, i] * state[RATE, i]
+        for i in range(count):
+            strain = dot(grid.slope[i], state[ANGLE])
+            viscous = lag * dot(grid.slope[i], state[RATE])
+            elastic = stress(beam, strain, state[RELAXED, i], beam.slipped[i])
+            stresses[i] = grid.weights[i] * (moment - spring * (elastic + viscous))
+            state[RELAXED, i] += relaxing * (strain - state[RELAXED, i])
+        for i in range(count):
+            lift = beam.force[1] - beam.gravity * (beam.payload + beam.mass * (1.0 - grid.nodes[i]))
+            torque = beam.length * grid.weights[i] * (lift * cosines[i] - beam.force[0] * sines[i])
+            for j in range(count):
+                torque += grid.slope[j, i] * stresses[j]
+            torques[i] = torque
+        for i in range(count):
+            for j in range(i + 1):
+                inertia = own * grid.inertia[i, j] + carried * (grid.weights[i] * grid.weights[j])
+                aligned = cosines[i] * cosines[j] + sines[i] * sines[j]
+                matrix[i, j] = inertia * aligned + step * spring * lag * grid.stiffness[i, j]
+                crossed = inertia * (sines[i] * cosines[j] - cosines[i] * sines[j])
+                torques[i] -= crossed * spins[j]
+                torques[j] += crossed * spins[i]
+        factorise(matrix, pivots, 0.0)
+        solve(matrix, torques)
+        for i in range(count):
+            state[RATE, i] += step * torques[i]
+            state[ANGLE, i] += step * state[RATE, i]
+
+    for row in range(3):
+        for i in range(count):
+            out[row, i] = state[row, i]

@@ -1,0 +1,172 @@
+"""The stable equilibrium of a beam: the `descent` of its potential energy, from straight.
+
+Everything here is dimensionless: lengths over L, forces over EI/L², moments over EI/L. With θ = θ₀ + φ,
+
+    energy = ½ ∫ (dφ/ds)² ds − moment φ(1) − ∫ (fx cos θ + (fy − weight (1 − s)) sin θ) ds.
+
+A wall adds an augmented Lagrangian term, whose multiplier is the contact force.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from softtwin import checks
+from softtwin.checks import Array
+from softtwin.compiled import (
+    Lanes,
+    Record,
+    any_lane,
+    inlined,
+    kernel,
+    load,
+    maximum,
+    minimum,
+    run_blocks,
+    scratch,
+    sincos,
+    store,
+    where,
+)
+from softtwin.compiled.linear import dot, factorise
+from softtwin.errors import SolverError
+from softtwin.physics.curves.legendre import grid
+from softtwin.physics.solvers.descent import CONVERGED, LONGEST_STEP, move, newton_step
+
+MOMENT, WEIGHT, FORCE_X, FORCE_Y, BASE_ANGLE, NORMAL_X, NORMAL_Y, OFFSET, REACTION, _PENALTY = range(10)
+"""The columns of a table of loads. A wall keeps normal · tip ≥ offset; without one the table ends before it."""
+
+_NODE_COUNTS = (10, 20, 48)
+_TAIL = 2e-3
+"""A shape whose last two Legendre terms are below this is right to about 1e-7 L."""
+_LONGEST_STEP_BY_WALL = 0.2
+"""In rad. It keeps the tip from stepping through a wall and out again."""
+_SOFTEST_WALL, _STIFFEST_WALL = 500.0, 2e4
+"""The wall hardens as the beam settles against it: a hard one would allow only tiny steps along it."""
+_ITERATIONS = 2000
+
+
+def scaled_loads(length: Any, stiffness: Any, moment: Any, weight: Any, force_x: Any, force_y: Any) -> tuple[Any, ...]:
+    """The first four columns of a table of loads, from SI."""
+    per_force = length * length / stiffness
+    return moment * length / stiffness, weight * per_force, force_x * per_force, force_y * per_force
+
+
+def solve_statics(loads: Array, level: int = 0) -> Array:
+    """The `Spiral.modes` of each row of `loads`. With a wall, this fills in the REACTION column.
+
+    Rows that the first grid cannot resolve are solved again on a finer one.
+    """
+    count = _NODE_COUNTS[level]
+    modes = checks.result((len(loads), count))
+    if not run_blocks(_solve, len(loads), 3e-9 * count**2, grid(count), loads, modes):
+        return modes
+    rough = np.isnan(modes[:, 0])
+    if level + 1 == len(_NODE_COUNTS):
+        moment, weight, *force = loads[rough][0, :BASE_ANGLE]
+        raise SolverError(
+            f"no equilibrium was found: the loads are too large for this bending_stiffness (M L/EI = "
+            f"{moment:.3g}, F L²/EI = {abs(weight) + np.hypot(*force):.3g}), or an obstacle is out of bounds"
+        )
+    again = loads[rough]
+    finer = solve_statics(again, level + 1)
+    loads[rough] = again
+    modes = np.pad(modes, ((0, 0), (0, finer.shape[1] - count)))
+    modes[rough] = finer
+    return modes
+
+
+@kernel
+def _solve(start: int, stop: int, grids: Any, loads: Array, modes: Array) -> int:
+    """Write each row's modes, with a NaN first where it has failed. Return whether any has."""
+    beam = grids[0]
+    count = len(beam.nodes)
+    angles, step, pivots = scratch(beam.nodes), scratch(beam.nodes), scratch(beam.nodes)
+    hessian, table = scratch(beam.stiffness), scratch(beam.stiffness)[0]
+    walled = loads.shape[1] > NORMAL_X
+    status = 0
+    for index in range(start, stop):
+        for column in range(loads.shape[1]):
+            table[column] = load(loads, index, column)
+        table[REACTION], table[_PENALTY] = 0.0, _SOFTEST_WALL
+        busy = _descend(beam, table, walled, angles, step, hessian, pivots)
+        tail = abs(dot(beam.modes[count - 1], angles)) + abs(dot(beam.modes[count - 2], angles))
+        failed = busy | ~(tail < _TAIL)
+        status |= any_lane(failed)
+        store(modes, index, 0, where(failed, np.nan, dot(beam.tip, angles)))
+        for k in range(1, count):
+            store(modes, index, k, dot(beam.modes[k], angles))
+        if walled:
+            store(loads, index, REACTION, table[REACTION])
+    return status
+
+
+@inlined
+def _descend(beam: Record, loads: Any, walled: bool, angles: Any, step: Any, hessian: Any, pivots: Any) -> Lanes:
+    """Minimise the energy from straight. Return the lanes that have not converged."""
+    count = len(angles)
+    downhill, escape = scratch(angles), scratch(angles)
+    for i in range(count):
+        angles[i] = step[i] = 0.0
+    busy = angles[0] == 0.0
+    best = angles[0] + np.inf
+    for _ in range(_ITERATIONS):
+        energy, reaction = _linearise(beam, loads, walled, angles, downhill, hessian)
+        overshot = energy > best + 1e-11 * (1.0 + abs(best))
+        best = where(overshot, best, energy)
+        factorise(hessian, pivots, 1e-9)
+        stable, size = newton_step(hessian, pivots, 1e-9, downhill, escape)
+        scale = minimum((_LONGEST_STEP_BY_WALL if walled else LONGEST_STEP) / size, 1.0)
+        move(angles, step, scale, downhill, overshot, busy)
+
+        settled = busy & stable & ~overshot & (size < CONVERGED)
+        if walled:
+            # The reaction is that before the step, so wait until the step no longer changes it.
+            settled &= size < 1e-10
+            moved = abs(reaction - loads[REACTION]) > 1e-6 * (1.0 + reaction)
+            loads[REACTION] = where(settled, reaction, loads[REACTION])
+            loads[_PENALTY] = minimum(loads[_PENALTY] * where(settled, 4.0, 1.0), _STIFFEST_WALL)
+            best = where(settled, np.inf, best)
+            settled &= ~moved
+        busy &= ~settled
+        if not any_lane(busy):
+            break
+    return busy
+
+
+@inlined
+def _linearise(beam: Record, loads: Any, walled: bool, angles: Any, downhill: Any, hessian: Any) -> tuple[Lanes, Lanes]:
+    """Fill in the energy's negative gradient and its Hessian. Return the energy and the wall's force."""
+    count = len(angles)
+    sines, cosines, turning = scratch(angles), scratch(angles), scratch(angles)
+    for i in range(count):
+        sine, cosine = sincos(loads[BASE_ANGLE] + angles[i])
+        sines[i], cosines[i] = beam.weights[i] * sine, beam.weights[i] * cosine
+        for j in range(i + 1):
+            hessian[i, j] = beam.stiffness[i, j]
+
+    energy = reaction = 0.0 * angles[0]
+    force_x, force_y = loads[FORCE_X], loads[FORCE_Y]
+    if walled:
+        gap = -loads[OFFSET]
+        for i in range(count):
+            gap += loads[NORMAL_X] * cosines[i] + loads[NORMAL_Y] * sines[i]
+            turning[i] = loads[NORMAL_Y] * cosines[i] - loads[NORMAL_X] * sines[i]
+        reaction = maximum(loads[REACTION] - loads[_PENALTY] * gap, 0.0)
+        # The loop below counts the reaction as a dead load; this takes that out again.
+        energy = reaction * (gap + loads[OFFSET] + reaction * (0.5 / loads[_PENALTY]))
+        force_x += reaction * loads[NORMAL_X]
+        force_y += reaction * loads[NORMAL_Y]
+        for i in range(count):
+            pressing = where(reaction > 0.0, loads[_PENALTY] * turning[i], 0.0)
+            for j in range(i + 1):
+                hessian[i, j] += pressing * turning[j]
+
+    for i in range(count):
+        lift = force_y - loads[WEIGHT] * (1.0 - beam.nodes[i])
+        tension = force_x * cosines[i] + lift * sines[i]
+        bending, pressing = dot(beam.stiffness[i], angles), loads[MOMENT] * beam.tip[i]
+        energy += (0.5 * bending - pressing) * angles[i] - tension
+        downhill[i] = pressing - bending + lift * cosines[i] - force_x * sines[i]
+        hessian[i, i] += tension
+    return energy, reaction

@@ -1,0 +1,133 @@
+"""The start of a fit. It is linear, because a chord points along the mean angle of its arc."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from softtwin.checks import Array
+from softtwin.compiled import Lanes, inlined, load, maximum, scratch, subroutine, where
+from softtwin.compiled.linear import factorise, solve
+from softtwin.physics.curves.spiral_fit.plan import (
+    BASE,
+    BASE_ANGLE,
+    CHORD,
+    FINE,
+    INFINITE,
+    MIRRORED,
+    ORIGIN,
+    PER_MARKER,
+    PER_ROW,
+    PINNED,
+    SPARE,
+    TIP,
+    TIP_WEIGHT,
+    TOO_FEW,
+    TRUST,
+    WEIGHT,
+    X,
+    Y,
+)
+
+
+@subroutine
+def prepare(
+    points: Array, angles: Array, weights: Array, markers: Array, length: float, curl: float, work: Array, out: Array
+) -> int:
+    """Fill one row of the workspace: points from the first that is seen, and their chords' unwrapped angles.
+
+    The unwrapping expects the curve to turn through `curl`, unless both angles say how far it does.
+    """
+    count, (base, tip) = len(points), (angles[0], angles[1])
+    has_base, has_tip = not math.isnan(base), not math.isnan(tip)
+    if math.isinf(base) or math.isinf(tip):
+        return INFINITE
+    direction, middle, rate = base, 0.0, tip - base if has_base and has_tip else curl
+    seen, last = 0, 0
+    for m in range(count):
+        at = PER_ROW + PER_MARKER * m
+        for column in range(PER_MARKER):
+            work[at + column] = 0.0
+        x, y = points[m, 0], points[m, 1]
+        if math.isinf(x) or math.isinf(y):
+            return INFINITE
+        if math.isnan(x + y) or (x == 0 and y == 0 and count > 2 and (m > 0 or _far(points, markers, length))):
+            continue
+        if seen == 0:
+            out[ORIGIN], out[ORIGIN + 1] = x, y
+            work[PINNED] = math.isinf(weights[m])
+        else:
+            dx, dy, arc = x - points[last, 0], y - points[last, 1], markers[m, 0] - markers[last, 0]
+            chord, here = math.atan2(dy, dx), markers[m, 0] - arc / 2
+            if not math.isnan(direction):
+                chord += math.tau * np.rint((direction + rate * (here - middle) - chord) / math.tau)
+                rate = rate if has_base and has_tip else (chord - direction) / (here - middle)
+            direction, middle = chord, here
+            # The chord of an arc that nearly closes says little about the arc's angle.
+            work[at + CHORD] = chord
+            work[at + TRUST] = arc * max(min(math.sqrt(dx * dx + dy * dy) / (arc * length), 1.0) - 0.25, 0.0) ** 2
+        work[at + X], work[at + Y] = (x - out[ORIGIN]) / length, (y - out[ORIGIN + 1]) / length
+        work[at + WEIGHT] = 1.0 if math.isinf(weights[m]) else weights[m]
+        seen, last = seen + 1, m
+    unknowns = len(out) - BASE_ANGLE - has_base - has_tip
+    spare = 2 * (seen - 1) - unknowns
+    if seen < 2 or (spare < 0 and not (has_base and has_tip)):
+        return TOO_FEW
+    if has_tip and not has_base:
+        turns = math.tau * np.rint((tip - direction - rate * (1.0 - middle)) / math.tau)
+        for m in range(count):
+            work[PER_ROW + PER_MARKER * m + CHORD] += turns
+    # With fewer chords than unknowns, some bow is fixed only by how it shortens them, and its sign is open.
+    work[BASE], work[SPARE], work[MIRRORED] = base, spare, seen - 1 < unknowns
+    work[TIP], work[TIP_WEIGHT] = (tip, weights[count]) if has_tip else (0.0, 0.0)
+    return FINE
+
+
+@inlined
+def _far(points: Array, markers: Array, length: float) -> bool:
+    """Whether most markers are far out of reach of (0, 0), so that a base there must be a hidden one."""
+    votes = 0
+    for m in range(1, len(points)):
+        distance = math.sqrt(points[m, 0] ** 2 + points[m, 1] ** 2)
+        if distance > 0:
+            votes += 1 if distance > (1.2 * markers[m, 0] + 0.05) * length else -1
+    return votes > 0
+
+
+@inlined
+def first_guess(like: Any, markers: Array, work: Array, index: int, guess: Any) -> None:
+    """The smoothest angle that follows the chords and the given angles."""
+    size, base = len(guess), load(work, index, BASE)
+    matrix, row, before = scratch(like.matrix), scratch(guess), scratch(guess)
+    for i in range(size):
+        guess[i] = before[i] = 0.0
+        for j in range(i):
+            matrix[i, j] = 0.0
+        matrix[i, i] = 1e-9 + 1e-6 * max(i - 1, 0) ** 4
+    for m in range(len(markers)):
+        at = PER_ROW + PER_MARKER * m
+        seen, trust = load(work, index, at + WEIGHT) > 0.0, load(work, index, at + TRUST)
+        arc = maximum(markers[m, 1] - before[0], 1e-12)
+        chord = load(work, index, at + CHORD)
+        for i in range(size):
+            row[i] = (markers[m, 1 + i] - before[i]) / arc
+            before[i] = where(seen, markers[m, 1 + i], before[i])
+            guess[i] += trust * row[i] * chord
+            for j in range(i + 1):
+                matrix[i, j] += trust * row[i] * row[j]
+    held, tipped = where(base == base, 1e3, 0.0), where(load(work, index, TIP_WEIGHT) > 0.0, 1.0, 0.0)
+    add_tip(matrix, guess, tipped, load(work, index, TIP))
+    matrix[0, 0] += held
+    guess[0] += where(base == base, held * base, 0.0)
+    factorise(matrix, row, 1e-30)
+    solve(matrix, guess)
+    guess[0] = where(base == base, base, guess[0])
+
+
+@inlined
+def add_tip(matrix: Any, vector: Any, weight: Lanes, angle: Lanes) -> None:
+    """Add the equation: base angle + first mode = `angle`."""
+    for i in range(2):
+        vector[i] += weight * angle
+        for j in range(i + 1):
+            matrix[i, j] += weight

@@ -1,0 +1,177 @@
+"""The motion of a trunk: a rod that bends, twists and stretches, and does not shear.
+
+With gᵢ = (1 + εᵢ) tᵢ, the kinetic energy is ½ Σ Aᵢⱼ ġᵢ · ġⱼ plus that of the cross-sections' spin. The steps
+are those of `stepping`.
+"""
+
+from typing import Any
+
+from softtwin.checks import Array
+from softtwin.compiled import Lanes, Record, inlined, kernel, load, maximum, sqrt, subroutine, where
+from softtwin.compiled.linear import solve
+from softtwin.compiled.loose import Loose, loose_block
+from softtwin.compiled.vectors import add_outer, added, cross, inner, put, scaled, vector
+from softtwin.physics.air.coupling import Response
+from softtwin.physics.material import relaxation, slip, steepest_gain, stiffening, stress
+from softtwin.physics.solvers.stepping import controlled_steps, smooth_step
+from softtwin.physics.trunk.rod import (
+    RATE,
+    RELAXED,
+    STRAIN,
+    Rod,
+    balance,
+    dead_load,
+    factorise_matrix,
+    place,
+    pressurise,
+    stiffen,
+    store_modes,
+    straining,
+)
+
+_SLACK = 3.0
+"""With this the steps' error is about that of the coarsest grid."""
+
+
+@kernel
+def play(
+    start: int, stop: int, rooms: Loose, rod: Rod, trunks: Loose, pressures: Array, dt: float, modes: Array
+) -> int:
+    """Hold each of `pressures` (T, B, chambers) for `dt`, and write flat `Backbone.modes` (T, B, -1) after it."""
+    room = loose_block(rooms, 0)
+    for index in range(start, stop):
+        trunk = loose_block(trunks, index)
+        for t in range(len(modes)):
+            for chamber in range(len(trunk.pressure)):
+                trunk.pressure[chamber] = load(pressures[t], index, chamber)
+            if not advance(rod, trunk, room, dt):
+                return 1
+            store_modes(rod, trunk.state[STRAIN], modes[t], index)
+    return 0
+
+
+@subroutine
+def advance(rod: Rod, trunk: Record, room: Record, duration: Lanes) -> bool:
+    """Move `trunk` on by `duration` under its `pressure`. Return whether the accuracy was held."""
+    pressurise(rod, trunk, room)
+    compliance = bend = 0.0 * trunk.mass
+    for i in range(len(rod.nodes)):
+        node = rod.nodes[i]
+        softness = 2.0 * node.weight / (trunk.stiffness[4 * i] + trunk.stiffness[4 * i + 1])
+        drive, force = vector(room.drive, 4 * i), dead_load(node, trunk)
+        compliance += node.lever * node.lever * softness
+        bend += softness * (sqrt(inner(drive, drive)) + sqrt(inner(force, force)) * (node.lever / node.span))
+        bend += node.share * abs(room.drive[4 * i + 3]) / trunk.stiffness[4 * i + 3]
+    frequency = 1.0 / sqrt(compliance * (trunk.payload + 0.243 * trunk.mass))
+    states = room.trial, room.change, room.table
+    return controlled_steps((_euler, _size, _remember), rod, trunk, room, states, duration, (frequency, bend, _SLACK))
+
+
+@subroutine
+def response(rod: Rod, trunk: Record, pressure: Lanes) -> Response:
+    """How the swept volumes answer pressures up to this one, by Gershgorin's bound for the softest segment."""
+    compliance = segment = 0.0 * trunk.mass
+    for i in range(len(rod.nodes)):
+        node, largest = rod.nodes[i], 0.0 * trunk.mass
+        for one in range(node.first_chamber, node.last_chamber):
+            row = 0.0 * trunk.mass
+            for other in range(node.first_chamber, node.last_chamber):
+                entry = 0.0 * trunk.mass
+                for k in range(4):
+                    both = trunk.action[one, k] * trunk.action[other, k]
+                    entry = entry + both * node.leverage[k] ** 2 / trunk.stiffness[4 * i + k]
+                row = row + abs(entry * trunk.gain[one] * trunk.gain[other])
+            largest = maximum(largest, row)
+        segment = (i > node.first) * segment + node.weight * largest
+        compliance = maximum(compliance, segment)
+    compliance = compliance * steepest_gain(trunk, pressure)
+    return compliance, compliance / trunk.damping, 0.0 * compliance
+
+
+@inlined
+def fixed_step(rod: Rod, trunk: Record, room: Record, step: float) -> None:
+    """The same in one `smooth_step`."""
+    pressurise(rod, trunk, room)
+    smooth_step((_euler, _size, _remember), rod, trunk, room, room.trial, room.change, 0.0 * trunk.mass + step)
+
+
+@inlined
+def _remember(rod: Rod, trunk: Record, moved: Lanes) -> None:
+    for i in range(len(trunk.slipped)):
+        trunk.slipped[i] = where(moved, slip(trunk, trunk.state[STRAIN, i], trunk.slipped[i]), trunk.slipped[i])
+
+
+@subroutine
+def _size(rod: Rod, state: Any, frequency: Lanes) -> Lanes:
+    """The size of a state in rad: its angles and extensions, and the swing that their rates would add."""
+    angles = swings = 0.0 * frequency
+    for k in range(4):
+        angle = speed = 0.0 * frequency
+        for i in range(len(rod.nodes)):
+            node, strain = rod.nodes[i], state[STRAIN, 4 * i + k]
+            angle = strain if k == 3 else angle + node.weight * strain
+            speed += node.share * state[RATE, 4 * i + k]
+            angles += node.share * angle * angle
+            swings += node.share * speed * speed
+    return sqrt(angles + 3.0 * swings / (frequency * frequency))
+
+
+@subroutine
+def _euler(rod: Rod, trunk: Record, room: Record, step: Lanes, substeps: int, out: Any) -> None:
+    """Write to `out` the trunk's state after `substeps` linearly implicit Euler steps."""
+    strains, rates, relaxed = out[STRAIN], out[RATE], out[RELAXED]
+    for row in range(3):
+        for k in range(len(strains)):
+            out[row, k] = trunk.state[row, k]
+    lag, relaxing = trunk.damping + step * stiffening(trunk), relaxation(trunk, step)
+
+    for _ in range(substeps):
+        place(rod, room, strains)
+        straining(rod, room, rates)
+        for k in range(len(strains)):
+            resisted = stress(trunk, strains[k], relaxed[k], trunk.slipped[k]) + lag * room.flow[k]
+            room.stresses[k] = rod.nodes[k >> 2].weight * (room.drive[k] - trunk.stiffness[k] * resisted)
+            relaxed[k] += relaxing * (strains[k] - relaxed[k])
+        stiffen(rod, trunk, room, step * lag)
+        _add_inertia(rod, trunk, room, strains, rates)
+        factorise_matrix(room, 0.0 * step)
+        solve(room.matrix, room.torques)
+        for k in range(len(strains)):
+            rates[k] += step * room.torques[k]
+        straining(rod, room, rates)
+        for k in range(len(strains)):
+            strains[k] += step * room.flow[k]
+
+
+@inlined
+def _add_inertia(rod: Rod, trunk: Record, room: Record, strains: Any, rates: Any) -> None:
+    """Add the mass to `room.matrix`, and set `room.torques` with the centrifugal and Coriolis forces in them."""
+    count, matrix, tangents, whirls = len(rod.nodes), room.matrix, room.axes[2], room.spare
+    for i in range(count):
+        spin = vector(rates, 4 * i)
+        swing = cross(spin, vector(tangents, 4 * i))
+        put(whirls, 4 * i, added(scaled(2.0 * rates[4 * i + 3], swing), 1.0 + strains[4 * i + 3], cross(spin, swing)))
+    for i in range(count):
+        node, tangent, stretch = rod.nodes[i], vector(tangents, 4 * i), 1.0 + strains[4 * i + 3]
+        force = dead_load(node, trunk)
+        for j in range(count):
+            inertia = trunk.mass * rod.pairs[i, j].inertia + trunk.payload * (node.span * rod.nodes[j].span)
+            force = added(force, -inertia, vector(whirls, 4 * j))
+            if j > i:
+                continue
+            other, its_stretch = vector(tangents, 4 * j), 1.0 + strains[4 * j + 3]
+            aligned, crossed, both = inner(tangent, other), cross(tangent, other), inertia * stretch * its_stretch
+            add_outer(matrix, 4 * i, 4 * j, both * aligned, scaled(-both, other), tangent)
+            put(matrix[4 * i + 3], 4 * j, scaled(-inertia * its_stretch, crossed))
+            for k in range(3):
+                matrix[4 * i + k, 4 * j + 3] = inertia * stretch * crossed[k]
+            matrix[4 * i + 3, 4 * j + 3] += inertia * aligned
+        put(room.forces, 4 * i, force)
+    balance(rod, room, strains)
+    # A round section has twice the inertia about its axis that it has about a diameter.
+    for i in range(count):
+        rotary, spin, tangent = trunk.mass * rod.nodes[i].rotary, vector(rates, 4 * i), vector(tangents, 4 * i)
+        add_outer(matrix, 4 * i, 4 * i, rotary, scaled(rotary, tangent), tangent)
+        put(
+            room.torques, 4 * i, added(vector(room.torques, 4 * i), rotary * inner(spin, tangent), cross(tangent, spin))
+        )

@@ -1,0 +1,143 @@
+"""Training or fine-tuning a vision estimator, from a data set to one ONNX file."""
+
+import math
+import tempfile
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
+
+from softtwin import checks
+from softtwin.agents.model_file import ModelCard, save_model
+from softtwin.agents.vision import KIND, VisionEstimator, check_aspect
+from softtwin.agents.vision.networks import NETWORKS, Network, Recipe, torch
+from softtwin.agents.vision.training import Samples, Training
+from softtwin.compiled.random import MAX_SEED
+from softtwin.data.frames import CAMERA_NAMES, FrameSet
+from softtwin.errors import InvalidValueError, unknown
+from softtwin.files import FilePath, atomic, check_free, check_outputs, naming_full_disk, protects_inputs
+from softtwin.lab.reports.plots import panels
+from softtwin.robots.arm.evaluate import estimates, rmse_deg
+
+SECONDS = 540.0
+"""The default limit on training. It leaves a minute of ten to read the paper's 69,000 samples, and to validate."""
+
+_FINE_TUNING = 0.2
+"""Share of the learning rate. At the full rate, a model forgets the poses that a short recording lacks."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What training made."""
+
+    out: FilePath
+    loss_curves: Path
+    network: str
+    parameters: int
+    rmse_deg: float
+    """Of the ONNX file, on the stretches that were held out to choose the best weights."""
+    samples: int
+    epochs: float
+    seconds: float
+    device: str
+    origin: str
+
+
+@protects_inputs
+def train(
+    data: FilePath,
+    out: FilePath,
+    seed: int = 0,
+    overwrite: bool = False,
+    *,
+    network: str | None = None,
+    cameras: str | None = None,
+    lower_pressure: bool = False,
+    start: FilePath | None = None,
+    epochs: int | None = None,
+    seconds: float | None = None,
+    recipe: Recipe | None = None,
+    clock: Callable[[], float] = time.monotonic,
+) -> Trained:
+    """Train until the epochs are done or the seconds are up. If it is interrupted, the same call resumes it.
+
+    Args:
+        network: "default" or "paper".
+        cameras: those that it looks at, such as "AB". If left out, all three.
+        lower_pressure: give it p̄, the least of the measured pressures, as an input.
+        start: a model to fine-tune, which settles the three choices above.
+        epochs: in place of the recipe's length. It also lifts the default limit on the time.
+        seconds: a limit on the time. A run that it shortens or hurries is not repeatable.
+        recipe: in place of the network's own.
+        clock: what counts the seconds; `time.process_time` makes them CPU time.
+    """
+    seed = checks.whole("seed", seed, 0, MAX_SEED)
+    epochs = None if epochs is None else checks.whole("epochs", epochs, 1, 1_000_000)
+    limit = math.inf if epochs else SECONDS
+    seconds = limit if seconds is None else checks.positive("seconds", seconds)
+    checkpoint, curves = Path(f"{out}.checkpoint"), Path(out).with_suffix(".loss.png")
+    check_outputs([out, checkpoint, curves], overwrite=True)
+    check_free(out, overwrite)
+    with FrameSet(data) as frames, torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        choices = {"network": network or "default", "cameras": cameras or CAMERA_NAMES}
+        if start is not None:
+            if network or cameras or lower_pressure:
+                raise InvalidValueError("a fine-tuned model keeps its network, cameras and inputs: leave those out")
+            details = VisionEstimator(start).details
+            check_aspect(frames.images.shape, details["aspect"])
+            choices, lower_pressure = {name: details[name] for name in choices}, details["lower_pressure"]
+        model = _network(choices["network"], choices["cameras"], lower_pressure)
+        recipe = recipe or model.recipe
+        if start is not None:
+            model.load_onnx(start)
+            recipe = replace(recipe, learning_rate=_FINE_TUNING * recipe.learning_rate)
+        if epochs:
+            recipe = replace(recipe, epochs=epochs, max_samples=math.inf)
+
+        rows, held = frames.split()
+        first_weights = b"".join(weights.numpy().tobytes() for weights in model.state_dict().values())
+        digest = zlib.crc32(frames.poses().tobytes() + frames.images[0].tobytes() + first_weights)
+        Path(out).parent.mkdir(parents=True, exist_ok=True)
+        with naming_full_disk(out), tempfile.TemporaryFile(dir=Path(out).parent) as cache:
+            samples = Samples(frames, model, cache)
+            training = Training(model, samples, recipe, seed, checkpoint, f"{digest} {choices} {recipe} {seconds}")
+            training.run(rows, held, seconds, clock)
+
+        progress, (height, width), origin = training.progress, frames.images.shape[2:], frames.header.origin
+        facts = {"lower_pressure": lower_pressure, "aspect": width / height, "fine_tuned": start is not None}
+        details = {**choices, **facts, "samples": len(rows), "seed": seed, "curve": progress.curve}
+        save_model(out, model.to_onnx(), ModelCard(KIND, "arm", origin, details), overwrite)
+        checkpoint.unlink(missing_ok=True)
+        error = rmse_deg(estimates(VisionEstimator(out), frames, held) - frames.poses()[held])
+    with atomic(curves, overwrite=True) as draft:
+        loss_plot(progress.curve).savefig(draft, dpi=110)
+    size, device = sum(weights.numel() for weights in model.parameters()), samples.device.type
+    done = progress.curve[-1][0]
+    return Trained(out, curves, choices["network"], size, error, len(rows), done, progress.seconds, device, origin)
+
+
+def loss_plot(curve: Sequence[Sequence[float]]) -> Figure:
+    """The paper's Figure 7, from a model's `details["curve"]`."""
+    figure, (axes,) = panels()
+    epochs, *errors = np.transpose(curve)
+    for error, label in zip(errors, ("training", "validation"), strict=True):
+        axes.semilogy(epochs, error, marker=".", label=label)
+    axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5)), major_formatter="{x:g}", minor_locator=NullLocator())
+    axes.set(xlabel="epoch", ylabel="RMS error (°)")
+    axes.legend(frameon=False)
+    return figure
+
+
+def _network(name: str, cameras: str, lower_pressure: bool) -> Network:
+    if name not in NETWORKS:
+        raise unknown("network", name, NETWORKS)
+    chosen = tuple(index for index, letter in enumerate(CAMERA_NAMES) if letter in cameras.upper())
+    if len(chosen) != len(cameras):
+        raise InvalidValueError(f"cameras must be some of the letters {CAMERA_NAMES}, each once, got {cameras!r}")
+    return NETWORKS[name](chosen, lower_pressure)

@@ -1,0 +1,67 @@
+"""Tracking the markers through a photo, a folder or a video."""
+
+import csv
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from softtwin.errors import InvalidValueError
+from softtwin.files import FilePath, atomic, check_outputs, protect, protects_inputs, together
+from softtwin.hw.markers.media import PHOTO_SUFFIXES, frames, overlay, write_image
+from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
+
+
+@dataclass(frozen=True)
+class TrackResult:
+    """How many pictures there were, and how many showed too few markers."""
+
+    pictures: int
+    refused: int
+
+
+@protects_inputs
+def track(
+    tracker: MarkerTracker, source: FilePath, out: FilePath, picture: FilePath | None = None, overwrite: bool = False
+) -> TrackResult:
+    """Write a CSV table with a row for each picture. What is not seen stays empty.
+
+    `picture` gets the overlay of the first picture that is refused, or else of the first of all. If every
+    picture is refused, that is an error.
+    """
+    protect(file for file in Path(source).glob("[!.]*") if file.suffix.lower() in PHOTO_SUFFIXES)
+    check_outputs([out] if picture is None else [out, picture], overwrite)
+    places = [f"{name} {axis} [mm]" for name in tracker.markers.names for axis in "xy"]
+    refusals: list[tuple[str, tuple[str, ...]]] = []
+    shown: Any = None
+    pictures = 0
+    with together(), atomic(out, overwrite) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        table = csv.writer(file)
+        table.writerow(["picture", "tip_angle [deg]", "residual [mm]", *map(_as_text, places)])
+        for name, image in tqdm(frames(source), desc="Tracking", unit="picture", delay=1, disable=None):
+            pictures += 1
+            values: Any = []
+            try:
+                pixels, markers, shape = tracker.measure(image)
+                values = [math.degrees(shape.angle(shape.length)), 1e3 * shape.residual, *(1e3 * markers.ravel())]
+                shown = shown or (image, pixels, shape)
+            except MissingMarkersError as error:
+                shown = shown if refusals else (image, tracker.locate(image), None)
+                refusals.append((f"{name}: {error}", error.missing))
+            except InvalidValueError as error:
+                raise InvalidValueError(f"{name}: {error}") from None
+            cells = ["" if np.isnan(value) else f"{value:.4f}" for value in values] or [""] * (2 + len(places))
+            table.writerow([_as_text(name), *cells])
+        if picture is not None and shown:
+            write_image(picture, overlay(tracker, *shown), overwrite)
+        if len(refusals) == pictures:
+            raise MissingMarkersError(*refusals[0])
+    return TrackResult(pictures, len(refusals))
+
+
+def _as_text(cell: str) -> str:
+    """A name that a spreadsheet will not take for a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,0 +1,1 @@
+"""Synthetic cameras for the twins."""

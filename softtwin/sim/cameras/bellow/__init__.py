@@ -1,0 +1,1 @@
+"""The synthetic cameras inside the arm's bellows."""

@@ -1,0 +1,1 @@
+"""The synthetic camera that views the bending actuator from the side."""

@@ -1,0 +1,149 @@
+"""Twins run freely on a trial's inputs, many at once: the mechanics on measured pressures, the air on setpoints."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import fft, ndimage
+
+from softtwin.checks import Array
+from softtwin.compiled import Batch
+from softtwin.data.clocks import resample, usual_interval
+from softtwin.data.trials import Trial
+from softtwin.physics.air.flow import TICK
+from softtwin.sim.replay.air import run_air
+from softtwin.sim.replay.mechanics import Drive, Mechanics, record_of
+
+_LEEWAY = math.radians(1.5)
+"""A robot that starts this near to a twin's equilibrium is taken to be in it."""
+
+
+class Replay:
+    """A trial, made ready for twins of one robot to run on.
+
+    A twin starts at rest in its equilibrium under the trial's first inputs. If the robot was plainly somewhere else
+    then, as in a ring-down, the twin is let go from there. It sees nothing more of the measured pose.
+
+    Args:
+        rows: the samples to predict. The default is all.
+        air: a twin whose air gives the course of the pressure between samples, in place of straight lines.
+    """
+
+    def __init__(self, mechanics: Mechanics, trial: Trial, rows: Any = slice(None), air: Any = None) -> None:
+        self.mechanics, self.trial, self.rows = mechanics, trial, rows
+        self._positions = trial.has("m")
+        if trial.time is None:
+            return
+        angles = trial.outputs[:, trial.layout.outputs_in("rad")]
+        self._opening, self._released = angles[:2], trial.release is not None
+        self._leeway = max(_LEEWAY, 0.05 * np.ptp(angles[np.isfinite(angles)])) if trial.has("rad") else _LEEWAY
+        self._time = time = trial.time - trial.time[0]
+        self._step = max(mechanics.shortest_step, usual_interval(time) / 4, time[-1] / len(time) / 4)
+        edges = self._step * np.arange(math.ceil(time[-1] / self._step) + 1)
+        measured_at = time - trial.pressures_age
+        self._pressures = _means(edges, measured_at, trial.pressures)
+        self._payload = trial.payload[np.searchsorted(time, edges[1:] - self._step / 2, "right").clip(1) - 1]
+        if air is not None and trial.setpoints is not None:
+            valves = AirReplay(mechanics, trial, air)
+            sensor = air.pneumatics.sensor
+            missed = _denoised(trial.pressures - valves([air])[:, 0], sensor.noise**2 + sensor.resolution**2 / 12)
+            self._pressures = _means(edges, *valves.course(air)) + _means(edges, measured_at, missed)
+
+    def __call__(self, twins: Sequence[Any]) -> Array:
+        """What each twin's sensors would show, without noise, of shape (rows, twins, outputs)."""
+        if self.trial.time is None:
+            pressures, payload = self.trial.pressures[self.rows], self.trial.payload[self.rows]
+            states = self.mechanics.settle(twins, pressures, payload, None)[1].reshape(len(payload), len(twins), -1)
+        else:
+            delays = np.array([twin.pose_sensor.delay + record_of(twin).clock_offset for twin in twins])
+            states = self.states(twins, self._time[self.rows], delays)
+        return self.mechanics.outputs(twins, states, self._positions)
+
+    def states(self, twins: Sequence[Any], times: Array, delays: Array) -> Array:
+        """The states (times, twins, size) that each twin had its delay before `times`, which count from the start."""
+        steps = len(self._pressures)
+        places = {delay: np.clip((times - delay) / self._step, 0, steps) for delay in set(delays)}
+        wanted = np.zeros(steps + 2, bool)
+        for place in places.values():
+            wanted[place.astype(int)] = wanted[place.astype(int) + 1] = True
+        wanted[0] = True
+        slots = np.where(wanted, np.cumsum(wanted) - 1, -1)
+
+        bodies, first = self._start(twins)
+        states = np.zeros((slots.max() + 1, *first.shape))
+        states[0] = first
+        lags = np.array([[twin.pneumatics.chamber.tube_lag] for twin in twins], float)
+        drive = Drive(lags, self.trial.pressures[0].copy(), self._pressures, self._payload, float(self._step), slots)
+        self.mechanics.move(twins, bodies, drive, states)
+
+        result = np.empty((len(times), *first.shape))
+        for delay, place in places.items():
+            index, share = np.divmod(place, 1.0)
+            chosen = states[:, delays == delay]
+            before, after = (chosen[slots[index.astype(int) + k]] for k in range(2))
+            result[:, delays == delay] = before + share[:, None, None] * (after - before)
+        return result
+
+    def _start(self, twins: Sequence[Any]) -> tuple[Batch, Array]:
+        inputs = twins, self.trial.pressures[:1], self.trial.payload[:1]
+        bodies, states = self.mechanics.settle(*inputs, None)
+        settled = self.mechanics.outputs(twins, states[None], False)[0][:, self.trial.layout.outputs_in("rad")]
+        # Two samples must agree, since one may be an outlier. The change is gradual, for the sake of a fit.
+        away = np.linalg.norm(self._opening[:, None] - settled, axis=-1).min(axis=0)
+        share = np.ones(len(twins)) if self._released else np.clip(away / self._leeway - 1, 0, 1)
+        if not (share > 0).any():
+            return bodies, states
+        return self.mechanics.settle(*inputs, settled + share[:, None] * (self._opening[0] - settled))
+
+
+class AirReplay:
+    """A trial's setpoints, made ready for the air of twins to run on. The chambers swell as those of `mover` do.
+
+    Args:
+        own_air: whether `mover`'s air is fitted already, and so can say how it moved between the samples.
+    """
+
+    def __init__(
+        self, mechanics: Mechanics, trial: Trial, mover: Any, rows: Any = slice(None), own_air: bool = False
+    ) -> None:
+        assert trial.time is not None and trial.setpoints is not None
+        self._first, time = trial.pressures[0], trial.time - trial.time[0]
+        self._edges = edges = TICK * np.arange(math.ceil(time[-1] / TICK - 1e-6) + 1)
+        replaced_at = np.maximum(time, np.append(time[1:] - trial.setpoints_age, 0.0))
+        self._setpoints = trial.setpoints[np.searchsorted(replaced_at, edges[1:] - TICK / 2).clip(0, len(time) - 1)]
+        self._samples = np.rint((time[rows] - trial.pressures_age) / TICK).astype(int).clip(0, len(edges) - 1)
+        self._swept = np.zeros((len(edges), len(self._first)))
+        if trial.moves:
+            motion = Replay(mechanics, trial, air=mover if own_air else None)
+            swept = mechanics.swept(mover, motion.states([mover], edges, np.zeros(1))[:, 0])
+            self._swept = np.ascontiguousarray(swept)
+
+    def __call__(self, twins: Sequence[Any]) -> Array:
+        """What each twin's pressure sensors would show, without noise, of shape (rows, twins, chambers)."""
+        wanted, places = np.unique(self._samples, return_inverse=True)
+        slots = np.full(len(self._edges), -1)
+        slots[wanted] = np.arange(len(wanted))
+        return run_air(twins, self._first, self._setpoints, self._swept, slots, sensed=True)[places]
+
+    def course(self, twin: Any) -> tuple[Array, Array]:
+        """Times, and the true pressures then."""
+        slots = np.arange(len(self._edges))
+        return self._edges, run_air([twin], self._first, self._setpoints, self._swept, slots, sensed=False)[:, 0]
+
+
+def _denoised(values: Array, variance: float) -> Array:
+    """Wiener's filter against white noise of at most this variance. Noise in an input would bias a fit."""
+    spectrum = fft.dct(values, axis=0, norm="ortho")
+    power = ndimage.gaussian_filter1d(spectrum**2, 30.0, axis=0) + 1e-12
+    noise = np.minimum(variance, np.median(power, axis=0))
+    return np.asarray(fft.idct(spectrum * np.maximum(1 - noise / power, 0.0), axis=0, norm="ortho"))
+
+
+def _means(edges: Array, time: Array, values: Array) -> Array:
+    """The mean between each two edges of a signal that is linear between its samples."""
+    knots = np.union1d(edges, time)
+    heights = resample(knots, time, values, bridge=True)
+    areas = np.cumsum(np.diff(knots)[:, None] * (heights[1:] + heights[:-1]) / 2, axis=0)
+    areas = np.insert(areas, 0, 0.0, axis=0)[np.searchsorted(knots, edges)]
+    return np.ascontiguousarray(np.diff(areas, axis=0) / np.diff(edges)[:, None])

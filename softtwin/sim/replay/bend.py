@@ -1,0 +1,76 @@
+"""The bending actuator's part of a replay."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from softtwin.checks import Array
+from softtwin.compiled import Batch, block, kernel, load, run_blocks, store
+from softtwin.physics.air.flow import through_tube
+from softtwin.physics.beam.motion import ANGLE, RELAXED, beam_layout, fixed_step, settle_beams
+from softtwin.physics.curves.legendre import grid
+from softtwin.sim.replay.mechanics import PHASE_PER_STEP, Drive, Mechanics, record_of, stacked
+
+_NODES = 5
+"""They give the tip's angle to 0.1 % under a payload that folds the beam to a right angle."""
+_MOST_SUBSTEPS = 4
+"""The steps are implicit, so they need not resolve motion that the samples cannot show."""
+
+
+class BendMechanics(Mechanics):
+    """A state is the angles at the nodes, less the base's."""
+
+    shortest_step = 4e-3
+
+    def settle(
+        self, twins: Sequence[Any], pressures: Array, payload: Array, release: Array | None
+    ) -> tuple[Batch, Array]:
+        beams = Batch(beam_layout(_NODES), len(twins) * len(payload))
+        beams.write(**stacked([twin.beam.fields() for twin in twins], len(payload)))
+        beams.write(payload=np.repeat(payload, len(twins)))
+        bend = settle_beams(beams, np.repeat(pressures[:, 0], len(twins)))
+        unit, state = grid(_NODES)[0], beams["state"]
+        if release is not None:  # Held by its tip.
+            extra = release[:, 0] - beams["base_angle"] - bend
+            state[:, ANGLE] += extra[:, None] * unit["nodes"] * (2 - unit["nodes"])
+            state[:, RELAXED] = strain = state[:, ANGLE] @ unit["slope"].T
+            beams.write(state=state, slipped=strain)
+        return beams, state[:, ANGLE]
+
+    def move(self, twins: Sequence[Any], bodies: Batch, drive: Drive, states: Array) -> None:
+        rate = 3.5 * np.sqrt(bodies["stiffness"] / bodies["mass"] / bodies["length"] ** 3).max()
+        substeps = min(math.ceil(drive.step * rate / PHASE_PER_STEP), _MOST_SUBSTEPS)
+        seconds = 1e-7 * len(drive.slots) * substeps
+        run_blocks(_move, len(twins), seconds, grid(_NODES), bodies.blocks, drive, substeps, states)
+
+    def outputs(self, twins: Sequence[Any], states: Array, positions: bool) -> Array:
+        unit = grid(_NODES)[0]
+        base, length = np.array([(twin.beam.base_angle, twin.beam.length) for twin in twins]).T
+        angle = base + states @ unit["tip"]
+        tip = np.full(angle.shape, complex(np.nan, np.nan))
+        if positions:
+            points = np.array([(each.base_position, each.marker_offset) for each in map(record_of, twins)]) @ [1, 1j]
+            tip = length * (np.exp(1j * (base[:, None] + states)) @ unit["weights"])
+            tip += points[:, 0] + points[:, 1] * np.exp(1j * angle)
+        return np.stack([angle, tip.real, tip.imag], axis=-1)
+
+    def swept(self, twin: Any, states: Array) -> Array:
+        return np.asarray(twin.beam.moment_per_pressure * (states @ grid(_NODES)[0]["tip"])[:, None])
+
+
+@kernel
+def _move(start: int, stop: int, grids: Any, beams: Any, drive: Drive, substeps: int, angles: Array) -> int:
+    for index in range(start, stop):
+        beam, lag = block(beams, index), load(drive.lags, index, 0)
+        acting = 0.0 * lag + drive.first[0]
+        for t in range(len(drive.pressures)):
+            beam.payload = drive.payload[t]
+            acting = through_tube(lag, acting, drive.pressures[t, 0], drive.step)
+            for _ in range(substeps):
+                fixed_step(grids[0], beam, acting, drive.step / substeps)
+            if drive.slots[t + 1] >= 0:
+                for i in range(len(beam.slipped)):
+                    store(angles[drive.slots[t + 1]], index, i, beam.state[ANGLE, i])
+    return 0

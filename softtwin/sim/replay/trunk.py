@@ -1,0 +1,111 @@
+"""The trunk's part of a replay."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from softtwin.checks import Array
+from softtwin.compiled import Batch, kernel, load, store
+from softtwin.compiled.loose import Loose, loose, loose_block, run_with_room
+from softtwin.data.layouts import bend_angles
+from softtwin.errors import InvalidValueError, SolverError
+from softtwin.physics import Trunk
+from softtwin.physics.air.flow import through_tube
+from softtwin.physics.trunk.motion import fixed_step
+from softtwin.physics.trunk.rod import RELAXED, STRAIN, Rod, measure_up, room_layout
+from softtwin.physics.trunk.segment import rod_of
+from softtwin.physics.trunk.statics import settle_trunks
+from softtwin.sim.replay.mechanics import Drive, Mechanics, stacked
+
+_PHASE_PER_STEP = 0.4
+"""Radians of the trunk's own oscillation. The steps are of second order."""
+_MOST_SUBSTEPS = 4
+"""The steps are implicit, so they need not resolve motion that the samples cannot show."""
+_TIP, _HEADING, _SWEPT = np.s_[..., :3], np.s_[..., 3:6], np.s_[..., 6:]
+
+
+class TrunkMechanics(Mechanics):
+    """A state is the tip's position and direction, and the swept volumes. All twins have the first one's geometry."""
+
+    shortest_step = 0.01
+
+    def settle(
+        self, twins: Sequence[Any], pressures: Array, payload: Array, release: Array | None
+    ) -> tuple[Batch, Array]:
+        trunk = twins[0].trunk
+        if trunk.chambers != pressures.shape[1]:
+            raise InvalidValueError(f"the twin has {trunk.chambers} chambers, and the data have {pressures.shape[1]}")
+        count, rod = _node_count(trunk), _rod(trunk)
+        trunks = Batch(trunk.layout(count), len(twins) * len(payload))
+        trunks.write(**stacked([twin.trunk.fields(count) for twin in twins], len(payload)))
+        trunks.write(payload=np.repeat(payload, len(twins)), pressure=np.repeat(pressures, len(twins), axis=0))
+        if np.isnan(settle_trunks(rod, trunks)).any():
+            raise SolverError("the trunk does not settle: its loads are far too large for its stiffness")
+        states = np.hstack([trunks["tip"], trunks["heading"], trunks["swept"]])
+        if release is not None:  # Held by its tip.
+            extra, nodes, state = release - bend_angles(states[_HEADING]), rod.nodes, trunks["state"]
+            profile = (nodes["mode"] >= 0) * nodes["lever"] * nodes["span"]
+            bends = np.einsum("n,ta->tna", profile / profile.sum() / nodes["weight"], np.pad(extra, ((0, 0), (0, 2))))
+            state[:, STRAIN] = state[:, RELAXED] = state[:, STRAIN] + bends.reshape(len(state), -1)
+            trunks.write(state=state, slipped=state[:, STRAIN])
+            still = Drive(
+                np.zeros((len(twins), 1)), pressures[0], pressures[:0], payload[:0], 1.0, np.zeros(1, np.int64)
+            )
+            self.move(twins, trunks, still, states[None])
+        return trunks, states
+
+    def move(self, twins: Sequence[Any], bodies: Batch, drive: Drive, states: Array) -> None:
+        twins[0].trunk.require_mass()
+        rod, rate = _rod(twins[0].trunk), max(natural_frequency(twin.trunk) for twin in twins)
+        substeps = min(math.ceil(drive.step * rate / _PHASE_PER_STEP), _MOST_SUBSTEPS)
+        seconds = 1e-8 * len(rod.nodes) ** 3 * len(drive.slots) * substeps
+        run_with_room(
+            _move, room_layout(len(rod.nodes)), len(twins), seconds, rod, loose(bodies), drive, substeps, states
+        )
+
+    def outputs(self, twins: Sequence[Any], states: Array, positions: bool) -> Array:
+        return np.concatenate([states[_TIP], bend_angles(states[_HEADING])], axis=-1)
+
+    def swept(self, twin: Any, states: Array) -> Array:
+        return states[_SWEPT]
+
+
+def natural_frequency(trunk: Trunk, payload: float = 0.0) -> float:
+    """About the lowest that it has without gravity, in rad/s."""
+    first = trunk.segments[0]
+    stiffness = np.mean(first.bending_stiffness) * first.taper
+    return math.sqrt(3 * stiffness / (trunk.length**3 * (0.243 * trunk.mass + payload)))
+
+
+def _node_count(trunk: Trunk) -> int:
+    return 4 if len(trunk.segments) == 1 else 3
+
+
+def _rod(trunk: Trunk) -> Rod:
+    return rod_of(trunk.segments, _node_count(trunk))
+
+
+@kernel
+def _move(
+    start: int, stop: int, rooms: Loose, rod: Rod, trunks: Loose, drive: Drive, substeps: int, states: Array
+) -> int:
+    room = loose_block(rooms, 0)
+    for index in range(start, stop):
+        trunk, lag = loose_block(trunks, index), load(drive.lags, index, 0)
+        for t in range(len(drive.pressures) + 1):
+            if t:
+                trunk.payload = drive.payload[t - 1]
+                for i in range(len(trunk.pressure)):
+                    trunk.pressure[i] = through_tube(lag, trunk.pressure[i], drive.pressures[t - 1, i], drive.step)
+                for _ in range(substeps):
+                    fixed_step(rod, trunk, room, drive.step / substeps)
+            if drive.slots[t] >= 0:
+                measure_up(rod, trunk, room)
+                column = 0
+                for part in (trunk.tip, trunk.heading, trunk.swept):
+                    for i in range(len(part)):
+                        store(states[drive.slots[t]], index, column + i, part[i])
+                    column += len(part)
+    return 0
