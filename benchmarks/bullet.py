@@ -5,14 +5,14 @@ import numpy as np
 
 from benchmarks.timing import duration, race
 from softtwin.agents import pi_for
-from softtwin.envs import Tracking
+from softtwin.envs import open_task
 
 SIZE, STEPS, SEED = 30, 500, 50_000
 
 
 def disagreement(make):
     """The difference of the true poses in degrees. The controller sees the twin, and both rigs get its actions."""
-    twin, bullet = (Tracking("ArmTrack", SIZE, rig, randomize=True) for rig in ("twin", "bullet"))
+    twin, bullet = (open_task("ArmTrack", SIZE, rig, randomize=True) for rig in ("twin", "bullet"))
     controller, differences = make(twin), []
     (observations, _), _ = twin.reset(SEED), bullet.reset(SEED)
     for step in range(STEPS):

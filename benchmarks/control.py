@@ -12,13 +12,14 @@ from pathlib import Path
 import numpy as np
 
 from softtwin.agents import controller_for
-from softtwin.agents.policy_learning import RECIPES
-from softtwin.envs import Tracking
-from softtwin.envs.settings import ARM_TRACK, BEND_TRACK
+from softtwin.agents.policy_learning import recipe_for
+from softtwin.envs import open_task
 from softtwin.lab import train_policy
 from softtwin.lab.compare import compare, table
+from softtwin.robots.arm import TRACK as ARM_TRACK
 from softtwin.robots.arm import collect as collect_arm
 from softtwin.robots.arm import train as train_arm
+from softtwin.robots.bend import TRACK as BEND_TRACK
 from softtwin.sim import Randomization
 from softtwin.sim.catalog import TWINS
 
@@ -64,13 +65,13 @@ def stress(folder):
     """A payload, a delay, and both, half as large again as any in training. The controllers know the usual twin."""
     print("Robot, load, controller: the most that any of 12 plants still sways, 7 s after a step")
     for task in (ARM_TRACK, BEND_TRACK):
-        twin, usual = TWINS[task.robot], Tracking(task.id)
+        twin, usual = TWINS[task.robot], open_task(task.id)
         payload = 1.5 * (task.settings.payload_range[1] + task.extra_payload(twin))
-        late = twin.replace(pose_sensor={"delay": 1.5 * (twin.pose_sensor.delay + RECIPES[task.id].extra_delay)})
+        late = twin.replace(pose_sensor={"delay": 1.5 * (twin.pose_sensor.delay + recipe_for(task.id).extra_delay)})
         spreads = Randomization(extra_payload=0.0, extra_delay=0.0)
         cases = {"payload": {"payload": payload}, "delay": {"rig": late}, "both": {"rig": late, "payload": payload}}
         for case, settings in cases.items():
-            plant = Tracking(task.id, randomize=spreads, reference="steps", **settings)
+            plant = open_task(task.id, randomize=spreads, reference="steps", **settings)
             for choice in ("pi", "pi-ff", "mpc", *policies(folder, task)):
                 controller = controller_for(choice, usual)
                 worst = max(sway(plant, controller, FIRST_SEED + index) for index in range(12)).item()

@@ -10,15 +10,16 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 from benchmarks.peers import MujocoArmEnv, arm_errors, arm_winner
 from benchmarks.timing import Row, duration, print_rows, race
 from softtwin.agents import controller_for
-from softtwin.agents.policy_learning import RECIPES, learner
-from softtwin.envs import Tracking
+from softtwin.agents.policy_learning import learner, recipe_for
+from softtwin.envs import open_task
 from softtwin.envs.sb3 import SB3VecEnv
-from softtwin.envs.settings import ARM_TRACK, BEND_TRACK
 from softtwin.physics import Arm
+from softtwin.robots.arm import TRACK as ARM_TRACK
+from softtwin.robots.bend import TRACK as BEND_TRACK
 
 
 def recipe_model(task):
-    return learner(task.id, "ppo", RECIPES[task.id], 0, randomize=True)
+    return learner(task.id, "ppo", recipe_for(task.id), 0, randomize=True)
 
 
 def same_ppo(like, envs, n_steps=None):
@@ -63,7 +64,7 @@ def env_share(task):
 
 
 def latencies(task, choice):
-    tracking, seconds = Tracking(task.id, randomize=True), []
+    tracking, seconds = open_task(task.id, randomize=True), []
     controller = controller_for(choice, tracking)
     for seed in range(6):
         observations, _ = tracking.reset(seed)

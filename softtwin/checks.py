@@ -75,9 +75,14 @@ def table(name: str, value: ArrayLike, rows: int, columns: int) -> Array:
     array = numbers(name, value)
     if array.shape != (rows, columns):
         raise InvalidValueError(f"{name} must have shape {(rows, columns)}, got shape {array.shape}")
-    if not math.isfinite(sum(array.ravel().tolist()) if array.size < 32 else array.max() - array.min()):
+    if not all_finite(array):
         finite(name, array)
     return array
+
+
+def all_finite(array: Array) -> bool:
+    """Whether every value is finite. It is quick enough for every step."""
+    return math.isfinite(sum(array.ravel().tolist()) if array.size < 32 else array.max() - array.min())
 
 
 def mask(value: ArrayLike | None, size: int) -> Mask:

@@ -11,8 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from softtwin.checks import Array, Mask
 from softtwin.parameters import Parameters
 
-STEP = 0.02
-"""Seconds between readings."""
+CONTROL_RATE = 50.0
+"""The default number of steps a second."""
+MIN_CONTROL_RATE, MAX_CONTROL_RATE = 10.0, 200.0
+STEP = 1 / CONTROL_RATE
+"""The seconds between readings at the default rate."""
 
 Origin = Literal["simulated", "virtual", "real"]
 
@@ -38,6 +41,13 @@ class RigSpec:
     """Whether an estimator that has seen only synthetic images may control this rig, if it is real."""
     notes: Mapping[str, str] = field(default_factory=dict, hash=False)
     """What a recording should say about the set-up."""
+    control_rate: float = CONTROL_RATE
+    """The steps a second. The built-in rigs change it with `set_control_rate`, and then need a `reset`."""
+
+    @property
+    def dt(self) -> float:
+        """The seconds that one `step` takes."""
+        return 1 / self.control_rate
 
 
 class Reading(NamedTuple):
@@ -87,7 +97,7 @@ class Rig(Protocol):
         """
 
     def step(self, setpoints: ArrayLike) -> Reading:
-        """Apply pressure setpoints of shape (B, chambers), in Pa gauge, for one `STEP`."""
+        """Apply pressure setpoints of shape (B, chambers), in Pa gauge, for `spec.dt` seconds."""
 
     def close(self) -> None:
         """Vent and release everything. Closing twice is harmless."""

@@ -1,15 +1,22 @@
 """Quantities as people write them ("150 mm"), to and from the SI floats that the code uses."""
 
 import functools
+import math
 import re
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from softtwin.errors import InvalidValueError
 
 ATMOSPHERE = 101_325.0
 """Pa. Every other pressure in softtwin is gauge: measured from this one."""
+
+SHOWN = {"Pa": ("kPa", 1e-3), "rad": ("deg", 180 / math.pi), "m": ("mm", 1e3), "kg": ("g", 1e3)}
+"""The unit that people read in place of each SI unit, and the factor to it."""
 
 _QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(.*?)\s*")
 _UNIT = re.compile(r"(?:[^\W\d]|[°%·*/() ]|(?:\^|\*\*)-?\d(?![\d^]|\*\*)|1(?=/)){1,60}")
@@ -60,3 +67,9 @@ def _registry() -> Any:
     import pint  # It takes half a second, and most programs never parse a unit.
 
     return pint.UnitRegistry(non_int_type=Decimal)
+
+
+def show_pose(pose: ArrayLike, si: str) -> str:
+    """A pose in rad or m, or one of its components, as people read it."""
+    unit, factor = SHOWN[si]
+    return f"{', '.join(f'{factor * value:z.1f}' for value in np.ravel(pose))} {unit}"

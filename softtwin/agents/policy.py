@@ -1,33 +1,35 @@
 """A trained policy as a controller. It runs in ONNX Runtime, without torch."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from softtwin.agents.control.controller import body_of, check_observation
+from softtwin.agents.control.controller import check_observation, task_of
 from softtwin.agents.model_file import ModelFile
 from softtwin.checks import Array
-from softtwin.envs import Body
+from softtwin.envs import TaskEnv
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
+from softtwin.rig import CONTROL_RATE
 from softtwin.sim import twin_of
 
 KIND = "policy"
 
 _LEAST_COSINE = 0.8
-"""Between the ways that one chamber pushes in training and on the rig. Two bellows that are swapped give −0.5."""
+"""The least cosine between a chamber's directions in training and on the rig. Two swapped bellows give −0.5."""
 
 
 class Policy:
     """The policy in a file, for `env`. It refuses an env or a rig that it was not trained for."""
 
     def __init__(self, path: FilePath, env: Any) -> None:
-        self._model, body = ModelFile(path, KIND), body_of(env)
-        self.details, self._layout = self._model.card.details, body.layout
+        self._model, task = ModelFile(path, KIND), task_of(env)
+        self.details, self._layout = self._model.card.details, task.layout
         try:
-            _check_terms(self.details, terms_of(body))
+            _check_terms(self.details, terms_of(task))
             self.reset()
             self(np.zeros(self._layout.size, np.float32))  # The first run is slow: not while a rig waits.
         except InvalidValueError as error:
@@ -50,15 +52,16 @@ class Policy:
         return action.reshape(*observation.shape[:-1], -1)
 
 
-def terms_of(body: Body) -> dict[str, Any]:
+def terms_of(task: TaskEnv) -> dict[str, Any]:
     """What gives a policy's observations and actions their meaning."""
-    layout, twin = body.layout, body.rig.spec.twin
-    extremes = body.setpoints(np.array([[-1], [1]], np.float32).repeat(layout.action_size, axis=1))
+    layout, twin = task.layout, task.rig.spec.twin
+    extremes = task.setpoints(np.array([[-1], [1]], np.float32).repeat(layout.action_size, axis=1))
     return {
-        "env": body.task.id,
+        "env": task.id,
         "sizes": [layout.size, layout.action_size],
         "scale": layout.scale,
-        "pressures": [float(extremes.min()), float(extremes.max()), body.pressure_scale],
+        "control_rate": task.settings.control_rate,
+        "pressures": [float(extremes.min()), float(extremes.max()), task.pressure_scale],
         "pushes": None if twin is None else _pushes(twin_of(twin)).round(4).tolist(),
     }
 
@@ -77,6 +80,11 @@ def _pushes(twin: Any) -> Array:
 def _check_terms(trained: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     if trained["env"] != now["env"]:
         raise InvalidValueError(f"it was trained for {trained['env']}, not {now['env']}")
+    if not math.isclose(rate := trained.get("control_rate", CONTROL_RATE), now["control_rate"]):
+        raise InvalidValueError(
+            f"it was trained at a control rate of {rate:g} Hz, and this env runs at {now['control_rate']:g} Hz: "
+            f"run it with --control-rate {rate:g} (control_rate={rate:g}), or train one at this rate"
+        )
     if trained["sizes"] != now["sizes"] or not np.isclose(trained["scale"], now["scale"], rtol=0.05):
         was, here = (
             "{} observations, {} actions and the scale {:.3g}".format(*each["sizes"], each["scale"])

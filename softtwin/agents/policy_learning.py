@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from softtwin import checks
 from softtwin.checks import Array
-from softtwin.envs.observation import RATE_TIME, ObservationLayout, RobotLayout
+from softtwin.envs.observation import RATE_TIME, ObservationLayout, TrackingLayout
+from softtwin.envs.references import is_own
 from softtwin.envs.sb3 import SB3VecEnv
 from softtwin.errors import unknown
+from softtwin.registry import find_task
 from softtwin.rig import STEP
 
 # isort: split
@@ -25,7 +27,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 ALGORITHMS = ("ppo", "sac")
 
 _MAGNIFY = 4.0
-"""Of the differences among the network's inputs, which are small."""
+"""The factor on the differences among the network's inputs, which are small."""
 _SAC_ENVS = 16
 _MAX_WIDTH, _MAX_FRAMES, _MAX_ROLLOUT = 4096, 64, 20_000_000
 _WOBBLE_HZ = 1.2, 6.0
@@ -33,18 +35,18 @@ _WOBBLE_HZ = 1.2, 6.0
 
 @dataclass(frozen=True)
 class Recipe:
-    """The tuned defaults for one task."""
+    """How a policy is trained. `stride` and `discount` are for a step of 20 ms, and are scaled to other rates."""
 
     steps: int = 2_000_000
-    """For PPO."""
+    """The steps of all envs together, for PPO."""
     sac_steps: int = 400_000
     envs: int = 128
     rollout_seconds: float = 4.0
-    """Of each env between two updates of PPO."""
+    """The time that each env runs between two updates of PPO."""
     epochs: int = 3
-    """Of PPO over each rollout. More pay where the env is slow."""
+    """PPO's passes over each rollout. More pay where the env is slow."""
     frames: int = 4
-    """Observations that the policy remembers."""
+    """The number of observations that the policy remembers."""
     stride: float = 0.25
     """The most that an action changes in a step. The network gives that change, so it can integrate an error.
 
@@ -62,39 +64,12 @@ class Recipe:
     extra_delay: float = 0.05
     """The most that randomisation adds to the sensor's delay: enough for a camera."""
     settings: dict[str, Any] = field(default_factory=lambda: {"episode_seconds": 4.0})
-    """Of the env while it trains."""
+    """The env's settings while it trains."""
 
 
-RECIPES = {
-    "softtwin/ArmPush-v0": Recipe(
-        steps=1_300_000,
-        envs=32,
-        rollout_seconds=2.0,
-        epochs=8,
-        frames=1,
-        stride=0.0,  # Exploring by strides wanders far, and knocks the puck out of reach.
-        discount=0.96,
-        learning_rate=1.2e-3,
-        exploration=0.2,
-        extra_delay=0.03,
-        settings={"episode_seconds": 2.5},
-    ),
-    "softtwin/TrunkReach-v0": Recipe(
-        steps=2_000_000,
-        envs=64,
-        epochs=5,
-        stride=0.15,
-        discount=0.95,
-        extra_delay=0.03,
-        exploration=0.35,
-        rollout_seconds=2.0,
-        settings={"episode_seconds": 2.0},
-    ),
-    "softtwin/BendTrack-v0": Recipe(steps=2_000_000, chatter=0.08, wobble=0.25, discount=0.95, extra_delay=0.03),
-    "softtwin/ArmTrack-v0": Recipe(
-        steps=2_000_000, stride=0.12, exploration=0.4, chatter=0.1, wobble=0.35, discount=0.95, extra_delay=0.04
-    ),
-}
+def recipe_for(task: str) -> Recipe:
+    """The recipe that a task trains with by default."""
+    return Recipe(**{"settings": {}, **find_task(task).env.recipe})
 
 
 class Strides(VecEnvWrapper):
@@ -136,7 +111,7 @@ class Wobble(VecEnvWrapper):
     _phasors: NDArray[Any]
     _turns: NDArray[Any]
 
-    def __init__(self, envs: VecEnv, layout: RobotLayout, amplitude: float, seed: int) -> None:
+    def __init__(self, envs: VecEnv, layout: ObservationLayout, amplitude: float, seed: int) -> None:
         super().__init__(envs)
         self._layout, self._amplitude, self._random = layout, amplitude, np.random.default_rng(seed)
 
@@ -154,13 +129,15 @@ class Wobble(VecEnvWrapper):
         else:
             before, self._phasors = self._phasors, self._phasors * self._turns
             observations[:, self._layout.pose] += self._phasors.imag
-            observations[:, self._layout.velocity] += (RATE_TIME / STEP) * (self._phasors - before).imag
+            observations[:, self._layout.velocity] += (RATE_TIME / self._layout.dt) * (self._phasors - before).imag
         return observations, rewards, ended, infos
 
     def _draw(self) -> None:
         shape = (self.num_envs, self._layout.pose_size)
         self._phasors = self._amplitude * self._random.uniform(-1, 1, shape) + 0j
-        self._turns = np.exp(2j * np.pi * STEP * np.geomspace(*_WOBBLE_HZ)[self._random.integers(50, size=shape)])
+        self._turns = np.exp(
+            2j * np.pi * self._layout.dt * np.geomspace(*_WOBBLE_HZ)[self._random.integers(50, size=shape)]
+        )
 
 
 class Differences(BaseFeaturesExtractor):
@@ -168,10 +145,10 @@ class Differences(BaseFeaturesExtractor):
 
     matrix: torch.Tensor
 
-    def __init__(self, space: Any, layout: RobotLayout) -> None:
+    def __init__(self, space: Any, layout: ObservationLayout) -> None:
         frames: Array = np.eye(space.shape[0]).reshape(-1, layout.size, space.shape[0])
         newest = frames[-1]
-        preview = newest[layout.preview] if isinstance(layout, ObservationLayout) else newest[:0]
+        preview = newest[layout.preview] if isinstance(layout, TrackingLayout) else newest[:0]
         errors = preview.reshape(-1, layout.pose_size, len(newest.T)) - newest[layout.pose]
         changes = np.diff(frames[:, : layout.last_action.stop], axis=0)
         changes[:, layout.velocity] = 0.0
@@ -191,11 +168,14 @@ def learner(task: str, algorithm: str, recipe: Recipe, seed: int, **settings: An
         raise unknown("algorithm", algorithm, ALGORITHMS)
     checks.whole("width", recipe.width, 1, _MAX_WIDTH)
     checks.whole("frames", recipe.frames, 1, _MAX_FRAMES)
-    steps = checks.whole("rollout_seconds / 20 ms", round(recipe.rollout_seconds / STEP), 2, _MAX_ROLLOUT)
+    settings = settings if is_own(settings.get("reference")) else recipe.settings | settings
+    rate = find_task(task).env.settings_for(settings.get("rig"), settings).control_rate
+    steps = checks.whole("rollout_seconds × control_rate", round(recipe.rollout_seconds * rate), 2, _MAX_ROLLOUT)
     checks.whole("envs × steps × frames of a rollout", recipe.envs * steps * recipe.frames, 1, _MAX_ROLLOUT)
     size = recipe.envs if algorithm == "ppo" else _SAC_ENVS
-    envs = SB3VecEnv(task, size, **recipe.settings | settings)
-    strides = Strides(envs, recipe.stride, recipe.chatter)
+    envs = SB3VecEnv(task, size, **settings)
+    pace = envs.layout.dt / STEP
+    strides = Strides(envs, recipe.stride * pace, recipe.chatter)
     network = {
         "net_arch": [recipe.width] * 2,
         "features_extractor_class": Differences,
@@ -206,7 +186,7 @@ def learner(task: str, algorithm: str, recipe: Recipe, seed: int, **settings: An
         "policy": "MlpPolicy",
         "env": VecFrameStack(Wobble(strides, envs.layout, recipe.wobble, seed), recipe.frames),
         "learning_rate": lambda left: recipe.learning_rate * max(left, 0.0),
-        "gamma": recipe.discount,
+        "gamma": recipe.discount**pace,
         "seed": seed % 2**32,
         "device": "cpu",  # A GPU is slower for networks this small.
     }
@@ -214,4 +194,4 @@ def learner(task: str, algorithm: str, recipe: Recipe, seed: int, **settings: An
         return SAC(policy_kwargs=network, learning_starts=5_000, ent_coef="auto_0.01", tau=0.02, **shared)
     network["log_std_init"] = np.log(recipe.exploration)
     schedule: dict[str, Any] = {"n_steps": steps, "batch_size": 4 * steps, "n_epochs": recipe.epochs}
-    return PPO(policy_kwargs=network, gae_lambda=0.85, **schedule, **shared)
+    return PPO(policy_kwargs=network, gae_lambda=0.85**pace, **schedule, **shared)

@@ -2,20 +2,45 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
+from softtwin.plugins import load_named
+
 PATH = click.Path(path_type=Path)
 RIGS = "twin, bullet, virtual, or the TOML file of a twin or of hardware."
 CONTROLLERS = "pi, pi-ff, mpc, a policy's file (.onnx), or your own as package.module:Class."
+
+
+def _hertz(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    try:
+        return None if text is None else float(text.lower().removesuffix("hz"))
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a number of Hz") from None
+
+
+def _reference(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    is_function = text and re.fullmatch(r"[\w.]+:\w+", text) and not Path(text).exists()
+    return load_named("reference", text, ()) if text and is_function else text
+
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace files that exist.")
 rig_option = click.option("--rig", default="twin", show_default=True, help=RIGS)
 task_rig_option = click.option("--rig", help=f"{RIGS}  [default: twin; bullet for ArmPush]")
+control_rate_option = click.option(
+    "--control-rate", metavar="HZ", callback=_hertz, help="Steps a second, from 10 to 200.  [default: 50]"
+)
+reference_option = click.option(
+    "--reference",
+    metavar="KIND|FILE",
+    help="steps, ramps or sines; a table of times and poses; or your function, as package.module:name.",
+    callback=_reference,
+)
 seed_option = click.option(
     "--seed", type=click.IntRange(0, 2**63 - 1), default=0, show_default=True, help="Fixes every random draw."
 )
@@ -40,6 +65,11 @@ def workers_option(command: Callable[..., None]) -> Callable[..., None]:
         command(workers=workers if ray is None else ray, **options)
 
     return merged
+
+
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options without those that the user left out, so that the job's or the task's own defaults hold."""
+    return {name: value for name, value in options.items() if value not in (None, ())}
 
 
 def emit(result: Mapping[str, Any], text: str, as_json: bool) -> None:

@@ -10,9 +10,12 @@ from softtwin.cli.common import (
     CONTROLLERS,
     PATH,
     RIGS,
+    control_rate_option,
     emit,
+    given,
     json_option,
     overwrite_option,
+    reference_option,
     seed_option,
     workers_option,
 )
@@ -25,6 +28,7 @@ def _training_options(command: Any) -> Any:
             "--algorithm", type=click.Choice(["ppo", "sac"], case_sensitive=False), default="ppo", show_default=True
         ),
         click.option("--steps", type=int, help="Of all envs together.  [default: tuned for the env; a few minutes]"),
+        control_rate_option,
     ]
     for option in reversed(options):
         command = option(command)
@@ -35,6 +39,7 @@ def _training_options(command: Any) -> Any:
 @click.argument("env")
 @click.option("--out", type=PATH, required=True, help="The policy to write (.onnx).")
 @_training_options
+@reference_option
 @seed_option
 @overwrite_option
 @json_option
@@ -45,19 +50,19 @@ def train_policy(as_json: bool, **options: Any) -> None:
     """
     from softtwin.lab.train_policy import train
 
-    result = train(**options)
+    result = train(**given(options))
     rewards = f"the reward went from {result.first_reward:.3f} to {result.reward:.3f} (simulated)"
     emit(asdict(result), f"Wrote {result.out} and {result.learning_curve}: {rewards}", as_json)
 
 
 @click.command()
 @click.argument("env")
-@click.option(
-    "--controller", "controllers", multiple=True, default=["pi", "pi-ff", "mpc"], help=f"{CONTROLLERS} Repeat it."
-)
+@click.option("--controller", "controllers", multiple=True, help=f"{CONTROLLERS} Repeat it.")
 @click.option("--rig", "rigs", multiple=True, default=["twin"], help=f"{RIGS} Repeat it.")
 @click.option("--estimator", type=PATH, help="Sense the pose by camera, through this model (.onnx).")
-@click.option("--episodes", type=int, default=12, show_default=True, help="Of 10 s, for each controller on each rig.")
+@click.option("--episodes", type=int, default=12, show_default=True, help="Episodes for each controller on each rig.")
+@reference_option
+@control_rate_option
 @click.option("--randomize", is_flag=True, help="Draw a new plant for each episode.")
 @click.option("--out", type=PATH, help="Write a report (.html).")
 @workers_option
@@ -65,13 +70,13 @@ def train_policy(as_json: bool, **options: Any) -> None:
 @overwrite_option
 @json_option
 def compare(as_json: bool, **options: Any) -> None:
-    """Score controllers on rigs, over the same references. By default: pi, pi-ff and mpc on the twin.
+    """Score controllers on rigs, over the same episodes. For tracking, the default is pi, pi-ff and mpc on the twin.
 
     Example: softtwin compare ArmTrack --controller pi-ff --controller mpc --rig twin --rig bullet --out compare.html
     """
     from softtwin.lab.compare import compare, table
 
-    entries = compare(**options)
+    entries = compare(**given(options))
     rows = [
         {
             "controller": each.controller,
@@ -104,8 +109,8 @@ def sweep(as_json: bool, settings: tuple[str, ...], **options: Any) -> None:
     from softtwin.lab.sweep import sweep
 
     values: dict[str, list[str]] = {}
-    for name, _, given in (each.partition("=") for each in settings):
-        values.setdefault(name.replace("-", "_"), []).extend(given.split(","))
+    for name, _, listed in (each.partition("=") for each in settings):
+        values.setdefault(name.replace("-", "_"), []).extend(listed.split(","))
     result = sweep(settings=values, **options)
     best = f"The first is best. Its best policy, {result.best}, has {result.measure} {result.best_score:.3g}"
     emit(asdict(result), f"{result.table().text()}\n{best} on fresh episodes (simulated)", as_json)

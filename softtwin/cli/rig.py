@@ -148,15 +148,15 @@ def virtual(
 
     Example: softtwin rig virtual arm --out virtual-rig.toml
     """
-    from softtwin.hw.robots import find_robot
     from softtwin.hw.virtual.bench import Bench, check_fault
     from softtwin.hw.virtual.server import Server
+    from softtwin.registry import find_robot
     from softtwin.sim.catalog import default_twin, load_twin
 
     if fault:
         check_fault(fault)
     twin = load_twin(robot) if robot.lower().endswith(".toml") else default_twin(robot)
-    bench = Bench(twin, cameras=find_robot(twin.robot).filmed if cameras is None else cameras)
+    bench = Bench(twin, cameras=find_robot(twin.robot).has_cameras if cameras is None else cameras)
     bench.reset(seed)
     with closing(Server(bench, out, overwrite)) as server, suppress(KeyboardInterrupt):
         emit({"rig": out, "port": server.port}, f"Serving. Use it as --rig {out}, and stop it with Ctrl-C.", as_json)

@@ -8,19 +8,16 @@ import click
 from softtwin.cli.common import (
     CONTROLLERS,
     PATH,
+    control_rate_option,
     emit,
+    given,
     json_option,
     overwrite_option,
+    reference_option,
     seed_option,
     task_rig_option,
     view_option,
 )
-
-_SCORES = {
-    "rmse_deg": "RMS tracking error {rmse_deg:.2f} deg",
-    "error_mm": "Settled {error_mm:.2f} mm from the goal, {error_pct:.2f} % of the length,",
-    "success_rate": "Success in {success_rate:.0%} of {episodes} episodes",
-}
 
 
 @click.command()
@@ -41,35 +38,40 @@ def demo(out: Path, seed: int, overwrite: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("env")
-@click.option("--controller", default="pi", show_default=True, help=CONTROLLERS)
+@click.option("--controller", help=f"{CONTROLLERS}  [default: the task's first, such as pi]")
 @click.option("--estimator", type=PATH, help="Sense the pose by camera, through this model (.onnx).")
 @task_rig_option
 @click.option(
-    "--seconds", type=float, default=30.0, show_default=True, help="An episode of tracking is 10 s; others 4 s."
+    "--seconds",
+    type=float,
+    help="How long to run, in episodes of the task.  [default: 30, or a reference table's length]",
 )
-@click.option("--reference", type=click.Choice(["steps", "ramps", "sines"]), help="One kind, not all in turn.")
+@reference_option
+@control_rate_option
+@click.option("--envs", type=int, help="Simulated robots that run side by side.  [default: 1]")
 @click.option("--randomize", is_flag=True, help="Draw a new plant for each episode.")
-@click.option("--out", type=PATH, help="Write a recording (.h5).")
+@click.option("--out", type=PATH, help="Write a recording (.h5), which is also a data set for offline learning.")
 @view_option
 @seed_option
 @overwrite_option
 @json_option
-def run(as_json: bool, reference: str | None, **options: object) -> None:
-    """Run a controller in closed loop, and print its RMS error or its success rate.
+def run(as_json: bool, **options: object) -> None:
+    """Run a controller in closed loop, and print its score.
 
-    ENV is BendTrack, ArmTrack, ArmPush or TrunkReach, or its whole Gymnasium id.
+    ENV is BendTrack, ArmTrack, ArmPush, TrunkReach or a task of your own. Give a task that no installed package
+    registers as MODULE:TASK.
 
     Example: softtwin run ArmTrack --controller pi --seconds 30 --out run.h5
     """
     from softtwin.lab.run import run
 
-    result = run(**options, **{"reference": reference} if reference else {})  # type: ignore[arg-type]
+    result = run(**given(options))
     basis = f"{result.origin}, estimated from what is measured" if result.estimated else result.origin
     basis += f"; {result.missed_deadlines} steps came late" if result.missed_deadlines else ""
     values = asdict(result)
     values |= values.pop("scores")
-    scores = ", ".join(_SCORES[name].format(**values) for name in result.scores if name in _SCORES)
-    emit(values, f"{scores} over {result.seconds:g} s ({basis})", as_json)
+    summary = values.pop("summary")
+    emit(values, f"{summary} over {result.seconds:g} s ({basis})", as_json)
 
 
 @click.command()
@@ -78,7 +80,7 @@ def run(as_json: bool, reference: str | None, **options: object) -> None:
 @overwrite_option
 @json_option
 def twin(robot: str, out: Path, overwrite: bool, as_json: bool) -> None:
-    """Write the default twin of ROBOT (bend, arm or trunk) as a file to edit.
+    """Write the default twin of ROBOT (bend, arm, trunk or your own) as a file to edit.
 
     Example: softtwin twin bend --out my-actuator.toml
     """

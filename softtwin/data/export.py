@@ -6,9 +6,10 @@ import math
 import numpy as np
 import pandas as pd
 
-from softtwin.data.layouts import SHOWN, channels_of
+from softtwin.data.layouts import channels_of
 from softtwin.data.recording import Recording
 from softtwin.files import FilePath, atomic, protects_inputs
+from softtwin.units import SHOWN
 
 _ROWS_AT_ONCE = 20_000
 

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from softtwin.checks import Array
 from softtwin.data.clocks import estimate_delay, resample
-from softtwin.data.layouts import LAYOUTS, SHARED, channels_of, layout_of
+from softtwin.data.layouts import SHARED, channels_of, layout_of, layouts
 from softtwin.data.markers import frame_of, tip_from_markers
 from softtwin.data.readers import read_table
 from softtwin.data.readers.table import NUMBER, Table, key, split_unit
@@ -21,7 +21,6 @@ from softtwin.files import FilePath
 from softtwin.parameters import Parameters, Pressure
 from softtwin.units import ATMOSPHERE, Unit
 
-_KNOWN = list(dict.fromkeys(name for robot in LAYOUTS for each in channels_of(robot).values() for name in each.columns))
 _RULE = re.compile(rf"(?:({NUMBER.pattern})\s*\*\s*|(-)(?=[^\d.]))?(.+?)(?: from (.+?))?(?: to (\d.*))?")
 _CLOCK_WORDS = ("s", "ms", "sec", "t", "timestamp")
 _MOST_POSES = 3000
@@ -108,7 +107,9 @@ def read_log(path: FilePath, mapping: Mapping | None = None) -> Log:
 
 def log_of(table: Table, source: Source, robot: str | None) -> Log:
     """The channels that `source` finds in a table."""
-    rules = {name: name for name in _KNOWN if name in table}
+    every = layouts()
+    known = list(dict.fromkeys(name for layout in every.values() for name in layout.columns))
+    rules = {name: name for name in known if name in table}
     posed_by_tip = robot and not source.markers.tip and "tip_z" in layout_of(robot).outputs["pose"].columns
     if "tip" in map(key, table.markers()) and not posed_by_tip:  # Those columns are a marker's.
         rules = {name: rule for name, rule in rules.items() if name not in ("tip_x", "tip_y", "tip_z")}
@@ -118,16 +119,16 @@ def log_of(table: Table, source: Source, robot: str | None) -> Log:
     units = {name: channel.unit for channel in channels.values() for name in channel.columns}
     for name in source.columns:
         if key(name) not in units:
-            raise unknown("column to map to", name, units if robot else _KNOWN)
+            raise unknown("column to map to", name, units if robot else known)
     log = Log(table.source, robot, {})
     _read_markers(log, table, source)
     values = {name: _apply(table, rule, units[name]) for name, rule in rules.items() if name in units}
     sizes = {name: len(cells) for name, (cells, _) in values.items()} | {n: len(c) for n, c in log.channels.items()}
     if not set(sizes) - set(SHARED):
         found = ", ".join(column.name for column in table.columns[:20])
-        layouts = [LAYOUTS[robot]] if robot else LAYOUTS.values()
+        fitting = [every[robot]] if robot else every.values()
         wanted = " or ".join(
-            ", ".join([*each.pressures[: each.fewest_chambers], *each.outputs["pose"].columns]) for each in layouts
+            ", ".join([*each.pressures[: each.fewest_chambers], *each.outputs["pose"].columns]) for each in fitting
         )
         raise InvalidValueError(f"{table.source} has no markers and no columns like {wanted}. Map its own: {found}")
     rows = max(sizes.values())
@@ -141,7 +142,7 @@ def log_of(table: Table, source: Source, robot: str | None) -> Log:
         if not count:
             continue
         if unit == "Pa":
-            names = names[: max(count, LAYOUTS[robot].fewest_chambers)]
+            names = names[: max(count, every[robot].fewest_chambers)]
         if missing := [name for name in names if name not in values]:
             raise InvalidValueError(f"{table.source} has no column {missing[0]!r}. If it is unused, map it to 0")
         parts = [_switched(*values[name], rows, log, source, unit) for name in names]
@@ -151,8 +152,9 @@ def log_of(table: Table, source: Source, robot: str | None) -> Log:
 
 
 def _robot_of(rules: dict[str, str]) -> str:
+    """The first robot that has the most of these columns."""
     own = rules.keys() - SHARED
-    counts = {robot: sum(len(own & set(each.columns)) for each in channels_of(robot).values()) for robot in LAYOUTS}
+    counts = {robot: len(own & set(layout.columns)) for robot, layout in layouts().items()}
     return max(counts, key=counts.__getitem__) if any(counts.values()) else ""
 
 
@@ -232,9 +234,9 @@ def _read_markers(log: Log, table: Table, source: Source) -> None:
     log.notes["marker_names"] = json.dumps(names)
     if roles.tip:
         if not log.robot:
-            raise InvalidValueError(f"to get a pose from markers, say which robot it is: {', '.join(LAYOUTS)}")
+            raise InvalidValueError(f"to get a pose from markers, say which robot it is: {', '.join(layouts())}")
         base, tip = (markers[:, [places[key(name)] for name in group]] for group in (roles.base, roles.tip))
-        log.channels |= LAYOUTS[log.robot].from_markers(*tip_from_markers(base, tip))
+        log.channels |= layout_of(log.robot).from_markers(*tip_from_markers(base, tip))
 
 
 def _check_ranges(log: Log) -> None:

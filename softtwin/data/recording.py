@@ -18,7 +18,7 @@ from softtwin.data.hdf5 import Edit, write_hdf5
 from softtwin.data.journal import Journal
 from softtwin.errors import FileError, InvalidValueError, unknown
 from softtwin.files import DiskFullError, FilePath, atomic, check_free, close_after, draft_folder
-from softtwin.rig import Origin
+from softtwin.rig import CONTROL_RATE, Origin
 
 FORMAT = "softtwin-recording"
 FORMAT_VERSION = 1
@@ -41,6 +41,13 @@ class Header:
     """The TOML of the rig's twin."""
     notes: Mapping[str, str | float] = field(default_factory=dict)
     """How it was made, such as the env and the controller."""
+    control_rate: float | None = None
+    """The steps a second of the rig that was driven. The first release left it out, and always ran at 50 Hz."""
+
+    @property
+    def dt(self) -> float:
+        """The seconds of one control step."""
+        return 1 / (self.control_rate or CONTROL_RATE)
 
 
 class RecordingWriter:
@@ -255,5 +262,8 @@ class Recording:
                 f"{FORMAT_VERSION}: upgrade softtwin"
             )
         seed = int(attributes["seed"]) if "seed" in attributes else None
+        rate = float(attributes["control_rate"]) if "control_rate" in attributes else None
+        if rate is not None and not 0 < rate < math.inf:
+            raise InvalidValueError(f"{self.path} is damaged: its control rate is {rate}")
         notes = {name: np.asarray(value).item() for name, value in self._file["notes"].attrs.items()}
-        return Header(attributes["robot"], attributes["origin"], seed, attributes["parameters"], notes)
+        return Header(attributes["robot"], attributes["origin"], seed, attributes["parameters"], notes, rate)

@@ -18,7 +18,6 @@ from softtwin.data.mapping import Log, Mapping, read_log
 from softtwin.data.recording import Recording
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
-from softtwin.rig import STEP
 
 _PAUSE = 50
 """After a pause of this many usual intervals, and of over a second, nothing is known of the robot's state."""
@@ -106,16 +105,18 @@ def as_trials(data: FilePath | Sequence[FilePath | Trial], robot: str) -> list[T
 def load_trials(path: FilePath, robot: str) -> list[Trial]:
     """The trials of a recording or a plain table. Each episode, and each stretch after a long pause, is one."""
     facts: dict[str, Any] = {}
-    from_reset = False
+    first_steps = None
     if Path(path).suffix.lower() in (".h5", ".hdf5") or (Path(path).suffix != ".mat" and h5py.is_hdf5(path)):
         with Recording(path) as recording:
             channels = {name: recording[name][:] for name in layout_of(robot).channels if name in recording}
             log = Log(str(path), recording.header.robot, channels)
-            header, from_reset = recording.header, "action" in recording
+            header = recording.header
+            if "action" in recording:  # An env's recording has no row for the moment of a reset.
+                first_steps = recording["step"][:] == 1 if "step" in recording else np.ones(len(recording), bool)
             facts = {"origin": header.origin, "parameters": header.parameters}
             if "pressures_age" in recording and len(recording):
                 facts["pressures_age"] = float(np.median(recording["pressures_age"][:]))
-                facts["setpoints_age"] = STEP  # Only a rig's own recordings have ages.
+                facts["setpoints_age"] = header.dt  # Only a rig's own recordings have ages.
     else:
         log = read_log(path, Mapping(robot=robot))
     if log.robot != robot:
@@ -128,7 +129,7 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
 
     steps = np.diff(whole.time)
     breaks = np.diff(log.channels.get("episode", np.zeros(len(log)))) != 0
-    resets = {0, *np.flatnonzero(breaks) + 1} if from_reset else set()
+    resets = set() if first_steps is None else {row for row in (0, *np.flatnonzero(breaks) + 1) if first_steps[row]}
     if (steps[~breaks] < 0).any():
         raise InvalidValueError(f"{path}: time runs backwards at row {np.argmax((steps < 0) & ~breaks) + 2}")
     try:
@@ -183,7 +184,7 @@ def _trial(log: Log) -> Trial:
 
 def _after_reset(trial: Trial) -> Trial:
     """The trial with the row that a run does not record: vented, one step before its first."""
-    first = {"time": np.asarray(trial.time)[0] - STEP, "payload": trial.payload[0], "outputs": np.nan}
+    first = {"time": np.asarray(trial.time)[0] - trial.setpoints_age, "payload": trial.payload[0], "outputs": np.nan}
     arrays = {name: value for name, value in vars(trial).items() if isinstance(value, np.ndarray)}
     longer = {name: np.insert(value, 0, first.get(name, 0.0), axis=0) for name, value in arrays.items()}
     return replace(trial, **longer)  # type: ignore[arg-type]

@@ -1,10 +1,23 @@
-"""Tasks over the `Rig` seam, and their faces for Gymnasium and Stable-Baselines3 (`softtwin.envs.sb3`)."""
+"""The base classes of tasks, and their adapters for Gymnasium and Stable-Baselines3 (`softtwin.envs.sb3`)."""
 
-from softtwin.envs.adapter import open_task
-from softtwin.envs.observation import ObservationLayout
+from softtwin.envs.actions import Allocation, Antagonistic
+from softtwin.envs.observation import ObservationLayout, TrackingLayout
 from softtwin.envs.rigs import open_rig
-from softtwin.envs.task import Body
-from softtwin.envs.tracking import Tracking
-from softtwin.robots.arm.pushing import Pushing
+from softtwin.envs.settings import TaskSettings
+from softtwin.envs.task import Draw, Score, TaskEnv, open_task
+from softtwin.envs.tracking import Tracking, TrackSettings
 
-__all__ = ["Body", "ObservationLayout", "Pushing", "Tracking", "open_rig", "open_task"]
+__all__ = [
+    "Allocation",
+    "Antagonistic",
+    "Draw",
+    "ObservationLayout",
+    "Score",
+    "TaskEnv",
+    "TaskSettings",
+    "TrackSettings",
+    "Tracking",
+    "TrackingLayout",
+    "open_rig",
+    "open_task",
+]

@@ -1,49 +1,66 @@
-"""From an action to pressure setpoints. Each kernel returns whether an action was not finite."""
+"""Control allocation: how a robot's actions, each from −1 to 1, become pressure setpoints."""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
+from softtwin import checks
 from softtwin.checks import Array
 from softtwin.compiled import inlined, kernel
+from softtwin.errors import InvalidValueError
 
 Actions = NDArray[np.float32]
 
 
-@kernel
-def direct(actions: Actions, lower: float, span: float, limit: float, setpoints: Array) -> bool:
-    """Each action spans one chamber's pressure, from `lower` at −1 to `limit` at 1."""
-    for row in range(len(actions)):
-        for i in range(actions.shape[1]):
-            if not math.isfinite(actions[row, i]):
-                return True
-            setpoints[row, i] = lower + 0.5 * (_unit(actions[row, i]) + 1.0) * (limit - lower)
-    return False
+class Allocation:
+    """The default allocation: each action spans one chamber's pressure, from `lower` at −1 to `limit` at 1.
 
-
-@kernel
-def three_bellows(actions: Actions, lower: float, span: float, limit: float, setpoints: Array) -> bool:
-    """Equations 5 to 10 of Hofer et al., with u_α and u_β as shares of the pressure above p̄.
-
-    A third action, if there is one, moves p̄ from `lower` to `lower + span`. Where a bellow would pass
-    `limit`, both inputs shrink together, so that the torque keeps its direction.
+    Attributes:
+        size: the number of actions.
+        idle: the action that pushes least.
     """
+
+    def __init__(self, chambers: int, lower: float, limit: float) -> None:
+        self.chambers, self.lower, self.limit = chambers, lower, limit
+        self.size, self.idle = chambers, max((lower + limit) / (lower - limit), -1.0)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __call__(self, actions: Actions) -> Array:
+        """The setpoints (n, chambers) in Pa gauge for actions (n, size). Actions past ±1 are clipped."""
+        setpoints = np.empty((len(actions), self.chambers))
+        if _direct(actions, self.lower, self.limit, setpoints):
+            checks.finite("action", actions)
+        return setpoints
+
+
+class Antagonistic(Allocation):
+    """One action for each pair of chambers. It raises the first and lowers the second, from the middle pressure."""
+
+    def __init__(self, chambers: int, lower: float, limit: float) -> None:
+        if chambers % 2:
+            raise InvalidValueError(f"antagonistic actions need pairs of chambers, and the rig has {chambers}")
+        super().__init__(chambers, lower, limit)
+        self.size, self.idle = chambers // 2, 0.0
+
+    def __call__(self, actions: Actions) -> Array:
+        return super().__call__(np.stack([actions, -actions], axis=-1).reshape(len(actions), -1))
+
+
+@kernel
+def _direct(actions: Actions, lower: float, limit: float, setpoints: Array) -> bool:
+    """Write the setpoints, and return whether an action was not finite."""
     for row in range(len(actions)):
         for i in range(actions.shape[1]):
             if not math.isfinite(actions[row, i]):
                 return True
-        level = lower + 0.5 * (_unit(actions[row, 2]) + 1.0) * span if actions.shape[1] > 2 else lower
-        u_alpha, u_beta = _unit(actions[row, 0]), _unit(actions[row, 1])
-        p_ab, p_bc = -u_alpha * (1 / math.sqrt(3)) - u_beta, u_alpha * (2 / math.sqrt(3))
-        a, b, c = max(0.0, p_ab, p_ab + p_bc), max(0.0, p_bc, -p_ab), max(0.0, -p_bc, -p_ab - p_bc)
-        scale = (limit - level) / max(1.0, a, b, c)
-        setpoints[row, 0] = level + scale * a
-        setpoints[row, 1] = level + scale * b
-        setpoints[row, 2] = level + scale * c
+            setpoints[row, i] = lower + 0.5 * (clipped(actions[row, i]) + 1.0) * (limit - lower)
     return False
 
 
 @inlined
-def _unit(action: float) -> float:
+def clipped(action: float) -> float:
+    """The action held between −1 and 1."""
     return min(max(action, -1.0), 1.0)

@@ -1,38 +1,43 @@
-"""What a tracking task shows its controller, and how it scores it."""
+"""Where each part of an observation is, and the kernel that writes the part that all tasks share."""
 
 import functools
+import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from softtwin.checks import Array
-from softtwin.compiled import Lanes, Record, block, clip, inlined, kernel, layout, load, sqrt, store, where
-from softtwin.envs.references import REFERENCE_AXIS_FIELDS, REFERENCE_FIELDS, reference_at
-from softtwin.rig import STEP
+from softtwin.compiled import Lanes, Record, block, clip, inlined, kernel, layout, load, store, where
+from softtwin.envs.actions import Actions
+
+Observations = NDArray[np.float32]
 
 BOUND = 10.0
-"""Observations are held within ± this."""
+"""Observations are clipped to ± this."""
 RATE_TIME = 0.1
-"""Seconds. A velocity is observed as the scaled distance that it covers in this time."""
-PREVIEW = 6
-PREVIEW_STRIDE = 3
-"""The reference is shown at PREVIEW instants, this many steps apart, from now on."""
-HORIZON = (PREVIEW - 1) * PREVIEW_STRIDE
-"""Steps to the last of those instants."""
+"""A velocity is observed as the scaled distance that it covers in this many seconds."""
+PREVIEW_TIMES: Array = 0.06 * np.arange(6)
+"""The seconds from now at which a tracking task shows its reference, at any control rate."""
 
-_AHEAD = HORIZON + 1
+ROBOT_FIELDS = ("steps", "dt", "per_scale", "per_pressure")
+ROBOT_AXIS_FIELDS = ("origin", "pose", "change")
+"""The fields that `observe_robot` needs of a record: single numbers, and those with one for each axis."""
 
 
 @dataclass(frozen=True)
-class RobotLayout:
-    """How every task's observation starts. Angles are over `scale`, and pressures span [−1, 1]."""
+class ObservationLayout:
+    """Where each part of an observation is. Poses are divided by `scale`, and pressures span [−1, 1]."""
 
     pose_size: int
     chambers: int
     action_size: int
     scale: float
-    """In rad."""
+    """The usual size of the robot's motion, in rad or m."""
+    dt: float
+    """The seconds between two observations."""
+    task_size: int
+    """The number of values that the task adds."""
 
     @property
     def pose(self) -> slice:
@@ -41,7 +46,7 @@ class RobotLayout:
 
     @property
     def velocity(self) -> slice:
-        """Its change over the last step, for each RATE_TIME."""
+        """The pose's velocity over the last step, times RATE_TIME."""
         return after(self.pose, self.pose_size)
 
     @property
@@ -51,38 +56,43 @@ class RobotLayout:
 
     @property
     def last_action(self) -> slice:
-        """Zero after a reset."""
+        """The last action, which is zero after a reset."""
         return after(self.pressures, self.action_size)
 
     @property
+    def task(self) -> slice:
+        """The values that the task's `observe` returned."""
+        return after(self.last_action, self.task_size)
+
+    @property
     def without_pose(self) -> slice:
-        """All that does not come from the pose sensor."""
+        """The values that do not come from the pose sensor."""
         return slice(self.velocity.stop, self.size)
 
     @property
     def size(self) -> int:
         """The length of an observation."""
-        return int(self.last_action.stop)
+        return int(self.task.stop)
 
 
 @dataclass(frozen=True)
-class ObservationLayout(RobotLayout):
-    """Where each part of a tracking task's observation is."""
+class TrackingLayout(ObservationLayout):
+    """The layout of a tracking task, which shows its reference between the common part and its own values."""
 
     @property
     def preview(self) -> slice:
-        """The reference at PREVIEW instants, one pose after another."""
-        return after(self.last_action, PREVIEW * self.pose_size)
+        """The reference at each of PREVIEW_TIMES, one pose after another."""
+        return after(self.last_action, len(PREVIEW_TIMES) * self.pose_size)
 
     @property
     def reference(self) -> slice:
-        """The first of those: the reference now."""
+        """The reference now."""
         return after(self.last_action, self.pose_size)
 
     @property
-    def size(self) -> int:
-        """The length of an observation."""
-        return int(self.preview.stop)
+    def task(self) -> slice:
+        """The values that the task's `observe` returned."""
+        return after(self.preview, self.task_size)
 
 
 def after(previous: slice, size: int) -> slice:
@@ -91,84 +101,72 @@ def after(previous: slice, size: int) -> slice:
 
 
 @functools.cache
-def task_layout(pose_size: int) -> np.dtype:
-    """One episode's reference and progress. `ahead[k]` is the reference k steps from now."""
-    return layout(
-        *("steps", "per_angle", "per_pressure", *REFERENCE_FIELDS),
-        words=("key",),
-        **dict.fromkeys(("pose", "change", *REFERENCE_AXIS_FIELDS), pose_size),
-        ahead=(_AHEAD, pose_size),
-    )
+def robot_layout(pose_size: int) -> np.dtype:
+    """The record of what `observe_robot` remembers between steps."""
+    return layout(*ROBOT_FIELDS, **dict.fromkeys(ROBOT_AXIS_FIELDS, pose_size))
 
 
 @kernel
-def observe(
+def observe_robots(
     start: int,
     stop: int,
-    tasks: Any,
+    robots: np.ndarray,
     stepped: bool,
-    reading: tuple[Array, Array, Array],
-    actions: Any,
-    observations: Any,
-    scores: Array,
+    measured: tuple[Array, Array, Actions],
+    observations: Observations,
 ) -> int:
-    """Write the observations, and as `scores` the reward and then the reference.
-
-    `reading` is the measured pose, the measured pressures, and the pose to score. Without `stepped`,
-    episodes stay where they are and new ones are set up.
-    """
-    poses, pressures, scored = reading
+    """Write the common part of every robot's observation, from the poses, the pressures and the actions."""
+    poses, pressures, actions = measured
     for index in range(start, stop):
-        task = block(tasks, index)
-        axes = len(task.pose)
-        if stepped:
-            _advance(task, poses, index)
-        else:
-            _begin(task, poses, index)
-
-        squares: Lanes = 0.0 * task.steps
-        for axis in range(axes):
-            error = load(scored, index, axis) - task.ahead[0, axis]
-            squares += error * error
-            store(scores, index, 1 + axis, task.ahead[0, axis])
-            _show(observations, index, axis, task.pose[axis] * task.per_angle)
-            _show(observations, index, axes + axis, task.change[axis] * task.per_angle * (RATE_TIME / STEP))
-        store(scores, index, 0, -task.per_angle * sqrt(squares * (1 / axes)))
-
-        column = 2 * axes
-        for i in range(pressures.shape[1]):
-            _show(observations, index, column + i, load(pressures, index, i) * task.per_pressure - 1.0)
-        column += pressures.shape[1]
-        for i in range(actions.shape[1]):
-            store(observations, index, column + i, clip(load(actions, index, i), -1.0, 1.0))
-        column += actions.shape[1]
-        for k in range(PREVIEW):
-            for axis in range(axes):
-                value = task.ahead[k * PREVIEW_STRIDE, axis] * task.per_angle
-                store(observations, index, column + k * axes + axis, value)
+        observe_robot(block(robots, index), stepped, poses, pressures, actions, observations, index)
     return 0
 
 
-@inlined
-def _begin(task: Record, poses: Array, index: int) -> None:
-    for axis in range(len(task.pose)):
-        task.pose[axis] = load(poses, index, axis)
-        for k in range(_AHEAD):
-            fresh = reference_at(task, axis, 0.0 * task.steps + k * STEP)
-            task.ahead[k, axis] = where(task.steps == 0.0, fresh, task.ahead[k, axis])
+@kernel
+def append(values: Array, observations: Observations) -> bool:
+    """Write a task's own values as the last columns, clipped to BOUND. Return whether one was not finite."""
+    first = observations.shape[1] - values.shape[1]
+    for row in range(len(values)):
+        for i in range(values.shape[1]):
+            if not math.isfinite(values[row, i]):
+                return True
+            observations[row, first + i] = min(max(values[row, i], -BOUND), BOUND)
+    return False
 
 
 @inlined
-def _advance(task: Record, poses: Array, index: int) -> None:
-    task.steps += 1.0
-    for axis in range(len(task.pose)):
+def observe_robot(
+    robot: Record,
+    stepped: bool,
+    poses: Array,
+    pressures: Array,
+    actions: Actions,
+    observations: Observations,
+    index: int,
+) -> int:
+    """Write the pose, its velocity, the pressures and the last action of block `index`. Return the next column.
+
+    Without `stepped` no time has passed, and the episodes whose `steps` are zero begin at rest.
+    """
+    axes = len(robot.pose)
+    if stepped:
+        robot.steps += 1.0
+    for axis in range(axes):
         pose = load(poses, index, axis)
-        task.change[axis], task.pose[axis] = pose - task.pose[axis], pose
-        for k in range(_AHEAD - 1):
-            task.ahead[k, axis] = task.ahead[k + 1, axis]
-        task.ahead[_AHEAD - 1, axis] = reference_at(task, axis, (task.steps + (_AHEAD - 1)) * STEP)
+        change = pose - robot.pose[axis] if stepped else where(robot.steps == 0.0, 0.0, robot.change[axis])
+        robot.pose[axis], robot.change[axis] = pose, change
+        show(observations, index, axis, (pose - robot.origin[axis]) * robot.per_scale)
+        show(observations, index, axes + axis, change * robot.per_scale * (RATE_TIME / robot.dt))
+    column = 2 * axes
+    for i in range(pressures.shape[1]):
+        show(observations, index, column + i, load(pressures, index, i) * robot.per_pressure - 1.0)
+    column += pressures.shape[1]
+    for i in range(actions.shape[1]):
+        store(observations, index, column + i, clip(load(actions, index, i), -1.0, 1.0))
+    return column + actions.shape[1]
 
 
 @inlined
-def _show(observations: Any, index: int, column: int, value: Lanes) -> None:
+def show(observations: Observations, index: int, column: int, value: Lanes) -> None:
+    """Write one column of block `index`, clipped to BOUND."""
     store(observations, index, column, clip(value, -BOUND, BOUND))

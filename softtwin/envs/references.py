@@ -1,24 +1,38 @@
-"""The references to track: steps, ramps and sines, each a pure function of a seed and the time.
+"""The references that a task tracks: the built-in steps, ramps and sines, or a user's function or table.
 
-Each starts from zero. Steps and ramps go to a new random level every 1 to 3 s. Sines are of 0.1 to 0.5 Hz.
+A built-in reference is a pure function of a seed and the time, and starts from zero. Steps and ramps go to a new
+random level every 1 to 3 s. Sines are of 0.1 to 0.5 Hz.
 """
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from softtwin import checks
+from softtwin.checks import Array
 from softtwin.compiled import Lanes, Record, floor, inlined, sincos, where
 from softtwin.compiled.random import Keys, draw, stream, uniform
+from softtwin.errors import InvalidValueError, unknown
+from softtwin.files import FilePath
+from softtwin.registry import Robot
 
 KINDS = ("steps", "ramps", "sines")
 
+Reference = Callable[[Array], ArrayLike]
+"""A function from times of shape (...) in s since the reset, to poses of shape (..., axes) in rad or m."""
+
 REFERENCE_FIELDS = ("kind", "low", "span")
 REFERENCE_AXIS_FIELDS = ("rate", "lead", "middle", "amplitude")
-"""What a record must hold, once and for each axis, beside the word `key`."""
+"""The fields that `reference_at` needs beside the word `key`: single numbers, and those with one for each axis."""
 
 _FIRST_STEP = 0.5
-"""Seconds before it."""
+"""The seconds before the first step."""
 
 
 def draw_references(seeds: Keys, kinds: Any, axes: int, low: float, high: float) -> dict[str, Any]:
@@ -43,7 +57,7 @@ def draw_references(seeds: Keys, kinds: Any, axes: int, low: float, high: float)
 
 @inlined
 def reference_at(reference: Record, axis: int, time: Lanes) -> Lanes:
-    """The value of one axis at `time`."""
+    """One axis of a built-in reference at `time`."""
     progress = reference.lead[axis] + reference.rate[axis] * time
     segment = floor(progress)
     index = segment * len(reference.rate) + axis
@@ -52,3 +66,66 @@ def reference_at(reference: Record, axis: int, time: Lanes) -> Lanes:
     ramp = level + (progress - segment) * (following - level)
     sine = reference.middle[axis] + reference.amplitude[axis] * sincos(progress)[0]
     return where(reference.kind == 0.0, level, where(reference.kind == 1.0, ramp, sine))
+
+
+@dataclass(frozen=True)
+class TableReference:
+    """A reference that is linear between the rows of a table. It holds the first pose before, and the last after."""
+
+    name: str
+    times: Array
+    poses: Array
+
+    @classmethod
+    def load(cls, path: FilePath, robot: Robot) -> "TableReference":
+        """Read a table with a time column and one for each of the robot's axes, each with its unit."""
+        from softtwin.data.readers import read_table  # It loads pandas.
+
+        table, wanted = read_table(path), {"time": "s", **dict.fromkeys(robot.axes, robot.unit)}
+        if missing := [name for name in wanted if name not in table]:
+            columns = ", ".join(f"{name} [{unit}]" for name, unit in wanted.items())
+            raise InvalidValueError(f"{path} has no column {missing[0]!r}: a reference needs {columns}")
+        times, *axes = values = np.array([table.in_si(name, unit) for name, unit in wanted.items()])
+        if (empty := ~np.isfinite(values).all(axis=0)).any():
+            raise InvalidValueError(f"{path}, {table.place(int(empty.argmax()))}: a value is missing")
+        if (backwards := np.diff(times) < 0).any():
+            raise InvalidValueError(f"{path}, {table.place(int(backwards.argmax()) + 1)}: time runs backwards")
+        if len(times) < 2 or times[-1] <= 0:
+            raise InvalidValueError(f"{path} needs at least two rows, and a last time above zero")
+        if times[0] > times[-1] - times[0]:
+            raise InvalidValueError(f"{path} starts at {times[0]:.12g} s: count its times from the start of the run")
+        return cls(Path(path).name, times, np.column_stack(axes))
+
+    def __call__(self, times: Array) -> Array:
+        return np.stack([np.interp(times, self.times, axis) for axis in self.poses.T], axis=-1)
+
+
+def is_own(choice: Any) -> bool:
+    """Whether `reference=` asks for something other than the built-in kinds."""
+    return not (choice is None or (isinstance(choice, str) and choice in KINDS))
+
+
+def own_reference(choice: Any, robot: Robot) -> Reference | None:
+    """The function that `reference=` stands for, or None if it asks for the built-in kinds."""
+    if callable(choice):
+        return choice
+    if not is_own(choice):
+        return None
+    if isinstance(choice, str | PathLike) and Path(choice).suffix:
+        return TableReference.load(choice, robot)
+    raise unknown("reference", choice, [*KINDS, "a function of time", "a table's path"])
+
+
+def poses_at(reference: Reference, times: Array, axes: int) -> Array:
+    """A user's reference at `times`, checked. For a robot with one axis it may leave out the last dimension."""
+    poses = checks.numbers("the reference", reference(times))
+    poses = poses[..., None] if axes == 1 and poses.shape == times.shape else poses
+    if poses.shape != (*times.shape, axes):
+        raise InvalidValueError(
+            f"for times of shape {times.shape} the reference must give poses of shape {(*times.shape, axes)}, "
+            f"got shape {poses.shape}: stack the axes with np.stack([...], axis=-1)"
+        )
+    if not checks.all_finite(poses):
+        time = times[~np.isfinite(poses).all(axis=-1)].min()
+        raise InvalidValueError(f"the reference is not finite at {time:g} s")
+    return poses

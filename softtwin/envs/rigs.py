@@ -1,8 +1,9 @@
 """What `rig=` means: from a name, a file, parameters or an object to a `Rig`."""
 
+import pkgutil
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,28 +14,35 @@ from softtwin.errors import InvalidValueError, RigError
 from softtwin.files import FilePath
 from softtwin.hw.config import Setup, is_hardware
 from softtwin.parameters import Parameters
+from softtwin.registry import find_robot, robots
 from softtwin.rig import Reading, Rig, RigSpec
 from softtwin.sim import Randomization, load_twin, twin_of
-from softtwin.sim.catalog import TWINS
 
 RigChoice = FilePath | Parameters | Rig
+AnyRig = TypeVar("AnyRig", bound=Rig)
 
 
 def open_rig(
-    choice: RigChoice, robot: str, size: int = 1, randomization: Randomization | None = None, cameras: bool = False
+    choice: RigChoice,
+    robot: str,
+    size: int = 1,
+    randomization: Randomization | None = None,
+    cameras: bool = False,
+    control_rate: float | None = None,
 ) -> Rig:
-    """The rig for `size` robots of this kind: a name, a twin's or a hardware TOML file, parameters, or a `Rig`."""
-    if isinstance(choice, str) and choice == "bullet":
-        return _open_bullet(robot, size, randomization, cameras)
-    if isinstance(choice, str | PathLike):
-        if choice not in ("twin", "virtual") and Path(choice).suffix.lower() != ".toml":
-            raise InvalidValueError(f'unknown rig {str(choice)!r}: give "twin", "bullet", "virtual" or a .toml file')
-        if choice == "virtual" or (choice != "twin" and is_hardware(choice)):
-            return _open_single(choice, robot, size, randomization, cameras)
-        choice = TWINS[robot] if choice == "twin" else load_twin(choice)
-    if isinstance(choice, Parameters):
-        twin = twin_of(choice)
-        rig: Rig = twin.filmed(size, randomization) if cameras else twin.rig(size, randomization)
+    """The rig for `size` robots of this kind: a name, a twin's or a hardware TOML file, parameters, or a `Rig`.
+
+    Without a `control_rate` in Hz, a rig that is already built keeps its own, and any other runs at 50 Hz.
+    """
+    record, choice = find_robot(robot), twin_in(choice)
+    if isinstance(choice, str) and choice in record.engines:
+        engine = pkgutil.resolve_name(record.engines[choice])(record.default_twin(), size, randomization)
+        rig: Rig = engine.filmed() if cameras else engine
+    elif isinstance(choice, Parameters) or (isinstance(choice, str) and choice == "twin"):
+        twin = twin_of(choice) if isinstance(choice, Parameters) else record.default_twin()
+        rig = twin.filmed(size, randomization) if cameras else twin.rig(size, randomization)
+    elif isinstance(choice, str | PathLike):
+        rig = _open_single(choice, robot, size, randomization, cameras)
     elif not isinstance(choice, Rig):
         missing = ", ".join(name for name in ("spec", "reset", "step", "close") if not hasattr(choice, name))
         raise InvalidValueError(f"rig must be a name, a file, parameters or a Rig; {choice!r} lacks {missing}")
@@ -46,32 +54,54 @@ def open_rig(
         raise InvalidValueError(f"this task needs the {robot!r} robot, and the rig is of {rig.spec.robot!r}")
     if rig.spec.size != size:
         raise InvalidValueError(f"this task needs a rig of {size} robot(s), and got one of {rig.spec.size}")
+    try:
+        return at_rate(rig, control_rate)
+    except BaseException:
+        if rig is not choice:  # It may hold a serial port.
+            rig.close()
+        raise
+
+
+def at_rate(rig: AnyRig, control_rate: float | None) -> AnyRig:
+    """The rig, set to this control rate if one is given."""
+    if control_rate is not None and control_rate != rig.spec.control_rate:
+        if not hasattr(rig, "set_control_rate"):
+            raise InvalidValueError(
+                f"this rig runs at {rig.spec.control_rate:g} Hz, not {control_rate:g} Hz: set control_rate in its spec"
+            )
+        rig.set_control_rate(control_rate)
     return rig
 
 
-def stand_in(choice: RigChoice | None) -> RigChoice | None:
-    """What to train on: for a file its twin, within the hardware's limits if it names one. Any other as it is."""
-    if isinstance(choice, str | PathLike) and Path(choice).suffix.lower() == ".toml":
-        if not is_hardware(choice):
-            return load_twin(choice)
-        setup = Setup.load(choice)
-        if not setup.hardware.twin:
-            raise InvalidValueError(f"{choice} names no twin to train on: calibrate one, and set `twin` to its file")
-        return setup.twin
-    return choice
+def is_toml(choice: Any) -> bool:
+    """Whether `choice` is the path of a twin's file or of a hardware file."""
+    return isinstance(choice, str | PathLike) and Path(choice).suffix.lower() == ".toml"
 
 
-def _open_bullet(robot: str, size: int, randomization: Randomization | None, cameras: bool) -> Rig:
-    if robot != "arm":
-        raise InvalidValueError(f'the rig "bullet" is the arm, and this task needs the {robot!r} robot')
-    from softtwin.sim.bullet import BulletRig
+def twin_in(choice: Any) -> Any:
+    """The twin that `choice` holds if it is a twin's file, and otherwise `choice` as it is."""
+    return load_twin(choice) if is_toml(choice) and not is_hardware(choice) else choice
 
-    rig = BulletRig(size=size, randomization=randomization)
-    return rig.filmed() if cameras else rig
+
+def stand_in(choice: Any) -> Any:
+    """The rig to train on. For a hardware file that is the twin which it names, within the hardware's limits."""
+    if not is_toml(choice := twin_in(choice)):
+        return choice
+    setup = Setup.load(choice)
+    if not setup.hardware.twin:
+        raise InvalidValueError(f"{choice} names no twin to train on: calibrate one, and set `twin` to its file")
+    return setup.twin
 
 
 def _open_single(choice: FilePath, robot: str, size: int, randomization: Randomization | None, cameras: bool) -> Rig:
     """The virtual rig or real hardware. Their drivers are loaded only here, to keep the twin's start quick."""
+    if choice != "virtual" and not is_toml(choice):
+        if able := [name for name, each in robots().items() if choice in each.engines]:
+            raise InvalidValueError(
+                f'the rig "{choice}" is the {" or ".join(able)}, and this task needs the {robot!r} robot'
+            )
+        names = ", ".join(f'"{name}"' for name in ("twin", *find_robot(robot).engines, "virtual"))
+        raise InvalidValueError(f"unknown rig {str(choice)!r}: give {names} or a .toml file")
     from softtwin.hw.opening import open_hardware
     from softtwin.hw.virtual import VirtualRig
 
@@ -87,12 +117,14 @@ def _open_single(choice: FilePath, robot: str, size: int, randomization: Randomi
 
 
 class CheckedRig:
-    """Another's rig. Its readings are checked before compiled code, which trusts their shapes, sees them."""
+    """A wrapper that checks a rig's readings, because the compiled code that takes them trusts their shapes."""
 
     def __init__(self, rig: Rig) -> None:
         self.spec: RigSpec = rig.spec
         self.close = rig.close
         self._rig = rig
+        self.missed_steps: int | None = None
+        """The periods that the last step skipped, on a rig that counts them."""
 
     def reset(self, seed: Any = None, mask: Mask | None = None) -> Reading:
         """The rig's own `reset`, checked."""
@@ -100,7 +132,11 @@ class CheckedRig:
 
     def step(self, setpoints: ArrayLike) -> Reading:
         """The rig's own `step`, checked."""
-        return self._checked(self._rig.step(setpoints))
+        before = getattr(self._rig, "missed_deadlines", None)
+        reading = self._checked(self._rig.step(setpoints))
+        if before is not None:
+            self.missed_steps = self._rig.missed_deadlines - before  # type: ignore[attr-defined]
+        return reading
 
     def _checked(self, reading: Reading) -> Reading:
         spec = self.spec

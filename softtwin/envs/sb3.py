@@ -1,4 +1,4 @@
-"""The Stable-Baselines3 face of a task, for a batch of robots in one compiled step."""
+"""The Stable-Baselines3 adapter of a task, for a batch of robots in one compiled step."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from softtwin.compiled.random import Seed
-from softtwin.envs.adapter import Face
-from softtwin.envs.rendering import METADATA
-from softtwin.envs.task import Info, row
+from softtwin.envs.adapters import EnvAdapter, row
+from softtwin.envs.adapters.rendering import METADATA
+from softtwin.envs.batch import Info
 from softtwin.errors import InvalidValueError, MissingExtraError, unknown
 
 try:
@@ -17,8 +17,10 @@ except ImportError as error:
     raise MissingExtraError("The Stable-Baselines3 environment", "train") from error
 
 
-class SB3VecEnv(Face, VecEnv):
+class SB3VecEnv(EnvAdapter, VecEnv):
     """A task as SB3 wants it: an ended episode resets in the same step. It takes `gym.make`'s settings."""
+
+    metadata = METADATA
 
     def __init__(
         self,
@@ -29,10 +31,11 @@ class SB3VecEnv(Face, VecEnv):
         max_episode_steps: int | None = None,
         **settings: Any,
     ) -> None:
-        self._wear(task, num_envs, render_mode, max_episode_steps, settings)
+        self._open(task, num_envs, render_mode, max_episode_steps, settings)
         self._next_seed: Seed | None = seed
-        super().__init__(num_envs, self.body.observation_space, self.body.action_space)
-        self.metadata = METADATA
+        metadata = self.metadata
+        super().__init__(num_envs, self.task_env.observation_space, self.task_env.action_space)
+        self.metadata = metadata  # SB3's constructor replaces it.
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         """Set the seed of the next reset. Env i gets `seed + i`."""
@@ -48,27 +51,27 @@ class SB3VecEnv(Face, VecEnv):
 
     def reset(self) -> Any:
         """Start a new episode in every env."""
-        observations, info = self.body.reset(self._next_seed)
+        observations, info = self.task_env.reset(self._next_seed)
         self._next_seed = None
         self.reset_infos = _by_env(info)
-        return self.body.shown(observations)
+        return self.task_env.shown(observations)
 
     def step_async(self, actions: np.ndarray) -> None:
         """Hold the actions for `step_wait`."""
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        """Apply the actions for 20 ms."""
-        observations, rewards, info = self.body.step(self._actions)
-        infos, ended = _by_env(info), self.body.ended()
-        if self.body.any_ended:
-            final = self.body.shown(observations)
-            observations, info = self.body.reset(mask=ended)
+        """Apply the actions for one control step."""
+        observations, rewards, info = self.task_env.step(self._actions)
+        infos, ended = _by_env(info), self.task_env.ended()
+        if self.task_env.any_ended:
+            final, terminated = self.task_env.shown(observations), self.task_env.terminated
+            observations, info = self.task_env.reset(mask=ended)
             for env in np.flatnonzero(ended).tolist():
-                infos[env] |= {"terminal_observation": row(final, env), "TimeLimit.truncated": True}
+                infos[env] |= {"terminal_observation": row(final, env), "TimeLimit.truncated": not terminated[env]}
                 self.reset_infos[env] = row(info, env)
         self._viewer.show()
-        return self.body.shown(observations), rewards.astype(np.float32), ended, infos
+        return self.task_env.shown(observations), rewards.astype(np.float32), ended, infos
 
     def close(self) -> None:
         """Close the rig and the window."""

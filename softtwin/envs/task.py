@@ -1,157 +1,138 @@
-"""What every task does with a batch of robots: seeds, episodes, actions and sensing.
+"""`TaskEnv`, the base class of every task. The single, vector and SB3 envs are thin adapters around one."""
 
-The single, vector and SB3 envs are faces of such a body.
-"""
-
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
-from gymnasium import spaces
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from softtwin import checks
 from softtwin.checks import Array, Mask
-from softtwin.compiled.random import Keys, Seed, draw, mix, seeds_for
-from softtwin.envs.observation import BOUND, RobotLayout
-from softtwin.envs.rigs import CheckedRig, RigChoice, open_rig
-from softtwin.envs.sensing import Estimator, Sensing
-from softtwin.envs.settings import Task, find_task
-from softtwin.errors import InvalidValueError, RigError
-from softtwin.rig import STEP, Reading, Rig, SimulatedRig
-from softtwin.sim import Twin, TwinRig
+from softtwin.compiled import Batch, run_blocks
+from softtwin.compiled.random import Keys, draw
+from softtwin.envs.batch import Channels, Info, RobotBatch
+from softtwin.envs.observation import ObservationLayout, Observations, append, observe_robots, robot_layout
+from softtwin.envs.rigs import RigChoice
+from softtwin.envs.sensing import Estimator
+from softtwin.errors import InvalidValueError
+from softtwin.registry import Robot, find_task
+from softtwin.rig import Reading
 
-Observations = NDArray[np.float32]
-Info = dict[str, Any]
-Channels = dict[str, NDArray[Any]]
+if TYPE_CHECKING:
+    from softtwin.envs.drawing import Sketch
 
-
-def row(batch: Any, index: int) -> Any:
-    """One robot's part of an array, or of a dict of arrays."""
-    if type(batch) is not dict:
-        return batch[index]
-    part = batch.copy()
-    for name in part:  # Quicker than a comprehension.
-        part[name] = batch[name][index]
-    return part
+_MEASURED = ("setpoints", "pressures", "pressures_age", "pose", "pose_age", "true_pose")
+"""The fields of a reading that a recording holds."""
+_TAKEN = {*_MEASURED, "time", "episode", "payload", "missed_steps", "step", "running", "return"}
+_TAKEN |= {"observation", "action", "reward", "next_observation", "terminated", "truncated"}
+"""The names of the channels that every task records."""
 
 
-@dataclass(frozen=True)
-class ActionMap:
-    """A function from actions to pressure setpoints. It holds no rig, so a controller that keeps it can be copied."""
+class Draw(Protocol):
+    """Draws uniform numbers for new episodes. Each robot's numbers depend only on its episode's seed and on `name`."""
 
-    task: Task
-    chambers: int
-    pressures: tuple[float, float, float]
-    """The least setpoint, the most that a stiffness action adds to it, and the greatest setpoint, in Pa."""
-
-    def __call__(self, actions: NDArray[np.float32]) -> Array:
-        """Return the pressures that any number of rows of actions ask for."""
-        setpoints = np.empty((len(actions), self.chambers))
-        if self.task.allocate(actions, *self.pressures, setpoints):
-            checks.finite("action", actions)
-        return setpoints
+    def __call__(self, name: str, low: Any = 0.0, high: Any = 1.0, count: int | None = None, /) -> Array:
+        """Numbers from `low` to `high`, of shape (size,), or (size, count) if `count` is given."""
 
 
-class Body(ABC):
-    """`size` robots at one task. It never resets by itself. Without a `rig` it takes the task's own.
+class Score(NamedTuple):
+    """The number by which `run`, `compare` and `sweep` judge a controller."""
+
+    key: str
+    title: str
+    shown: Callable[[Any], Any] = np.asarray
+    """Turns the mean of the task's `samples` into the unit that the title names."""
+    maximize: bool = False
+
+
+class TaskEnv(RobotBatch):
+    """A batch of `size` robots at one task. To define a task, subclass it and call `softtwin.register_task`.
+
+    A subclass writes `reward`, and where it needs them `start`, `observe`, `update` and `terminate`, in NumPy. Every
+    array has `size` rows. The observation is the pose, its velocity, the pressures and the last action, followed by
+    what `observe` returns. Each episode starts vented and at rest, and is truncated after `episode_seconds`.
 
     Attributes:
-        rig: the rig that it drives.
-        reading: the rig's last reading.
-        idle: the action that pushes least.
-        setpoints: the function from rows of actions to the pressures that they ask for.
+        episode: the arrays that `start` returned, by name. `RobotBatch` lists the other attributes.
     """
 
-    layout: RobotLayout
-    units: ClassVar[dict[str, str]]
-    """Of the channels that `recorded` gives."""
+    observation_size = 0
+    """The number of values that `observe` returns for each robot."""
+    units: ClassVar[Mapping[str, str]] = {}
+    """The SI unit of each array that `recorded` returns, for those that have one."""
+    controllers: ClassVar[Mapping[str, str]] = {"idle": "softtwin.agents:Idle"}
+    """The controllers that commands can name, each as "package.module:Class". The first is the default."""
+    recipe: ClassVar[Mapping[str, Any]] = {}
+    """The fields of `softtwin.agents.policy_learning.Recipe` that differ from its defaults for this task."""
+    layout_class: ClassVar[type[ObservationLayout]] = ObservationLayout
 
-    def __init__(
-        self,
-        task: str,
-        size: int = 1,
-        rig: RigChoice | None = None,
-        estimator: Estimator | None = None,
-        **settings: Any,
-    ) -> None:
-        self.task = find_task(task)
-        self.settings = self.task.settings.replace(**settings)
-        self.size = size
-        self.rig = self._open(self.task.rig if rig is None else rig, estimator is not None or self.settings.pixels)
-        try:
-            self._fit_to_rig(estimator)
-        except BaseException:
-            if self.rig is not rig:  # It may hold a serial port.
-                self.rig.close()
-            raise
-        self.episode_steps = round(self.settings.episode_seconds / STEP)
-        self._action_shape, self._observation_shape = ((size, self.layout.action_size), (size, self.layout.size))
+    def setup(self) -> None:
+        """Prepare the task, once the rig is open. It may change `observation_size`, `origin` and `scale`."""
 
-        self._seeds = seeds_for(None, size)
-        self._episodes = np.zeros(size, np.uint64)
-        self._actions = np.zeros(self._action_shape, np.float32)
-        self._clock, self._deadlines, self._next_deadline = 0, np.zeros(size, np.int64), 0
-        self._ready = False
-        self.reading: Reading
+    def start(self, draw: Draw) -> Mapping[str, ArrayLike]:
+        """Draw what differs between episodes, such as a goal. The rig has been reset, and `reading` is its first.
 
-    def reset(self, seed: Seed | None = None, mask: Mask | None = None) -> tuple[Observations, Info]:
-        """Start a new episode for the robots in `mask`, or all. Without a seed it is the next of the last."""
-        chosen = checks.mask(mask, self.size)
-        if not (self._ready or chosen.all()):
-            raise RigError("the first reset must be of all environments")
-        if seed is not None:
-            self._seeds = np.where(chosen, seeds_for(seed, self.size), self._seeds)
-            self._episodes[chosen] = 0
-        seeds = mix(mix(self._seeds) + self._episodes)
-        if isinstance(self.rig, SimulatedRig):
-            self.rig.set_load(payload=self._payloads(seeds), tip_force=0.0, mask=chosen)
-        reading = self._begin(seeds, chosen)
-        if self._sensing:
-            self._sensing.forget(chosen)
-            reading = self._sensing(reading)
+        Return an array for each name, with a row for every robot. The rows of the new episodes go into `episode`.
+        """
+        return {}
 
-        self._episodes[chosen] += 1
-        self._actions = np.where(chosen[:, None], np.float32(0), self._actions)
-        self._deadlines[chosen] = self._clock + self.episode_steps
-        self._next_deadline = int(self._deadlines.min())
-        self._ready, self.reading = True, reading
-        observations, _, info = self._observe(reading, stepped=False)
-        return observations, info
+    def update(self, reading: Reading) -> None:
+        """Advance the task's own state after a step, such as the next waypoint in `episode`."""
 
-    def step(self, actions: ArrayLike) -> tuple[Observations, Array, Info]:
-        """Apply `actions` of shape (size, action size). Return the observations, rewards and info."""
-        if not self._ready:
-            raise RigError("call reset before step")
-        actions = checks.numbers("action", actions, np.float32, copy=True)
-        if actions.shape != self._action_shape:
-            raise InvalidValueError(f"actions must have shape {self._action_shape}, got shape {actions.shape}")
-        reading = self._driven.step(self.setpoints(actions))
-        self._actions = actions
-        self._clock += 1
-        self.reading = reading = self._sensing(reading) if self._sensing else reading
-        return self._observe(reading, stepped=True)
+    def observe(self, reading: Reading) -> ArrayLike:
+        """The task's part of the observation, of shape (size, observation_size), with values of about ±1.
+
+        The reading holds only what a rig can measure. This also runs after each reset, so it must change nothing.
+        """
+        return np.empty((self.size, 0))
+
+    @abstractmethod
+    def reward(self, reading: Reading) -> ArrayLike:
+        """The reward of each robot for the last step. The reading's `pose` is ground truth where the rig has it."""
+
+    def terminate(self, reading: Reading) -> ArrayLike:
+        """Whether each episode ends with the last step. The reading is the one that `reward` gets."""
+        return False
+
+    def info(self, reading: Reading) -> Info:
+        """The task's entries in Gymnasium's `info`, from the reading that `reward` gets. The default is `episode`."""
+        return {name: values.copy() for name, values in self.episode.items()}
+
+    def recorded(self) -> Channels:
+        """The task's channels in a recording of this step. The default is `episode`."""
+        return self.episode
+
+    @classmethod
+    def score(cls, robot: Robot) -> Score:
+        """How controllers are judged. The default is the mean return of the episodes."""
+        return Score("mean_return", "Mean return", maximize=True)
+
+    def samples(self, channels: Channels) -> Array:
+        """The numbers whose mean is the score, from channels of shape (steps, size, ...). NaN is left out."""
+        return np.where(channels["terminated"] | channels["truncated"], channels["return"], np.nan)
+
+    def scores(self, mean: float, count: int) -> dict[str, float]:
+        """The results of a run, from the mean and the count of its samples."""
+        score = self.score(self.robot)
+        return {score.key: float(score.shown(mean))}
+
+    def describe(self, scores: Mapping[str, float]) -> str:
+        """The results of a run, as `softtwin run` prints them."""
+        score = self.score(self.robot)
+        return f"{score.title} {scores[score.key]:.4g}"
+
+    def sketch(self, index: int, pose: Array) -> "Sketch":
+        """Draw robot `index` at `pose`, for `render`."""
+        from softtwin.envs.drawing import labelled_sketch
+
+        return labelled_sketch(self, index, pose)
 
     @property
-    def any_ended(self) -> bool:
-        """Whether any episode has reached its time limit. Much quicker than `ended().any()`."""
-        return self._clock >= self._next_deadline
-
-    def ended(self) -> Mask:
-        """The episodes that have reached their time limit."""
-        return self._deadlines <= self._clock
-
-    def close(self) -> None:
-        """Close the rig."""
-        self._ready = False
-        self.rig.close()
-
-    def shown(self, observations: Observations) -> Any:
-        """The last observations as a member of `observation_space`."""
-        if not self.settings.pixels:
-            return observations
-        return {"pixels": np.array(self.reading.images), "state": observations[:, self.layout.without_pose]}
+    def least_steps(self) -> int:
+        """The length of the shortest run that has a score."""
+        return self.episode_steps
 
     @property
     def estimated(self) -> bool:
@@ -159,75 +140,107 @@ class Body(ABC):
         return self.reading.true_pose is None
 
     @property
-    def least_steps(self) -> int:
-        """The shortest run that has a score."""
-        return 1
+    def notes(self) -> dict[str, str]:
+        """What a recording says of the task, so that it can be run again."""
+        return {"env": self.id, "settings": self.settings.to_toml()}
 
-    @abstractmethod
-    def recorded(self) -> Channels:
-        """What a recording holds of this step, beside the reading."""
+    def channels(self, rewards: Array) -> Channels:
+        """The last step as one row of a recording for each robot, without the observations."""
+        reading = self.reading
+        row: Channels = {"time": reading.time, "step": self.steps, "action": self.actions, "reward": rewards.copy()}
+        row["terminated"] = self.terminated
+        row["truncated"] = self.ended() & ~self.terminated if self.any_ended else self.terminated
+        for name, values in self.recorded().items():
+            row[name] = np.array(values)
+        for name in _MEASURED:
+            if (values := getattr(reading, name)) is not None:
+                row[name] = values
+        if (missed := getattr(self._driven, "missed_steps", None)) is not None:
+            row["missed_steps"] = np.full(self.size, missed)
+        return row
 
-    @abstractmethod
-    def samples(self, channels: Channels) -> Array:
-        """The numbers that a recorded stretch adds to the score of a run."""
+    def _prepare(self) -> ObservationLayout:
+        self.episode: Channels = {}
+        self.setup()
+        spec, size = self.rig.spec, checks.whole("observation_size", self.observation_size, 0, 100_000)
+        layout = self.layout_class(spec.pose_size, spec.chambers, self._action_shape[1], self.scale, spec.dt, size)
+        self._observation_shape = self.size, layout.size
+        self._memory = Batch(self._memory_layout(spec.pose_size), self.size)
+        self._memory.write(**self._scaling())
+        return layout
 
-    @abstractmethod
-    def scores(self, mean: float, count: int) -> dict[str, float]:
-        """The results of a run, from the mean and the count of its samples."""
+    def _memory_layout(self, pose_size: int) -> np.dtype:
+        return robot_layout(pose_size)
 
-    def _open(self, rig: RigChoice, cameras: bool) -> Rig:
-        return open_rig(rig, self.task.robot, self.size, self.settings.randomization, cameras)
+    def _scaling(self) -> dict[str, Any]:
+        scales = {"per_scale": 1 / checks.positive("scale", self.scale), "per_pressure": 2 / self.pressure_scale}
+        return {"dt": self.rig.spec.dt, "origin": self.origin, **scales}
 
-    @abstractmethod
-    def _prepare(self, action_size: int) -> None:
-        """Set `layout`, and make the task's own state."""
+    def _start(self, seeds: Keys, chosen: Mask) -> None:
+        self._memory.write(chosen, steps=0.0)
+        self._draw_episodes(seeds, chosen)
 
-    @abstractmethod
-    def _begin(self, seeds: Keys, chosen: Mask) -> Reading:
-        """Draw the episodes of the `chosen` robots, and reset them on the rig."""
+    def _draw_episodes(self, seeds: Keys, chosen: Mask) -> None:
+        drawn, method = self.start(functools.partial(draw, seeds)), f"{type(self).__name__}.start"
+        if not isinstance(drawn, Mapping):
+            raise InvalidValueError(f"{method} must return a dict of arrays, got a {type(drawn).__name__}")
+        for name, given in drawn.items():
+            values = np.array(given) if np.ndim(given) else np.full(self.size, given)
+            if name in _TAKEN:
+                raise InvalidValueError(f"{method} must not use the name {name!r}, which every recording has")
+            if len(values) != self.size:
+                raise InvalidValueError(f"{method} must give {name!r} {self.size} row(s), got shape {values.shape}")
+            if name in self.episode:
+                values = np.where(chosen.reshape(-1, *[1] * (values.ndim - 1)), values, self.episode[name])
+            self.episode[name] = values
 
-    @abstractmethod
-    def _observe(self, reading: Reading, stepped: bool) -> tuple[Observations, Array, Info]:
-        """The observations, rewards and info. Without `stepped`, running episodes stay where they are."""
+    def _evaluate(self, reading: Reading, stepped: bool) -> tuple[Observations, Array, Info]:
+        observations = np.empty(self._observation_shape, np.float32)
+        measured = reading.pose, reading.pressures, self.actions
+        run_blocks(observe_robots, self.size, 2e-8, self._memory.blocks, stepped, measured, observations)
+        return self._complete(reading, stepped, observations)
 
-    def _fit_to_rig(self, estimator: Estimator | None) -> None:
-        self._sensing = None if estimator is None else Sensing(estimator, self.rig.spec)
-        self._driven: Rig = self.rig if isinstance(self.rig, TwinRig) else CheckedRig(self.rig)
-        spec, axes = self.rig.spec, len(self.task.axes)
-        chambers = len(self.task.chamber_names(spec.chambers))
-        if (spec.pose_size, spec.chambers) != (axes, chambers):
+    def _complete(
+        self, reading: Reading, stepped: bool, observations: Observations
+    ) -> tuple[Observations, Array, Info]:
+        """Run the task's own methods, once the common part of the observations is written."""
+        measured = truth = reading
+        if reading.true_pose is not None:
+            measured, truth = reading._replace(true_pose=None), reading._replace(pose=reading.true_pose)
+        if stepped:
+            self.update(measured)
+            rewards = self._checked("reward", self.reward(truth), (self.size,)).copy()
+            if not checks.all_finite(rewards):
+                checks.finite(f"the result of {type(self).__name__}.reward", rewards)
+            done = self.terminate(truth)
+            if done is not False and (flags := self._checked("terminate", done, (self.size,))).any():
+                self._terminate(flags.astype(bool))
+        else:
+            rewards = np.zeros(self.size)
+        values = self._checked("observe", self.observe(measured), (self.size, self.layout.task_size))
+        if append(values, observations):
+            checks.finite(f"the result of {type(self).__name__}.observe", values)
+        info = {"pose": reading.pose, **self.info(truth)}
+        if reading.true_pose is not None:
+            info["true_pose"] = reading.true_pose
+        return observations, rewards, info
+
+    def _checked(self, method: str, result: ArrayLike, shape: tuple[int, ...]) -> Array:
+        """The result of one of the task's methods, as floats of this shape."""
+        array = checks.numbers(method, result)
+        if array.shape != shape:
+            hint = ", as observation_size says" if method == "observe" else ", with one value for each robot"
             raise InvalidValueError(
-                f"{self.task.id} needs {chambers} chambers and a pose of size {axes}; "
-                f"the rig has {spec.chambers} and {spec.pose_size}"
+                f"{type(self).__name__}.{method} must return shape {shape}{hint}, got shape {array.shape}"
             )
-        if estimator is None and not spec.senses_pose:
-            raise InvalidValueError("this rig has no pose sensor: give an estimator")
-        floor = spec.twin.pneumatics.min_pressure if isinstance(spec.twin, Twin) and spec.origin == "simulated" else 0.0
-        lower = floor + self.settings.lower_pressure
-        limit = self.settings.pressure_limit(checks.positive("max_pressure", spec.max_pressure))
-        if lower >= limit:
-            raise InvalidValueError(f"lower_pressure ({lower:g} Pa) must be below max_pressure ({limit:g} Pa)")
-        self.setpoints = ActionMap(self.task, chambers, (lower, (limit - lower) / 3, limit))
-        self.pressure_scale, self.idle = max(limit, -floor), self.task.idle(lower, limit)
+        return array
 
-        self._prepare(axes + self.settings.extra_actions if self.task.chambers else chambers)
-        self.action_space = spaces.Box(-1.0, 1.0, (self.layout.action_size,), np.float32)
-        self.observation_space = self._observation_space()
 
-    def _observation_space(self) -> spaces.Space[Any]:
-        if not self.settings.pixels:
-            return spaces.Box(-BOUND, BOUND, (self.layout.size,), np.float32)
-        images = self._driven.reset(0).images
-        if images is None:
-            raise InvalidValueError("pixels=True needs images, and this rig has no cameras")
-        kept = self.layout.without_pose
-        state = spaces.Box(-BOUND, BOUND, (kept.stop - kept.start,), np.float32)
-        return spaces.Dict(pixels=spaces.Box(0, 255, images.shape[1:], np.uint8), state=state)
-
-    def _payloads(self, seeds: Keys) -> Array:
-        payloads = draw(seeds, "payload", *self.settings.payload_range)
-        if spreads := self.settings.randomization:
-            given = spreads.extra_payload
-            extra = self.task.extra_payload(self.rig.spec.twin) if given is None else given
-            payloads += draw(seeds, "extra payload", 0.0, extra)
-        return payloads
+def open_task(
+    task: str, size: int = 1, rig: RigChoice | None = None, estimator: Estimator | None = None, **settings: Any
+) -> Any:
+    """The `TaskEnv` of a registered task, for `size` robots. It takes `gym.make`'s settings."""
+    record = find_task(task)
+    if missing := sorted(record.env.__abstractmethods__):
+        raise InvalidValueError(f"the task {record.env.__name__} must define the method {missing[0]}")
+    return record.env(record, size, rig, estimator, **settings)

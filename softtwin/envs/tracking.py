@@ -1,82 +1,299 @@
-"""The body of the tracking tasks."""
+"""The base class of the tasks that follow a reference."""
 
-import math
-from typing import ClassVar
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from softtwin.checks import Array, Mask
-from softtwin.compiled import Batch, run_blocks
+from softtwin.compiled import (
+    Batch,
+    Lanes,
+    Record,
+    any_lane,
+    block,
+    inlined,
+    kernel,
+    layout,
+    load,
+    run_blocks,
+    sqrt,
+    store,
+    where,
+)
 from softtwin.compiled.batch import pieces
 from softtwin.compiled.random import Keys
-from softtwin.envs.observation import ObservationLayout, observe, task_layout
-from softtwin.envs.references import KINDS, draw_references
+from softtwin.envs.actions import Actions
+from softtwin.envs.batch import Channels, Info
+from softtwin.envs.observation import (
+    PREVIEW_TIMES,
+    ROBOT_AXIS_FIELDS,
+    ROBOT_FIELDS,
+    ObservationLayout,
+    Observations,
+    TrackingLayout,
+    observe_robot,
+    show,
+)
+from softtwin.envs.references import (
+    KINDS,
+    REFERENCE_AXIS_FIELDS,
+    REFERENCE_FIELDS,
+    Reference,
+    TableReference,
+    draw_references,
+    is_own,
+    own_reference,
+    poses_at,
+    reference_at,
+)
 from softtwin.envs.rigs import RigChoice
-from softtwin.envs.settings import TASKS, TrackSettings
-from softtwin.envs.task import Body, Channels, Info, Observations
+from softtwin.envs.sensing import Estimator
+from softtwin.envs.settings import TaskSettings
+from softtwin.envs.task import Score, TaskEnv
 from softtwin.errors import InvalidValueError
-from softtwin.rig import Reading, Rig
+from softtwin.registry import Robot, Task, find_robot
+from softtwin.rig import Reading
+from softtwin.units import SHOWN, show_pose
+
+if TYPE_CHECKING:
+    from softtwin.envs.drawing import Sketch
+
+_PREVIEW, _STRIDE = len(PREVIEW_TIMES), 3
+_AHEAD, _SPACING = (_PREVIEW - 1) * _STRIDE + 1, 0.02
+"""The reference is kept at this many instants, this many seconds apart. The preview shows every third."""
+_CHECKED_SAMPLES = 100_000
+_BUILT_IN = np.empty((0, 0))
 
 
-def squared_errors(channels: Channels) -> Array:
-    """The squared tracking error in rad², as the mean over the axes. It uses ground truth where there is any."""
-    return ((channels.get("true_pose", channels["pose"]) - channels["reference"]) ** 2).mean(axis=-1)
+class TrackSettings(TaskSettings):
+    """The keyword arguments of every tracking task."""
+
+    reference: Literal["steps", "ramps", "sines"] | None = None
+    """One built-in kind. If it is left out, the three take turns. The env also takes a function or a table."""
 
 
-class Tracking(Body):
-    """`size` robots that each follow a reference.
+class Tracking(TaskEnv):
+    """A task in which each robot follows a reference. Any robot can be registered with this class as it is.
+
+    - Actions: those of the robot's allocation.
+    - Observation: the common part, and then the reference at each of `PREVIEW_TIMES` from now.
+    - Reward: minus the tracking error, as the root mean square over the axes, divided by the scale.
+    - Start: vented and at rest under the payload.
+    - End: truncated after `episode_seconds`, and never terminated.
+
+    A subclass may add to `reward`, and define `observe` or any other method of a `TaskEnv`.
 
     Attributes:
-        reference: what each robot should be at now, of shape (size, axes).
+        reference: the pose that each robot should have now, of shape (size, axes).
     """
 
-    layout: ObservationLayout
-    settings: TrackSettings
+    settings: TrackSettings = TrackSettings()
+    reference_range: ClassVar[tuple[float, float]] = (-1.0, 1.0)
+    """The range of the built-in references about the origin, in scales."""
+    tuned: ClassVar[Mapping[str, tuple[float, ...]]] = {}
+    """What tuning finds for "pi" and "pi-ff" on the default twin and settings, so that it need not run."""
+    controllers: ClassVar[Mapping[str, str]] = {
+        "pi": "softtwin.agents:pi_for",
+        "pi-ff": "softtwin.agents:feedforward_for",
+        "mpc": "softtwin.agents:MPC",
+    }
+    recipe: ClassVar[Mapping[str, Any]] = {"discount": 0.95, "settings": {"episode_seconds": 4.0}}
+    layout_class = TrackingLayout
+
+    layout: TrackingLayout
     reference: Array
-    units: ClassVar[dict[str, str]] = {"reference": "rad"}
+
+    def __init__(
+        self,
+        task: Task,
+        size: int = 1,
+        rig: RigChoice | None = None,
+        estimator: Estimator | None = None,
+        **settings: Any,
+    ) -> None:
+        self.own_reference = own_reference(settings.get("reference"), find_robot(task.robot))
+        if isinstance(self.own_reference, TableReference):
+            settings.setdefault("episode_seconds", float(self.own_reference.times[-1]))
+        super().__init__(task, size, rig, estimator, **settings)
+
+    @classmethod
+    def settings_for(cls, rig: RigChoice | None, given: dict[str, Any]) -> TaskSettings:
+        """The settings that `given` asks for. A user's own reference is not among them."""
+        kind = given.get("reference", cls.settings.reference)
+        return super().settings_for(rig, given | {"reference": None if is_own(kind) else kind})
+
+    def reward(self, reading: Reading) -> Array:
+        """Minus the scaled tracking error. A subclass can add its own terms to this."""
+        return self._rewards
+
+    def info(self, reading: Reading) -> Info:
+        """The reference."""
+        return {"reference": self.reference, **super().info(reading)}
 
     def recorded(self) -> Channels:
         """The reference."""
-        return {"reference": self.reference}
+        return {"reference": self.reference, **self.episode}
+
+    @classmethod
+    def score(cls, robot: Robot) -> Score:
+        """The root of the mean, over the samples and the axes, of the squared tracking error."""
+        unit, factor = SHOWN[robot.unit]
+        return Score(f"rmse_{unit}", f"RMS error ({unit})", lambda mean: factor * np.sqrt(mean))
 
     def samples(self, channels: Channels) -> Array:
-        """The squared errors."""
+        """The squared tracking errors."""
         return squared_errors(channels)
 
-    def scores(self, mean: float, count: int) -> dict[str, float]:
-        """`rmse_deg` is the root of the mean, over samples and axes, of the squared tracking error."""
-        return {"rmse_deg": math.degrees(math.sqrt(mean))}
+    def describe(self, scores: Mapping[str, float]) -> str:
+        """The RMS error, with its unit."""
+        unit = SHOWN[self.robot.unit][0]
+        return f"RMS tracking error {scores[f'rmse_{unit}']:.2f} {unit}"
 
-    def _open(self, rig: RigChoice, cameras: bool) -> Rig:
-        if self.task.id not in TASKS:
-            raise InvalidValueError(f"{self.task.id} has no reference to track. These do: {', '.join(TASKS)}")
-        return super()._open(rig, cameras)
+    def sketch(self, index: int, pose: Array) -> "Sketch":
+        """Draw robot `index` with its reference."""
+        from softtwin.envs.drawing import labelled_sketch
 
-    def _prepare(self, action_size: int) -> None:
-        spec = self.rig.spec
-        self.layout = ObservationLayout(spec.pose_size, spec.chambers, action_size, self.task.high)
-        self._tasks = Batch(task_layout(spec.pose_size), self.size)
+        return labelled_sketch(self, index, pose, self.reference[index])
 
-    def _begin(self, seeds: Keys, chosen: Mask) -> Reading:
-        reading, task = self._driven.reset(seeds, chosen), self.task
-        # Kinds take turns along the batch and over episodes, so their shares are equal, not just likely to be.
+    @property
+    def least_steps(self) -> int:
+        """One step is enough for a score."""
+        return 1
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """What a recording says of the task, with the name of a user's own reference."""
+        own = self.own_reference
+        name = getattr(own, "name", None) or getattr(own, "__name__", type(own).__name__)
+        return super().notes | ({} if own is None else {"reference": str(name)})
+
+    def _prepare(self) -> ObservationLayout:
+        methods = ("update", "observe", "reward", "terminate", "info", "start")
+        self._extended = any(getattr(type(self), name) is not getattr(Tracking, name) for name in methods)
+        layout = super()._prepare()
+        if self.own_reference is not None:
+            self._check_range(self.own_reference)
+        return layout
+
+    def _check_range(self, reference: Reference) -> None:
+        """Refuse a user's reference that would make a rig vent, before any valve moves."""
+        times = np.linspace(0, self.settings.episode_seconds, min(self.episode_steps + 1, _CHECKED_SAMPLES))
+        poses, unit, limit = (
+            poses_at(reference, times, len(self.origin)),
+            self.robot.unit,
+            self.robot.limit_of(self.twin),
+        )
+        if (outside := abs(poses).max(axis=1) > limit).any():
+            time, pose = times[outside][0], show_pose(poses[outside][0], unit)
+            raise InvalidValueError(
+                f"at {time:.3g} s the reference is {pose}, past this robot's limit of {show_pose(limit, unit)}. "
+                f"Check its unit: a function must give {unit}"
+            )
+
+    def _memory_layout(self, pose_size: int) -> np.dtype:
+        return _tracking_layout(pose_size)
+
+    def _start(self, seeds: Keys, chosen: Mask) -> None:
+        # The kinds take turns along the batch and over the episodes, so that their shares are exactly equal.
         kinds = (self._seeds % len(KINDS) + self._episodes) % len(KINDS)
         if self.settings.reference:
             kinds[:] = KINDS.index(self.settings.reference)
+        low, high = np.multiply(self.reference_range, self.scale)
         for robots in pieces(chosen):
-            episodes = Batch(self._tasks.blocks.dtype, len(robots))
-            episodes.write(**draw_references(seeds[robots], kinds[robots], len(task.axes), task.low, task.high))
-            episodes.write(per_angle=1 / task.high, per_pressure=2 / self.pressure_scale)
-            self._tasks.insert(robots, episodes)
-        return reading
+            episodes = Batch(self._memory.blocks.dtype, len(robots))
+            episodes.write(**draw_references(seeds[robots], kinds[robots], len(self.origin), low, high))
+            episodes.write(**self._scaling())
+            self._memory.insert(robots, episodes)
+        if self._extended:
+            self._draw_episodes(seeds, chosen)
 
-    def _observe(self, reading: Reading, stepped: bool) -> tuple[Observations, Array, Info]:
+    def _evaluate(self, reading: Reading, stepped: bool) -> tuple[Observations, Array, Info]:
         observations = np.empty(self._observation_shape, np.float32)
         scores = np.empty((self.size, 1 + self.layout.pose_size))
-        measured = (reading.pose, reading.pressures, reading.pose if reading.true_pose is None else reading.true_pose)
-        run_blocks(observe, self.size, 3e-8, self._tasks.blocks, stepped, measured, self._actions, observations, scores)
-        self.reference = scores[:, 1:]
+        scored = reading.pose if reading.true_pose is None else reading.true_pose
+        previews = _BUILT_IN if self.own_reference is None else self._own_previews()
+        inputs = reading.pose, reading.pressures, self.actions, scored, previews
+        run_blocks(_track, self.size, 3e-8, self._memory.blocks, stepped, inputs, observations, scores)
+        self._rewards, self.reference = scores[:, 0], scores[:, 1:]
+        if self._extended:
+            return self._complete(reading, stepped, observations)
         info = {"pose": reading.pose, "reference": self.reference}
         if reading.true_pose is not None:
             info["true_pose"] = reading.true_pose
-        return observations, scores[:, 0], info
+        return observations, self._rewards, info
+
+    def _own_previews(self) -> Array:
+        """A user's reference at the preview's times, counted from the origin. Episodes in step share one row."""
+        assert self.own_reference is not None
+        steps = self.steps
+        steps = steps[:1] if self.size == 1 or (steps == steps[0]).all() else steps
+        times = steps[:, None] * self.layout.dt + PREVIEW_TIMES
+        return (poses_at(self.own_reference, times, len(self.origin)) - self.origin).reshape(len(steps), -1)
+
+
+def squared_errors(channels: Channels) -> Array:
+    """The squared tracking error, as the mean over the axes. It uses ground truth where there is any."""
+    return ((channels.get("true_pose", channels["pose"]) - channels["reference"]) ** 2).mean(axis=-1)
+
+
+@functools.cache
+def _tracking_layout(pose_size: int) -> np.dtype:
+    """The record of one episode. `ahead[k]` is the reference k × _SPACING from now, counted from the origin."""
+    axis_fields = dict.fromkeys((*ROBOT_AXIS_FIELDS, *REFERENCE_AXIS_FIELDS), pose_size)
+    return layout(*ROBOT_FIELDS, *REFERENCE_FIELDS, words=("key",), **axis_fields, ahead=(_AHEAD, pose_size))
+
+
+@kernel
+def _track(
+    start: int,
+    stop: int,
+    episodes: np.ndarray,
+    stepped: bool,
+    inputs: tuple[Array, Array, Actions, Array, Array],
+    observations: Observations,
+    scores: Array,
+) -> int:
+    """Write the observations, and as `scores` the reward followed by the reference.
+
+    `inputs` are the measured pose and pressures, the actions, the pose to score, and a user's previews if any.
+    """
+    poses, pressures, actions, scored, previews = inputs
+    for index in range(start, stop):
+        episode = block(episodes, index)
+        axes = len(episode.pose)
+        column = observe_robot(episode, stepped, poses, pressures, actions, observations, index)
+        squares: Lanes = 0.0 * episode.steps
+        for axis in range(axes):
+            if len(previews):
+                for k in range(_PREVIEW):
+                    episode.ahead[k * _STRIDE, axis] = load(previews, index, k * axes + axis)
+            else:
+                _look_ahead(episode, axis, stepped)
+            for k in range(_PREVIEW):
+                show(
+                    observations, index, column + k * axes + axis, episode.ahead[k * _STRIDE, axis] * episode.per_scale
+                )
+            reference = episode.origin[axis] + episode.ahead[0, axis]
+            error = load(scored, index, axis) - reference
+            squares += error * error
+            store(scores, index, 1 + axis, reference)
+        store(scores, index, 0, -episode.per_scale * sqrt(squares * (1 / axes)))
+    return 0
+
+
+@inlined
+def _look_ahead(episode: Record, axis: int, stepped: bool) -> None:
+    """Bring `ahead` up to date with a built-in reference. At the default rate a step needs only one new value."""
+    if not stepped:
+        for k in range(_AHEAD):
+            fresh = reference_at(episode, axis, 0.0 * episode.steps + k * _SPACING)
+            episode.ahead[k, axis] = where(episode.steps == 0.0, fresh, episode.ahead[k, axis])
+    elif any_lane(episode.dt == _SPACING):
+        for k in range(_AHEAD - 1):
+            episode.ahead[k, axis] = episode.ahead[k + 1, axis]
+        episode.ahead[_AHEAD - 1, axis] = reference_at(episode, axis, (episode.steps + (_AHEAD - 1)) * _SPACING)
+    else:
+        for k in range(0, _AHEAD, _STRIDE):
+            episode.ahead[k, axis] = reference_at(episode, axis, episode.steps * episode.dt + k * _SPACING)

@@ -12,8 +12,8 @@ from pydantic import Field, model_validator
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 from softtwin.hw.board.protocol import MAX_RESPONSE_TIME, RESPONSE_TIME
-from softtwin.hw.robots import Robot, find_robot
 from softtwin.parameters import Duration, Parameters, read_toml
+from softtwin.registry import Robot, find_robot
 from softtwin.sim.catalog import default_twin, load_twin
 from softtwin.sim.twin import Twin
 from softtwin.units import Unit
@@ -209,7 +209,7 @@ class Setup:
         key, other = ("limit", "reach") if robot.unit == "rad" else ("reach", "limit")
         if getattr(hardware.pose, other):
             raise InvalidValueError(f"this robot's pose is in {robot.unit}: set pose.{key}, not pose.{other}")
-        pose_limit = getattr(hardware.pose, key) or robot.reach(twin)
+        pose_limit = getattr(hardware.pose, key) or robot.limit_of(twin)
         return cls(hardware, robot, twin, spec.chambers, spec.pose_size, highest, limit, margin, pose_limit, folder)
 
 

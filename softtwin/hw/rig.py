@@ -22,6 +22,7 @@ from softtwin.hw.board.protocol import LINK_TIMEOUT
 from softtwin.hw.config import Setup
 from softtwin.hw.drivers import Clock, LinkTimeoutError, PressureDriver, Sample, Sensor
 from softtwin.rig import STEP, Reading, RigSpec
+from softtwin.units import show_pose
 
 MAX_HOLD = 600.0
 RAMP_TIME = 0.5
@@ -309,9 +310,9 @@ class HardwareRig:
         frames = cameras and self._fresh(cameras)
         pose = self._fresh(pose_sensor) if pose_sensor else Sample(-math.inf, np.zeros(self.spec.pose_size))
         values = _numbers("pose", pose.value, self.spec.pose_size)
-        limit, show = self.setup.pose_limit, self.setup.robot.show
-        if abs(values).max() > limit:
-            raise RigError(f"the pose {show(values)} is out of range, beyond {show(limit)}, so the rig vented")
+        if abs(values).max() > self.setup.pose_limit:
+            seen, limit = (show_pose(each, self.setup.robot.unit) for each in (values, self.setup.pose_limit))
+            raise RigError(f"the pose {seen} is out of range, beyond {limit}, so the rig vented")
         now = self.clock.now()
         pose_age = np.array([now - pose.time])
         return Reading(

@@ -27,7 +27,7 @@ from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.parallel.shards import Workers, map_shards
 from softtwin.lab.protocol_bend import Protocol, Sweep
 from softtwin.lab.view import View
-from softtwin.rig import STEP, Reading, Rig, SimulatedRig
+from softtwin.rig import CONTROL_RATE, STEP, Reading, Rig, SimulatedRig
 from softtwin.sim import BendTwin
 from softtwin.sim.bend import BendRig
 from softtwin.sim.cameras.filming import FilmedRig
@@ -72,7 +72,7 @@ def collect_bend(
         check_free(out, overwrite)
     with ExitStack() as stack:
         viewer = stack.enter_context(View(view, overwrite))
-        opened = stack.enter_context(closing(open_rig(rig, "bend", cameras=True)))
+        opened = stack.enter_context(closing(open_rig(rig, "bend", cameras=True, control_rate=CONTROL_RATE)))
         spec, simulated = opened.spec, isinstance(opened, SimulatedRig)
         if not simulated and ask is None:
             raise InvalidValueError("this rig cannot change its own payload: give `ask`, to prompt a person")

@@ -8,7 +8,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from softtwin.data import Header, write_recording
-from softtwin.envs.task import Channels
+from softtwin.envs.batch import Channels
 from softtwin.files import DiskFullError, FilePath, remove_abandoned_drafts
 from softtwin.rig import Rig
 

@@ -18,8 +18,8 @@ from softtwin.data.layouts import channels_of
 from softtwin.envs.rigs import open_rig
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.files import FilePath, check_free, protects_inputs
-from softtwin.lab.subjects import subject_of
-from softtwin.rig import STEP, Reading, SimulatedRig
+from softtwin.lab.calibrate.subject import subject_of
+from softtwin.rig import CONTROL_RATE, STEP, Reading, SimulatedRig
 
 _PRESSURE_SHARE = 0.8
 _PROBED = 0.5
@@ -72,7 +72,7 @@ def excite(
     max_angle = checks.positive("max_angle", subject.safe_angle if max_angle is None else max_angle)
     check_free(out, overwrite)
     with ExitStack() as stack:
-        device = stack.enter_context(closing(open_rig(rig, robot)))
+        device = stack.enter_context(closing(open_rig(rig, robot, control_rate=CONTROL_RATE)))
         spec = device.spec
         top = _PRESSURE_SHARE * spec.max_pressure if max_pressure is None else max_pressure
         if checks.positive("max_pressure", top) > spec.max_pressure:
@@ -86,7 +86,7 @@ def excite(
         if isinstance(device, SimulatedRig):
             device.set_load(payload)
         notes = {"job": "excite", **spec.notes}
-        header = Header(robot, spec.origin, seed, spec.twin.to_toml() if spec.twin else "", notes)
+        header = Header(robot, spec.origin, seed, spec.twin.to_toml() if spec.twin else "", notes, spec.control_rate)
         units = {name: channel.unit for name, channel in channels_of(robot).items()}
         units |= {"pressures_age": "s", "missed_steps": "1"}
         writer = stack.enter_context(write_recording(out, header, units, overwrite))

@@ -4,29 +4,24 @@ from typing import Any
 
 from softtwin.agents.model_file import ModelFile
 from softtwin.envs.sensing import Estimator
+from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
-
-_KINDS = ("shape", "payload", "vision")
+from softtwin.registry import find_robot
 
 
 def load_estimator(path: FilePath) -> Estimator:
     """What an env takes as `estimator=`, for a single robot. A camera that fails makes it raise."""
-    if ModelFile(path, *_KINDS).card.kind == "vision":
-        from softtwin.agents.vision import VisionEstimator
-        from softtwin.agents.vision_health import Guarded
-
-        return Guarded(VisionEstimator(path))
-    from softtwin.agents.spiral_models import load_model
-
-    return load_model(path)
+    return _function(path, "load_estimator")(path)
 
 
 def evaluate(model: FilePath, data: FilePath) -> dict[str, Any]:
     """The model's errors on a data set."""
-    if ModelFile(model, *_KINDS).card.kind == "vision":
-        from softtwin.robots.arm import evaluate as evaluate_arm
+    return _function(model, "evaluate")(model, data)
 
-        return evaluate_arm.evaluate(model, data)
-    from softtwin.robots.bend import evaluate as evaluate_bend
 
-    return evaluate_bend.evaluate(model, data)
+def _function(path: FilePath, name: str) -> Any:
+    """The function of this name in the record of the model's robot."""
+    card = ModelFile(path).card
+    if card.kind == "policy" or not (function := getattr(find_robot(card.robot), name)):
+        raise InvalidValueError(f"{path} is a {card.kind} model for the {card.robot} robot; this needs an estimator")
+    return function

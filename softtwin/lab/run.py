@@ -1,5 +1,6 @@
 """Running a controller in closed loop, scoring it, and recording what happened."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -7,41 +8,29 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from tqdm import tqdm
 
 from softtwin import checks
 from softtwin.agents import Controller, controller_for
 from softtwin.agents.control.choosing import ControllerChoice, name_of
 from softtwin.checks import Array
-from softtwin.compiled.random import MAX_SEED
-from softtwin.data import Header, write_recording
-from softtwin.envs import Body, open_task
+from softtwin.compiled.random import MAX_SEED, Seed
+from softtwin.envs import TaskEnv, open_task
+from softtwin.envs.batch import Channels
+from softtwin.envs.recorder import units_of
+from softtwin.envs.references import is_own
 from softtwin.envs.sensing import Estimator
-from softtwin.envs.task import Channels
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.models import load_estimator
 from softtwin.lab.view import View
-from softtwin.rig import STEP, SimulatedRig
+from softtwin.rig import SimulatedRig
 
-UNITS = {
-    "time": "s",
-    "episode": "1",
-    "action": "1",
-    "setpoints": "Pa",
-    "pressures": "Pa",
-    "pose": "rad",
-    "pressures_age": "s",
-    "pose_age": "s",
-    "true_pose": "rad",
-    "payload": "kg",
-    "missed_steps": "1",
-}
-"""Of the channels that every task records."""
-
+_SECONDS = 30.0
 _SIMULATED_STRETCH, _LIVE_STRETCH = 500, 20
-"""Rows that are held before they are written."""
+"""The most steps that `roll_out` yields at once."""
+_STRETCH_ROWS = 500_000
+"""The most rows of a batch that it yields at once."""
 
 
 @dataclass(frozen=True)
@@ -50,15 +39,18 @@ class RunResult:
 
     env: str
     origin: str
-    """Of the rig: simulated, virtual or real."""
+    """The rig's origin: simulated, virtual or real."""
     seconds: float
-    """By the rig's clock, less the resets. It is more than was asked for if steps were missed."""
+    """The time by the rig's clock, less the resets. It is more than was asked for if steps were missed."""
     scores: dict[str, float]
-    """`rmse_deg` of tracking; or `success_rate`, and the `episodes` that it counts."""
+    """The task's scores, such as `rmse_deg` for tracking and `mean_return` for a task that names no other."""
     estimated: bool
     """Whether the rig has no ground truth, so that the scores come from what is measured."""
     missed_deadlines: int
-    """The periods of 20 ms that passed with no new setpoints, on a rig that does not wait for its controller."""
+    """The control periods that passed with no new setpoints, on a rig that does not wait for its controller."""
+    control_rate: float
+    summary: str
+    """The scores in words."""
 
     @property
     def rmse_deg(self) -> float:
@@ -69,116 +61,111 @@ class RunResult:
 @protects_inputs
 def run(
     env: str,
-    controller: ControllerChoice = "pi",
+    controller: ControllerChoice | None = None,
     rig: Any = None,
-    seconds: float = 30.0,
+    seconds: float | None = None,
     seed: int = 0,
     out: FilePath | None = None,
     overwrite: bool = False,
     estimator: FilePath | Estimator | None = None,
     view: FilePath | None = None,
+    envs: int = 1,
     **settings: Any,
 ) -> RunResult:
-    """Run the env for `seconds`, episode after episode. `settings` are the env's.
+    """Run a controller on a task, episode after episode. `settings` are the env's, such as `control_rate`.
 
-    With an `estimator`, or its model file, the controller sees the pose through the rig's cameras.
-    `view` is what `View` takes.
+    Args:
+        controller: what `controller_for` takes. The default is the task's first, which is "pi" for tracking.
+        seconds: the default is 30, or the length of a reference's table. A user's reference runs as one episode.
+        out: a recording, which is also a data set for offline learning.
+        estimator: a pose estimator or its model file, through which the controller sees the rig's cameras.
+        view: what `View` takes.
+        envs: the number of simulated robots that run side by side. The controller must then take a batch.
     """
-    if not STEP <= checks.positive("seconds", seconds) <= checks.MAX_SECONDS:
-        raise InvalidValueError(f"seconds must be from {STEP} to {checks.MAX_SECONDS:,}, got {seconds}")
-    steps, seed = round(seconds / STEP), checks.whole("seed", seed, 0, MAX_SEED)
+    if seconds is not None and checks.positive("seconds", seconds) > checks.MAX_SECONDS:
+        raise InvalidValueError(f"seconds must be at most {checks.MAX_SECONDS:,}, got {seconds}")
+    seed, own_reference = checks.whole("seed", seed, 0, MAX_SEED), is_own(settings.get("reference"))
+    if own_reference and (seconds or callable(settings["reference"])):
+        settings.setdefault("episode_seconds", seconds or _SECONDS)
     if out is not None:
         check_free(out, overwrite)
-
     if isinstance(estimator, str | PathLike):
         estimator = load_estimator(estimator)
 
     with ExitStack() as stack:
         viewer = stack.enter_context(View(view, overwrite))
-        body = stack.enter_context(closing(open_task(env, rig=rig, estimator=estimator, **settings)))
-        if steps < body.least_steps:
-            raise InvalidValueError(f"seconds must be at least one episode, {body.least_steps * STEP:g}, got {seconds}")
-        agent = controller_for(controller, body)
-        viewer.follow(body.rig.spec, units=body.units)
+        task: TaskEnv = stack.enter_context(closing(open_task(env, envs, rig, estimator, **settings)))
+        dt = task.layout.dt
+        usual = task.episode_steps if own_reference else max(round(_SECONDS / dt), task.least_steps)
+        if (steps := usual if seconds is None else round(seconds / dt)) < task.least_steps:
+            least = "one step" if task.least_steps == 1 else "one episode"
+            raise InvalidValueError(f"seconds must be at least {least}, {task.least_steps * dt:g}, got {seconds}")
+        controller = next(iter(task.controllers)) if controller is None else controller
+        agent = controller_for(controller, task)
+        viewer.follow(task.rig.spec, units=units_of(task))
         if out is not None:
-            header = header_of(body, name_of(controller), seed)
-            writer = stack.enter_context(write_recording(out, header, UNITS | body.units, overwrite, live=True))
-            stack.callback(body.close)  # Ramp down before the file is finished, which takes a while.
+            stack.enter_context(task.record(out, overwrite, seed, controller=name_of(controller)))
+            stack.callback(task.close)  # Ramp down before the file is finished, which takes a while.
         progress = stack.enter_context(tqdm(total=steps, desc="Running", unit="step", delay=1, disable=None))
         total, count, missed = 0.0, 0, 0
-        for channels in roll_out(body, agent, steps, seed, viewer):
-            samples = body.samples(channels)
+        for channels in roll_out(task, agent, steps, seed, viewer):
+            samples = samples_of(task, channels)
             total, count = total + float(samples.sum()), count + samples.size
             missed += int(np.sum(channels.get("missed_steps", 0)))
-            if out is not None:
-                writer.append({name: values[:, 0] for name, values in channels.items()})
             progress.update(len(channels["time"]))
-    scores, elapsed = body.scores(total / count, count), round(float(channels["time"][-1, 0]), 6)
-    return RunResult(body.task.id, body.rig.spec.origin, elapsed, scores, body.estimated, missed)
+    if not count:
+        raise InvalidValueError(f"{task.id} has no sample to score in {steps * dt:g} s: run it for longer")
+    scores, elapsed, spec = task.scores(total / count, count), round(float(channels["time"][-1, 0]), 6), task.rig.spec
+    return RunResult(
+        task.id, spec.origin, elapsed, scores, task.estimated, missed, spec.control_rate, task.describe(scores)
+    )
 
 
-def roll_out(body: Body, controller: Controller, steps: int, seed: int, view: View | None = None) -> Iterator[Channels]:
-    """Run `steps` steps. Yield stretches of one episode, with each channel of shape (steps, robots, ...).
+def roll_out(
+    task: TaskEnv, controller: Controller, steps: int, seed: Seed, view: View | None = None, episodes: float = math.inf
+) -> Iterator[Channels]:
+    """Run `steps` steps, or fewer if `episodes` end first. Yield stretches of channels of shape (steps, robots, ...).
 
+    The robots start each episode together, so `running` is False for those whose episode has already ended.
     `time` is the rig's own. Its clock restarts at a reset, so each episode is counted on from the end of the last.
     """
-    elapsed = np.zeros(body.size)
-    stretch = _SIMULATED_STRETCH if body.rig.spec.origin == "simulated" else _LIVE_STRETCH
-    for episode, first in enumerate(range(0, steps, body.episode_steps)):
-        observations, _ = body.reset(None if episode else seed)
+    stretch = _SIMULATED_STRETCH if task.rig.spec.origin == "simulated" else _LIVE_STRETCH
+    stretch, elapsed, episode = max(min(stretch, _STRETCH_ROWS // task.size), 1), np.zeros(task.size), 0
+    while steps and episode < episodes:
+        observations, _ = task.reset(None if episode else seed)
         controller.reset()
-        if view and isinstance(body.rig, SimulatedRig):
-            view.payload = body.rig.true_state().payload[0]
-        last = min(first + body.episode_steps, steps)
-        for start in range(first, last, stretch):
+        constants = {"episode": np.full(task.size, episode)}
+        if isinstance(task.rig, SimulatedRig):
+            constants["payload"] = task.rig.true_state().payload
+            if view:
+                view.payload = constants["payload"][0]
+        running, returns, over = np.ones(task.size, bool), np.zeros(task.size), False
+        while steps and not over:
             rows: list[Channels] = []
             try:
-                for _ in range(min(stretch, last - start)):
-                    actions = controller(body.shown(observations))
-                    missed_before = getattr(body.rig, "missed_deadlines", 0)
-                    observations, _, _ = body.step(actions)
-                    recorded = body.recorded() | _missed_steps(body, missed_before)
-                    rows.append(recorded | _row(body, actions))
+                while len(rows) < min(stretch, steps) and not over:
+                    observations, rewards, _ = task.step(controller(task.shown(observations)))
+                    rows.append(row := task.channels(rewards))
+                    row["running"] = running
+                    if task.any_ended:
+                        running = ~task.ended()
+                        over = not running.any()
                     if view:
-                        view.see(body.reading, **recorded)
+                        view.see(
+                            task.reading,
+                            **{name: row[name] for name in (*task.recorded(), "missed_steps") if name in row},
+                        )
             finally:
                 if rows:  # Even after a fault: the moments before it matter most.
-                    yield _stretch(body, rows, elapsed, episode)
-        elapsed = elapsed + body.reading.time
+                    channels = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+                    channels |= {name: np.tile(values, (len(rows), 1)) for name, values in constants.items()}
+                    channels |= {"time": elapsed + channels["time"], "return": returns + channels["reward"].cumsum(0)}
+                    returns, steps = channels["return"][-1], steps - len(rows)
+                    yield channels
+        elapsed, episode = elapsed + task.reading.time, episode + 1
 
 
-def header_of(body: Body, controller: str, seed: int) -> Header:
-    """What a recording of this task must say to be made again."""
-    spec = body.rig.spec
-    notes = {"env": body.task.id, "controller": controller, "settings": body.settings.to_toml()}
-    return Header(spec.robot, spec.origin, seed, spec.twin.to_toml() if spec.twin else "", {**spec.notes, **notes})
-
-
-def _missed_steps(body: Body, before: int) -> Channels:
-    """The periods that the last step skipped, on a rig that counts them."""
-    total = getattr(body.rig, "missed_deadlines", None)
-    return {} if total is None else {"missed_steps": np.full(body.size, total - before)}
-
-
-def _row(body: Body, actions: NDArray[np.float32]) -> Channels:
-    reading = body.reading
-    row: Channels = {
-        "time": reading.time,
-        "action": np.array(actions, np.float32),
-        "setpoints": reading.setpoints,
-        "pressures": reading.pressures,
-        "pressures_age": reading.pressures_age,
-        "pose": reading.pose,
-        "pose_age": reading.pose_age,
-    }
-    return row if reading.true_pose is None else row | {"true_pose": reading.true_pose}
-
-
-def _stretch(body: Body, rows: list[Channels], elapsed: Array, episode: int) -> Channels:
-    channels = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-    shape = (len(rows), body.size)
-    channels["time"] = elapsed + channels["time"]
-    channels["episode"] = np.full(shape, episode)
-    if isinstance(body.rig, SimulatedRig):
-        channels["payload"] = np.broadcast_to(body.rig.true_state().payload, shape)
-    return channels
+def samples_of(task: TaskEnv, channels: Channels) -> Array:
+    """The numbers that a stretch from `roll_out` adds to the task's score."""
+    samples = np.asarray(task.samples(channels), float)[channels["running"]]
+    return np.asarray(samples[~np.isnan(samples)])

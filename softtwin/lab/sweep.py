@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,18 +15,18 @@ from tqdm import tqdm
 
 from softtwin import checks
 from softtwin.agents.policy import Policy
-from softtwin.agents.policy_learning import RECIPES, Recipe
+from softtwin.agents.policy_learning import Recipe, recipe_for
 from softtwin.compiled.random import MAX_SEED
 from softtwin.data.recording import Arrays
 from softtwin.envs import open_task
 from softtwin.envs.rigs import stand_in
-from softtwin.envs.settings import find_task
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.files import FilePath, atomic, check_outputs, protects_inputs, scratch_folder
 from softtwin.lab.parallel.shards import Workers, all_cores, map_shards
 from softtwin.lab.reports.html import Table
-from softtwin.lab.run import roll_out
+from softtwin.lab.run import roll_out, samples_of
 from softtwin.lab.train_policy import train
+from softtwin.registry import Robot, Task, find_robot, find_task
 
 MAX_RUNS = 10_000
 EPISODES = 96
@@ -34,7 +34,6 @@ EPISODES = 96
 
 _SETTINGS: dict[str, Any] = {each.name: each.type for each in fields(Recipe) if each.type in (int, float)}
 _MAY_BE_ZERO = ("chatter", "extra_delay")
-_MORE_IS_BETTER = ("success_rate",)
 
 _log = logging.getLogger("softtwin")
 
@@ -82,6 +81,7 @@ def sweep(
     seed: int = 0,
     overwrite: bool = False,
     workers: Workers = None,
+    control_rate: float | None = None,
 ) -> Swept:
     """Train every combination of `settings`, which are `Recipe`'s, from `seeds` seeds. `out` is a folder.
 
@@ -100,13 +100,14 @@ def sweep(
     )
     check_outputs([best, *files], overwrite)
 
-    job = _Training(task.id, stand_in(rig), algorithm, steps, RECIPES[task.id])
+    robot = find_robot(task.robot)
+    job = _Training(task.id, stand_in(rig), algorithm, steps, recipe_for(task.id), control_rate, (task, robot))
     with map_shards(job, runs, all_cores() if workers is None else workers, Path(out, "runs"), costly=True) as shards:
         _log.info("Training %d policies", count)
         results = list(tqdm(shards, "Sweeping", count, unit="policy", disable=None))
-        measure = results[0]["measure"].item().decode()
+        score = task.env.score(robot)
         scores = np.reshape([result["scores"][0] for result in results], (len(grid), seeds))
-        costs = -scores if measure in _MORE_IS_BETTER else scores
+        costs = -scores if score.maximize else scores
         ranking = np.argsort(costs.mean(axis=1), kind="stable")
         winner = results[ranking[0] * seeds + costs[ranking[0]].argmin()]
         for file, result in zip((*files, best), (*results, winner), strict=True):
@@ -116,7 +117,7 @@ def sweep(
         Candidate(grid[at], float(scores[at].mean()), scores[at].tolist(), files[at * seeds : (at + 1) * seeds])
         for at in ranking
     ]
-    return Swept(measure, candidates, best, float(winner["scores"][1]))
+    return Swept(score.key, candidates, best, float(winner["scores"][1]))
 
 
 class _Run(NamedTuple):
@@ -133,23 +134,22 @@ class _Training:
     algorithm: str
     steps: int | None
     recipe: Recipe
+    control_rate: float | None
+    records: tuple[Task, Robot] = field(repr=False)
+    """They travel with the job, so that a worker knows a task that a script has registered."""
 
     def __call__(self, run: _Run) -> Arrays:
         with scratch_folder() as folder:
             file, recipe = Path(folder, "policy.onnx"), replace(self.recipe, **run.settings)
-            train(self.env, file, self.rig, self.algorithm, self.steps, run.seed, recipe=recipe)
-            with closing(open_task(self.env, EPISODES, rig=self.rig, randomize=True)) as body:
-                policy, scores = Policy(file, body), []
+            shared: dict[str, Any] = {"rig": self.rig, "control_rate": self.control_rate}
+            train(self.env, file, algorithm=self.algorithm, steps=self.steps, seed=run.seed, recipe=recipe, **shared)
+            with closing(open_task(self.env, EPISODES, randomize=True, **shared)) as task:
+                policy, scores = Policy(file, task), []
                 for first in (0, EPISODES):
-                    stretches = roll_out(body, policy, body.episode_steps, first)
-                    samples = np.concatenate([body.samples(each).ravel() for each in stretches])
-                    measure, score = next(iter(body.scores(samples.mean(), samples.size).items()))
-                    scores.append(score)
-            return {
-                "policy": np.fromfile(file, np.uint8),
-                "measure": np.array(measure, "S"),
-                "scores": np.array(scores),
-            }
+                    stretches = roll_out(task, policy, task.episode_steps, first, episodes=1)
+                    samples = np.concatenate([samples_of(task, each) for each in stretches])
+                    scores.append(task.score(task.robot).shown(samples.mean()))
+            return {"policy": np.fromfile(file, np.uint8), "scores": np.array(scores)}
 
 
 def _checked(name: str, given: Sequence[Any]) -> list[Any]:

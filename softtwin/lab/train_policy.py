@@ -15,12 +15,12 @@ from tqdm import tqdm
 from softtwin import checks
 from softtwin.agents.control.tuning import WIDE_SPREADS
 from softtwin.agents.policy_export import export_policy
-from softtwin.agents.policy_learning import RECIPES, Recipe, learner, torch
+from softtwin.agents.policy_learning import Recipe, learner, recipe_for, torch
 from softtwin.compiled.random import MAX_SEED
 from softtwin.envs.rigs import stand_in
-from softtwin.envs.settings import find_task
 from softtwin.files import FilePath, atomic, check_free, protects_inputs
 from softtwin.lab.reports.plots import panels
+from softtwin.registry import find_task
 
 MAX_STEPS = 10**10
 
@@ -64,7 +64,7 @@ def train(
     `rig` is a twin or its file, or a hardware file, whose calibrated twin then stands in for it.
     """
     task, seed = find_task(env), checks.whole("seed", seed, 0, MAX_SEED)
-    recipe = recipe or RECIPES[task.id]
+    recipe = recipe or recipe_for(task.id)
     usual = recipe.steps if algorithm == "ppo" else recipe.sac_steps
     steps = checks.whole("steps", usual if steps is None else steps, 1, MAX_STEPS)
     check_free(out, overwrite)
@@ -103,8 +103,8 @@ class _Run:
     def __init__(self, model: Any, steps: int, seed: int, checkpoint: Path, recipe: Recipe) -> None:
         self._model, self._steps, self._seed, self.checkpoint = model, steps, seed, checkpoint
         self._envs = model.get_env()
-        body = self._envs.unwrapped.body
-        self._identity = repr((body.task.id, body.settings, body.rig.spec, type(model), steps, seed, recipe))
+        task = self._envs.unwrapped.task_env
+        self._identity = repr((task.notes, task.rig.spec, type(model), steps, seed, recipe))
         self.curve: list[tuple[int, float]] = []
         self.seconds = 0.0
         if checkpoint.exists():

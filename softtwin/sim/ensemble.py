@@ -5,6 +5,7 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.compiled import WIDTH, Batch
 from softtwin.compiled.batch import Indices
+from softtwin.rig import CONTROL_RATE
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.twin import Twin
 
@@ -15,10 +16,14 @@ _PRIVATE = ("generator", "step")
 class Ensemble:
     """A multiple of WIDTH copies of a twin, with perfect sensors. A row holds a copy's parameters, loads and state."""
 
-    def __init__(self, twin: Twin, size: int, randomization: Randomization | None = None) -> None:
+    def __init__(
+        self, twin: Twin, size: int, randomization: Randomization | None = None, control_rate: float = CONTROL_RATE
+    ) -> None:
         perfect = {"noise": 0.0, "resolution": 0.0}
         twin = twin.replace(pneumatics={"sensor": perfect}, pose_sensor=perfect | {"delay": 0.0})
         self.rig = twin.rig(size, randomization and randomization.replace(extra_delay=0.0))
+        if control_rate != CONTROL_RATE:
+            self.rig.set_control_rate(control_rate)
         self.rig.reset(0)
         self._parts: list[tuple[Batch, Indices]] = []
         self._names: list[str] = []

@@ -4,12 +4,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from scipy.optimize import lsq_linear
+from softtwin.envs.tracking import squared_errors
 
 from softtwin.agents import MPC, controller_for
 from softtwin.agents.control import mpc
 from softtwin.agents.control.feedforward import TUNED, InverseTwin, with_feedforward
-from softtwin.envs import Tracking
-from softtwin.envs.tracking import squared_errors
+from softtwin.envs import open_task
 from softtwin.errors import InvalidValueError
 from softtwin.lab.run import roll_out, run
 from softtwin.physics import Arm
@@ -25,15 +25,15 @@ def test_mpc_and_feedforward_beat_pi_on_unknown_plants(task):
 
 def test_mpc_leaves_no_offset_on_a_plant_that_its_model_cannot_be():
     plant = ArmTwin().replace(arm={"rest_pose": (0.08, -0.05), "bellow_angles": np.radians([12, 125, -110])})
-    tracking = Tracking("ArmTrack", rig=plant, reference="steps")
-    (channels,) = roll_out(tracking, MPC(Tracking("ArmTrack")), 500, seed=1)
+    tracking = open_task("ArmTrack", rig=plant, reference="steps")
+    (channels,) = roll_out(tracking, MPC(open_task("ArmTrack")), 500, seed=1)
     held = np.flatnonzero((channels["reference"][:-66] == channels["reference"][66:]).all(axis=(1, 2))) + 50
     assert np.degrees(np.sqrt(squared_errors(channels)[held].mean())) < 0.15
 
 
 def test_mpc_keeps_to_a_pressure_limit_that_is_too_low_for_the_reference():
     weak = ArmTwin().replace(pneumatics={"max_pressure": 12e3})
-    tracking = Tracking("ArmTrack", rig=weak, reference="sines")
+    tracking = open_task("ArmTrack", rig=weak, reference="sines")
     (channels,) = roll_out(tracking, MPC(tracking), 500, seed=2)
     assert abs(channels["action"]).max() <= 1
     assert channels["setpoints"].max() == pytest.approx(12e3)
@@ -63,12 +63,12 @@ def test_no_controller_assumes_a_twin_for_a_rig_that_names_none(name):
     rig = ArmTwin().rig()
     rig.spec = dataclasses.replace(rig.spec, twin=None)
     with pytest.raises(InvalidValueError, match="names no twin"):
-        controller_for(name, Tracking("ArmTrack", rig=rig))
+        controller_for(name, open_task("ArmTrack", rig=rig))
 
 
 def test_the_inverse_twin_gives_the_pressures_of_the_statics():
     arm = Arm(stiffness=4.0, bellow_angles=np.radians([20, 140, -100]))
-    tracking, poses = Tracking("ArmTrack", rig=arm), np.radians([[20, -10], [-15, 22], [0, 5]])
+    tracking, poses = open_task("ArmTrack", rig=arm), np.radians([[20, -10], [-15, 22], [0, 5]])
     actions = InverseTwin("ArmTrack", arm)(poses / tracking.layout.scale)
     reached = arm.equilibrium(tracking.setpoints(actions.astype(np.float32)))
     np.testing.assert_allclose(reached, poses, atol=np.radians(1))
@@ -77,7 +77,7 @@ def test_the_inverse_twin_gives_the_pressures_of_the_statics():
 @pytest.mark.parametrize("task", TUNED)
 def test_the_stored_feedforward_tuning_is_near_its_optimum(task):
     factors = np.r_[np.ones((1, 4)), 1 + 0.6 * np.eye(4), 1 - 0.4 * np.eye(4)].repeat(48, axis=0)
-    tracking, tuning = Tracking(task, len(factors), randomize=True), TUNED[task]._make((TUNED[task] * factors).T)
+    tracking, tuning = open_task(task, len(factors), randomize=True), TUNED[task]._make((TUNED[task] * factors).T)
     controller = with_feedforward(tracking.layout, tuning, InverseTwin(task, "twin"), np.eye(tracking.layout.pose_size))
     (channels,) = roll_out(tracking, controller, 500, np.tile(np.arange(48), 9))
     errors = np.sqrt(squared_errors(channels).reshape(500, 9, 48).mean(axis=(0, 2)))

@@ -1,17 +1,17 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from softtwin.envs.tracking import squared_errors
 
 from softtwin.agents import PI, Gains, pi_for, tune_pi
 from softtwin.agents.control.tuning import TUNED, action_axes
-from softtwin.envs import ObservationLayout, Tracking
-from softtwin.envs.tracking import squared_errors
+from softtwin.envs import ObservationLayout, open_task
 from softtwin.lab.run import roll_out, run
 from softtwin.physics import Arm, Beam
 
 
 def rmse(task, gains):
-    tracking = Tracking(task, 240, randomize=True)
+    tracking = open_task(task, 240, randomize=True)
     (channels,) = roll_out(tracking, PI(tracking.layout, gains, tracking.idle), 500, seed=0)
     return np.sqrt(squared_errors(channels).mean())
 
@@ -48,7 +48,7 @@ def test_the_stored_gains_are_as_good_as_the_optimisers(task):
 
 def test_another_twin_gets_gains_of_its_own():
     strong = Arm(torque_per_pressure=(3e-4,) * 3)
-    borrowed = PI(Tracking("ArmTrack").layout, TUNED["softtwin/ArmTrack-v0"])
+    borrowed = PI(open_task("ArmTrack").layout, TUNED["softtwin/ArmTrack-v0"])
     assert run("ArmTrack", rig=strong).rmse_deg < 0.6 * run("ArmTrack", borrowed, strong).rmse_deg
 
 

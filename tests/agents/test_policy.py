@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNorma
 
 from softtwin.agents import Policy
 from softtwin.agents.policy_export import export_policy
-from softtwin.agents.policy_learning import RECIPES, learner
+from softtwin.agents.policy_learning import learner, recipe_for
 from softtwin.cli import main
 from softtwin.envs.sb3 import SB3VecEnv
 from softtwin.errors import FileError, InvalidValueError
@@ -23,7 +23,7 @@ from softtwin.physics import Arm
 from softtwin.sim import ArmTwin
 
 ARM = "softtwin/ArmTrack-v0"
-SMALL = replace(RECIPES[ARM], envs=32, rollout_seconds=1.0)
+SMALL = replace(recipe_for(ARM), envs=32, rollout_seconds=1.0)
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +77,7 @@ def test_a_truncated_policy_and_an_existing_file_are_refused(trained, tmp_path):
 def actions_of_both(model, envs, path):
     """What SB3 sends through its wrappers, and what the file gives for the env's own observations."""
     export_policy(model, path)
-    body, seen, sent = envs.body, [], []
+    body, seen, sent = envs.task_env, [], []
     shown, step = body.shown, body.step
     body.shown = lambda observations: seen.append(observations.copy()) or shown(observations)
     body.step = lambda actions: sent.append(np.clip(actions, -1, 1)) or step(actions)

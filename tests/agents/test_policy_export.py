@@ -197,10 +197,10 @@ def test_wrappers_that_change_only_the_reward_are_left_out_and_undisturbed(tmp_p
     envs = VecEffort(VecNormalize(DummyVecEnv([wrapped]), norm_obs=False))
     model = A2C("MlpPolicy", envs, device="cpu").learn(10)
     env, log = envs.unwrapped.envs[0], (tmp_path / "log.monitor.csv").read_text()
-    reading, count = env.unwrapped.body.reading, envs.venv.ret_rms.count
+    reading, count = env.unwrapped.task_env.reading, envs.venv.ret_rms.count
     assert_exact(model, tmp_path)
     assert (env.steps, envs.venv.ret_rms.count, (tmp_path / "log.monitor.csv").read_text()) == (10, count, log)
-    assert env.unwrapped.body.reading is reading
+    assert env.unwrapped.task_env.reading is reading
     envs.close()
 
 

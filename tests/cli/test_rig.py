@@ -10,7 +10,7 @@ from softtwin.cli import main
 from softtwin.errors import RigError
 from softtwin.hw import approval
 from softtwin.hw.config import Hardware, Setup
-from softtwin.hw.robots import ROBOTS
+from softtwin.registry import ROBOTS
 
 
 @pytest.fixture(autouse=True)

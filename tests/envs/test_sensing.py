@@ -39,10 +39,10 @@ def test_an_estimate_is_late_and_held_between_frames():
 
     env = gym.make(BEND, rig=filmed(), estimator=estimator).unwrapped
     env.reset(seed=0)
-    readings = [env.tracking.reading]
+    readings = [env.task_env.reading]
     for step in range(100):
         env.step([np.sin(step / 8) / 2 - 0.3])
-        readings.append(env.tracking.reading)
+        readings.append(env.task_env.reading)
     time, age, pose, true = (
         np.array([getattr(each, name).item() for each in readings])
         for name in ("time", "pose_age", "pose", "true_pose")

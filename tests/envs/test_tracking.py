@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from softtwin.envs import Tracking
+from softtwin.envs import open_task
 from softtwin.envs.actions import three_bellows
 from softtwin.errors import RigError
 from softtwin.physics import Arm, Beam
@@ -41,7 +41,7 @@ def test_each_action_turns_its_own_axis():
 
 @pytest.mark.parametrize(("task", "low", "high"), [(ARM, -25, 25), (BEND, 0, 90)])
 def test_references_are_equal_shares_of_three_kinds(task, low, high):
-    tracking = Tracking(task, 300)
+    tracking = open_task(task, 300)
     first, _ = tracking.reset(0)
     steps = [tracking.step(np.zeros((300, tracking.layout.action_size))) for _ in range(500)]
     references = np.array([info["reference"] for _, _, info in steps])
@@ -63,7 +63,7 @@ def test_the_observation_is_measured_and_the_reward_is_true():
     env.reset(seed=1)
     before = env.step([0.1, 0.2])[4]["pose"]
     observation, reward, _, _, info = env.step([0.1, 5.0])
-    layout, reading = env.layout, env.tracking.reading
+    layout, reading = env.layout, env.task_env.reading
     np.testing.assert_allclose(observation[layout.pose] * layout.scale, info["pose"], atol=1e-6)
     np.testing.assert_allclose(observation[layout.velocity] * layout.scale, 5 * (info["pose"] - before), atol=1e-6)
     np.testing.assert_allclose((observation[layout.pressures] + 1) * 45e3, reading.pressures[0], atol=0.01)
@@ -74,7 +74,7 @@ def test_the_observation_is_measured_and_the_reward_is_true():
 
 def test_a_seed_gives_the_same_payload_reference_and_delay_on_any_twin():
     def episode(rig, **settings):
-        tracking = Tracking(BEND, 200, rig, **settings)
+        tracking = open_task(BEND, 200, rig, **settings)
         observations, _ = tracking.reset(4)
         return tracking.rig.true_state().payload, observations[:, tracking.layout.preview], tracking.rig.plant("delay")
 

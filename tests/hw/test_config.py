@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from softtwin.envs import Tracking, open_rig
+from softtwin.envs import open_rig, open_task
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.hw import approval
 from softtwin.hw.board.driver import firmware_settings
@@ -222,15 +222,15 @@ def estimator(images, pressures):
 def test_a_synthetic_estimator_controls_real_hardware_only_if_the_file_says_so(own, monkeypatch):
     monkeypatch.setattr(estimator, "origin", "simulated", raising=False)
     with pytest.raises(InvalidValueError, match="trust_synthetic"):
-        Tracking("ArmTrack", rig=own(), estimator=estimator)
-    Tracking("ArmTrack", rig=own("trust_synthetic = true" + OWN), estimator=estimator).close()
+        open_task("ArmTrack", rig=own(), estimator=estimator)
+    open_task("ArmTrack", rig=own("trust_synthetic = true" + OWN), estimator=estimator).close()
 
 
 def test_a_rig_with_cameras_alone_needs_an_estimator_and_has_no_ground_truth(own):
     path = own(OWN.replace("mylab:Encoder", "none"))
     with pytest.raises(InvalidValueError, match="no pose sensor"):
-        Tracking("ArmTrack", rig=path)
-    tracking = Tracking("ArmTrack", rig=path, estimator=estimator)
+        open_task("ArmTrack", rig=path)
+    tracking = open_task("ArmTrack", rig=path, estimator=estimator)
     _, info = tracking.reset(0)
     tracking.close()
     assert info["pose"].tolist() == [[0.1, 0.1]] and "true_pose" not in info

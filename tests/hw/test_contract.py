@@ -8,7 +8,7 @@ from softtwin.data import Recording
 from softtwin.envs import open_rig
 from softtwin.errors import InvalidValueError
 from softtwin.hw.contract import RigContract
-from softtwin.hw.robots import ROBOTS
+from softtwin.registry import ROBOTS
 from softtwin.robots.arm.collect import collect
 from softtwin.sim import ArmTwin
 

@@ -5,7 +5,7 @@ import pytest
 
 from softtwin.agents import pi_for
 from softtwin.data import Recording
-from softtwin.envs import Tracking
+from softtwin.envs import open_task
 from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.compare import compare
 from softtwin.lab.excite import excite
@@ -19,7 +19,7 @@ class Late:
     """PI control that first keeps the rig waiting for each of `delays` in turn."""
 
     def __init__(self, rig, delays):
-        self.rig, self.delays, self.calls, self.pi = rig, delays, 0, pi_for(Tracking("ArmTrack"))
+        self.rig, self.delays, self.calls, self.pi = rig, delays, 0, pi_for(open_task("ArmTrack"))
 
     def reset(self):
         self.pi.reset()

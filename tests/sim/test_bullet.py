@@ -63,7 +63,7 @@ def test_a_seed_gives_the_twins_payload_reference_delay_and_pictures():
     for env in envs:
         env.reset(seed=5)
         seen, *_, info = [env.step(np.float32([0.1, -0.2])) for _ in range(30)][-1]
-        results.append((seen["pixels"], env.rig.true_state().payload, info["reference"], env.body.reading.pose_age))
+        results.append((seen["pixels"], env.rig.true_state().payload, info["reference"], env.task_env.reading.pose_age))
     np.testing.assert_equal(results[0][1:], results[1][1:])
     assert abs(results[0][0] - results[1][0].astype(float)).mean() < 0.5 < results[0][0].std()
 

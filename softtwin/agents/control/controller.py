@@ -5,8 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from softtwin.envs import Body, Tracking
-from softtwin.envs.observation import RobotLayout
+from softtwin.envs import ObservationLayout, TaskEnv, Tracking
 from softtwin.errors import InvalidValueError
 from softtwin.sim import Twin, twin_of
 
@@ -22,21 +21,42 @@ class Controller(Protocol):
         """The action for this step."""
 
 
-def body_of(env: Any) -> Body:
-    """The body of a single, vector or SB3 env, or a body as it is."""
-    return env if isinstance(env, Body) else env.unwrapped.body
+class Idle:
+    """A controller that always gives the action that pushes least. It is the baseline of a task that has no other."""
+
+    def __init__(self, env: Any) -> None:
+        task = task_of(env)
+        self._action = np.full(task.layout.action_size, task.idle, np.float32)
+
+    def reset(self) -> None:
+        """There is nothing to forget."""
+
+    def __call__(self, observation: Any) -> NDArray[np.float32]:
+        """The idle action, for an observation or for a batch of them."""
+        vector = observation["state"] if isinstance(observation, dict) else observation
+        return np.tile(self._action, (*vector.shape[:-1], 1))
+
+
+def task_of(env: Any) -> TaskEnv:
+    """The `TaskEnv` inside a single, vector or SB3 env, or a `TaskEnv` as it is."""
+    return env if isinstance(env, TaskEnv) else env.unwrapped.task_env
 
 
 def tracking_of(env: Any) -> Tracking:
-    """The same, for a controller that needs a reference."""
-    if not isinstance(body := body_of(env), Tracking):
-        raise InvalidValueError(f"{body.task.id} has no reference for this controller to track: train a policy for it")
-    return body
+    """The env's task, for a controller that follows a reference with one action for each axis of the pose."""
+    if not isinstance(task := task_of(env), Tracking):
+        raise InvalidValueError(f"{task.id} has no reference for this controller to track: train a policy for it")
+    if task.setpoints.size != task.layout.pose_size:
+        raise InvalidValueError(
+            f"this controller needs one action for each of the {task.layout.pose_size} axes, and {task.id} has "
+            f"{task.setpoints.size}: give its robot other `actions`, or train a policy"
+        )
+    return task
 
 
-def model_of(body: Body) -> Twin:
+def model_of(task: TaskEnv) -> Twin:
     """The twin that a controller takes its model and gains from: on hardware, the one that the rig's file names."""
-    spec = body.rig.spec
+    spec = task.rig.spec
     if spec.twin is None:
         raise InvalidValueError(
             "this controller needs a model, and the rig names no twin: calibrate one, and name it as `twin` in the "
@@ -45,7 +65,7 @@ def model_of(body: Body) -> Twin:
     return twin_of(spec.twin).replace(pneumatics={"max_pressure": spec.max_pressure})
 
 
-def check_observation(observation: Any, layout: RobotLayout) -> None:
+def check_observation(observation: Any, layout: ObservationLayout) -> None:
     """Refuse what is not an observation of this layout, or a batch of them."""
     if (shape := getattr(observation, "shape", None)) is None or shape[-1:] != (layout.size,):
         got = type(observation).__name__ if shape is None else f"shape {shape}"

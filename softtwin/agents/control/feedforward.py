@@ -10,49 +10,42 @@ from softtwin.agents.control.controller import tracking_of
 from softtwin.agents.control.pi import PI, Gains
 from softtwin.agents.control.tuning import LOG_GAIN_BOUNDS, action_axes, optimise, plant_of
 from softtwin.checks import Array
-from softtwin.envs import ObservationLayout, Tracking
-from softtwin.envs.observation import PREVIEW, PREVIEW_STRIDE
-from softtwin.rig import STEP
+from softtwin.envs import Tracking, TrackingLayout, open_task
+from softtwin.envs.observation import PREVIEW_TIMES
+from softtwin.rig import CONTROL_RATE
 
-_TIMES = STEP * PREVIEW_STRIDE * np.arange(PREVIEW)
 _SAMPLES, _DEGREE = 512, 3
 _SETTLING_STEPS = 200
 
 
 class Tuning(NamedTuple):
-    """The gains, and the bell that averages the preview so that a step does not excite the robot's resonance."""
+    """The PI gains, and the Gaussian that weights the preview so that a step does not excite the robot's resonance."""
 
     kp: ArrayLike
     ki: ArrayLike
     lead: ArrayLike
-    """The bell's middle, in s from now."""
+    """The Gaussian's mean, in s from now."""
     width: ArrayLike
-    """Its standard deviation, in s."""
-
-
-TUNED = {
-    "softtwin/BendTrack-v0": Tuning(kp=0.037, ki=1.36, lead=0.139, width=0.058),
-    "softtwin/ArmTrack-v0": Tuning(kp=0.073, ki=1.57, lead=0.094, width=0.084),
-}
-"""What `tune_feedforward` finds for the default twins and settings. A test keeps them current."""
+    """The Gaussian's standard deviation, in s."""
 
 
 class InverseTwin:
     """A cubic from poses to the actions that hold them, fitted to the settled twin under its middle payload."""
 
     def __init__(self, task: str, rig: Any, **settings: Any) -> None:
-        settings["randomize"] = False
-        tracking = Tracking(task, _SAMPLES, rig, **settings)
+        settings |= {"randomize": False, "control_rate": CONTROL_RATE}
+        tracking = open_task(task, _SAMPLES, rig, **settings)
         tracking.reset(0)
-        tracking.rig.set_load(payload=np.mean(tracking.settings.payload_range))  # type: ignore[attr-defined]
+        tracking.rig.set_load(payload=np.mean(tracking.settings.payload_range))
         layout, axes = tracking.layout, tracking.layout.pose_size
         actions = np.full((_SAMPLES, layout.action_size), -1.0)
         spread = np.random.default_rng(0).uniform(-1, 1, (_SAMPLES, axes))
         actions[:, :axes] = spread * abs(spread)  # Denser near zero, where a strong robot does all its work.
         for step in range(_SETTLING_STEPS):
             share = min(4 * step / _SETTLING_STEPS, 1)
-            poses = tracking.step(tracking.idle + share * (actions - tracking.idle))[2]["true_pose"] / layout.scale
-        outside = np.maximum(tracking.task.low / layout.scale - poses, poses - 1).max(axis=1)
+            info = tracking.step(tracking.idle + share * (actions - tracking.idle))[2]
+        poses, (low, high) = (info["true_pose"] - tracking.origin) / layout.scale, tracking.reference_range
+        outside = np.maximum(low - poses, poses - high).max(axis=1)
         near = outside <= max(0.2, np.quantile(outside, 0.06))
         self._powers = np.array([each for each in np.ndindex((_DEGREE + 1,) * axes) if sum(each) <= _DEGREE])
         self._weights = np.linalg.lstsq(self._terms(poses[near]), actions[near, :axes])[0]
@@ -66,23 +59,23 @@ class InverseTwin:
         return np.asarray(powers[..., np.arange(poses.shape[-1]), self._powers].prod(axis=-1))
 
 
-def with_feedforward(layout: ObservationLayout, tuning: Tuning, inverse: InverseTwin, axes: Array) -> PI:
-    """The controller. Each field of `tuning` is one number, or one for each env."""
-    bell = np.exp(-0.5 * ((_TIMES - np.expand_dims(tuning.lead, -1)) / np.expand_dims(tuning.width, -1)) ** 2)
-    bell /= bell.sum(axis=-1, keepdims=True)
-    return PI(layout, Gains(tuning.kp, tuning.ki), 0.0, axes, partial(_feedforward, layout, bell, inverse))
+def with_feedforward(layout: TrackingLayout, tuning: Tuning, inverse: InverseTwin, axes: Array) -> PI:
+    """A PI controller with feedforward. Each field of `tuning` is one number, or one for each env."""
+    weights = np.exp(-0.5 * ((PREVIEW_TIMES - np.expand_dims(tuning.lead, -1)) / np.expand_dims(tuning.width, -1)) ** 2)
+    weights /= weights.sum(axis=-1, keepdims=True)
+    return PI(layout, Gains(tuning.kp, tuning.ki), 0.0, axes, partial(_feedforward, layout, weights, inverse))
 
 
 def _feedforward(
-    layout: ObservationLayout, weights: Array, inverse: InverseTwin, observation: NDArray[np.float32]
+    layout: TrackingLayout, weights: Array, inverse: InverseTwin, observation: NDArray[np.float32]
 ) -> Array:
     """Return the actions that hold the twin at a weighted mean of the upcoming reference."""
-    preview = observation[..., layout.preview].reshape(*observation.shape[:-1], PREVIEW, -1)
+    preview = observation[..., layout.preview].reshape(*observation.shape[:-1], len(PREVIEW_TIMES), -1)
     return inverse(np.einsum("...k,...ka->...a", weights, preview))
 
 
 def tune_feedforward(task: str, rig: Any = "twin", seed: int = 0, **settings: Any) -> Tuning:
-    """The gains and the bell with the least RMS tracking error."""
+    """The gains and the preview's weights with the least RMS tracking error."""
     inverse, axes = InverseTwin(task, rig, **settings), action_axes(task, rig)
 
     def controller(tracking: Tracking, candidates: Array) -> PI:
@@ -96,6 +89,10 @@ def tune_feedforward(task: str, rig: Any = "twin", seed: int = 0, **settings: An
 def feedforward_for(env: Any) -> PI:
     """PI with feedforward for an env, built and tuned on the twin of its rig."""
     tracking = tracking_of(env)
-    task, (twin, settings, usual) = tracking.task.id, plant_of(tracking)
-    tuning = TUNED[task] if usual else tune_feedforward(task, twin, **settings)
+    task, (twin, settings, usual) = tracking.id, plant_of(tracking)
+    tuning = (
+        Tuning(*tracking.tuned["pi-ff"])
+        if usual and "pi-ff" in tracking.tuned
+        else tune_feedforward(task, twin, **settings)
+    )
     return with_feedforward(tracking.layout, tuning, InverseTwin(task, twin, **settings), action_axes(task, twin))

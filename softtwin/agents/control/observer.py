@@ -4,6 +4,8 @@ Each member is a copy of the twin with its own payload, stiffness, gain, damping
 unknown force on its tip. Whatever the twin gets wrong ends up in those, so its prediction has no lasting offset.
 """
 
+import math
+
 import numpy as np
 
 from softtwin.checks import Array
@@ -22,13 +24,13 @@ _MORE_PAYLOAD, _MORE_DELAY = 1.6, 0.1
 """How far the members reach beyond the task's greatest payload (a factor) and the twin's delay (s)."""
 
 _POSE_NOISE = 0.006
-"""Over the task's scale. It covers an estimator's error and the jitter of its frames."""
-_PRESSURE_NOISE, _PRESSURE_WANDER = 0.01, 0.003
-"""Over the pressure limit: the doubt in a measurement, and what the twin's air may miss in a step."""
-_PARAMETER_WANDER = 0.01
-"""In a step, over the width of the parameter's range."""
-_FORCE_WANDER = 0.004
-"""In a step, as the deflection that it causes over the task's scale."""
+"""The pose's noise as a share of the task's scale. It covers an estimator's error and the jitter of its frames."""
+_PRESSURE_NOISE, _PRESSURE_DRIFT = 0.01, 0.003
+"""The pressure's measurement noise, and its process noise in 20 ms, as shares of the pressure limit."""
+_PARAMETER_DRIFT = 0.01
+"""A parameter's process noise in 20 ms, as a share of the width of its range."""
+_FORCE_DRIFT = 0.004
+"""The tip force's process noise in 20 ms, as the share of the task's scale by which it deflects the robot."""
 
 
 class Observer:
@@ -36,15 +38,19 @@ class Observer:
 
     def __init__(self, task: Tracking, twin: Twin) -> None:
         self._layout, self._setpoints, self._pressure_scale = task.layout, task.setpoints, task.pressure_scale
-        self._ensemble = Ensemble(twin, _MEMBERS, _SPREADS)
+        self._origin, self._substeps = task.origin, max(round(task.layout.dt / STEP), 1)
+        rate = self._substeps / task.layout.dt  # A slow controller's step is divided, to resolve the sensor's delay.
+        self._ensemble = Ensemble(twin, _MEMBERS, _SPREADS, rate)
+        self._drift = math.sqrt(task.layout.dt / STEP)
         low, high = task.settings.payload_range
-        self._payloads = low, _MORE_PAYLOAD * (high + task.task.extra_payload(twin))
-        self._longest_delay = (twin.pose_sensor.delay + _MORE_DELAY) / STEP
+        self._payloads = low, _MORE_PAYLOAD * (high + task.robot.extra_payload(twin))
+        self._longest_delay = (twin.pose_sensor.delay + _MORE_DELAY) * rate
         self._unknown = self._ensemble.columns(*_UNKNOWN)
         self._force, self._pressure = self._ensemble.columns("force"), self._ensemble.columns("pressure")
-        self._force_wander = _FORCE_WANDER * task.layout.scale * _force_per_radian(twin)
+        self._force_drift = _FORCE_DRIFT * task.layout.scale * _force_per_radian(twin)
         layout, pose_noise = task.layout, np.hypot(_POSE_NOISE, twin.pose_sensor.noise / task.layout.scale)
         self._noise = np.diag(np.repeat([pose_noise, 2 * _PRESSURE_NOISE], [layout.pose_size, layout.chambers]) ** 2)
+        self._noise /= min(self._drift, 1.0) ** 2  # Errors of the model do not average out over more samples.
         self.reset()
 
     def reset(self) -> None:
@@ -63,29 +69,33 @@ class Observer:
         layout = self._layout
         if self._started:
             setpoints = self._setpoints(observation[None, layout.last_action].astype(np.float32))
-            poses = self._ensemble.rig.step(np.repeat(setpoints, _MEMBERS, axis=0)).pose
-            self._past = np.concatenate([poses[:, None], self._past[:, :-1]], axis=1)
+            for _ in range(self._substeps):
+                poses = self._ensemble.rig.step(np.repeat(setpoints, _MEMBERS, axis=0)).pose
+                self._past = np.concatenate([poses[:, None], self._past[:, :-1]], axis=1)
         self._started = True
         rows = self._ensemble.read()
 
         weights = np.maximum(1 - abs(np.arange(self._past.shape[1]) - self._delays[:, None]), 0)
-        poses = np.einsum("mk,mka->ma", weights, self._past) / layout.scale
+        poses = (np.einsum("mk,mka->ma", weights, self._past) - self._origin) / layout.scale
         expected = np.hstack([poses, rows[:, self._pressure] * (2 / self._pressure_scale) - 1])
         members = np.hstack([rows, self._past.reshape(_MEMBERS, -1), self._delays[:, None]])
         members = self._corrected(members, expected, np.r_[observation[layout.pose], observation[layout.pressures]])
         rows, past, delays = members[:, : rows.shape[1]], members[:, rows.shape[1] : -1], members[:, -1]
 
-        wander = self._random.standard_normal
         unknown = rows[:, self._unknown]
-        unknown += _PARAMETER_WANDER * (self._high - self._low) * _centred(wander(unknown.shape))
+        unknown += _PARAMETER_DRIFT * (self._high - self._low) * self._walk(*unknown.shape)
         rows[:, self._unknown] = np.clip(unknown, self._low, self._high)
-        rows[:, self._force] += self._force_wander * _centred(wander((_MEMBERS, len(self._force))))
-        pressure_wander = _PRESSURE_WANDER * self._pressure_scale
-        rows[:, self._pressure] += pressure_wander * _centred(wander((_MEMBERS, len(self._pressure))))
-        delays = delays + _PARAMETER_WANDER * self._longest_delay * _centred(wander(_MEMBERS))
+        rows[:, self._force] += self._force_drift * self._walk(_MEMBERS, len(self._force))
+        pressure_drift = _PRESSURE_DRIFT * self._pressure_scale
+        rows[:, self._pressure] += pressure_drift * self._walk(_MEMBERS, len(self._pressure))
+        delays = delays + _PARAMETER_DRIFT * self._longest_delay * self._walk(_MEMBERS)
         self._past, self._delays = past.reshape(self._past.shape), np.clip(delays, 0, self._longest_delay)
         self._ensemble.write(rows)
         return np.asarray(rows.mean(axis=0))
+
+    def _walk(self, *shape: int) -> Array:
+        """One step of a random walk that has no mean over the members, and a deviation of 1 in 20 ms."""
+        return self._drift * _centred(self._random.standard_normal(shape))
 
     def _corrected(self, members: Array, expected: Array, measured: Array) -> Array:
         """The deterministic update of Sakov and Oke: the mean moves by the Kalman gain, and the spread by half."""

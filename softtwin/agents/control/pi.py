@@ -12,17 +12,16 @@ from numpy.typing import ArrayLike, NDArray
 from softtwin import checks
 from softtwin.agents.control.controller import check_observation
 from softtwin.checks import Array
-from softtwin.envs import ObservationLayout
-from softtwin.rig import STEP
+from softtwin.envs import TrackingLayout
 
 
 class Gains(NamedTuple):
-    """Each is one number, or one for each env of a batch."""
+    """The gains of a PI controller. Each is one number, or one for each env of a batch."""
 
     kp: ArrayLike
-    """Action for each rad of error."""
+    """The action for each rad of error."""
     ki: ArrayLike
-    """Action for each rad s of error."""
+    """The action for each rad s of integrated error."""
 
 
 class PI:
@@ -38,7 +37,7 @@ class PI:
 
     def __init__(
         self,
-        layout: ObservationLayout,
+        layout: TrackingLayout,
         gains: Gains,
         idle: float = 0.0,
         axes: Array | None = None,
@@ -48,7 +47,7 @@ class PI:
         self._axes = np.eye(layout.pose_size) if axes is None else axes
         self.layout, self.gains, self._idle = layout, gains, idle
         self._kp = checks.finite("kp", gains.kp, 0.0)[..., None] * layout.scale
-        self._ki = checks.finite("ki", gains.ki, 0.0)[..., None] * layout.scale * STEP
+        self._ki = checks.finite("ki", gains.ki, 0.0)[..., None] * layout.scale * layout.dt
         self._reference, self._pose = layout.reference, layout.pose
         self.reset()
 

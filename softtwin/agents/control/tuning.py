@@ -8,23 +8,19 @@ import numpy as np
 from softtwin.agents.control.controller import Controller, model_of, tracking_of
 from softtwin.agents.control.pi import PI, Gains
 from softtwin.checks import Array
-from softtwin.envs import Tracking
-from softtwin.envs.settings import find_task
+from softtwin.envs import Tracking, open_task
+from softtwin.registry import find_robot, find_task
 from softtwin.sim import Randomization, Twin
-from softtwin.sim.catalog import TWINS
-
-TUNED = {"softtwin/BendTrack-v0": Gains(kp=0.126, ki=2.15), "softtwin/ArmTrack-v0": Gains(kp=0.138, ki=2.51)}
-"""What `tune_pi` finds for the default twins and settings. A test keeps them current."""
 
 WIDE_SPREADS = Randomization(**dict(Randomization()))
-"""The defaults, but named: so they do not give way to a calibrated twin's narrow ones."""
+"""The default spreads, each set explicitly so that a calibrated twin's narrow ones do not replace them."""
 LOG_GAIN_BOUNDS = [(-2.0, 1.5), (-1.0, 2.0)]
 
 _FIRST_SEED = 1 << 40
-"""Far from the seeds that people choose, so that no score comes from an episode that was tuned on."""
+"""The tuning's seeds are far from those that people choose, so that no score comes from a tuned-on episode."""
 _ENVS, _GENERATIONS = 1152, 12
 _CANDIDATES = 6
-"""For each parameter. They share the envs, so two parameters are judged on 96 episodes."""
+"""The candidates for each parameter. They share the envs, so two parameters are judged on 96 episodes."""
 _PROBE = 0.1
 
 
@@ -58,22 +54,23 @@ def optimise(
     spreads = WIDE_SPREADS if not spreads or spreads is True else spreads
     population = _CANDIDATES * len(bounds)
     episodes = _ENVS // population
-    tracking = Tracking(task, population * episodes, rig, **{**settings, "randomize": spreads, "episode_seconds": 10})
+    tracking = open_task(task, population * episodes, rig, **{**settings, "randomize": spreads, "episode_seconds": 10})
     seeds = np.tile(_FIRST_SEED + seed * episodes + np.arange(episodes, dtype=np.uint64), population)
 
-    def errors(candidates: Array) -> Array:
+    def costs(candidates: Array) -> Array:
         agent = controller(tracking, np.repeat(candidates, episodes, axis=1))
         observations, _ = tracking.reset(seeds)
         squares = np.zeros(tracking.size)
         for _ in range(tracking.episode_steps):
-            observations, rewards, _ = tracking.step(agent(observations))
-            squares += rewards**2
+            observations, _, info = tracking.step(agent(observations))
+            errors = info["true_pose"] - info["reference"]  # Not the reward, which a task may add to.
+            squares += np.einsum("ea,ea->e", errors, errors)
         progress.update()
         return squares.reshape(population, episodes).mean(axis=1)
 
     with tqdm(total=_GENERATIONS + 1, desc="Tuning", leave=False, disable=None) as progress:
         best = differential_evolution(
-            errors,
+            costs,
             bounds,
             maxiter=_GENERATIONS,
             popsize=_CANDIDATES,
@@ -88,18 +85,18 @@ def optimise(
 
 def plant_of(tracking: Tracking) -> tuple[Twin, dict[str, Any], bool]:
     """The twin and the settings to tune on, and whether both are the defaults, whose tuning is stored."""
-    task, twin = tracking.task, model_of(tracking)
+    defaults, twin = type(tracking).settings, model_of(tracking)
     plant = tracking.settings.replace(episode_seconds=10.0, reference=None, pixels=False)
-    usual = twin == TWINS[task.robot] and plant in (task.settings, task.settings.replace(randomize=True))
+    usual = twin == tracking.robot.default_twin() and plant in (defaults, defaults.replace(randomize=True))
     return twin, dict(plant), usual
 
 
 def pi_for(env: Any) -> PI:
     """A PI controller for an env, with gains tuned on the twin of its rig."""
     tracking = tracking_of(env)
-    task, (twin, settings, usual) = tracking.task.id, plant_of(tracking)
-    if usual:
-        return PI(tracking.layout, TUNED[task], tracking.idle)
+    task, (twin, settings, usual) = tracking.id, plant_of(tracking)
+    if usual and "pi" in tracking.tuned:
+        return PI(tracking.layout, Gains(*tracking.tuned["pi"]), tracking.idle)
     return PI(tracking.layout, tune_pi(task, twin, **settings), tracking.idle, action_axes(task, twin))
 
 
@@ -108,8 +105,8 @@ def action_axes(task: str, rig: Any) -> Array:
 
     A calibrated robot may have its chambers in any order, or bend clockwise.
     """
-    count = len(find_task(task).axes)
-    tracking = Tracking(task, 2 * count, rig, payload=0.0)
+    count = len(find_robot(find_task(task).robot).axes)
+    tracking = open_task(task, 2 * count, rig, payload=0.0)
     tracking.reset(_FIRST_SEED)
     actions = _PROBE * np.r_[np.eye(count), -np.eye(count)]
     poses = np.mean([tracking.step(actions)[2]["true_pose"] for _ in range(100)], axis=0)

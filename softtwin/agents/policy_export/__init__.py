@@ -37,18 +37,18 @@ def export_policy(model: Any, path: FilePath, overwrite: bool = False, notes: Ma
     """
     check_free(path, overwrite)
     actor = _actor(model)
-    body, wrappers = unwrap(model.get_env())
-    graph = _Graph(actor, wrappers, body.layout)
-    inputs = {"observation": body.layout.size, "history": graph.history_size}
+    task, wrappers = unwrap(model.get_env())
+    graph = _Graph(actor, wrappers, task.layout)
+    inputs = {"observation": task.layout.size, "history": graph.history_size}
     examples = {name: np.zeros((2, size), np.float32) for name, size in inputs.items()}
     try:
         exported = export_module(graph, examples, ("action", "next_history"))
     except torch.onnx.OnnxExporterError as error:
         raise refusal(model.policy, f"PyTorch cannot convert its network ({_own_parts(actor)}) to ONNX") from error
-    if not _agrees(exported, model, wrappers, body.layout, graph.history_size):
+    if not _agrees(exported, model, wrappers, task.layout, graph.history_size):
         raise refusal(model.policy, f"the graph of its network ({_own_parts(actor)}) does not act as `predict` does")
-    details = {**terms_of(body), "history_size": graph.history_size, "steps": model.num_timesteps, **(notes or {})}
-    card = ModelCard(KIND, body.task.robot, body.rig.spec.origin, details)
+    details = {**terms_of(task), "history_size": graph.history_size, "steps": model.num_timesteps, **(notes or {})}
+    card = ModelCard(KIND, task.robot_name, task.rig.spec.origin, details)
     save_model(path, exported, card, overwrite)
 
 

@@ -11,9 +11,9 @@ import gymnasium
 import numpy as np
 
 from softtwin.agents.policy_learning import SB3VecEnv, Strides, Wobble
-from softtwin.envs import Body
+from softtwin.envs import TaskEnv
+from softtwin.envs.adapters.single import SingleEnv
 from softtwin.envs.observation import BOUND
-from softtwin.envs.single import SingleEnv
 from softtwin.errors import InvalidValueError
 
 # isort: split
@@ -56,7 +56,7 @@ def overridden(part: Any, base: type, methods: tuple[str, ...]) -> list[str]:
     ]
 
 
-def unwrap(envs: VecEnv | None) -> tuple[Body, list[Any]]:
+def unwrap(envs: VecEnv | None) -> tuple[TaskEnv, list[Any]]:
     """Return the task, and the wrappers that the graph must hold, innermost first. Refuse any that it cannot."""
     if envs is None:
         raise InvalidValueError("the model has no env: load it with the env and the wrappers that it was trained on")
@@ -67,15 +67,15 @@ def unwrap(envs: VecEnv | None) -> tuple[Body, list[Any]]:
     for env, _ in singles:
         if not _is(env, SingleEnv):
             raise refusal(env, "the model must learn on a softtwin env whose step and reset are unchanged")
-    body, *others = [env.body for env, _ in singles] or [base.body]
-    if body.settings.pixels:
+    task, *others = [env.task_env for env, _ in singles] or [base.task_env]
+    if task.settings.pixels:
         raise InvalidValueError("a policy over pixels cannot be exported: train on the pose, and run with an estimator")
-    if any((other.layout, other.setpoints) != (body.layout, body.setpoints) for other in others):
+    if any((other.layout, other.setpoints) != (task.layout, task.setpoints) for other in others):
         raise refusal(base, "its envs differ in their task, their scale or their range of pressures")
     for env, inner in singles:
         _check(env, inner)
     _check(base, wrappers)
-    return body, [wrapper for wrapper in wrappers if _is(wrapper, *_IN_GRAPH)]
+    return task, [wrapper for wrapper in wrappers if _is(wrapper, *_IN_GRAPH)]
 
 
 def _is(part: Any, *kinds: type) -> bool:
@@ -146,14 +146,14 @@ def _stand_in(base: Any, wrappers: list[Any], memo: dict[int, Any]) -> Any:
         singles = [_stand_in(*_layers(single), memo) for single in base.envs]
         env = DummyVecEnv([lambda single=single: single for single in singles])  # type: ignore[misc]
     else:
-        body = base.body
-        settings = dict(body.settings) | {"rig": body.rig.spec.twin}
+        task = base.task_env
+        settings = dict(task.settings) | {"rig": task.rig.spec.twin}
         if isinstance(base, SB3VecEnv):
-            env = SB3VecEnv(body.task.id, body.size, 0, **settings)
+            env = SB3VecEnv(task.id, task.size, 0, **settings)
         else:
-            env = SingleEnv(body.task.id, **settings)
+            env = SingleEnv(task.id, **settings)
             env.reset(seed=0)
-        memo |= {id(body): env.body, id(body.rig): env.rig}
+        memo |= {id(task): env.task_env, id(task.rig): env.rig}
     memo[id(base)] = env
     for wrapper in wrappers:
         # Those that are left out may write logs and videos, and a copy of one would write to the same files.

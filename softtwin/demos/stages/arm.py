@@ -13,13 +13,13 @@ from softtwin.agents.vision import VisionEstimator
 from softtwin.checks import Array
 from softtwin.data import Recording
 from softtwin.data.frames import CAMERA_NAMES, FrameSet
-from softtwin.envs import Tracking
-from softtwin.envs.settings import ARM_TRACK
+from softtwin.envs import open_task
 from softtwin.errors import MissingExtraError
 from softtwin.lab.reports.html import Picture, Section, Table
 from softtwin.lab.reports.plots import panels
 from softtwin.lab.run import run
 from softtwin.rig import STEP
+from softtwin.robots import arm
 from softtwin.robots.arm.collect import GRID, collect
 from softtwin.robots.arm.evaluate import estimates, rmse_deg
 from softtwin.sim import ArmTwin, Randomization
@@ -62,8 +62,8 @@ def vision(folder: Path, seed: int) -> Section:
 
     path = folder / "arm-by-vision.h5"
     task: dict[str, Any] = {"seconds": _SECONDS, "episode_seconds": _SECONDS, "reference": "sines", "randomize": True}
-    by_vision = run(ARM_TRACK.id, seed=seed, out=path, estimator=model, **task)
-    by_sensor = run(ARM_TRACK.id, seed=seed, **task)
+    by_vision = run(arm.TRACK.id, seed=seed, out=path, estimator=model, **task)
+    by_sensor = run(arm.TRACK.id, seed=seed, **task)
     return Section(
         _TITLE,
         [
@@ -113,7 +113,7 @@ def _watching(estimator: VisionEstimator, seed: int) -> Picture:
     """Figure 8: the estimator looks on while motion capture closes the loop."""
     rows, ages = [], []
     for kind in ("steps", "ramps"):
-        with closing(Tracking(ARM_TRACK.id, 1, ArmTwin().filmed(1, Randomization()), reference=kind)) as tracking:
+        with closing(open_task(arm.TRACK.id, 1, ArmTwin().filmed(1, Randomization()), reference=kind)) as tracking:
             controller, (observations, _) = pi_for(tracking), tracking.reset(seed)
             for _ in range(tracking.episode_steps):
                 observations, _, info = tracking.step(controller(observations))

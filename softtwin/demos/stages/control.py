@@ -7,11 +7,11 @@ from pathlib import Path
 from softtwin.agents import Policy, controller_for
 from softtwin.agents.control.choosing import ControllerChoice
 from softtwin.demos.stages.calibration import CALIBRATED, hidden_rig
-from softtwin.envs import Tracking
-from softtwin.envs.settings import ARM_TRACK
+from softtwin.envs import open_task
 from softtwin.errors import MissingExtraError
 from softtwin.lab.compare import compare, section
 from softtwin.lab.reports.html import Picture, Section
+from softtwin.robots import arm
 from softtwin.sim import ArmTwin
 
 _STEPS, _EPISODES = 1_000_000, 3
@@ -20,7 +20,7 @@ _STEPS, _EPISODES = 1_000_000, 3
 def whole_way(folder: Path, seed: int) -> Section:
     """Train on the calibrated twin, then compare on the hidden arm. Earlier stages left the twin and the estimator."""
     twin, model = ArmTwin.load(folder / CALIBRATED), folder / "vision.onnx"
-    known, estimator = Tracking(ARM_TRACK.id, rig=twin), model if model.exists() else None
+    known, estimator = open_task(arm.TRACK.id, rig=twin), model if model.exists() else None
     controllers: dict[str, ControllerChoice] = {name: controller_for(name, known) for name in ("pi", "pi-ff", "mpc")}
     try:
         from softtwin.lab.train_policy import learning_plot, train
@@ -28,15 +28,13 @@ def whole_way(folder: Path, seed: int) -> Section:
         logging.getLogger("softtwin").warning("No policy is trained: %s", error)
         training: str | Picture = f"No policy was trained: {error}"
     else:
-        trained = train(ARM_TRACK.id, folder / "policy.onnx", twin, steps=_STEPS, seed=seed)
+        trained = train(arm.TRACK.id, folder / "policy.onnx", twin, steps=_STEPS, seed=seed)
         controllers["policy"] = policy = Policy(trained.out, known)
         caption = f"PPO learnt for {trained.seconds:.0f} s on randomised copies of the calibrated twin."
         training = Picture.of_figure(learning_plot(policy.details["curve"]), caption)
 
     rigs = {"hidden arm": hidden_rig(seed, twin, cameras=estimator is not None)}
-    scores = section(
-        compare(ARM_TRACK.id, controllers, rigs, _EPISODES, seed, estimator=estimator), ARM_TRACK.axes, _EPISODES
-    )
+    scores = section(compare(arm.TRACK.id, controllers, rigs, _EPISODES, seed, estimator=estimator), _EPISODES)
     sensor = "only the cameras inside its bellows" if estimator else "its pose sensor"
     text = (
         f"Each controller knows only {CALIBRATED}. It drives the arm with the hidden parameters, sensing by {sensor}. "

@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from softtwin.data import Recording
-from softtwin.envs.settings import ARM_TRACK
 from softtwin.errors import RigError
 from softtwin.hw.board.toolchain import host_library
 from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.reports.html import Picture, Section, Table
 from softtwin.lab.reports.plots import panels
 from softtwin.lab.run import run
+from softtwin.robots import arm
 
 _SECONDS = 10.0
 _RIGS = {
@@ -31,18 +31,18 @@ def on_the_rig(folder: Path, seed: int) -> Section:
     host_library()  # Without a C compiler, say so before any work.
     model = folder / "vision.onnx"
     estimator = model if model.exists() else None
-    figure, axes = panels(len(ARM_TRACK.axes), height=4.2, sharex=True)
+    figure, axes = panels(len(arm.ROBOT.axes), height=4.2, sharex=True)
     rows, poses = [], []
     for rig, style in _RIGS.items():
         path = folder / f"arm-on-{rig}.h5"
-        result = run(ARM_TRACK.id, "pi", rig, _SECONDS, seed, path, estimator=estimator, reference="ramps")
+        result = run(arm.TRACK.id, "pi", rig, _SECONDS, seed, path, estimator=estimator, reference="ramps")
         rows.append([f'rig="{rig}"', f"{result.rmse_deg:.2f}°", path.name])
         with Recording(path) as recording:
             time, reference = recording["time"][:], np.degrees(recording["reference"][:])
             poses.append(np.degrees(recording["true_pose"][:]))
         for each, angle in zip(axes, poses[-1].T, strict=True):
             each.plot(time, angle, label=rig, **style)
-    for each, name, wanted in zip(axes, ARM_TRACK.axes, reference.T, strict=True):
+    for each, name, wanted in zip(axes, arm.ROBOT.axes, reference.T, strict=True):
         each.plot(time, wanted, color="C1", linewidth=1.2, label="reference", zorder=1)
         each.set_ylabel(f"{name} (°)")
     axes[-1].set_xlabel("time (s)")
@@ -64,7 +64,7 @@ def on_the_rig(folder: Path, seed: int) -> Section:
 
 def _break(fault: str) -> tuple[str, str]:
     """Inject a fault under pressure. Return how soon the valves were told to vent, and the error."""
-    with VirtualRig(ARM_TRACK.robot) as rig:
+    with VirtualRig(arm.TRACK.robot) as rig:
         setpoints = np.full((1, rig.spec.chambers), rig.spec.max_pressure / 3)
         rig.reset(0)
         for _ in range(10):

@@ -7,18 +7,19 @@ import numpy as np
 
 from softtwin.agents import pi_for
 from softtwin.checks import Array
-from softtwin.data import Recording, write_recording
-from softtwin.envs import Tracking
+from softtwin.data import Recording
+from softtwin.envs import open_task
 from softtwin.envs.drawing import draw
 from softtwin.envs.references import KINDS
-from softtwin.envs.settings import ARM_TRACK, BEND_TRACK, Task
 from softtwin.envs.tracking import squared_errors
 from softtwin.lab.reports.html import Picture, Section, Table
 from softtwin.lab.reports.plots import panels, tracking_plot
-from softtwin.lab.run import UNITS, header_of, roll_out, run
+from softtwin.lab.run import run
+from softtwin.registry import Task
 from softtwin.rig import STEP
+from softtwin.robots import arm, bend
 
-_ROBOTS = {"Bending actuator": BEND_TRACK, "Spherical arm": ARM_TRACK}
+_ROBOTS = {"Bending actuator": bend.TRACK, "Spherical arm": arm.TRACK}
 _EPISODES = 96
 _STEPS_PER_FRAME = 3
 
@@ -72,18 +73,14 @@ def data_set(folder: Path, seed: int) -> Section:
 
 def _record_episodes(task: Task, path: Path, seed: int) -> Array:
     """Write one episode after another. Return the mean squared error of each."""
-    with closing(Tracking(task.id, _EPISODES, randomize=True)) as tracking:
-        (channels,) = roll_out(tracking, pi_for(tracking), tracking.episode_steps, seed)
-        header = header_of(tracking, "pi", seed)
-    channels["episode"] = channels["episode"] + np.arange(_EPISODES)
-    channels["time"] = channels["time"] + channels["episode"] * tracking.episode_steps * STEP
-    with write_recording(path, header, UNITS | tracking.units) as writer:
-        writer.append({name: np.concatenate(values.swapaxes(0, 1)) for name, values in channels.items()})
-    return squared_errors(channels).mean(axis=0)
+    run(task.id, "pi", seconds=task.env.settings.episode_seconds, seed=seed, out=path, envs=_EPISODES, randomize=True)
+    with Recording(path) as recording:
+        channels = {name: recording[name][:] for name in ("pose", "true_pose", "reference")}
+    return squared_errors(channels).reshape(_EPISODES, -1).mean(axis=1)
 
 
 def _film(task: Task, seed: int) -> list[np.ndarray]:
-    with closing(Tracking(task.id, reference="ramps")) as tracking:
+    with closing(open_task(task.id, reference="ramps")) as tracking:
         controller, (observations, _) = pi_for(tracking), tracking.reset(seed)
         frames = []
         for step in range(tracking.episode_steps):

@@ -6,27 +6,27 @@ from pathlib import Path
 from softtwin.agents import controller_for
 from softtwin.envs import open_task
 from softtwin.envs.drawing import draw
-from softtwin.envs.settings import TRUNK_REACH
 from softtwin.lab.reports.html import Picture, Section
 from softtwin.lab.run import run
 from softtwin.rig import STEP
+from softtwin.robots import trunk
 
 _GOALS, _STEPS, _STEPS_PER_FRAME = 3, 100, 4
 
 
 def reaching(folder: Path, seed: int) -> Section:
     """Score a few goals, and film the way to them."""
-    seconds = _GOALS * TRUNK_REACH.settings.episode_seconds
-    scores, frames = run(TRUNK_REACH.id, seconds=seconds, seed=seed, out=folder / "trunk-run.h5").scores, []
-    with closing(open_task(TRUNK_REACH.id)) as body:
-        controller = controller_for("pi", body)
+    seconds = _GOALS * trunk.REACH.env.settings.episode_seconds
+    scores, frames = run(trunk.REACH.id, seconds=seconds, seed=seed, out=folder / "trunk-run.h5").scores, []
+    with closing(open_task(trunk.REACH.id)) as task:
+        controller = controller_for("pi", task)
         for goal in range(_GOALS):
-            observations, _ = body.reset(None if goal else seed)
+            observations, _ = task.reset(None if goal else seed)
             controller.reset()
             for step in range(_STEPS):
                 if step % _STEPS_PER_FRAME == 0:
-                    frames.append(draw(body, 0))
-                observations, _, _ = body.step(controller(observations))
+                    frames.append(draw(task, 0))
+                observations, _, _ = task.step(controller(observations))
     text = (
         "Two segments with three chambers each bend, twist and stretch under a payload that the controller does not "
         f"know. It inverts the twin's statics and integrates the error, and settles {scores['error_mm']:.1f} mm from "

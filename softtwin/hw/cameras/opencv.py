@@ -32,7 +32,7 @@ class OpenCVCamera:
         self._source = source = settings.sources[index]
         if set(settings.roles) - {"free"}:
             raise InvalidValueError("OpenCV cannot make a camera a leader or a follower: leave cameras.roles out")
-        self._colours = cv2.COLOR_BGR2RGB if setup.robot.marked else cv2.COLOR_BGR2GRAY
+        self._colours = cv2.COLOR_BGR2RGB if setup.robot.has_markers else cv2.COLOR_BGR2GRAY
         self._due: float | None = None
         usb = isinstance(source, int) or source.startswith("/dev/")
         self._waits_in_retrieve = usb and USB_BACKEND == cv2.CAP_DSHOW

@@ -15,7 +15,7 @@ class TrackedPose:
     """An estimator sees the same frames, so this pose is no ground truth for it."""
 
     def __init__(self, setup: Setup, frames: Sensor) -> None:
-        if not setup.robot.marked:
+        if not setup.robot.has_markers:
             raise InvalidValueError(f"the {setup.hardware.robot!r} robot needs motion capture, not marker tracking")
         setup.hardware.require("pose.tracker")
         self.tracker = MarkerTracker.load(setup.folder / setup.hardware.pose.tracker)

@@ -111,7 +111,7 @@ class MocapPose:
     """A pose driver over one body at the tip. The pose is its position in the robot's frame, or α and β from that."""
 
     def __init__(self, setup: Setup, **options: Any) -> None:
-        if setup.robot.marked:
+        if setup.robot.has_markers:
             raise InvalidValueError(f'the {setup.hardware.robot!r} robot needs driver = "markers", not motion capture')
         self._on_sphere = setup.robot.unit == "rad"
         setup.hardware.require("pose.pivot", *["pose.radius"] * self._on_sphere)

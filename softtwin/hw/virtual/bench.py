@@ -12,8 +12,8 @@ from softtwin.hw.board.driver import firmware_settings
 from softtwin.hw.board.response import advised_response_time, measure_lag
 from softtwin.hw.config import HEADROOM_TIME, TRIP, Hardware, Setup
 from softtwin.hw.drivers import Sample
-from softtwin.hw.robots import find_robot
 from softtwin.hw.virtual.core import MAX_CHAMBERS, Core
+from softtwin.hw.virtual.plant import plant_of
 from softtwin.parameters import Parameters
 from softtwin.physics.air.pneumatics import Regulator
 from softtwin.rig import STEP, Reading
@@ -60,7 +60,7 @@ class Bench:
         truth = twin_of(plant) if plant else twin
         if truth.robot != twin.robot:
             raise InvalidValueError(f"the twin is of the {twin.robot!r} robot, and the plant of {truth.robot!r}")
-        self.core, self.plant = Core(), find_robot(truth.robot).plant(truth, 1, randomization)
+        self.core, self.plant = Core(), plant_of(truth, randomization)
         if self.plant.chambers > MAX_CHAMBERS:
             raise InvalidValueError(f"the virtual rig takes up to {MAX_CHAMBERS} chambers, got {self.plant.chambers}")
         self.plant.before_tick = self._tick

@@ -99,3 +99,9 @@ def _bend_tick(grids: Any, beams: Any, airs: Any, sensors: Any, count: int, out:
     if count < TICKS - 1:
         return FINE
     return DIVERGED if too_sharp(grids[0], beam) else finish(air, sensor, out, 0)
+
+
+def plant_of(twin: Any, randomization: Any) -> Plant:
+    """The plant of a twin."""
+    kind: Any = next(each for each in Plant.__subclasses__() if issubclass(each, type(twin.rig())))
+    return kind(twin, 1, randomization)

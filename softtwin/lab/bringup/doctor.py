@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from softtwin.hw.opening import open_cameras, open_pose, open_pressure
 from softtwin.hw.rig import HardwareRig
 from softtwin.lab.bringup.valves import CEILING, Finding, examine_valve, judge_response_time, kpa
 from softtwin.rig import STEP, Reading
+from softtwin.units import show_pose
 
 _ZERO = 0.02
 """The share of the maximum pressure that a vented sensor may read."""
@@ -174,7 +176,7 @@ def _loops(rig: HardwareRig) -> Iterator[Finding]:
 
 
 def _motion(setup: Setup, name: str, moved: Array, expected: Array) -> Finding:
-    size, show = float(np.linalg.norm(moved)), setup.robot.show
+    size, show = float(np.linalg.norm(moved)), partial(show_pose, si=setup.robot.unit)
     return Finding(
         f"motion {name}",
         bool(size > _LEAST_MOTION * setup.pose_limit and moved @ expected > 0.7 * size * np.linalg.norm(expected)),

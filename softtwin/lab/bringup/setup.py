@@ -21,7 +21,7 @@ from softtwin.hw.config import Setup
 from softtwin.hw.drivers import Clock
 from softtwin.hw.mocap.driver import BodyTracker, Sphere, fit_sphere
 from softtwin.hw.opening import MOCAP_SYSTEMS
-from softtwin.hw.robots import find_robot
+from softtwin.registry import find_robot
 from softtwin.rig import STEP
 
 _ST_LINK = 0x0483
@@ -31,9 +31,8 @@ _CAMERA_LINKS = Path("/dev/v4l/by-path")
 
 def write_template(robot: str, out: FilePath, overwrite: bool = False) -> None:
     """Write a commented hardware file, which is refused until its required values are filled in."""
-    find_robot(robot)
-    folder = resources.files("softtwin.hw") / "templates"
-    text = "".join((folder / f"{name}.toml").read_text(encoding="utf-8") for name in ("rig", robot))
+    parts = (name.split(":") for name in ("softtwin.hw:templates/rig.toml", find_robot(robot).rig_template))
+    text = "".join((resources.files(package) / file).read_text(encoding="utf-8") for package, file in parts)
     exposure = 'exposure = "5 ms"'
     if not can_set_exposure():
         exposure = f"# {exposure:29}# OpenCV cannot set it on this system"

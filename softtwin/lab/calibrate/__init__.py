@@ -19,7 +19,7 @@ from softtwin.lab.calibrate.fitting import Estimate, Fit, best_of, comparison
 from softtwin.lab.calibrate.guesses import linear_models
 from softtwin.lab.calibrate.parameter_paths import with_values
 from softtwin.lab.calibrate.result import Calibrated, finished
-from softtwin.lab.subjects import Subject, subject_of
+from softtwin.lab.calibrate.subject import Subject, subject_of
 from softtwin.physics import Material
 from softtwin.sim import Twin, load_twin
 from softtwin.sim.calibration import Calibration

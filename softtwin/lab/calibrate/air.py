@@ -10,7 +10,7 @@ from softtwin.lab.calibrate import unknowns
 from softtwin.lab.calibrate.constraints import Constraints
 from softtwin.lab.calibrate.fitting import Fit, best_of, comparison
 from softtwin.lab.calibrate.parameter_paths import with_values
-from softtwin.lab.subjects import Subject
+from softtwin.lab.calibrate.subject import Subject
 from softtwin.physics import Regulator
 from softtwin.sim.catalog import default_twin
 from softtwin.sim.replay import AirReplay

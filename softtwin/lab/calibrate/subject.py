@@ -12,6 +12,7 @@ from softtwin.lab.calibrate.fitting import Unknown
 from softtwin.lab.calibrate.guesses import Linear
 from softtwin.lab.calibrate.parameter_paths import with_values
 from softtwin.physics import Material
+from softtwin.registry import find_robot
 from softtwin.sim.catalog import default_twin
 from softtwin.sim.replay.mechanics import Mechanics
 
@@ -51,3 +52,8 @@ class Subject(ABC):
     @abstractmethod
     def displacement(self, twin: Any) -> float:
         """The volume that a chamber sweeps, in m³/rad. An unknown air supply is scaled by it."""
+
+
+def subject_of(robot: str) -> Subject:
+    """What exciting, calibrating and validating know of a robot."""
+    return find_robot(robot).calibration()

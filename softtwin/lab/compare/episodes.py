@@ -2,24 +2,25 @@
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from softtwin.agents.control.choosing import CONTROLLERS, controller_for
+from softtwin.agents.control.choosing import BUILT_IN, controller_for
 from softtwin.data.recording import Arrays
-from softtwin.envs import Tracking
+from softtwin.envs import TaskEnv, open_task
+from softtwin.envs.references import own_reference
+from softtwin.envs.rigs import twin_in
 from softtwin.files import FilePath
-from softtwin.hw.config import is_hardware
 from softtwin.lab.compare.scores import scores_of
 from softtwin.lab.models import load_estimator
 from softtwin.lab.parallel.shards import Carried, Workers, map_shards
-from softtwin.lab.run import roll_out
+from softtwin.lab.run import roll_out, samples_of
 from softtwin.parameters import Parameters
-from softtwin.sim import load_twin
+from softtwin.registry import Robot, Task, find_robot
 
 
 class Episode(NamedTuple):
@@ -32,7 +33,7 @@ class Episode(NamedTuple):
 
 
 def play(
-    env: str,
+    task: Task,
     rigs: Sequence[Any],
     controllers: Sequence[Any],
     estimator: Any,
@@ -46,20 +47,25 @@ def play(
     Only simulators that a name, a file or parameters describe go to workers. A user's own code goes only if
     `workers` is given, and its shards are not kept, as it may have changed by the next call.
     """
-    rigs = [load_twin(rig) if _is_file(rig, ".toml") and not is_hardware(rig) else rig for rig in rigs]
-    controllers = [Carried(each) if _is_file(each, ".onnx") else each for each in controllers]
+    robot = find_robot(task.robot)
+    rigs = [twin_in(rig) for rig in rigs]
+    controllers = [Carried(each) if _is_policy(each) else each for each in controllers]
     estimator = Carried(estimator) if isinstance(estimator, str | PathLike) else estimator
-    known = [isinstance(each, Carried) or (isinstance(each, str) and each in CONTROLLERS) for each in controllers]
-    if not (all(known) and isinstance(estimator, Carried | None)):
+    if own := own_reference(settings.get("reference"), robot):
+        settings = {**settings, "reference": own}
+    known = [isinstance(each, Carried) or (isinstance(each, str) and each in BUILT_IN) for each in controllers]
+    known += [each.__module__.startswith("softtwin.") for each in (task.env, robot.twin)]
+    if own or not (all(known) and isinstance(estimator, Carried | None)):
         workers, out = 1 if workers is None else workers, None
 
-    simulators = {at: rig for at, rig in enumerate(rigs) if isinstance(rig, Parameters) or rig in ("twin", "bullet")}
+    names = ("twin", *robot.engines)
+    simulators = {at: rig for at, rig in enumerate(rigs) if isinstance(rig, Parameters) or rig in names}
     others = {at: rig for at, rig in enumerate(rigs) if at not in simulators}
 
     def played(group: Mapping[int, Any], workers: Workers, out: FilePath | None) -> Iterator[tuple[Episode, Arrays]]:
         if shards := [episode for episode in episodes if episode.rig in group]:
             with (
-                closing(_Player(env, group, controllers, estimator, settings)) as job,
+                closing(_Player(task.id, group, controllers, estimator, settings, (task, robot))) as job,
                 map_shards(job, shards, workers, out) as results,
             ):
                 yield from zip(shards, results, strict=True)
@@ -70,44 +76,46 @@ def play(
 
 @dataclass
 class _Player:
-    """It keeps one rig open at a time."""
+    """The job of playing an episode with every controller. It keeps one rig open at a time."""
 
     env: str
     rigs: Mapping[int, Any]
     controllers: Sequence[Any]
     estimator: Any
     settings: Mapping[str, Any]
+    records: tuple[Task, Robot] = field(repr=False)
+    """They travel with the job, so that a worker knows a task that a script has registered."""
     _open = -1
 
     def __call__(self, episode: Episode) -> Arrays:
         if episode.rig != self._open:
             self._open_rig(episode.rig)
-        tracking, scores, traces = self._tracking, [], Arrays()
+        task, scores, traces = self._task, [], Arrays()
         for index, agent in enumerate(self._agents):
-            stretches = list(roll_out(tracking, agent, tracking.episode_steps, episode.seed))
+            stretches = list(roll_out(task, agent, task.episode_steps, episode.seed, episodes=1))
             channels = {name: np.concatenate([each[name][:, 0] for each in stretches]) for name in stretches[0]}
-            scores.append(scores_of(tracking, channels))
+            scores.append(scores_of(task, channels, np.concatenate([samples_of(task, each) for each in stretches])))
             traces |= {f"{index} {name}": values for name, values in channels.items() if episode.traced}
-        return {"origin": np.array(tracking.rig.spec.origin, "S"), "scores": np.array(scores), **traces}
+        return {"origin": np.array(task.rig.spec.origin, "S"), "scores": np.array(scores), **traces}
 
     def close(self) -> None:
         if self._open >= 0:
-            self._tracking.close()
+            self._task.close()
         self._open = -1
 
     def _open_rig(self, index: int) -> None:
         self.close()
         estimator = self.estimator.open(load_estimator) if isinstance(self.estimator, Carried) else self.estimator
-        self._tracking = tracking = Tracking(self.env, 1, self.rigs[index], estimator, **self.settings)
-        self._open = index
+        task: TaskEnv = open_task(self.env, 1, self.rigs[index], estimator, **self.settings)
+        self._task, self._open = task, index
         # All are made first, so that one that does not fit is refused before any valve moves.
         self._agents = [
-            each.open(lambda path: controller_for(path, tracking))
+            each.open(lambda path: controller_for(path, task))
             if isinstance(each, Carried)
-            else controller_for(each, tracking)
+            else controller_for(each, task)
             for each in self.controllers
         ]
 
 
-def _is_file(choice: Any, suffix: str) -> bool:
-    return isinstance(choice, str | PathLike) and Path(choice).suffix.lower() == suffix
+def _is_policy(choice: Any) -> bool:
+    return isinstance(choice, str | PathLike) and Path(choice).suffix.lower() == ".onnx"

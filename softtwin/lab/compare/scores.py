@@ -1,59 +1,57 @@
-"""What one episode of tracking says about its controller."""
+"""What one episode says about its controller."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.envs import Tracking
-from softtwin.envs.observation import HORIZON
-from softtwin.envs.task import Channels
-from softtwin.envs.tracking import squared_errors
-from softtwin.rig import STEP
+from softtwin.envs import TaskEnv, Tracking
+from softtwin.envs.batch import Channels
+from softtwin.envs.observation import PREVIEW_TIMES
 from softtwin.sim import Twin
 from softtwin.units import ATMOSPHERE
 
 _LEAST_STEP, _BAND = 0.2, 0.05
 """A step counts if it is this share of the task's scale, and has settled within this share of its height."""
-_NOTICE = HORIZON
-"""Steps before a jump in which a controller may already be on its way."""
 
 
 class Scores(NamedTuple):
-    """In SI units. What an episode cannot tell, such as the overshoot on a sine, is NaN."""
+    """An episode's scores in SI units. What it cannot tell, such as the overshoot on a sine, is NaN."""
 
-    squared_error: float
+    task: float
+    """The mean of the task's own samples, such as the squared tracking error."""
     overshoot: float
-    """Past a step's new level, over its height: the mean over the steps."""
+    """The mean over the steps of the distance past the new level, as a share of the step's height."""
     settling: float
-    """From a step until the pose stays within 5 % of its height. A step that never settles counts whole."""
+    """The time from a step until the pose stays within 5 % of its height. A step that never settles counts whole."""
     air: float
-    """Free air that fills the chambers, at their resting volume, to each rising setpoint: m³/s."""
+    """The free air that fills the chambers, at their resting volume, to each rising setpoint, in m³/s."""
     chatter: float
     """The RMS second difference of the setpoints from step to step, in Pa."""
 
 
-def scores_of(tracking: Tracking, channels: Channels) -> Scores:
+def scores_of(task: TaskEnv, channels: Channels, samples: Array) -> Scores:
     """The scores of one whole episode of one robot, whose channels have time as their first axis."""
-    time, setpoints, twin = channels["time"], channels["setpoints"], tracking.rig.spec.twin
+    time, setpoints, twin, dt = channels["time"], channels["setpoints"], task.rig.spec.twin, task.layout.dt
     volume = twin.pneumatics.chamber.volume if isinstance(twin, Twin) else np.nan
-    air = np.diff(setpoints, axis=0).clip(0).sum() * volume / ATMOSPHERE / (time[-1] - time[0] + STEP)
-    steps = _steps(time, channels["reference"], channels.get("true_pose", channels["pose"]), tracking.layout.scale)
+    air = np.diff(setpoints, axis=0).clip(0).sum() * volume / ATMOSPHERE / (time[-1] - time[0] + dt)
+    pose = channels.get("true_pose", channels["pose"])
+    steps = _steps(time, channels["reference"], pose, task.scale, dt) if isinstance(task, Tracking) else []
     overshoot, settling = np.mean(steps or [(np.nan, np.nan)], axis=0)
-    chatter = np.sqrt(np.mean(np.diff(setpoints, 2, axis=0) ** 2))
-    return Scores(*map(float, (squared_errors(channels).mean(), overshoot, settling, air, chatter)))
+    chatter = np.sqrt(np.mean(np.diff(setpoints, 2, axis=0) ** 2)) if len(time) > 2 else np.nan
+    return Scores(*map(float, (samples.mean() if samples.size else np.nan, overshoot, settling, air, chatter)))
 
 
-def _steps(time: Array, reference: Array, pose: Array, scale: float) -> list[tuple[float, float]]:
+def _steps(time: Array, reference: Array, pose: Array, scale: float, dt: float) -> list[tuple[float, float]]:
     """The overshoot and the settling time of each jump that the reference then holds."""
     moves = np.flatnonzero(np.diff(reference, axis=0).any(axis=1)) + 1
-    found = []
-    for start, stop in zip(moves, np.r_[moves[1:], len(reference)] - _NOTICE, strict=False):
+    found, notice = [], round(PREVIEW_TIMES[-1] / dt)  # A controller may start towards a step this early.
+    for start, stop in zip(moves, np.r_[moves[1:], len(reference)] - notice, strict=False):
         jump = reference[start] - reference[start - 1]
         height = np.linalg.norm(jump)
-        if stop - start > _NOTICE and height >= _LEAST_STEP * scale:
+        if stop - start > notice and height >= _LEAST_STEP * scale:
             errors = (pose[start:stop] - reference[start]) / height
             outside = np.flatnonzero(np.linalg.norm(errors, axis=1) > _BAND)
-            settling = time[start + outside[-1]] - time[start] + STEP if len(outside) else 0.0
+            settling = time[start + outside[-1]] - time[start] + dt if len(outside) else 0.0
             found.append((max((errors @ jump).max() / height, 0.0), settling))
     return found

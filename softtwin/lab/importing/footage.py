@@ -1,6 +1,5 @@
 """Photo folders and videos, with a table of labels, as data to train estimators on."""
 
-import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
@@ -12,17 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from softtwin.agents.spiral_models.samples import Samples
-from softtwin.checks import Array
-from softtwin.data import Header, write_recording
 from softtwin.data.clocks import estimate_delay, resample
 from softtwin.data.mapping import Log, Mapping, read_log
 from softtwin.data.readers import read_table
 from softtwin.errors import FileError, InvalidValueError
 from softtwin.files import FilePath, protect, protects_inputs, together
 from softtwin.hw.markers.media import read_image
-from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
 from softtwin.lab.importing.log import Imported, check_import, summary
+from softtwin.registry import find_robot, robots
 
 Image = NDArray[np.uint8]
 
@@ -31,11 +27,11 @@ _THUMBNAIL = (16, 12)
 _COMPONENTS = 3
 
 
-class _Footage(NamedTuple):
+class Footage(NamedTuple):
     """How one robot is filmed."""
 
     columns: tuple[str, ...]
-    """Those of the labels that name each camera's photo."""
+    """The columns of the labels that name each camera's photo."""
     labels: tuple[str, ...]
     """The channels that an image must have."""
     write: Callable[[Iterator[list[Image]], Log, FilePath | None, FilePath, bool], Any]
@@ -62,9 +58,7 @@ def import_footage(
         delay: what a video's clock reads when that of the labels reads zero, in s. The default is to estimate it.
     """
     log, paths = read_log(labels, mapping), [Path(source) for source in sources]
-    if log.robot not in _FOOTAGE:
-        raise InvalidValueError(f"{labels} must label the images of one of these robots: {', '.join(_FOOTAGE)}")
-    needed = _FOOTAGE[log.robot].labels
+    needed = _footage_of(log).labels
     if missing := [name for name in needed if name not in log.channels]:
         raise InvalidValueError(f"{labels} has no {missing[0]} to label the images with")
     log.channels.pop("markers", None)
@@ -76,7 +70,7 @@ def import_footage(
         shots: Iterator[Any] = ([read_image(file) for file in files] for files in photos)
     else:
         check_import(labels, mapping, out, overwrite)
-        _check_count(paths, log.robot, "video")
+        _check_count(paths, log, "video")
         delay = _label_frames(paths[0], log, delay)
         shots = ([frame for _, frame in frames] for frames in zip(*map(_frames, paths), strict=False))
     labelled = np.all([np.isfinite(log.channels[name].reshape(len(log), -1)).all(axis=1) for name in needed], axis=0)
@@ -85,29 +79,36 @@ def import_footage(
     log.channels = {name: values[labelled] for name, values in log.channels.items()}
     shots = iter(tqdm(compress(shots, labelled), "Reading images", len(log), delay=1, disable=None))
     with together():
-        kept = _FOOTAGE[log.robot].write(shots, log, tracker, out, overwrite)
+        kept = _footage_of(log).write(shots, log, tracker, out, overwrite)
         log.channels = {name: values[kept] for name, values in log.channels.items()}
         return summary(log, out, overwrite, delay)
 
 
-def _check_count(paths: Sequence[Path], robot: str, kind: str) -> None:
-    if len(paths) != (cameras := len(_FOOTAGE[robot].columns)):
+def _footage_of(log: Log) -> Footage:
+    if not (footage := log.robot and find_robot(log.robot).footage):
+        filmed = ", ".join(name for name, robot in robots().items() if robot.footage)
+        raise InvalidValueError(f"{log.source} must label the images of one of these robots: {filmed}")
+    return footage
+
+
+def _check_count(paths: Sequence[Path], log: Log, kind: str) -> None:
+    if len(paths) != (cameras := len(_footage_of(log).columns)):
         raise InvalidValueError(
-            f"the {robot!r} robot has {cameras} camera(s): give a {kind} for each, not {len(paths)}"
+            f"the {log.robot!r} robot has {cameras} camera(s): give a {kind} for each, not {len(paths)}"
         )
 
 
 def _photos(folders: Sequence[Path], log: Log, mapping: Mapping | None) -> list[tuple[Path, ...]]:
     """Each row's photos: those that it names, or else each folder's in the order of their names' numbers."""
-    table, columns = read_table(log.source, mapping.sheet if mapping else None), _FOOTAGE[log.robot].columns
+    table, columns = read_table(log.source, mapping.sheet if mapping else None), _footage_of(log).columns
     if all(column in table for column in columns):
         folders = [*folders] * len(columns) if len(folders) == 1 else folders
-        _check_count(folders, log.robot, "folder")
+        _check_count(folders, log, "folder")
         named = zip(folders, columns, strict=True)
         return list(
             zip(*([folder / str(cell).strip() for cell in table[name].cells] for folder, name in named), strict=True)
         )
-    _check_count(folders, log.robot, "folder")
+    _check_count(folders, log, "folder")
     cameras = [
         sorted(
             (file for file in folder.iterdir() if file.suffix.lower() in _PHOTOS and file.name[0] != "."), key=_numbered
@@ -161,50 +162,3 @@ def _label_frames(path: Path, log: Log, delay: float | None) -> float:
     }
     log.channels, log.notes["delay"] = {"time": times - delay, **at_frames}, delay
     return delay
-
-
-def _write_images(
-    shots: Iterator[list[Image]], log: Log, tracker: FilePath | None, out: FilePath, overwrite: bool
-) -> slice:
-    header, size, row = Header(log.robot, "real", notes=log.notes), None, -1
-    with write_recording(out, header, log.units | {"images": "1"}, overwrite, live=False) as writer:
-        for row, images in enumerate(shots):
-            size = size or images[0].shape
-            if any(image.shape != size for image in images):
-                raise InvalidValueError(
-                    f"the images of row {row + 1} are not all {size[1]} × {size[0]}, as the first is"
-                )
-            grey = [[cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in images]]
-            writer.append({"images": grey} | {name: values[row : row + 1] for name, values in log.channels.items()})
-        if row < 0:
-            raise InvalidValueError("one of the videos ends before the labels start")
-    return slice(row + 1)
-
-
-def _write_markers(
-    shots: Iterator[list[Image]], log: Log, tracker: FilePath | None, out: FilePath, overwrite: bool
-) -> list[int]:
-    if tracker is None:
-        raise InvalidValueError("a bending actuator's images need --tracker: `softtwin markers learn` writes one")
-    finder = MarkerTracker.load(str(tracker))
-    pixels: dict[int, Array] = {}
-    problem = None
-    for row, (image,) in enumerate(shots):
-        try:
-            pixels[row] = finder.measure(image).pixels
-        except MissingMarkersError as error:
-            problem = f"row {row + 1}: {error}"
-    if 2 * len(pixels) < len(log):
-        raise InvalidValueError(f"the markers were found in only {len(pixels)} of {len(log)} images; {problem}")
-    if problem:
-        logging.getLogger("softtwin").warning("Left out %d images; %s", len(log) - len(pixels), problem)
-    rows = list(pixels)
-    labels = log.channels["pressures"][rows, 0], log.channels["payload"][rows]
-    Samples(finder, "real", np.array(list(pixels.values())), *labels).save(out, overwrite)
-    return rows
-
-
-_FOOTAGE = {
-    "bend": _Footage(("image",), ("pressures", "payload"), _write_markers),
-    "arm": _Footage(("image_a", "image_b", "image_c"), ("pose",), _write_images),
-}

@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 
 from softtwin.data import Header, write_recording
 from softtwin.data.clocks import usual_interval
-from softtwin.data.layouts import SHOWN, channels_of
+from softtwin.data.layouts import channels_of
 from softtwin.data.mapping import Log, Mapping, read_log
 from softtwin.files import FilePath, atomic, check_outputs, protect, protects_inputs, together
 from softtwin.lab.reports.plots import panels
+from softtwin.units import SHOWN
 
 _MOST_POINTS = 20_000
 

@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from softtwin.data import Recording
-from softtwin.envs.settings import find_task
+from softtwin.registry import find_robot
+from softtwin.units import SHOWN
 
 
 def panels(rows: int = 1, columns: int = 1, height: float = 3.0, **sharing: Any) -> tuple[Figure, Sequence[Any]]:
@@ -22,7 +23,8 @@ def panels(rows: int = 1, columns: int = 1, height: float = 3.0, **sharing: Any)
 
 def tracking_plot(recording: Recording) -> Figure:
     """Each axis beside its reference, and the pressures, for a recording of a run."""
-    task = find_task(str(recording.header.notes["env"]))
+    robot = find_robot(recording.header.robot)
+    unit, factor = SHOWN[robot.unit]
     time, episode = recording["time"][:], recording["episode"][:]
     pose_name = "true_pose" if "true_pose" in recording else "pose"
     # A gap between episodes keeps the lines from joining across a reset.
@@ -31,12 +33,12 @@ def tracking_plot(recording: Recording) -> Figure:
         np.insert(values, starts, np.nan, axis=0)
         for values in (time, recording["reference"][:], recording[pose_name][:], recording["pressures"][:])
     )
-    figure, axes = panels(len(task.axes) + 1, height=1.9 * (len(task.axes) + 1), sharex=True)
-    for index, name in enumerate(task.axes):
-        axes[index].plot(time, np.degrees(reference[:, index]), color="C1", linewidth=1.2, label="reference")
-        axes[index].plot(time, np.degrees(pose[:, index]), color="C0", label=pose_name.replace("_", " "))
-        axes[index].set_ylabel(f"{name.replace('_', ' ')} (°)")
-    for index, name in enumerate(task.chamber_names(pressures.shape[1])):
+    figure, axes = panels(len(robot.axes) + 1, height=1.9 * (len(robot.axes) + 1), sharex=True)
+    for index, name in enumerate(robot.axes):
+        axes[index].plot(time, factor * reference[:, index], color="C1", linewidth=1.2, label="reference")
+        axes[index].plot(time, factor * pose[:, index], color="C0", label=pose_name.replace("_", " "))
+        axes[index].set_ylabel(f"{name.replace('_', ' ')} ({unit})")
+    for index, name in enumerate(robot.chamber_names(pressures.shape[1])):
         axes[-1].plot(time, pressures[:, index] / 1e3, color=f"C{index + 2}", linewidth=1, label=name)
     axes[-1].set(xlabel="time (s)", ylabel="pressure (kPa)")
     for each in (axes[0], axes[-1]):

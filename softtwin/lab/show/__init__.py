@@ -10,16 +10,16 @@ import numpy as np
 from tqdm import tqdm
 
 from softtwin.data import Recording
-from softtwin.data.layouts import SHOWN
 from softtwin.data.recording import Arrays
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.reports.html import Section, Table, write_report
 from softtwin.lab.show.pictures import pictures
 from softtwin.lab.view import Subject, View
-from softtwin.rig import STEP
+from softtwin.registry import is_robot
 from softtwin.sim import Twin
-from softtwin.sim.catalog import TWINS
+from softtwin.sim.catalog import twin_from_table
+from softtwin.units import SHOWN
 
 _BLOCK_BYTES = 4 << 20
 
@@ -81,7 +81,7 @@ def show(path: FilePath, out: FilePath | None = None, view: FilePath | None = No
         summary = _summary(recording)
         twin = _twin_to_follow(recording) if viewer or out is not None else None
         if viewer:
-            viewer.describe(Subject(summary.robot, summary.name, recording.units, twin))
+            viewer.describe(Subject(summary.robot, summary.name, recording.units, twin, recording.header.dt))
             for block in _blocks(recording, "Replaying", images=True):
                 viewer.add(block, wait=True)
         if out is not None:
@@ -134,11 +134,11 @@ def _summary(recording: Recording) -> Summary:
 def _twin_to_follow(recording: Recording) -> Twin | None:
     """The rig's twin, if the recording has every setpoint from the start."""
     header = recording.header
-    if not (header.parameters and header.robot in TWINS and "setpoints" in recording and "time" in recording):
+    if not (header.parameters and is_robot(header.robot) and "setpoints" in recording and "time" in recording):
         return None
-    if len(recording) < 2 or np.median(np.diff(recording["time"][: min(len(recording), 100)])) > 1.5 * STEP:
+    if len(recording) < 2 or np.median(np.diff(recording["time"][: min(len(recording), 100)])) > 1.5 * header.dt:
         return None
     try:
-        return type(TWINS[header.robot]).from_table(tomllib.loads(header.parameters), recording.path)
+        return twin_from_table(tomllib.loads(header.parameters), recording.path)
     except tomllib.TOMLDecodeError as error:
         raise InvalidValueError(f"{recording.path} has a damaged twin: {error}") from None

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softtwin.data import Recording
-from softtwin.data.layouts import LAYOUTS
 from softtwin.data.recording import Arrays
-from softtwin.envs.drawing import SIZE, draw_pose
+from softtwin.envs.drawing import SIZE
 from softtwin.lab.reports.html import Picture
 from softtwin.lab.reports.plots import panels
 from softtwin.lab.view.traces import Prediction, color_of, markers_of, traces
+from softtwin.registry import find_robot, is_robot
 from softtwin.sim import Twin
 
 _MOST_POINTS, _MOST_FRAMES, _MOST_LABELS = 10_000, 100, 4
@@ -22,7 +22,7 @@ _FRAME_SECONDS = 0.1
 
 def pictures(recording: Recording, blocks: Iterable[Arrays], twin: Twin | None) -> list[Picture]:
     """From the recording's `blocks` of rows. With a twin, the plots have its prediction."""
-    stride, predict = math.ceil(len(recording) / _MOST_POINTS), Prediction(twin) if twin else None
+    stride, predict = math.ceil(len(recording) / _MOST_POINTS), Prediction(twin, recording.header.dt) if twin else None
     kept, first = [], 0
     for block in blocks:
         if predict:
@@ -37,12 +37,15 @@ def pictures(recording: Recording, blocks: Iterable[Arrays], twin: Twin | None) 
 def _animation(recording: Recording, channels: Arrays, stride: int) -> Picture | None:
     times, timed = channels["time"], "time" in recording
     count = min(_MOST_FRAMES, len(times), 1 + round(np.ptp(times) / _FRAME_SECONDS))
-    poses = channels.get("true_pose", channels.get("pose")) if recording.header.robot in LAYOUTS else None
+    robot = recording.header.robot
+    poses = channels.get("true_pose", channels.get("pose")) if is_robot(robot) else None
     frames = []
     for row in np.linspace(0, len(times) - 1, count).round().astype(int):
         parts = [_cameras(recording["images"][row * stride])] if "images" in recording else []
         if poses is not None and np.isfinite(poses[row]).all():
-            parts.insert(0, draw_pose(recording.header.robot, poses[row], channels.get("reference", poses)[row]))
+            parts.insert(
+                0, find_robot(robot).drawing(None, 0, poses[row], channels.get("reference", poses)[row]).pixels
+            )
         if parts:
             frames.append(frame := np.hstack(parts))
             stamp = f"{times[row]:.2f} s" if timed else f"row {times[row]}"

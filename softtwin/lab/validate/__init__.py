@@ -11,7 +11,7 @@ from softtwin.checks import Array, Mask
 from softtwin.data.trials import Trial, as_trials
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.files import FilePath
-from softtwin.lab.subjects import subject_of
+from softtwin.lab.calibrate.subject import subject_of
 from softtwin.sim import Twin, load_twin
 from softtwin.sim.replay import AirReplay, Replay
 

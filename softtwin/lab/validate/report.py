@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from softtwin.checks import Array
-from softtwin.data.layouts import SHOWN
 from softtwin.data.trials import main_axes
 from softtwin.files import FilePath
 from softtwin.lab.reports.html import Picture, Section, Table, write_report
 from softtwin.lab.reports.plots import panels
 from softtwin.lab.validate import Validation
+from softtwin.units import SHOWN
 
 _MOST_POINTS = 10_000
 _MEASURED, _TWIN, _LINEAR = "0.25", "C1", "C0"

@@ -27,7 +27,7 @@ from softtwin.data.layouts import layout_of
 from softtwin.data.recording import Arrays
 from softtwin.errors import InvalidValueError, MissingExtraError, SofttwinError
 from softtwin.files import NO_ROOM, FilePath, atomic, close_after
-from softtwin.rig import Reading, RigSpec
+from softtwin.rig import STEP, Reading, RigSpec
 from softtwin.sim import Twin
 
 LIVE, URL = "live", "rerun+http"
@@ -52,6 +52,7 @@ class Subject(NamedTuple):
     name: str
     units: Mapping[str, str]
     twin: Twin | None = None
+    dt: float = STEP
 
 
 class View:
@@ -95,7 +96,7 @@ class View:
             return
         units = {name: channel.unit for name, channel in layout_of(spec.robot).channels.items()} | dict(units or {})
         twin = spec.twin if predict and isinstance(spec.twin, Twin) else None
-        self.describe(Subject(spec.robot, f"{spec.robot} ({spec.origin})", units, twin))
+        self.describe(Subject(spec.robot, f"{spec.robot} ({spec.origin})", units, twin, spec.dt))
 
     def describe(self, subject: Subject) -> None:
         """Say what the rows that follow are of."""

@@ -39,7 +39,7 @@ class _Logger:
 
     def __init__(self, stream: rerun.RecordingStream, subject: Subject, report: Report) -> None:
         self._stream, self._subject, self._report = stream, subject, report
-        self._predict = Prediction(subject.twin) if subject.twin else None
+        self._predict = Prediction(subject.twin, subject.dt) if subject.twin else None
         self._plots: dict[str, layout.View] = {}
         self._pictures: dict[str, layout.View] = {}
         stream.send_recording_name(subject.name)

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.data.layouts import SHOWN, channels_of
+from softtwin.data.layouts import channels_of
 from softtwin.data.recording import Arrays
-from softtwin.rig import STEP
+from softtwin.envs.rigs import at_rate
 from softtwin.sim import Twin
+from softtwin.units import SHOWN
 
 Traces = dict[str, dict[str, Array]]
 """Each plot's lines, by the plot's title and the line's label."""
@@ -54,8 +55,8 @@ def markers_of(channels: Arrays) -> Array | None:
 class Prediction:
     """The twin, running freely on a rig's setpoints. It starts each episode at rest, and never sees the pose."""
 
-    def __init__(self, twin: Twin) -> None:
-        self._rig = twin.rig()
+    def __init__(self, twin: Twin, dt: float) -> None:
+        self._rig = at_rate(twin.rig(), 1 / dt)
         self._time, self._episode = 0.0, None
 
     def __call__(self, channels: Arrays) -> Array:
@@ -65,7 +66,7 @@ class Prediction:
         """
         times, rig = channels["time"], self._rig
         episodes, payloads = (channels.get(name, np.zeros(len(times))) for name in ("episode", "payload"))
-        steps = np.rint(np.diff(times, prepend=self._time) / STEP).clip(0, _LONGEST_GAP).astype(int)
+        steps = np.rint(np.diff(times, prepend=self._time) / rig.spec.dt).clip(0, _LONGEST_GAP).astype(int)
         poses = np.empty((len(times), rig.spec.pose_size))
         for row, setpoints in enumerate(channels["setpoints"][:, None]):
             if episodes[row] != self._episode:

@@ -16,16 +16,17 @@ from softtwin.agents import PI, pi_for
 from softtwin.checks import Array
 from softtwin.compiled.random import MAX_SEED, Keys, draw, mix, seeds_for, stream
 from softtwin.data import Header
-from softtwin.envs import Tracking, open_rig
+from softtwin.envs import open_rig, open_task
+from softtwin.envs.batch import Channels
 from softtwin.envs.rigs import CheckedRig, RigChoice
-from softtwin.envs.settings import ARM_TRACK
-from softtwin.envs.task import Channels
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.collecting import Collected, check_room, write_samples
 from softtwin.lab.parallel.shards import Workers, folder_of, map_shards
 from softtwin.lab.view import View
-from softtwin.rig import STEP, Reading, Rig, RigSpec
+from softtwin.rig import CONTROL_RATE, STEP, Reading, Rig, RigSpec
+from softtwin.robots.arm import TRACK
+from softtwin.robots.arm.actions import LOWER_PRESSURE, ThreeBellows
 from softtwin.sim import ArmRig, ArmTwin, Randomization
 from softtwin.sim.cameras.filming import FilmedRig
 
@@ -79,7 +80,7 @@ def collect(
     randomization = Randomization() if randomize else None
     with ExitStack() as stack:
         viewer = stack.enter_context(View(view, overwrite))
-        opened = stack.enter_context(closing(open_rig(rig, "arm", 1, randomization, cameras=True)))
+        opened = stack.enter_context(closing(open_rig(rig, "arm", 1, randomization, True, CONTROL_RATE)))
         spec = opened.spec
         if push and not hasattr(opened, "set_load"):
             raise InvalidValueError("only a simulated rig can be pushed by an option: push a real one by hand")
@@ -110,10 +111,10 @@ class _Walk:
 
     def readings(self, rig: Any, keys: Keys, viewer: View | None = None) -> Iterator[Reading]:
         """The reading of every step, from the arrival at the first set point on."""
-        spec, lower = rig.spec, ARM_TRACK.settings.lower_pressure
+        spec = rig.spec
         controller, layout = copy.deepcopy(self.controller), self.controller.layout
         observations, actions = np.zeros((spec.size, layout.size), np.float32), np.empty((spec.size, 3), np.float32)
-        pressures = lower, (spec.max_pressure - lower) / 3, spec.max_pressure
+        allocation = ThreeBellows(spec.chambers, LOWER_PRESSURE, spec.max_pressure)
         # An index runs up the grid and down again.
         levels = np.concatenate([GRID, GRID[::-1]])
         index = draw(keys, "start", 0, len(levels), 2).astype(int)
@@ -131,12 +132,11 @@ class _Walk:
             index = (index + stride) % len(levels)
             for step in range(_HOLD if move else _APPROACH):
                 eased = 1.0 if move else min(1.0, 2 * step / _APPROACH)
-                reference, setpoints = eased * levels[index], np.empty((spec.size, 3))
+                reference = eased * levels[index]
                 observations[:, layout.reference] = reference / layout.scale
                 observations[:, layout.pose] = reading.pose / layout.scale
                 actions[:, :2], actions[:, 2] = controller(observations), eased * (level + 1) - 1
-                ARM_TRACK.allocate(actions, *pressures, setpoints)
-                reading = driven.step(setpoints)
+                reading = driven.step(allocation(actions))
                 if viewer:
                     viewer.see(reading, reference=reference)
                 if move:
@@ -152,7 +152,7 @@ def _controller(spec: RigSpec) -> PI:
         )
     usual = ArmTwin()
     plant = spec.twin.replace(vision=usual.vision, damage=usual.damage, pneumatics={"max_pressure": spec.max_pressure})
-    return pi_for(Tracking(ARM_TRACK.id, 1, plant))
+    return pi_for(open_task(TRACK.id, 1, plant))
 
 
 @dataclass

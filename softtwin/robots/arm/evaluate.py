@@ -1,13 +1,19 @@
-"""How far a vision estimator is from the labels of a data set."""
+"""Opening the arm's vision estimators, and scoring them on a data set."""
 
 from typing import Any
 
 import numpy as np
 
 from softtwin.agents.vision import VisionEstimator
+from softtwin.agents.vision_health import Guarded
 from softtwin.checks import Array
 from softtwin.data.frames import CAMERAS, FrameSet, Rows
 from softtwin.files import FilePath
+
+
+def load_estimator(path: FilePath) -> Guarded:
+    """The estimator in a model file, with the guard that stops a rig whose camera fails."""
+    return Guarded(VisionEstimator(path))
 
 
 def evaluate(model_path: FilePath, data_path: FilePath) -> dict[str, Any]:

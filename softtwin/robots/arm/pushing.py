@@ -1,40 +1,45 @@
-"""The body of ArmPush: the arm hangs over a table, and pushes a puck to a goal. docs/bullet.md describes it.
+"""The task ArmPush: the arm hangs over a table, and pushes a puck to a goal. docs/bullet.md describes it.
 
-Every length here is a share of the arm's, so the task fits any twin. Places are (x, y) in the base's frame.
+Every length here is a share of the arm's, so the task fits any twin. Positions are (x, y) in the base's frame.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from pydantic import model_validator
 
 from softtwin.checks import Array, Mask
 from softtwin.compiled import inlined, kernel
 from softtwin.compiled.random import Keys, draw
-from softtwin.envs.observation import BOUND, RATE_TIME, RobotLayout, after
-from softtwin.envs.rigs import RigChoice
-from softtwin.envs.task import Body, Channels, Info, Observations
+from softtwin.envs import ObservationLayout, Score, TaskEnv, TaskSettings
+from softtwin.envs.batch import Channels, Info
+from softtwin.envs.observation import RATE_TIME, after
+from softtwin.envs.rigs import RigChoice, at_rate, twin_in
 from softtwin.errors import InvalidValueError, RigError
-from softtwin.hw.config import is_hardware
-from softtwin.parameters import Parameters
-from softtwin.rig import STEP, Reading, Rig
-from softtwin.sim import ArmTwin, load_twin, twin_of
+from softtwin.parameters import Parameters, Pressure
+from softtwin.registry import Robot
+from softtwin.rig import Reading, Rig
+from softtwin.robots.arm.actions import LOWER_PRESSURE
+from softtwin.sim import ArmTwin, twin_of
 from softtwin.sim.bullet_urdf import LINK_RADIUS, Solid
 from softtwin.sim.cameras.filming import FilmedRig
+
+if TYPE_CHECKING:
+    from softtwin.envs.drawing import Sketch
 
 PUCK_RADIUS, _PUCK_HEIGHT = 0.085, 0.13
 TOLERANCE = 0.04
 """A puck whose centre is this near to the goal is a success."""
 SCALE = 0.125
-"""Of places and distances in observations."""
+"""Observed positions and distances are divided by this."""
 
 TABLE = 1 + LINK_RADIUS + 0.015
-"""From the pivot to the table."""
+"""The distance from the pivot to the table."""
 _START, _TRAVEL = (0.16, 0.22), (0.12, 0.2)
-"""From the resting tip to the puck, and from there to the goal."""
+"""The ranges of the distances from the resting tip to the puck, and from there to the goal."""
 _TURN = math.radians(60)
 """The most that the way to the goal turns from straight outwards."""
 _TOUCH = PUCK_RADIUS + LINK_RADIUS
@@ -44,84 +49,171 @@ _BONUS, _WORST = 0.2, 0.4
 """What a step within the tolerance earns, and the most that any step costs."""
 
 
-@dataclass(frozen=True)
-class PushLayout(RobotLayout):
-    """Where each part of an ArmPush observation is. Places are over SCALE times the arm's length."""
+class ArmPushSettings(TaskSettings):
+    """The keyword arguments of ArmPush."""
+
+    upper_pressure: Pressure = 30e3
+    """The most that a bellow is set to. This much swings the default arm over the whole table."""
+
+    def pressure_limit(self, max_pressure: float) -> float:
+        """`upper_pressure`, within the rig's limit."""
+        return min(self.upper_pressure, max_pressure)
+
+    @model_validator(mode="after")
+    def _pressures_rise(self) -> Self:
+        if self.upper_pressure <= self.lower_pressure:
+            raise InvalidValueError(f"upper_pressure must be above lower_pressure, {self.lower_pressure:g} Pa")
+        return self
+
+
+class PushLayout(ObservationLayout):
+    """Where each part of an ArmPush observation is. Positions are divided by SCALE times the arm's length."""
 
     @property
     def puck(self) -> slice:
-        """Its measured place."""
+        """The puck's measured position."""
         return after(self.last_action, 2)
 
     @property
     def puck_velocity(self) -> slice:
-        """Its change over the last step, for each RATE_TIME."""
+        """The puck's velocity over the last step, times RATE_TIME."""
         return after(self.puck, 2)
 
     @property
     def to_goal(self) -> slice:
-        """From the puck to the goal."""
+        """The vector from the puck to the goal."""
         return after(self.puck_velocity, 2)
 
     @property
     def to_puck(self) -> slice:
-        """From the tip to the puck."""
+        """The vector from the tip to the puck."""
         return after(self.to_goal, 2)
 
     @property
     def to_stance(self) -> slice:
-        """From the tip to where it would touch the puck from behind, as seen from the goal."""
+        """The vector from the tip to where it would touch the puck from behind, as seen from the goal."""
         return after(self.to_puck, 2)
 
     @property
     def without_pose(self) -> slice:
-        """All that does not come from the pose sensor."""
+        """The values that do not come from the pose sensor."""
         return slice(self.velocity.stop, self.to_puck.start)
 
-    @property
-    def size(self) -> int:
-        """The length of an observation."""
-        return int(self.to_stance.stop)
 
-
-class Pushing(Body):
-    """`size` arms that each push a puck to a goal.
+class ArmPush(TaskEnv):
+    """Each arm pushes a puck to a goal.
 
     For "bullet" or a twin it builds the scene, and places the puck. On any other `Rig` the puck is the first
     of the reading's `bodies`, wherever that is after a reset.
 
     Attributes:
-        goal: of shape (size, 2), in m.
+        goal: each puck's goal in m, of shape (size, 2).
         puck: where each puck is, by ground truth where the rig has it.
-        length: the arm's, in m.
+        length: the arm's length, in m.
     """
+
+    settings = ArmPushSettings(episode_seconds=4.0, lower_pressure=LOWER_PRESSURE)
+    default_rig = "bullet"
+    observation_size = 10
+    layout_class = PushLayout
+    units: ClassVar[Mapping[str, str]] = {"goal": "m", "puck": "m"}
+    recipe: ClassVar[Mapping[str, Any]] = {
+        "steps": 1_300_000,
+        "envs": 32,
+        "rollout_seconds": 2.0,
+        "epochs": 8,
+        "frames": 1,
+        "stride": 0.0,  # Exploring by strides wanders far, and knocks the puck out of reach.
+        "discount": 0.96,
+        "learning_rate": 1.2e-3,
+        "exploration": 0.2,
+        "extra_delay": 0.03,
+        "settings": {"episode_seconds": 2.5},
+    }
 
     layout: PushLayout
     puck: Array
-    units: ClassVar[dict[str, str]] = {"goal": "m", "puck": "m"}
+
+    @property
+    def scene(self) -> Any:
+        """The rig that holds the puck, without any cameras around it."""
+        return self.rig.rig if isinstance(self.rig, FilmedRig) else self.rig
 
     @property
     def estimated(self) -> bool:
         """Whether the puck is known only as it is measured."""
-        return not hasattr(self._scene, "true_bodies")
+        return not hasattr(self.scene, "true_bodies")
 
-    @property
-    def least_steps(self) -> int:
-        """A whole episode."""
-        return self.episode_steps
+    def setup(self) -> None:
+        """Find where the tip rests."""
+        arm = self.twin.arm
+        if self.rig.spec.twin is not self.twin:
+            raise InvalidValueError(f"{self.id} needs the arm's length: give the rig's spec its twin")
+        self.length, self._middle = arm.length, arm.tip(arm.equilibrium(np.zeros(3)))[:2]
+        self.goal, self._seen, self._velocity = np.zeros((3, self.size, 2))
+
+    def update(self, reading: Reading) -> None:
+        """Follow the pucks."""
+        before, (self._seen, self.puck) = self._seen, self._pucks(reading)
+        self._velocity = (self._seen - before) * (RATE_TIME / self.layout.dt)
+
+    def observe(self, reading: Reading) -> Array:
+        """The puck, its velocity, and the vectors to the goal, to the puck and to the stance behind it."""
+        values = np.empty((self.size, self.observation_size))
+        _observe(self.length, self.goal, reading.pose, self._seen, self._velocity, values)
+        return values
+
+    def reward(self, reading: Reading) -> Array:
+        """Minus the puck's distance from the goal, and until it is there, a share of the tip's from its stance."""
+        rewards = np.empty(self.size)
+        _reward(self.length, self.goal, reading.pose, self.puck, rewards)
+        return rewards
+
+    def info(self, reading: Reading) -> Info:
+        """The measured puck, the goal, the true distance between them, and whether that is a success."""
+        distance = np.hypot(*(self.goal - self.puck).T)
+        success = distance <= TOLERANCE * self.length
+        return {"puck": self._seen.copy(), "goal": self.goal.copy(), "distance": distance, "is_success": success}
 
     def recorded(self) -> Channels:
         """The goal and the puck."""
         return {"goal": self.goal, "puck": self.puck}
 
+    @classmethod
+    def score(cls, robot: Robot) -> Score:
+        """The share of successes among the whole episodes."""
+        return Score("success_rate", "Success rate", maximize=True)
+
     def samples(self, channels: Channels) -> Array:
         """Whether each episode that ends here is a success."""
-        last = np.round(channels["time"] / STEP) % self.episode_steps == 0
-        return np.linalg.norm(channels["goal"] - channels["puck"], axis=-1)[last] <= TOLERANCE * self.length
+        near = np.linalg.norm(channels["goal"] - channels["puck"], axis=-1) <= TOLERANCE * self.length
+        return np.where(channels["truncated"], near, np.nan)
 
     def scores(self, mean: float, count: int) -> dict[str, float]:
-        """The share of successes among the whole episodes."""
-        return {"success_rate": mean, "episodes": count}
+        """The success rate, and the number of episodes that it counts."""
+        return super().scores(mean, count) | {"episodes": count}
+
+    def describe(self, scores: Mapping[str, float]) -> str:
+        """The success rate, in words."""
+        return "Success in {success_rate:.0%} of {episodes} episodes".format(**scores)
+
+    def sketch(self, index: int, pose: Array) -> "Sketch":
+        """Draw the goal as the disc that a successful puck lies within. A rig with no 3D view is drawn from above."""
+        from softtwin.envs.drawing import INK, ROBOT, SIZE, TARGET, Sketch
+        from softtwin.robots.arm.drawing import SOLID_TARGET
+
+        goal, puck, length, radius = self.goal[index], self.puck[index], self.length, PUCK_RADIUS + TOLERANCE
+        if hasattr(self.scene, "picture"):
+            mark = Solid(shape="cylinder", size=length * np.array([2 * radius, 2 * radius, 0.004]), color=SOLID_TARGET)
+            sketch = Sketch.over(self.scene.picture(index, [(mark, (*goal, TABLE * length))], SIZE))
+        else:
+            sketch, points = Sketch((200, 200), SIZE), np.array([goal, puck, self.twin.arm.tip(pose)[:2]]) / length
+            for point, color, size in zip(
+                points, (TARGET, INK, ROBOT), (radius, PUCK_RADIUS, LINK_RADIUS), strict=True
+            ):
+                sketch.dot(point * (1, -1), color, round(SIZE * size))
+        sketch.text(f"{1e3 * np.linalg.norm(goal - puck):.0f} mm from the goal", 10, 20, TARGET)
+        return sketch
 
     def _open(self, rig: RigChoice, cameras: bool) -> Rig:
         self._placing = isinstance(rig, str | PathLike | Parameters)
@@ -133,53 +225,27 @@ class Pushing(Body):
         hanging = twin.replace(arm={"gravity": (0.0, 0.0, math.hypot(*twin.arm.gravity))})
         objects = table_and_puck(twin.arm.length)
         scene = BulletRig(hanging, self.size, self.settings.randomization, objects, longest_step=0.004)
-        return scene.filmed() if cameras else scene
+        return at_rate(scene.filmed() if cameras else scene, self.settings.control_rate)
 
-    def _prepare(self, action_size: int) -> None:
-        spec = self.rig.spec
-        if not isinstance(spec.twin, ArmTwin):
-            raise InvalidValueError(f"{self.task.id} needs the arm's length: give the rig's spec its twin")
-        arm = spec.twin.arm
-        self.layout = PushLayout(spec.pose_size, spec.chambers, action_size, self.task.high)
-        self.length, self._middle = arm.length, arm.tip(arm.equilibrium(np.zeros(spec.chambers)))[:2]
-        self._scene: Any = self.rig.rig if isinstance(self.rig, FilmedRig) else self.rig
-        self._scales = self.length, self.task.high, self.pressure_scale
-        self.goal = np.zeros((self.size, 2))
-        self._last = np.full((self.size, 2, 4), np.nan)
-
-    def _begin(self, seeds: Keys, chosen: Mask) -> Reading:
+    def _reset_rig(self, seeds: Keys, chosen: Mask) -> Reading:
         if self._placing:
             places = self._middle + self._away(draw(seeds, "heading", 0, math.tau), draw(seeds, "start", *_START))
             heights = np.full(self.size, (TABLE - _PUCK_HEIGHT / 2) * self.length)
-            self._scene.place(np.column_stack([places, heights])[:, None], chosen)
-        reading = self._driven.reset(seeds, chosen)
-        _, pucks = self._pucks(reading)
-        heading = np.arctan2(*(pucks - self._middle).T[::-1]) + draw(seeds, "turn", -_TURN, _TURN)
-        self.goal = np.where(chosen[:, None], pucks + self._away(heading, draw(seeds, "travel", *_TRAVEL)), self.goal)
-        self._last[chosen] = np.nan
+            self.scene.place(np.column_stack([places, heights])[:, None], chosen)
+        reading, new = super()._reset_rig(seeds, chosen), chosen[:, None]
+        self._seen, self.puck = self._pucks(reading)
+        heading = np.arctan2(*(self.puck - self._middle).T[::-1]) + draw(seeds, "turn", -_TURN, _TURN)
+        self.goal = np.where(new, self.puck + self._away(heading, draw(seeds, "travel", *_TRAVEL)), self.goal)
+        self._velocity = np.where(new, 0.0, self._velocity)
         return reading
-
-    def _observe(self, reading: Reading, stepped: bool) -> tuple[Observations, Array, Info]:
-        seen, self.puck = self._pucks(reading)
-        observations = np.empty(self._observation_shape, np.float32)
-        rewards, distances = np.empty(self.size), np.empty(self.size)
-        measured = reading.pose, reading.pressures, seen, self._actions
-        truth = reading.pose if reading.true_pose is None else reading.true_pose, self.puck
-        _observe(stepped, self._scales, self.goal, measured, self._last, observations)
-        _score(self.length, self.goal, *truth, rewards, distances)
-        info: Info = {"pose": reading.pose, "puck": seen, "goal": self.goal.copy(), "distance": distances}
-        info["is_success"] = distances <= TOLERANCE * self.length
-        if reading.true_pose is not None:
-            info["true_pose"] = reading.true_pose
-        return observations, rewards, info
 
     def _pucks(self, reading: Reading) -> tuple[Array, Array]:
         """Where the pucks are measured to be, and the best that is known of where they are."""
         bodies = np.asarray(reading.bodies, float)
         if bodies.ndim != 3 or bodies[:, :1].shape != (self.size, 1, 3) or not np.isfinite(bodies[:, 0]).all():
             self.close()
-            raise RigError(f"the rig was closed, because {self.task.id} needs the puck as the first of its `bodies`")
-        truth = bodies if self.estimated else self._scene.true_bodies()
+            raise RigError(f"the rig was closed, because {self.id} needs the puck as the first of its `bodies`")
+        truth = bodies if self.estimated else self.scene.true_bodies()
         return bodies[:, 0, :2].copy(), truth[:, 0, :2].copy()
 
     def _away(self, heading: Array, distance: Array) -> Array:
@@ -195,54 +261,36 @@ def table_and_puck(length: float) -> tuple[Solid, Solid]:
 
 
 def _twin_for(rig: Any) -> ArmTwin:
-    if isinstance(rig, Parameters):
-        twin = twin_of(rig)
-    elif rig == "bullet":
-        twin = ArmTwin()
-    elif Path(rig).suffix.lower() == ".toml" and not is_hardware(rig):
-        twin = load_twin(rig)
-    else:
+    described = ArmTwin() if rig == "bullet" else twin_in(rig)
+    if not isinstance(described, Parameters):
         raise InvalidValueError(
             f'the rig {str(rig)!r} has no puck to push: give "bullet", an arm\'s twin, or a Rig that tracks one'
         )
-    if not isinstance(twin, ArmTwin):
+    if not isinstance(twin := twin_of(described), ArmTwin):
         raise InvalidValueError(f"this task needs the twin of an arm; got one of the {twin.robot!r} robot")
     return twin
 
 
 @kernel
-def _observe(stepped: bool, scales: Any, goals: Array, measured: Any, last: Array, observations: Any) -> None:
-    """`last` holds each robot's pose and puck, and then their change. It is NaN at the start of an episode."""
-    (length, angle, pressure), (poses, pressures, pucks, actions) = scales, measured
+def _observe(length: float, goals: Array, poses: Array, pucks: Array, velocities: Array, values: Array) -> None:
     for robot in range(len(goals)):
-        shown, pose, puck = observations[robot], poses[robot], pucks[robot]
-        now, change, fresh = last[robot, 0], last[robot, 1], math.isnan(last[robot, 0, 0])
-        for k, value in enumerate((pose[0], pose[1], puck[0], puck[1])):
-            if fresh or stepped:
-                change[k], now[k] = 0.0 if fresh else (value - now[k]) * (RATE_TIME / STEP), value
-        for i in range(3):
-            shown[4 + i] = 2.0 * pressures[robot, i] / pressure - 1.0
-        tip, stance = _tip(length, pose), _stance(length, puck, goals[robot])
+        goal, puck = goals[robot], pucks[robot]
+        tip, stance = _tip(length, poses[robot]), _stance(length, puck, goal)
         for k in range(2):
-            shown[k], shown[2 + k] = pose[k] / angle, change[k] / angle
-            shown[7 + k] = min(max(actions[robot, k], -1.0), 1.0)
-            places = puck[k], change[2 + k], goals[robot, k] - puck[k], puck[k] - tip[k], stance[k] - tip[k]
-            for part, value in enumerate(places):
-                shown[9 + 2 * part + k] = value / (SCALE * length)
-        for k in range(len(shown)):
-            shown[k] = min(max(shown[k], -BOUND), BOUND)
+            parts = puck[k], velocities[robot, k], goal[k] - puck[k], puck[k] - tip[k], stance[k] - tip[k]
+            for part, value in enumerate(parts):
+                values[robot, 2 * part + k] = value / (SCALE * length)
 
 
 @kernel
-def _score(length: float, goals: Array, poses: Array, pucks: Array, rewards: Array, distances: Array) -> None:
-    """A step costs the puck's distance from the goal, and until it is there, the tip's from its stance."""
+def _reward(length: float, goals: Array, poses: Array, pucks: Array, rewards: Array) -> None:
     for robot in range(len(goals)):
         goal, puck = goals[robot], pucks[robot]
-        distances[robot] = math.hypot(goal[0] - puck[0], goal[1] - puck[1])
+        distance = math.hypot(goal[0] - puck[0], goal[1] - puck[1])
         tip, stance = _tip(length, poses[robot]), _stance(length, puck, goal)
         astray = math.hypot(stance[0] - tip[0], stance[1] - tip[1]) / length
-        cost = -_BONUS if distances[robot] <= TOLERANCE * length else _STANCE * astray
-        rewards[robot] = -min(distances[robot] / length + cost, _WORST)
+        cost = -_BONUS if distance <= TOLERANCE * length else _STANCE * astray
+        rewards[robot] = -min(distance / length + cost, _WORST)
 
 
 @inlined

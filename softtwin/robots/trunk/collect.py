@@ -1,7 +1,7 @@
 """Labelled motion of the trunk, while its pressures wander smoothly over their whole range."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 
 from softtwin import checks
 from softtwin.compiled.random import MAX_SEED, Keys, draw, mix, seeds_for, stream
+from softtwin.envs.batch import Channels
+from softtwin.envs.recorder import header_of, units_of
 from softtwin.envs.rigs import RigChoice
-from softtwin.envs.settings import TRUNK_REACH
-from softtwin.envs.task import Channels
 from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.collecting import Collected, write_samples
 from softtwin.lab.parallel.shards import Workers, map_shards
-from softtwin.lab.run import UNITS, header_of, roll_out
+from softtwin.lab.run import roll_out
 from softtwin.lab.view import View
-from softtwin.rig import STEP
-from softtwin.robots.trunk.reaching import Reaching
+from softtwin.rig import CONTROL_RATE, STEP
+from softtwin.robots.trunk import REACH
+from softtwin.robots.trunk.reaching import TrunkReach
 from softtwin.sim import TrunkRig, TrunkTwin
 
 MAX_SAMPLES = 10_000_000
@@ -31,6 +32,8 @@ _EPISODE, _MOVE = 300, 50
 """Steps from one reset to the next, and from one set of pressures to the next."""
 _BATCH = 32
 """Episodes that a twin runs at once."""
+_LEFT_OUT = ("step", "reward", "return", "terminated", "truncated", "running")
+"""The task's channels, which mean nothing while the pressures wander."""
 
 
 @protects_inputs
@@ -57,26 +60,26 @@ def collect(
     episodes = math.ceil(samples / _EPISODE)
     with ExitStack() as stack:
         viewer = stack.enter_context(View(view, overwrite))
-        body = stack.enter_context(closing(_Labelled.open(1, rig, randomize)))
-        spec = body.rig.spec
+        task = stack.enter_context(closing(_Labelled.open(1, rig, randomize)))
+        spec = task.rig.spec
         viewer.follow(spec)
-        if type(body.rig) is TrunkRig and body.rig is not rig and isinstance(spec.twin, TrunkTwin):
+        if type(task.rig) is TrunkRig and task.rig is not rig and isinstance(spec.twin, TrunkTwin):
             shards = [range(first, min(first + _BATCH, episodes)) for first in range(0, episodes, _BATCH)]
             blocks = stack.enter_context(map_shards(_Batches(spec.twin, randomize, seed), shards, workers, out))
         else:
-            blocks = (block for i in range(episodes) for block in _episodes(body, seed, range(i, i + 1)))
-        header, units = header_of(body, "wander", seed), UNITS | body.units
-        return write_samples(out, overwrite, header, units, blocks, samples, body.rig, viewer.add)
+            blocks = (block for i in range(episodes) for block in _episodes(task, seed, range(i, i + 1)))
+        header, units = header_of(task, seed, {"controller": "wander"}), units_of(task)
+        return write_samples(out, overwrite, header, units, blocks, samples, task.rig, viewer.add)
 
 
-class _Labelled(Reaching):
-    """It records the shape in place of a goal."""
+class _Labelled(TrunkReach):
+    """The task, recording the trunk's shape in place of a goal."""
 
-    units: ClassVar[dict[str, str]] = dict.fromkeys(("backbone", "pose", "true_pose"), "m")
+    units: ClassVar[Mapping[str, str]] = {"backbone": "m"}
 
     @classmethod
     def open(cls, size: int, rig: RigChoice, randomize: bool) -> "_Labelled":
-        return cls(TRUNK_REACH.id, size, rig, randomize=randomize, episode_seconds=_EPISODE * STEP)
+        return cls(REACH, size, rig, randomize=randomize, control_rate=CONTROL_RATE, episode_seconds=_EPISODE * STEP)
 
     def recorded(self) -> Channels:
         if not isinstance(self.rig, TrunkRig):
@@ -87,8 +90,8 @@ class _Labelled(Reaching):
 class _Wander:
     """A controller that eases from one random action to the next."""
 
-    def __init__(self, body: Reaching, keys: Keys) -> None:
-        self._keys, self._idle = keys, np.full((len(keys), body.layout.action_size), body.idle)
+    def __init__(self, task: TrunkReach, keys: Keys) -> None:
+        self._keys, self._idle = keys, np.full((len(keys), task.layout.action_size), task.idle)
 
     def reset(self) -> None:
         self._steps, self._next = 0, self._idle
@@ -103,13 +106,15 @@ class _Wander:
         return np.asarray(self._last + share * (self._next - self._last), np.float32)
 
 
-def _episodes(body: Reaching, seed: int, episodes: range) -> Iterator[Channels]:
+def _episodes(task: TrunkReach, seed: int, episodes: range) -> Iterator[Channels]:
     """Run these episodes side by side. Yield their rows, one episode after another."""
     keys: Any = mix(stream(seeds_for(seed, 1), "trunk data") + np.array(episodes, np.uint64))
-    for channels in roll_out(body, _Wander(body, keys), _EPISODE, keys):
+    for channels in roll_out(task, _Wander(task, keys), _EPISODE, keys):
         channels["episode"] = channels["episode"] + np.array(episodes)
         channels["time"] = channels["time"] + channels["episode"] * _EPISODE * STEP
-        yield {name: np.concatenate(values.swapaxes(0, 1)) for name, values in channels.items()}
+        yield {
+            name: np.concatenate(values.swapaxes(0, 1)) for name, values in channels.items() if name not in _LEFT_OUT
+        }
 
 
 @dataclass(frozen=True)

@@ -5,22 +5,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from softtwin.agents.control.controller import body_of, check_observation
+from softtwin.agents.control.controller import check_observation, task_of
 from softtwin.checks import Array
 from softtwin.compiled import Batch
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics.solvers.least_squares import damped_step, linearised
 from softtwin.physics.trunk.segment import rod_of
 from softtwin.physics.trunk.statics import settle_trunks
-from softtwin.rig import STEP
-from softtwin.robots.trunk.reaching import Reaching
+from softtwin.robots.trunk.reaching import TrunkReach
 
 _APPROACH_TIME = 0.3
-"""Seconds. The pressures close in on those of the goal no faster than this, so that the trunk hardly swings."""
+"""The time constant in s with which the pressures approach those of the goal, so that the trunk hardly swings."""
 _LAG, _LEARNING_TIME = 0.15, 0.4
-"""Seconds: about how late the robot follows its twin's statics, and how soon the error between them is believed."""
+"""The time constants in s of the robot's lag behind its twin's statics, and of the estimate of their difference."""
 _DAMPING = 0.05
-"""For each unit of the miss. It keeps the pressures calm where they have little hold on the tip."""
+"""Damping of the step for each unit of error. It keeps the pressures calm where they have little effect on the tip."""
 
 
 class StaticsController:
@@ -31,11 +30,15 @@ class StaticsController:
     """
 
     def __init__(self, env: Any) -> None:
-        if not isinstance(task := body_of(env), Reaching):
-            raise InvalidValueError(f"this controller is for a trunk that reaches, not for {task.task.id}")
-        self._layout, self._idle, self._pressure_range = task.layout, task.idle, task.pressure_range
-        self._trunk, self._payload, self._middle = task.trunk, task.usual_payload, task.middle
-        self._count = task.trunk.node_count(*task.pressure_range)
+        if not isinstance(task := task_of(env), TrunkReach):
+            raise InvalidValueError(f"this controller is for a trunk that reaches, not for {task.id}")
+        self._layout, self._idle, self._pressure_range = (
+            task.layout,
+            task.idle,
+            (task.setpoints.lower, task.setpoints.limit),
+        )
+        self._trunk, self._payload, self._origin = task.trunk, task.usual_payload, task.origin
+        self._count = task.trunk.node_count(*self._pressure_range)
         self.reset()
         self(np.zeros(task.layout.size, np.float32))  # Load everything now, not while a rig waits.
         self.reset()
@@ -53,19 +56,19 @@ class StaticsController:
         tips, slopes = linearised(self._tips, actions, np.arange(len(rows)))
         if self._actions is None:
             self._expected, self._error = tips, rows[:, layout.pose] - tips
-        self._expected = self._expected + STEP / _LAG * (tips - self._expected)
-        self._error += STEP / _LEARNING_TIME * (rows[:, layout.pose] - self._expected - self._error)
-        miss = tips + self._error - rows[:, layout.reference]
-        step = damped_step(actions, miss, slopes, _DAMPING * (0.01 + np.linalg.norm(miss, axis=1)), -1.0, 1.0)
-        self._actions = np.clip(actions + STEP / _APPROACH_TIME * step, -1.0, 1.0)
+        self._expected = self._expected + layout.dt / _LAG * (tips - self._expected)
+        self._error += layout.dt / _LEARNING_TIME * (rows[:, layout.pose] - self._expected - self._error)
+        error = tips + self._error - rows[:, layout.reference]
+        step = damped_step(actions, error, slopes, _DAMPING * (0.01 + np.linalg.norm(error, axis=1)), -1.0, 1.0)
+        self._actions = np.clip(actions + layout.dt / _APPROACH_TIME * step, -1.0, 1.0)
         return self._actions.astype(np.float32).reshape(*observation.shape[:-1], -1)
 
     def _tips(self, actions: Array, _: Any) -> Array:
-        """On the twin's coarse grid: the integral makes up for its error, and a step must be quick."""
+        """The twin's static tips, on its coarse grid: a step must be quick, and the integral removes the error."""
         trunk, (low, high) = self._trunk, self._pressure_range
         pressures = low + (actions.reshape(-1, actions.shape[-1]) + 1) * (high - low) / 2
         trunks = Batch(trunk.layout(self._count), len(pressures))
         trunks.write(**trunk.fields(self._count), pressure=pressures, payload=self._payload)
         if np.isnan(settle_trunks(rod_of(trunk.segments, self._count), trunks)).any():
             raise SolverError("the twin has no equilibrium at these pressures, so it cannot guide the trunk")
-        return np.asarray((trunks["tip"] - self._middle) / self._layout.scale).reshape(*actions.shape[:-1], 3)
+        return np.asarray((trunks["tip"] - self._origin) / self._layout.scale).reshape(*actions.shape[:-1], 3)

@@ -1,4 +1,4 @@
-"""The Gymnasium face of a task, for one robot."""
+"""The Gymnasium adapter of a task, for one robot."""
 
 import inspect
 from typing import Any
@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softtwin import checks
-from softtwin.envs.adapter import Face
-from softtwin.envs.rendering import METADATA
-from softtwin.envs.task import Info, row
+from softtwin.envs.adapters import EnvAdapter, row
+from softtwin.envs.adapters.rendering import METADATA
+from softtwin.envs.batch import Info
 from softtwin.errors import InvalidValueError, unknown
 
 
-class SingleEnv(Face, gymnasium.Env):
-    """What `gym.make` returns. `softtwin.envs.settings` describes its actions, observations and settings."""
+class SingleEnv(EnvAdapter, gymnasium.Env):
+    """What `gym.make` returns. The task's class describes its actions, observations, reward and settings."""
 
     metadata = METADATA
 
@@ -23,28 +23,31 @@ class SingleEnv(Face, gymnasium.Env):
         self, task: str, render_mode: str | None = None, max_episode_steps: int | None = None, **settings: Any
     ) -> None:
         steps = _time_limit_of(self) if max_episode_steps is None else max_episode_steps
-        self._wear(task, 1, render_mode, steps, settings)
-        self.action_space = self.body.action_space
-        self.observation_space = self.body.observation_space
+        self._open(task, 1, render_mode, steps, settings)
+        self.action_space = self.task_env.action_space
+        self.observation_space = self.task_env.observation_space
         self._action_shape = (self.layout.action_size,)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
         """Start an episode. Without a seed it is the next one of the last seed."""
         for name in options or ():
             raise unknown("reset option", name, ["none"])
-        observations, info = self.body.reset(seed)
+        observations, info = self.task_env.reset(seed)
         super().reset(seed=None if seed is None else int(seed))
         self._viewer.show()
-        return row(self.body.shown(observations), 0), row(info, 0)
+        return row(self.task_env.shown(observations), 0), row(info, 0)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
-        """Apply one action for 20 ms."""
+        """Apply one action for one control step."""
         action = checks.numbers("action", action, np.float32)
         if action.shape != self._action_shape:
             raise InvalidValueError(f"action must have shape {self._action_shape}, got shape {action.shape}")
-        observations, rewards, info = self.body.step(action[None])
+        env = self.task_env
+        observations, rewards, info = env.step(action[None])
         self._viewer.show()
-        return row(self.body.shown(observations), 0), rewards.item(), False, self.body.any_ended, row(info, 0)
+        ended = env.any_ended
+        terminated = ended and bool(env.terminated[0])
+        return row(env.shown(observations), 0), rewards.item(), terminated, ended and not terminated, row(info, 0)
 
     def render(self) -> NDArray[np.uint8] | None:
         """A picture in "rgb_array" mode. In "human" mode each step draws itself."""

@@ -1,4 +1,4 @@
-"""The Gymnasium face of a task, for a batch of robots in one compiled step."""
+"""The Gymnasium adapter of a task, for a batch of robots in one compiled step."""
 
 from typing import Any
 
@@ -9,13 +9,13 @@ from gymnasium.vector.utils import batch_space
 
 from softtwin.checks import Array, Mask
 from softtwin.compiled.random import Seed
-from softtwin.envs.adapter import Face
-from softtwin.envs.rendering import METADATA
-from softtwin.envs.task import Info
+from softtwin.envs.adapters import EnvAdapter
+from softtwin.envs.adapters.rendering import METADATA
+from softtwin.envs.batch import Info
 from softtwin.errors import unknown
 
 
-class VectorEnv(Face, gymnasium.vector.VectorEnv):
+class VectorEnv(EnvAdapter, gymnasium.vector.VectorEnv):
     """What `gym.make_vec` returns. Env i with seed s equals a single env with seed s + i.
 
     The step that ends an episode returns its final observation. The next step ignores that env's
@@ -32,11 +32,11 @@ class VectorEnv(Face, gymnasium.vector.VectorEnv):
         max_episode_steps: int | None = None,
         **settings: Any,
     ) -> None:
-        self._wear(task, num_envs, render_mode, max_episode_steps, settings)
+        self._open(task, num_envs, render_mode, max_episode_steps, settings)
         self.num_envs = num_envs
         self._all = np.ones(num_envs, bool)
-        self.single_action_space = self.body.action_space
-        self.single_observation_space = self.body.observation_space
+        self.single_action_space = self.task_env.action_space
+        self.single_observation_space = self.task_env.observation_space
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
 
@@ -46,31 +46,26 @@ class VectorEnv(Face, gymnasium.vector.VectorEnv):
         mask = options.pop("reset_mask", None)
         for name in options:
             raise unknown("reset option", name, ["reset_mask"])
-        observations, info = self.body.reset(seed, mask)
+        observations, info = self.task_env.reset(seed, mask)
         super().reset(seed=seed if isinstance(seed, int) else None)
         self._viewer.show()
-        return self.body.shown(observations), self._marked(info)
+        return self.task_env.shown(observations), self._marked(info)
 
     def step(self, actions: Any) -> tuple[Any, Array, Mask, Mask, Info]:
-        """Apply actions of shape (num_envs, action size) for 20 ms."""
-        body = self.body
-        ended = body.ended() if body.any_ended else None
+        """Apply actions of shape (num_envs, action size) for one control step."""
+        env = self.task_env
+        ended = env.ended() if env.any_ended else None
         if ended is not None and ended.all():
             rewards = np.zeros(self.num_envs)
         else:
-            observations, rewards, info = body.step(actions)
+            observations, rewards, info = env.step(actions)
         if ended is not None:
-            observations, info = body.reset(mask=ended)
+            observations, info = env.reset(mask=ended)
             rewards[ended] = 0.0
         self._viewer.show()
-        terminated = np.zeros(self.num_envs, bool)
-        return (
-            body.shown(observations),
-            np.ascontiguousarray(rewards),
-            terminated,
-            body.ended(),
-            self._marked(info),
-        )
+        terminated = env.terminated.copy()
+        truncated = env.ended() & ~terminated if env.any_ended else np.zeros(self.num_envs, bool)
+        return env.shown(observations), np.ascontiguousarray(rewards), terminated, truncated, self._marked(info)
 
     def render(self) -> Any:
         """One picture for each env in "rgb_array" mode. In "human" mode each step draws the first env."""

@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from softtwin.envs.task import Body
+from softtwin.envs.task import TaskEnv
 from softtwin.errors import RigError, unknown
-from softtwin.rig import STEP
+from softtwin.rig import CONTROL_RATE
 
 MODES = ["rgb_array", "human"]
-METADATA: dict[str, Any] = {"render_modes": MODES, "render_fps": round(1 / STEP)}
+METADATA: dict[str, Any] = {"render_modes": MODES, "render_fps": round(CONTROL_RATE)}
 
 
 class Viewer:
     """Draws the robots of a task. It loads no graphics library until it is used."""
 
-    def __init__(self, body: Body, mode: str | None) -> None:
+    def __init__(self, env: TaskEnv, mode: str | None) -> None:
         if mode is not None and mode not in MODES:
             raise unknown("render_mode", mode, MODES)
-        self._body, self._live = body, mode == "human"
+        self._env, self._live = env, mode == "human"
         self._window: _Window | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -32,17 +32,17 @@ class Viewer:
         """An RGB picture of one robot."""
         from softtwin.envs.drawing import draw
 
-        if not hasattr(self._body, "reading"):
+        if not hasattr(self._env, "reading"):
             raise RigError("call reset before render")
-        return draw(self._body, index)
+        return draw(self._env, index)
 
     def show(self) -> None:
         """In "human" mode, put the first robot in the window."""
         if self._live:
             frame = self.frame(0)
-            self._window = self._window or _Window(frame)
+            self._window = self._window or _Window(frame, self._env.layout.dt)
             # A real rig keeps its own time, and must not be made to wait.
-            self._window.show(frame, paced=self._body.rig.spec.origin == "simulated")
+            self._window.show(frame, paced=self._env.rig.spec.origin == "simulated")
 
     def close(self) -> None:
         """Close the window, if there is one."""
@@ -52,9 +52,10 @@ class Viewer:
 
 
 class _Window:
-    def __init__(self, frame: NDArray[np.uint8]) -> None:
+    def __init__(self, frame: NDArray[np.uint8], dt: float) -> None:
         from matplotlib import pyplot
 
+        self._dt = dt
         height, width = frame.shape[:2]
         with pyplot.rc_context({"toolbar": "none"}):
             self._figure = pyplot.figure(figsize=(width / 100, height / 100), dpi=100)
@@ -72,7 +73,7 @@ class _Window:
             self._figure.canvas.draw_idle()
             self._figure.canvas.flush_events()
             now = time.perf_counter()
-            self._due = max(self._due + STEP, now)
+            self._due = max(self._due + self._dt, now)
             time.sleep(self._due - now if paced else 0)
 
     def close(self) -> None:

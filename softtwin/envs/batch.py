@@ -1,0 +1,287 @@
+"""`RobotBatch`: what every task does with its robots. It opens the rig, and keeps the seeds, episodes and state."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike, NDArray
+
+from softtwin import checks
+from softtwin.checks import Array, Mask
+from softtwin.compiled.random import Keys, Seed, draw, mix, seeds_for
+from softtwin.envs.observation import BOUND, ObservationLayout, Observations
+from softtwin.envs.rigs import CheckedRig, RigChoice, open_rig
+from softtwin.envs.sensing import Estimator, Sensing
+from softtwin.envs.settings import TaskSettings
+from softtwin.errors import InvalidValueError, RigError
+from softtwin.files import FilePath
+from softtwin.registry import Robot, Task, find_robot
+from softtwin.rig import Reading, Rig, SimulatedRig
+from softtwin.sim import Twin, TwinRig
+
+if TYPE_CHECKING:
+    from softtwin.envs.recorder import Recorder
+
+Info = dict[str, Any]
+Channels = dict[str, NDArray[Any]]
+
+
+class EnvState(NamedTuple):
+    """All that changes as an env runs, as `get_state` returns it. It can be pickled, and restored many times."""
+
+    identity: tuple[Any, ...]
+    attributes: dict[str, Any]
+    rig: Any
+
+
+class RobotBatch(ABC):
+    """`size` robots on one rig, each in an episode of its own. It never resets by itself.
+
+    Attributes:
+        rig: the rig that it drives.
+        twin: the rig's twin, or the robot's default twin if the rig names none.
+        reading: the rig's last reading.
+        actions: the last actions, as they were given.
+        terminated: which episodes the task itself has ended.
+        setpoints: the robot's `Allocation`, which turns rows of actions into pressure setpoints.
+        idle: the action that pushes least.
+        origin, scale: an observed pose is (pose − origin) / scale.
+        layout: where each part of an observation is.
+    """
+
+    settings: TaskSettings = TaskSettings()
+    """The defaults of the keyword arguments. On an instance, they are the values in force."""
+    default_rig: ClassVar[str] = "twin"
+
+    layout: ObservationLayout
+    reading: Reading
+
+    def __init__(
+        self,
+        task: Task,
+        size: int = 1,
+        rig: RigChoice | None = None,
+        estimator: Estimator | None = None,
+        **settings: Any,
+    ) -> None:
+        self.id, self.robot_name, self.size = task.id, task.robot, size
+        self.settings = self.settings_for(rig, settings)
+        self.rig = self._open(self.default_rig if rig is None else rig, estimator is not None or self.settings.pixels)
+        self._recorder: Recorder | None = None
+        try:
+            self._fit_to_rig(estimator)
+            # `get_state` copies every other attribute.
+            self._fixed = {*vars(self), "_fixed", "layout", "action_space", "observation_space"}
+            self._sensing = None if estimator is None else Sensing(estimator, self.rig.spec)
+            self.layout = self._prepare()
+            self.action_space = spaces.Box(-1.0, 1.0, (self.layout.action_size,), np.float32)
+            self.observation_space = self._observation_space()
+        except BaseException:
+            if self.rig is not rig:  # It may hold a serial port.
+                self.rig.close()
+            raise
+        self.actions = np.zeros(self._action_shape, np.float32)
+        self.terminated = np.zeros(size, bool)
+        self._seeds, self._episodes = seeds_for(None, size), np.zeros(size, np.uint64)
+        self._starts, self._deadlines = np.zeros((2, size), np.int64)
+        self._clock, self._next_deadline, self._ready = 0, 0, False
+
+    @classmethod
+    def settings_for(cls, rig: RigChoice | None, given: dict[str, Any]) -> TaskSettings:
+        """The settings that `given` asks for. A rig that is already built keeps its rate, unless they name one."""
+        given = dict(given)
+        if given.get("control_rate") is None:
+            given["control_rate"] = rig.spec.control_rate if isinstance(rig, Rig) else cls.settings.control_rate
+        return cls.settings.replace(**given)
+
+    def reset(self, seed: Seed | None = None, mask: Mask | None = None) -> tuple[Observations, Info]:
+        """Start a new episode for the robots in `mask`, or for all. Without a seed, it continues the last seed."""
+        chosen = checks.mask(mask, self.size)
+        if not (self._ready or chosen.all()):
+            raise RigError("the first reset must be of all environments")
+        if seed is not None:
+            self._seeds = np.where(chosen, seeds_for(seed, self.size), self._seeds)
+            self._episodes[chosen] = 0
+        seeds = mix(mix(self._seeds) + self._episodes)
+        if self._loaded:
+            self._loaded.set_load(payload=self._payloads(seeds), tip_force=0.0, mask=chosen)
+        self.reading = self._reset_rig(seeds, chosen)
+        if self._sensing:
+            self._sensing.forget(chosen)
+            self.reading = self._sensing(self.reading)
+        self._start(seeds, chosen)
+
+        self._episodes[chosen] += 1
+        self.actions = np.where(chosen[:, None], np.float32(0), self.actions)
+        self.terminated = self.terminated & ~chosen
+        self._starts[chosen], self._deadlines[chosen] = self._clock, self._clock + self.episode_steps
+        self._next_deadline, self._ready = int(self._deadlines.min()), True
+        observations, _, info = self._evaluate(self.reading, stepped=False)
+        if self._recorder:
+            self._recorder.start(chosen, observations)
+        return observations, info
+
+    def step(self, actions: ArrayLike) -> tuple[Observations, Array, Info]:
+        """Apply `actions` of shape (size, action size) for one step. Return the observations, rewards and info."""
+        if not self._ready:
+            raise RigError("call reset before step")
+        actions = checks.numbers("action", actions, np.float32, copy=True)
+        if actions.shape != self._action_shape:
+            raise InvalidValueError(f"actions must have shape {self._action_shape}, got shape {actions.shape}")
+        reading = self._driven.step(self.setpoints(actions))
+        self.actions = actions
+        self._clock += 1
+        self.reading = reading = self._sensing(reading) if self._sensing else reading
+        result = self._evaluate(reading, stepped=True)
+        if self._recorder:
+            self._recorder.add(*result[:2])
+        return result
+
+    @property
+    def steps(self) -> NDArray[np.int64]:
+        """The steps that each robot has taken in its episode."""
+        return self._clock - self._starts
+
+    @property
+    def any_ended(self) -> bool:
+        """Whether any episode has ended. This is much quicker than `ended().any()`."""
+        return self._clock >= self._next_deadline
+
+    def ended(self) -> Mask:
+        """Which episodes have ended. Those that are not `terminated` have been truncated."""
+        return self._deadlines <= self._clock
+
+    def close(self) -> None:
+        """Close the rig."""
+        self._ready = False
+        self.rig.close()
+
+    def shown(self, observations: Observations) -> Any:
+        """The last observations as members of `observation_space`, which is a dict if `pixels` is set."""
+        if not self.settings.pixels:
+            return observations
+        return {"pixels": np.array(self.reading.images), "state": observations[:, self.layout.without_pose]}
+
+    @contextmanager
+    def record(self, path: FilePath, overwrite: bool = False, seed: int | None = None, **notes: str) -> Iterator[None]:
+        """Record every step inside the block, as a data set for offline learning. The header gets `notes`."""
+        from softtwin.envs.recorder import Recorder  # It loads HDF5.
+
+        if self._recorder:
+            raise InvalidValueError("this env is already being recorded")
+        with closing(Recorder(self, path, overwrite, seed, notes)) as recorder:
+            self._recorder = recorder
+            try:
+                self._resume_recording()
+                yield
+            finally:
+                self._recorder = None
+
+    def get_state(self) -> EnvState:
+        """Copy all that changes as the env runs: the plant, the noise, the episode and the task's own attributes."""
+        changing = {name: value for name, value in vars(self).items() if name not in self._fixed}
+        return EnvState(self._identity(), copy.deepcopy(changing), self._rig_with("get_state").get_state())
+
+    def set_state(self, state: EnvState) -> None:
+        """Return to a state that `get_state` gave, on this env or on one with the same settings."""
+        if not isinstance(state, EnvState):
+            raise InvalidValueError(f"set_state takes what get_state returned, got a {type(state).__name__}")
+        if state.identity != self._identity():
+            raise InvalidValueError("this state is of an env with another task, size, rig or settings")
+        self._rig_with("set_state").set_state(state.rig)
+        vars(self).update(copy.deepcopy(state.attributes))
+        self._resume_recording()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Refuse to copy hardware, and leave any recording to the original."""
+        self._rig_with("step")
+        return vars(self) | {"_recorder": None}
+
+    @property
+    def robot(self) -> Robot:
+        """The record of the robot that does the task."""
+        return find_robot(self.robot_name)
+
+    @abstractmethod
+    def _prepare(self) -> ObservationLayout:
+        """Make the task's own state, and return its layout."""
+
+    @abstractmethod
+    def _start(self, seeds: Keys, chosen: Mask) -> None:
+        """Draw the episodes of the `chosen` robots, which have just been reset."""
+
+    @abstractmethod
+    def _evaluate(self, reading: Reading, stepped: bool) -> tuple[Observations, Array, Info]:
+        """The observations, rewards and info. Without `stepped`, no time has passed."""
+
+    def _open(self, rig: RigChoice, cameras: bool) -> Rig:
+        settings = self.settings
+        return open_rig(rig, self.robot_name, self.size, settings.randomization, cameras, settings.control_rate)
+
+    def _reset_rig(self, seeds: Keys, chosen: Mask) -> Reading:
+        return self._driven.reset(seeds, chosen)
+
+    def _terminate(self, mask: Mask) -> None:
+        self.terminated = self.terminated | mask
+        self._deadlines[mask] = self._next_deadline = self._clock
+
+    def _fit_to_rig(self, estimator: Estimator | None) -> None:
+        robot, spec = self.robot, self.rig.spec
+        self._driven: Rig = self.rig if isinstance(self.rig, TwinRig) else CheckedRig(self.rig)
+        self._loaded = self.rig if isinstance(self.rig, SimulatedRig) else None
+        chambers = len(robot.chamber_names(spec.chambers))
+        if (spec.pose_size, spec.chambers) != (len(robot.axes), chambers):
+            raise InvalidValueError(
+                f"{self.id} needs {chambers} chambers and a pose of size {len(robot.axes)}; "
+                f"the rig has {spec.chambers} and {spec.pose_size}"
+            )
+        if estimator is None and not spec.senses_pose:
+            raise InvalidValueError("this rig has no pose sensor: give an estimator")
+        self.twin: Any = spec.twin if isinstance(spec.twin, Twin) else robot.default_twin()
+        floor = self.twin.pneumatics.min_pressure if spec.origin == "simulated" else 0.0
+        lower = floor + self.settings.lower_pressure
+        limit = self.settings.pressure_limit(checks.positive("max_pressure", spec.max_pressure))
+        if lower >= limit:
+            raise InvalidValueError(f"lower_pressure ({lower:g} Pa) must be below max_pressure ({limit:g} Pa)")
+        self.setpoints = robot.actions(chambers, lower, limit)
+        self.pressure_scale, self.idle = max(limit, -floor), self.setpoints.idle
+        self.origin: Array = np.full(spec.pose_size, robot.origin(self.twin), float)
+        self.scale = robot.scale_of(self.twin)
+        self.episode_steps = max(round(self.settings.episode_seconds / spec.dt), 1)
+        self._action_shape = self.size, self.setpoints.size + self.settings.extra_actions
+
+    def _observation_space(self) -> spaces.Space[Any]:
+        if not self.settings.pixels:
+            return spaces.Box(-BOUND, BOUND, (self.layout.size,), np.float32)
+        images = self._driven.reset(0).images
+        if images is None:
+            raise InvalidValueError("pixels=True needs images, and this rig has no cameras")
+        kept = self.layout.without_pose
+        state = spaces.Box(-BOUND, BOUND, (kept.stop - kept.start,), np.float32)
+        return spaces.Dict(pixels=spaces.Box(0, 255, images.shape[1:], np.uint8), state=state)
+
+    def _payloads(self, seeds: Keys) -> Array:
+        payloads = draw(seeds, "payload", *self.settings.payload_range)
+        if spreads := self.settings.randomization:
+            extra = self.robot.extra_payload(self.twin) if spreads.extra_payload is None else spreads.extra_payload
+            payloads += draw(seeds, "extra payload", 0.0, extra)
+        return payloads
+
+    def _identity(self) -> tuple[Any, ...]:
+        return self.id, self.size, self.settings, self.twin, type(self.rig).__name__, self._sensing is None
+
+    def _rig_with(self, method: str) -> Any:
+        """The rig, if it is simulated and has this method."""
+        if (origin := self.rig.spec.origin) != "simulated":
+            raise RigError(f"the state of a {origin} rig cannot be copied or restored: use its twin")
+        if not hasattr(self.rig, method):
+            raise RigError(f"this rig's state cannot be copied or restored: {type(self.rig).__name__} has no {method}")
+        return self.rig
+
+    def _resume_recording(self) -> None:
+        if self._recorder and self._ready:
+            self._recorder.start(np.ones(self.size, bool), self._evaluate(self.reading, stepped=False)[0])

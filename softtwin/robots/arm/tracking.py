@@ -1,0 +1,37 @@
+"""The task ArmTrack."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from softtwin.envs import Tracking, TrackSettings
+from softtwin.parameters import Pressure
+from softtwin.robots.arm.actions import LOWER_PRESSURE
+
+
+class ArmTrackSettings(TrackSettings):
+    """The keyword arguments of ArmTrack."""
+
+    lower_pressure: Pressure = LOWER_PRESSURE
+    """The paper's lower pressure level p̄: 1.02 bar absolute."""
+    stiffness_action: bool = False
+    """Whether a third action raises p̄, by up to a third of the pressure range."""
+
+    @property
+    def extra_actions(self) -> int:
+        """One if p̄ is an action, and otherwise none."""
+        return int(self.stiffness_action)
+
+
+class ArmTrack(Tracking):
+    """The arm follows α and β, each within ±25°. Its actions are the paper's u_α and u_β."""
+
+    settings = ArmTrackSettings()
+    tuned: ClassVar[Mapping[str, tuple[float, ...]]] = {"pi": (0.138, 2.51), "pi-ff": (0.073, 1.57, 0.094, 0.084)}
+    recipe: ClassVar[Mapping[str, Any]] = {
+        **Tracking.recipe,
+        "stride": 0.12,
+        "exploration": 0.4,
+        "chatter": 0.1,
+        "wobble": 0.35,
+        "extra_delay": 0.04,
+    }

@@ -1,0 +1,29 @@
+"""The bending actuator's sketch."""
+
+from typing import Any
+
+import numpy as np
+
+from softtwin.checks import Array
+from softtwin.envs.drawing import INK, ROBOT, TARGET, Sketch, heading
+from softtwin.physics import Spiral
+from softtwin.sim import BendRig
+
+
+def draw_actuator(rig: Any, index: int, pose: Array, reference: Array) -> Sketch:
+    """Draw the actuator from the side. A rig that reports only its tip angle is drawn as a circular arc."""
+    shape = rig.shape()[index] if isinstance(rig, BendRig) else Spiral(pose, 1.0)
+    points = shape.position(np.linspace(0, shape.length, 40)) / shape.length
+    level = shape.base_angle == 0
+    sketch = Sketch((100, 235) if level else (200, 200), 190 if level else 150)
+    along, across = heading(shape.base_angle), heading(shape.base_angle + np.pi / 2)
+    sketch.line(points, ROBOT, 13)
+    sketch.line([-0.03 * along - 0.14 * across, -0.03 * along + 0.14 * across], INK, 12)
+    payload = rig.true_state().payload[index] if isinstance(rig, BendRig) else 0.0
+    if payload:
+        hook = points[-1] - (0, 0.16)
+        sketch.line([points[-1], hook], INK, 1)
+        sketch.dot(hook, INK, min(round(32 * np.cbrt(payload)), 30))
+    sketch.line([points[-1], points[-1] + 0.28 * heading(reference[0])], TARGET, 3)
+    sketch.line([points[-1], points[-1] + 0.22 * heading(pose[0])], INK, 1)
+    return sketch
