@@ -21,7 +21,7 @@ from softtwin.robots.arm import collect as collect_arm
 from softtwin.robots.arm import train as train_arm
 from softtwin.robots.bend import TRACK as BEND_TRACK
 from softtwin.sim import Randomization
-from softtwin.sim.catalog import TWINS
+from softtwin.sim.catalog import default_twin
 
 FIRST_SEED = 700_000
 
@@ -65,7 +65,7 @@ def stress(folder):
     """A payload, a delay, and both, half as large again as any in training. The controllers know the usual twin."""
     print("Robot, load, controller: the most that any of 12 plants still sways, 7 s after a step")
     for task in (ARM_TRACK, BEND_TRACK):
-        twin, usual = TWINS[task.robot], open_task(task.id)
+        twin, usual = default_twin(task.robot), open_task(task.id)
         payload = 1.5 * (task.settings.payload_range[1] + task.extra_payload(twin))
         late = twin.replace(pose_sensor={"delay": 1.5 * (twin.pose_sensor.delay + recipe_for(task.id).extra_delay)})
         spreads = Randomization(extra_payload=0.0, extra_delay=0.0)

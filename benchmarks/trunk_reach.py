@@ -9,7 +9,7 @@ import numpy as np
 
 from softtwin.agents import controller_for
 from softtwin.envs import open_task
-from softtwin.lab.run import roll_out
+from softtwin.lab.run import roll_out, samples_of
 from softtwin.lab.train_policy import train
 from softtwin.robots.trunk.reaching import TOLERANCE
 
@@ -25,7 +25,7 @@ def misses(controller, size, episodes, settings):
     """Each episode's mean distance over its last half second, over the length."""
     with closing(open_task(ENV, size, **settings)) as body:
         stretches = roll_out(body, controller_for(controller, body), episodes * body.episode_steps, SEED)
-        samples = np.concatenate([body.samples(channels) for channels in stretches])
+        samples = np.concatenate([samples_of(body, channels) for channels in stretches])
         return samples.reshape(episodes, -1, size).mean(axis=1).ravel() / body.trunk.length
 
 

@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from softtwin.agents.control.choosing import CONTROLLERS, controller_for
+from softtwin.agents.control.choosing import BUILT_IN, controller_for
 from softtwin.envs.sb3 import SB3VecEnv
 from softtwin.lab.models import load_estimator
 from softtwin.sim import ArmTwin, BendTwin, Randomization, TrunkTwin
@@ -33,7 +33,7 @@ def assert_copies_continue(original, advance):
         np.testing.assert_equal(result, results[0])
 
 
-CASES = [(task, name) for task in ("BendTrack", "ArmTrack") for name in CONTROLLERS]
+CASES = [(task, name) for task in ("BendTrack", "ArmTrack") for name in BUILT_IN if name != "idle"]
 CASES += [("TrunkReach", "pi"), pytest.param("ArmTrack", RELEASED / "arm-policy.onnx", id="ArmTrack-policy")]
 
 

@@ -4,16 +4,21 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from scipy.optimize import lsq_linear
-from softtwin.envs.tracking import squared_errors
 
 from softtwin.agents import MPC, controller_for
 from softtwin.agents.control import mpc
-from softtwin.agents.control.feedforward import TUNED, InverseTwin, with_feedforward
+from softtwin.agents.control.feedforward import InverseTwin, Tuning, with_feedforward
 from softtwin.envs import open_task
+from softtwin.envs.tracking import squared_errors
 from softtwin.errors import InvalidValueError
 from softtwin.lab.run import roll_out, run
 from softtwin.physics import Arm
+from softtwin.registry import find_task
 from softtwin.sim import ArmTwin
+
+TUNED = {
+    task: Tuning(*find_task(task).env.tuned["pi-ff"]) for task in ("softtwin/BendTrack-v0", "softtwin/ArmTrack-v0")
+}
 
 
 @pytest.mark.parametrize("task", TUNED)

@@ -1,12 +1,15 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from softtwin.envs.tracking import squared_errors
 
 from softtwin.agents import PI, Gains, pi_for, tune_pi
-from softtwin.agents.control.tuning import TUNED, action_axes
+from softtwin.agents.control.tuning import action_axes
 from softtwin.envs import ObservationLayout, open_task
+from softtwin.envs.tracking import squared_errors
 from softtwin.lab.run import roll_out, run
+from softtwin.registry import find_task
+
+TUNED = {task: Gains(*find_task(task).env.tuned["pi"]) for task in ("softtwin/BendTrack-v0", "softtwin/ArmTrack-v0")}
 from softtwin.physics import Arm, Beam
 
 

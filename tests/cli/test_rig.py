@@ -10,7 +10,7 @@ from softtwin.cli import main
 from softtwin.errors import RigError
 from softtwin.hw import approval
 from softtwin.hw.config import Hardware, Setup
-from softtwin.registry import ROBOTS
+from softtwin.registry import robots
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,7 @@ def softtwin(line):
     return CliRunner().invoke(main, line, catch_exceptions=False)
 
 
-@pytest.mark.parametrize("robot", ROBOTS)
+@pytest.mark.parametrize("robot", robots())
 def test_init_writes_a_file_that_is_refused_until_it_is_filled_in(robot):
     assert json.loads(softtwin(f"rig init {robot} --json").stdout) == {"rig": "my-rig.toml"}
     hardware = Hardware.load("my-rig.toml")

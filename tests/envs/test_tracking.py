@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from softtwin.envs import open_task
-from softtwin.envs.actions import three_bellows
 from softtwin.errors import RigError
 from softtwin.physics import Arm, Beam
 from softtwin.rig import Reading, RigSpec
+from softtwin.robots.arm.actions import ThreeBellows
 from softtwin.sim import ArmTwin
 
 ARM, BEND = "softtwin/ArmTrack-v0", "softtwin/BendTrack-v0"

@@ -8,7 +8,7 @@ from softtwin.data import Recording
 from softtwin.envs import open_rig
 from softtwin.errors import InvalidValueError
 from softtwin.hw.contract import RigContract
-from softtwin.registry import ROBOTS
+from softtwin.registry import robots
 from softtwin.robots.arm.collect import collect
 from softtwin.sim import ArmTwin
 
@@ -16,7 +16,7 @@ TRACKING = ["softtwin/BendTrack-v0", "softtwin/ArmTrack-v0"]
 
 
 class TestEveryRig(RigContract):
-    @pytest.fixture(autouse=True, params=[f"{rig} {robot}" for robot in ROBOTS for rig in ("twin", "virtual")])
+    @pytest.fixture(autouse=True, params=[f"{rig} {robot}" for robot in robots() for rig in ("twin", "virtual")])
     def choose(self, request):
         self.choice = request.param.split()
 

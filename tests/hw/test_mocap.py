@@ -11,6 +11,7 @@ from softtwin.errors import InvalidValueError
 from softtwin.hw.config import Hardware, Setup
 from softtwin.hw.mocap.driver import MocapPose, angles, fit_sphere, rotation
 from softtwin.physics import Arm
+from softtwin.registry import find_robot
 from softtwin.sim import ArmTwin
 from tests.hw.slow_time import eventually
 
@@ -51,7 +52,7 @@ def test_a_body_in_a_y_up_frame_gives_the_pose():
 @needs_library
 def test_a_pose_in_metres_is_the_position_from_the_base():
     setup = setup_of(radius=None)
-    setup = replace(setup, robot=setup.robot._replace(unit="m"))
+    setup = replace(setup, robot=find_robot("trunk"))
     body = "tip({},{},{},1,0,0,0)".format(*y_up([0.1, -0.05, 0.2]))
     with closing(MocapPose(setup, rigid_bodies=body)) as driver:
         assert eventually(driver.read).value == pytest.approx([0.1, -0.05, 0.2], abs=1e-6)

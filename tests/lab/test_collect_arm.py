@@ -64,7 +64,7 @@ def test_the_lower_pressure_and_pushes_vary_only_when_asked(tmp_path):
 
 
 def test_bellows_that_are_plumbed_in_another_order_still_track(tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning, "tune_pi", lambda task, *twin, **settings: tuning.TUNED[task])
+    monkeypatch.setattr(tuning, "tune_pi", lambda task, *twin, **settings: tuning.Gains(0.138, 2.51))
     a, b, c = TINY.arm.bellow_angles
     usual, swapped = (
         collected(tmp_path / "a.h5", 200, twin)["pose"]

@@ -16,11 +16,11 @@ from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 
 import softtwin
 from softtwin.envs.sb3 import SB3VecEnv
-from softtwin.envs.settings import TASKS
 
 NEEDS_BULLET = pytest.mark.skipif(not find_spec("pybullet"), reason="needs the [bullet] extra")
 
 SHORT = {"episode_seconds": 0.1, "randomize": True}
+TASKS = ("softtwin/BendTrack-v0", "softtwin/ArmTrack-v0")
 
 
 @pytest.fixture(params=[pytest.param(name, marks=NEEDS_BULLET if "Push" in name else ()) for name in softtwin.ENV_IDS])
