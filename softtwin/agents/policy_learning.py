@@ -169,7 +169,7 @@ def learner(task: str, algorithm: str, recipe: Recipe, seed: int, **settings: An
     checks.whole("width", recipe.width, 1, _MAX_WIDTH)
     checks.whole("frames", recipe.frames, 1, _MAX_FRAMES)
     settings = settings if is_own(settings.get("reference")) else recipe.settings | settings
-    rate = find_task(task).env.settings_for(settings.get("rig"), settings).control_rate
+    rate = find_task(task).env.settings_for(**settings).control_rate
     steps = checks.whole("rollout_seconds × control_rate", round(recipe.rollout_seconds * rate), 2, _MAX_ROLLOUT)
     checks.whole("envs × steps × frames of a rollout", recipe.envs * steps * recipe.frames, 1, _MAX_ROLLOUT)
     size = recipe.envs if algorithm == "ppo" else _SAC_ENVS

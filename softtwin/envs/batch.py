@@ -69,7 +69,7 @@ class RobotBatch(ABC):
         **settings: Any,
     ) -> None:
         self.id, self.robot_name, self.size = task.id, task.robot, size
-        self.settings = self.settings_for(rig, settings)
+        self.settings = self.settings_for(rig=rig, **settings)
         self.rig = self._open(self.default_rig if rig is None else rig, estimator is not None or self.settings.pixels)
         self._recorder: Recorder | None = None
         try:
@@ -91,9 +91,8 @@ class RobotBatch(ABC):
         self._clock, self._next_deadline, self._ready = 0, 0, False
 
     @classmethod
-    def settings_for(cls, rig: RigChoice | None, given: dict[str, Any]) -> TaskSettings:
-        """The settings that `given` asks for. A rig that is already built keeps its rate, unless they name one."""
-        given = dict(given)
+    def settings_for(cls, rig: RigChoice | None = None, estimator: Estimator | None = None, **given: Any) -> TaskSettings:
+        """The settings in an env's arguments. A rig that is already built keeps its rate, unless they name one."""
         if given.get("control_rate") is None:
             given["control_rate"] = rig.spec.control_rate if isinstance(rig, Rig) else cls.settings.control_rate
         return cls.settings.replace(**given)

@@ -119,10 +119,9 @@ class Tracking(TaskEnv):
         super().__init__(task, size, rig, estimator, **settings)
 
     @classmethod
-    def settings_for(cls, rig: RigChoice | None, given: dict[str, Any]) -> TaskSettings:
-        """The settings that `given` asks for. A user's own reference is not among them."""
-        kind = given.get("reference", cls.settings.reference)
-        return super().settings_for(rig, given | {"reference": None if is_own(kind) else kind})
+    def settings_for(cls, rig: RigChoice | None = None, estimator: Estimator | None = None, **given: Any) -> TaskSettings:
+        """The settings in an env's arguments. A user's own reference is not among them."""
+        return super().settings_for(rig, **given | {"reference": None} if is_own(given.get("reference")) else given)
 
     def reward(self, reading: Reading) -> Array:
         """Minus the scaled tracking error. A subclass can add its own terms to this."""

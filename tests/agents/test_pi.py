@@ -4,7 +4,7 @@ import pytest
 
 from softtwin.agents import PI, Gains, pi_for, tune_pi
 from softtwin.agents.control.tuning import action_axes
-from softtwin.envs import ObservationLayout, open_task
+from softtwin.envs import TrackingLayout, open_task
 from softtwin.envs.tracking import squared_errors
 from softtwin.lab.run import roll_out, run
 from softtwin.registry import find_task
@@ -20,7 +20,7 @@ def rmse(task, gains):
 
 
 def test_the_control_law_and_its_anti_windup():
-    layout = ObservationLayout(pose_size=2, chambers=3, action_size=3, scale=0.5)
+    layout = TrackingLayout(pose_size=2, chambers=3, action_size=3, scale=0.5, dt=0.02, task_size=0)
     controller, observation = PI(layout, Gains(kp=2.0, ki=5.0)), np.zeros(layout.size, np.float32)
     observation[layout.reference] = [0.2, -0.4]
     np.testing.assert_allclose(controller(observation), [0.21, -0.42, -1], rtol=1e-6)

@@ -58,7 +58,7 @@ def test_import_calibrate_and_validate():
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("calibrate snake log.csv --out twin.toml", "The choices are: bend, arm"),
+        ("calibrate snake log.csv --out twin.toml", "The choices are: arm, bend"),
         ("calibrate arm log.csv --out twin.toml", "p_a, p_b, p_c, alpha, beta"),
         ("calibrate bend none.csv --out twin.toml", "does not exist"),
         ("calibrate bend log.csv --until 0 --out twin.toml", "no samples to fit"),

@@ -63,7 +63,7 @@ def test_an_edited_twin_runs(tmp_path):
         ("run ArmTrack --seconds nan", "seconds"),
         ("run ArmTrack --seconds 1e12", "seconds"),
         ("run ArmTrack --rig absent.toml --out run.h5", "absent.toml"),
-        ("twin leg --out leg.toml", "bend, arm"),
+        ("twin leg --out leg.toml", "arm, bend"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(line, words, tmp_path):

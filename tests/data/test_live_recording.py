@@ -111,7 +111,7 @@ def test_a_full_disk_stops_the_run_vented_and_keeps_the_rows(tmp_path):
 
     run("ArmTrack", rig="virtual", seconds=0.1)  # The compiler's cache must be written before the limit is set.
     rig, limits = open_rig("virtual", "arm"), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (120_000, limits[1]))
     try:
         with pytest.raises(FileError, match=r"cannot write .*keeps the rows"):
             run("ArmTrack", rig=rig, seconds=600, out=tmp_path / "run.h5")

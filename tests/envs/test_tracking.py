@@ -18,15 +18,13 @@ ARM, BEND = "softtwin/ArmTrack-v0", "softtwin/BendTrack-v0"
 
 
 def allocate(*action):
-    setpoints = np.empty((1, 3))
-    three_bellows(np.array([action], np.float32), 700.0, 30e3, 90e3, setpoints)
-    return setpoints[0]
+    return ThreeBellows(3, 700.0, 90e3)(np.array([action], np.float32))[0]
 
 
 @given(*[st.floats(-1, 1, width=32)] * 3)
 def test_allocation_follows_the_paper(u_alpha, u_beta, stiffness):
     a, b, c = pressures = allocate(u_alpha, u_beta, stiffness)
-    level = 700 + 15e3 * (stiffness + 1)
+    level = 700 + (90e3 - 700) / 6 * (stiffness + 1)
     assert pressures.min() == pytest.approx(level) and pressures.max() <= 90e3 + 1e-6
     wanted = (90e3 - level) * np.array([-u_alpha / 3**0.5 - u_beta, 2 * u_alpha / 3**0.5])
     shrink = max(1, abs(np.r_[wanted, wanted.sum()]).max() / (90e3 - level))

@@ -30,9 +30,9 @@ def test_scores_match_a_second_order_system():
     reference, pose = (np.r_[np.zeros(50), each][:, None] * [0.3, -0.2] for each in (np.ones(200), response))
     setpoints = np.tile([[10e3, 0, 0], [11e3, 0, 0]], (125, 1))
     channels = {"time": 0.02 * np.arange(1, 251), "reference": reference, "pose": pose, "setpoints": setpoints}
-    late = scores_of(open_task("ArmTrack"), channels | {"time": 2 * channels["time"]})
+    late = scores_of(open_task("ArmTrack"), channels | {"time": 2 * channels["time"]}, np.zeros(1))
     assert late.settling == pytest.approx(6 / (damping * rate), abs=0.1)
-    scores = scores_of(open_task("ArmTrack"), channels)
+    scores = scores_of(open_task("ArmTrack"), channels, np.zeros(1))
     assert scores.overshoot == pytest.approx(np.exp(-np.pi * damping * rate / swing), rel=0.01)
     assert scores.settling == pytest.approx(3 / (damping * rate), abs=0.05)
     assert scores.air == pytest.approx(25 * 3e-4 * 1e3 / 101_325)

@@ -47,7 +47,7 @@ def test_a_run_records_the_rigs_time_and_the_missed_steps(tmp_path):
 @pytest.mark.parametrize("delays", [[0.02], [0.0, 0.06, 0.0, 0.0, 0.02]])
 def test_the_exact_twin_follows_a_late_run(tmp_path, delays):
     _, channels = record(tmp_path / "run.h5", delays)
-    assert np.degrees(abs(Prediction(ArmTwin())(channels) - channels["true_pose"])).max() < 0.05
+    assert np.degrees(abs(Prediction(ArmTwin(), 0.02)(channels) - channels["true_pose"])).max() < 0.05
     scores = validate(ArmTwin(), tmp_path / "run.h5").scores
     assert scores.rmse_deg < 0.04 and scores.pressure_rmse_kpa < 0.1
 

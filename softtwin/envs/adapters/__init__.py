@@ -70,7 +70,7 @@ def _limited(task: str, steps: int | None, settings: dict[str, Any]) -> dict[str
         return settings
     if steps == -1:
         return {"episode_seconds": MAX_EPISODE_SECONDS} | settings
-    given = find_task(task).env.settings_for(settings.get("rig"), settings)
+    given = find_task(task).env.settings_for(**settings)
     rate, seconds = given.control_rate, given.episode_seconds
     steps = checks.whole("max_episode_steps", steps, 1, round(MAX_EPISODE_SECONDS * rate))
     if "episode_seconds" in settings and steps > round(seconds * rate):
