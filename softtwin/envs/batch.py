@@ -91,7 +91,9 @@ class RobotBatch(ABC):
         self._clock, self._next_deadline, self._ready = 0, 0, False
 
     @classmethod
-    def settings_for(cls, rig: RigChoice | None = None, estimator: Estimator | None = None, **given: Any) -> TaskSettings:
+    def settings_for(
+        cls, rig: RigChoice | None = None, estimator: Estimator | None = None, **given: Any
+    ) -> TaskSettings:
         """The settings in an env's arguments. A rig that is already built keeps its rate, unless they name one."""
         if given.get("control_rate") is None:
             given["control_rate"] = rig.spec.control_rate if isinstance(rig, Rig) else cls.settings.control_rate

@@ -119,7 +119,9 @@ class Tracking(TaskEnv):
         super().__init__(task, size, rig, estimator, **settings)
 
     @classmethod
-    def settings_for(cls, rig: RigChoice | None = None, estimator: Estimator | None = None, **given: Any) -> TaskSettings:
+    def settings_for(
+        cls, rig: RigChoice | None = None, estimator: Estimator | None = None, **given: Any
+    ) -> TaskSettings:
         """The settings in an env's arguments. A user's own reference is not among them."""
         return super().settings_for(rig, **given | {"reference": None} if is_own(given.get("reference")) else given)
 
