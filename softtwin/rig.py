@@ -1,5 +1,6 @@
-"""The one seam between tasks and robots: anything that is a `Rig` runs every env, controller and command."""
+"""The interface between tasks and robots: anything that is a `Rig` runs every env, controller and command."""
 
+import numbers
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from softtwin.checks import Array, Mask
+from softtwin.errors import InvalidValueError
 from softtwin.parameters import Parameters
 
 CONTROL_RATE = 50.0
@@ -20,23 +22,32 @@ STEP = 1 / CONTROL_RATE
 Origin = Literal["simulated", "virtual", "real"]
 
 
+def checked_control_rate(control_rate: float) -> float:
+    """Return a control rate in Hz as a float, or refuse one that is not a number from 10 to 200."""
+    if not (isinstance(control_rate, numbers.Real) and MIN_CONTROL_RATE <= control_rate <= MAX_CONTROL_RATE):
+        raise InvalidValueError(
+            f"control_rate must be a number from {MIN_CONTROL_RATE:g} to {MAX_CONTROL_RATE:g} Hz, got {control_rate!r}"
+        )
+    return float(control_rate)
+
+
 @dataclass(frozen=True)
 class RigSpec:
     """What a task must know about a rig."""
 
     robot: str
-    """Its kind, such as "bend" or "arm"."""
+    """The kind of robot, such as "bend" or "arm"."""
     chambers: int
     pose_size: int
     max_pressure: float
-    """In Pa gauge."""
+    """The highest setpoint, in Pa gauge."""
     origin: Origin
     size: int = 1
     """The length of the batch axis. Hardware is a batch of one."""
     twin: Parameters | None = None
     """The rig's parameters, or its calibrated twin's, for the controllers that need a model."""
     senses_pose: bool = True
-    """False on a rig that has only cameras. Its `pose` is then zero and infinitely old, so it needs an estimator."""
+    """Whether it measures the pose. If not, `pose` is zero and infinitely old, so it needs an estimator."""
     trusts_synthetic: bool = False
     """Whether an estimator that has seen only synthetic images may control this rig, if it is real."""
     notes: Mapping[str, str] = field(default_factory=dict, hash=False)
@@ -56,20 +67,20 @@ class Reading(NamedTuple):
     time: Array
     """Seconds since the reset, of shape (B,)."""
     setpoints: Array
-    """Those really applied, after the limits on pressure and slew, in Pa gauge, of shape (B, chambers)."""
+    """The setpoints really applied, after the limits on pressure and slew, in Pa gauge, of shape (B, chambers)."""
     pressures: Array
-    """Measured, in Pa gauge, of shape (B, chambers)."""
+    """The measured pressures, in Pa gauge, of shape (B, chambers)."""
     pressures_age: Array
     pose: Array
-    """Measured, of shape (B, pose_size): the tip angle or (α, β) in rad, or the tip's position in m."""
+    """The measured pose, of shape (B, pose_size): the tip angle or (α, β) in rad, or the tip's position in m."""
     pose_age: Array
     true_pose: Array | None = None
-    """For scores alone: the true state in simulation, independent ground truth on hardware, or None."""
+    """The ground truth, for scores alone: the simulated pose, an independent measurement on hardware, or None."""
     bodies: Array | None = None
     """Positions of tracked bodies in m, of shape (B, bodies, 3), on a rig that tracks any."""
     bodies_age: Array | None = None
     images: NDArray[np.uint8] | None = None
-    """Of shape (B, cameras, height, width[, 3]), on a rig with cameras."""
+    """The cameras' frames, of shape (B, cameras, height, width[, 3]), on a rig with cameras."""
     images_age: Array | None = None
 
 

@@ -1,7 +1,7 @@
 """What the compiled physics is written with: Numba, and a number type that holds several robots at once."""
 
 from softtwin.compiled.batch import Batch, layout, run_blocks
-from softtwin.compiled.jit import inlined, kernel, subroutine
+from softtwin.compiled.jit import expanded, inlined, kernel, subroutine
 from softtwin.compiled.lanes import WIDTH, Lanes, Record
 from softtwin.compiled.maths import any_lane, clip, floor, lane_sum, maximum, minimum, nearest, sincos, sqrt, where
 from softtwin.compiled.memory import block, load, scratch, store
@@ -14,6 +14,7 @@ __all__ = [
     "any_lane",
     "block",
     "clip",
+    "expanded",
     "floor",
     "inlined",
     "kernel",

@@ -1,4 +1,4 @@
-"""The three ways in which a function is compiled. None of them may allocate or raise."""
+"""The ways in which a function is compiled. None of them may allocate or raise."""
 
 import functools
 import logging
@@ -28,6 +28,11 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A helper that is merged into its callers. Called from Python, it runs on NumPy arrays."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(_noted(function)))
+
+
+def expanded(function: Function) -> Function:
+    """A helper that is copied into its callers before they are compiled. Only such a helper can return a record."""
+    return cast(Function, register_jitable(inline="always", **_OPTIONS)(_noted(function)))
 
 
 def subroutine(function: Function) -> Function:

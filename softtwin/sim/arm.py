@@ -7,25 +7,20 @@ from typing import Any, Literal
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, Lanes, Record, block, inlined, kernel, run_blocks, where
-from softtwin.physics.air.flow import TICK, follow, tick
+from softtwin.compiled import Batch, Lanes, Record, block, expanded, inlined, where
+from softtwin.physics.air.coupling import Response
+from softtwin.physics.air.flow import TICK
 from softtwin.physics.air.pneumatics import Pneumatics
 from softtwin.physics.arm.model import BELLOWS, Arm, settle_arms
 from softtwin.physics.arm.motion import advance, arm_layout, response, sweep
 from softtwin.physics.material import Material
-from softtwin.rig import STEP
 from softtwin.sim.cameras.bellow.parameters import Damage, Vision
 from softtwin.sim.cameras.bellow.pictures import BellowCameras
 from softtwin.sim.cameras.filming import FilmedRig
 from softtwin.sim.randomization import Randomization
-from softtwin.sim.readout import FINE, begin, finish, stiff_ticks, watch
+from softtwin.sim.stepper import Model, always_resolved
 from softtwin.sim.twin import Twin, TwinRig
 
-_TICKS = 2
-"""Ticks of the air in one interval of the mechanics."""
-_INTERVALS = round(STEP / TICK / _TICKS)
-_TILE = 4
-"""Blocks that step together. One alone would leave the processor waiting on its own results."""
 _PHASE_PER_STEP = 0.08
 """The most of the arm's own oscillation, in rad, that one step of its mechanics may cover."""
 
@@ -39,29 +34,29 @@ class ArmTwin(Twin):
     vision: Vision = Vision()
     damage: Damage = Damage()
 
-    def rig(self, size: int = 1, randomization: Randomization | None = None) -> "ArmRig":
-        """A batch of `size` simulated arms."""
-        return ArmRig(self, size, randomization)
-
-    def filmed(self, size: int = 1, randomization: Randomization | None = None) -> FilmedRig:
-        """The same, with the cameras. Randomisation also draws a build for each episode, within `vision.spread`."""
-        rig = self.rig(size, randomization)
-        cameras = BellowCameras(self.vision, self.arm.bellow_angles, self.damage, size, randomization is not None)
+    def film(self, rig: Any, randomize: bool = False) -> FilmedRig:
+        """Put the bellows' cameras on a rig. With `randomize`, each episode draws a build within `vision.spread`."""
+        cameras = BellowCameras(self.vision, self.arm.bellow_angles, self.damage, rig.spec.size, randomize)
         return FilmedRig(rig, cameras, self.vision.timing)
+
+    def _rig(self, size: int, randomization: Randomization | None) -> "ArmRig":
+        return ArmRig(self, size, randomization)
 
 
 class ArmRig(TwinRig):
     """A batch of simulated arms. A pose is (α, β), and a tip force has three components."""
 
     chambers, pose_size, force_size = BELLOWS, 2, 3
+    body_state = ("pose", "rate", "relaxed", "slipped")
+    _interval_ticks = 2
 
     def __init__(self, twin: ArmTwin, size: int = 1, randomization: Randomization | None = None) -> None:
-        super().__init__(twin, arm_layout(BELLOWS), size, randomization)
         self.arm, self._leak = twin.arm, np.array(twin.damage.leak)
-        self._substeps = math.ceil(_TICKS * TICK * self.arm.fastest_rate(self.spec.max_pressure) / _PHASE_PER_STEP)
-        self._response = response(SimpleNamespace(**self.arm.fields()), self.spec.max_pressure)
-        self._decay = self.arm.damping / (self.arm.mass * (self.arm.gyration * self.arm.length) ** 2)
-        self._stiff = self._is_stiff(self._response, _TICKS * TICK, self._decay)
+        arm, limit, interval = self.arm, twin.pneumatics.max_pressure, self._interval_ticks * TICK
+        self._longest_step = interval / math.ceil(interval * arm.fastest_rate(limit) / _PHASE_PER_STEP)
+        self._response = response(SimpleNamespace(**arm.fields()), limit)
+        self._decay = arm.damping / (arm.mass * (arm.gyration * arm.length) ** 2)
+        super().__init__(twin, arm_layout(BELLOWS), size, randomization, self._response, self._decay)
 
     def _body_fields(self) -> dict[str, Any]:
         return self.arm.fields() | {"gain": (1 - self._leak) * self.arm.torque_per_pressure}
@@ -70,55 +65,22 @@ class ArmRig(TwinRig):
         settle_arms(body, np.zeros((body.size, BELLOWS)))
         return body["pose"], body["swept"]
 
-    def _whole_ticks(self, setpoints: Array, out: Array) -> int:
-        parts = self._body.blocks, self._air.blocks, self._sensor.blocks
-        return run_blocks(_step, self.spec.size, 1.5e-7, *parts, self._substeps, setpoints, out)
-
-    def _stiff_ticks(self, first: int, last: int, setpoints: Array, out: Array) -> int:
-        parts, longest = (self._body.blocks, self._air.blocks, self._sensor.blocks), _TICKS * TICK / self._substeps
-        return run_blocks(_stiff_step, self.spec.size, 5e-6, *parts, longest, (first, last, setpoints, out))
+    def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
+        return self._run_stepper(MODEL, 5e-6 if self._stiff else 1.5e-7, self.body.blocks, first, last, setpoints, out)
 
     def _velocity(self) -> Array:
-        return self._body["rate"]
+        return self.body["rate"]
 
 
-@kernel
-def _step(
-    start: int, stop: int, arms: Any, airs: Any, sensors: Any, substeps: int, setpoints: Array, out: Array
-) -> int:
-    status = FINE
-    for first in range(start, stop, _TILE):
-        tile = range(first, min(first + _TILE, stop))
-        for index in tile:
-            begin(block(airs, index), setpoints, index)
-        for interval in range(_INTERVALS):
-            for count in range(_TICKS):
-                for index in tile:
-                    tick(block(airs, index), count, _TICKS, 0.5 / substeps)  # The volumes are from mid-step.
-            for _ in range(substeps):
-                for index in tile:
-                    advance(block(arms, index), block(airs, index).mean, _TICKS * TICK / substeps)
-            for index in tile:
-                follow(block(airs, index), block(arms, index).swept)
-                watch(block(sensors, index), block(arms, index).pose, interval, _INTERVALS)
-        for index in tile:
-            status |= finish(block(airs, index), block(sensors, index), out, index)
-    return status
-
-
-@kernel
-def _stiff_step(start: int, stop: int, arms: Any, airs: Any, sensors: Any, longest: float, ticks: Any) -> int:
-    status = FINE
-    for index in range(start, stop):
-        arm, air, sensor = block(arms, index), block(airs, index), block(sensors, index)
-        bounds = response(arm, air.max_pressure)
-        status |= stiff_ticks((_move, sweep, _locate), arm, air, sensor, bounds, longest, ticks, index)
-    return status
+@expanded
+def _body(workspace: None, arms: Any, index: int) -> tuple[Record]:
+    return (block(arms, index),)
 
 
 @inlined
-def _move(arm: Record, pressures: Any, step: Lanes) -> bool:
-    """`advance`, leaving an arm whose step is zero exactly as it was, so that it does not depend on its batch."""
+def _move(body: tuple[Record], pressures: Any, step: Lanes) -> bool:
+    """Advance the arms. One whose step is zero stays exactly as it was, so that it does not depend on its batch."""
+    arm = body[0]
     rates, slipped = (arm.rate[0], arm.rate[1]), (arm.slipped[0], arm.slipped[1])
     advance(arm, pressures, step)
     for axis in range(2):
@@ -128,6 +90,20 @@ def _move(arm: Record, pressures: Any, step: Lanes) -> bool:
 
 
 @inlined
-def _locate(arm: Record, pose: Any) -> bool:
-    pose[0], pose[1] = arm.pose[0], arm.pose[1]
-    return True
+def _observe(body: tuple[Record], volumes: Any, pose: Any) -> None:
+    for i in range(len(volumes)):
+        volumes[i] = body[0].swept[i]
+    pose[0], pose[1] = body[0].pose[0], body[0].pose[1]
+
+
+@inlined
+def _sweep(body: tuple[Record], volumes: Any, rates: Any) -> None:
+    sweep(body[0], volumes, rates)
+
+
+@inlined
+def _response(body: tuple[Record], pressure: Lanes) -> Response:
+    return response(body[0], pressure)
+
+
+MODEL = Model(_body, _move, _observe, always_resolved, _sweep, _response, volume_lag=0.5, tile=4)

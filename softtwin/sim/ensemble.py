@@ -5,36 +5,51 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.compiled import WIDTH, Batch
 from softtwin.compiled.batch import Indices
+from softtwin.physics.air.flow import AIR_STATE, TICK_FIELDS
 from softtwin.rig import CONTROL_RATE
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.twin import Twin
 
-_PRIVATE = ("generator", "step")
-"""Fields that belong to a copy's own solver."""
+_PRIVATE = ("generator", "step", *TICK_FIELDS)
+"""Fields that rows leave out, because they belong to a copy's own solver or depend on its control rate."""
 
 
 class Ensemble:
-    """A multiple of WIDTH copies of a twin, with perfect sensors. A row holds a copy's parameters, loads and state."""
+    """A multiple of WIDTH copies of a twin, with perfect sensors. A row holds a copy's parameters, loads and state.
+
+    A row that was read at one control rate can be written at any other.
+
+    Attributes:
+        names: the field that each column of a row belongs to.
+    """
 
     def __init__(
         self, twin: Twin, size: int, randomization: Randomization | None = None, control_rate: float = CONTROL_RATE
     ) -> None:
         perfect = {"noise": 0.0, "resolution": 0.0}
         twin = twin.replace(pneumatics={"sensor": perfect}, pose_sensor=perfect | {"delay": 0.0})
-        self.rig = twin.rig(size, randomization and randomization.replace(extra_delay=0.0))
-        if control_rate != CONTROL_RATE:
-            self.rig.set_control_rate(control_rate)
+        self.rig = twin.rig(size, randomization and randomization.replace(extra_delay=0.0), control_rate)
         self.rig.reset(0)
         self._parts: list[tuple[Batch, Indices]] = []
-        self._names: list[str] = []
-        for batch in (self.rig._body, self.rig._air):
+        self.names: list[str] = []
+        self._is_state: list[bool] = []
+        for batch, state in ((self.rig.body, self.rig.body_state), (self.rig.air, AIR_STATE)):
             names = [name for name in batch.names for _ in range(batch.blocks[name][0].size // WIDTH)]
             self._parts.append((batch, np.flatnonzero(~np.isin(names, _PRIVATE))))
-            self._names += [name for name in names if name not in _PRIVATE]
+            self.names += [name for name in names if name not in _PRIVATE]
+            self._is_state += [name in state for name in names if name not in _PRIVATE]
 
     def columns(self, *names: str) -> Indices:
-        """Where these fields are in a row."""
-        return np.flatnonzero(np.isin(self._names, names))
+        """The columns of a row that hold these fields."""
+        return np.flatnonzero(np.isin(self.names, names))
+
+    def state_columns(self) -> Indices:
+        """The columns that hold the dynamic state of the mechanics and the air.
+
+        With the parameters, the loads and the setpoints, they determine the next step. They are not a minimal set: the
+        air's `swept` volumes follow from the pose, and a part that a twin lacks, such as a tube, keeps its columns.
+        """
+        return np.flatnonzero(self._is_state)
 
     def read(self) -> Array:
         """One row for each copy."""

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, Lanes, block, inlined, kernel
+from softtwin.compiled import Batch, Lanes, inlined
 from softtwin.compiled.loose import Loose, loose, loose_block, run_with_room
 from softtwin.errors import InvalidValueError, SolverError
-from softtwin.physics.air.flow import TICK, follow, tick
+from softtwin.physics.air.coupling import Response
 from softtwin.physics.air.pneumatics import Chamber, Pneumatics, Regulator
 from softtwin.physics.curves.backbone import Backbone
 from softtwin.physics.material import Material
@@ -18,15 +18,12 @@ from softtwin.physics.sensors import PositionSensor
 from softtwin.physics.trunk.inverse import Reach, inverse_statics
 from softtwin.physics.trunk.model import MOTION_GRIDS, Trunk
 from softtwin.physics.trunk.motion import advance, response
-from softtwin.physics.trunk.rod import RATE, STRAIN, Rod, measure_up, room_layout, straining, swept_by, too_sharp
+from softtwin.physics.trunk.rod import RATE, STRAIN, measure_up, room_layout, straining, swept_by, too_sharp
 from softtwin.physics.trunk.segment import rod_of
 from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.sim.randomization import Randomization
-from softtwin.sim.readout import DIVERGED, FINE, STEP_TICKS, begin, finish, stiff_ticks, watch
+from softtwin.sim.stepper import Model, compile_stepper
 from softtwin.sim.twin import Twin, TwinRig
-
-_TICKS = 5
-"""Ticks of the air in one interval of the mechanics."""
 
 
 class TrunkTwin(Twin):
@@ -43,19 +40,20 @@ class TrunkTwin(Twin):
     )
     pose_sensor: PositionSensor = PositionSensor()
 
-    def rig(self, size: int = 1, randomization: Randomization | None = None) -> "TrunkRig":
-        """A batch of `size` simulated trunks."""
-        return TrunkRig(self, size, randomization)
-
     def reach(self, goal: ArrayLike, payload: ArrayLike = 0.0) -> Reach:
-        """`inverse_statics`, within this twin's pressures."""
+        """Find the pressures, within this twin's limits, that hold the tip at `goal` or as near to it as possible."""
         return inverse_statics(self.trunk, goal, self.pneumatics.max_pressure, payload, self.pneumatics.min_pressure)
+
+    def _rig(self, size: int, randomization: Randomization | None) -> "TrunkRig":
+        return TrunkRig(self, size, randomization)
 
 
 class TrunkRig(TwinRig):
     """A batch of simulated trunks. A pose is the tip's position in m, and a tip force has three components."""
 
     pose_size, force_size = 3, 3
+    body_state = ("state", "slipped")
+    _interval_ticks = 5
 
     def __init__(self, twin: TrunkTwin, size: int = 1, randomization: Randomization | None = None) -> None:
         self.trunk, self.chambers = twin.trunk, twin.trunk.chambers
@@ -66,14 +64,14 @@ class TrunkRig(TwinRig):
                 "under 0.2 % the trunk and its air would ring for ever. Trunk.simulate can do without damping"
             )
         self._count = self.trunk.node_count(twin.pneumatics.min_pressure, twin.pneumatics.max_pressure)
-        super().__init__(twin, self.trunk.layout(self._count), size, randomization)
         self._rod = rod_of(self.trunk.segments, self._count)
         rod, fields = self._rod._replace(nodes=self._rod.nodes.view(np.recarray)), self._body_fields()
-        self._stiff = self._is_stiff(response(rod, SimpleNamespace(**fields), self.spec.max_pressure), _TICKS * TICK)
+        bounds = response(rod, SimpleNamespace(**fields), twin.pneumatics.max_pressure)
+        super().__init__(twin, self.trunk.layout(self._count), size, randomization, bounds)
 
     def shape(self) -> Backbone:
         """The true shapes now, as a backbone of shape (B,)."""
-        strains = self._body["state"][:, STRAIN]
+        strains = self.body["state"][:, STRAIN]
         to_modes = self._rod.pairs["modes"][self._rod.nodes["mode"] >= 0]
         modes = to_modes @ strains.reshape(len(strains), -1, 4)
         return self.trunk.backbone(modes.reshape(len(strains), -1, self._count, 4))
@@ -86,96 +84,62 @@ class TrunkRig(TwinRig):
             raise SolverError("the trunk does not settle: its loads are far too large for its stiffness")
         return body["tip"], body["swept"]
 
-    def _whole_ticks(self, setpoints: Array, out: Array) -> int:
-        return self._run_ticks(0, STEP_TICKS, setpoints, out)
-
-    def _run_ticks(self, first: int, last: int, setpoints: Array, out: Array) -> int:
-        """Run a step, or some of its ticks. Only a whole step takes its `setpoints`."""
-        return self._run(_step, first, last, setpoints, out)
-
-    def _stiff_ticks(self, first: int, last: int, setpoints: Array, out: Array) -> int:
-        return self._run(_stiff_step, (first, last, setpoints, out))
-
-    def _run(self, function: Any, *arguments: Any) -> int:
-        nodes, limit = len(self._rod.nodes), 6 * MOTION_GRIDS[self._count]
-        parts = self._rod, limit, loose(self._body), self._air.blocks, self._sensor.blocks
-        return run_with_room(function, room_layout(nodes), self.spec.size, 4e-8 * nodes**3, *parts, *arguments)
+    def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
+        nodes, stepper = len(self._rod.nodes), compile_stepper(MODEL, self._stiff)
+        trunks = loose(self.body), self._rod, 6 * MOTION_GRIDS[self._count]
+        arguments = trunks, self.air.blocks, self._sensor.blocks, self._clock, first, last, setpoints, out
+        return run_with_room(stepper, room_layout(nodes), self.spec.size, 4e-8 * nodes**3, *arguments)
 
     def _velocity(self) -> Array:
-        state, nodes = self._body["state"].reshape(self.spec.size, 3, -1, 4), self._rod.nodes
+        state, nodes = self.body["state"].reshape(self.spec.size, 3, -1, 4), self._rod.nodes
         tangents = self.shape().transform(self.trunk.length - nodes["lever"])[..., :3, 2]
         swing = (1 + state[:, STRAIN, :, 3:]) * np.cross(state[:, RATE, :, :3], tangents)
         return np.asarray(nodes["span"] @ (swing + state[:, RATE, :, 3:] * tangents))
 
 
-@kernel
-def _step(
-    start: int,
-    stop: int,
-    rooms: Loose,
-    rod: Rod,
-    limit: float,
-    trunks: Loose,
-    airs: Any,
-    sensors: Any,
-    first: int,
-    last: int,
-    setpoints: Array,
-    out: Array,
-) -> int:
-    room, status = loose_block(rooms, 0), FINE
-    for index in range(start, stop):
-        trunk, air, sensor = loose_block(trunks, index), block(airs, index), block(sensors, index)
-        if last - first == STEP_TICKS:
-            begin(air, setpoints, index)
-        for count in range(first, last):
-            tick(air, count % _TICKS, _TICKS, 0.0)
-            if (count + 1) % _TICKS == 0:
-                for chamber in range(len(air.mean)):
-                    trunk.pressure[chamber] = air.mean[chamber]
-                if not advance(rod, trunk, room, _TICKS * TICK):
-                    return DIVERGED
-                measure_up(rod, trunk, room)
-                follow(air, trunk.swept)
-                watch(sensor, trunk.tip, count // _TICKS, STEP_TICKS // _TICKS)
-        if last == STEP_TICKS:
-            status |= DIVERGED if too_sharp(rod, trunk.state[STRAIN], limit) else finish(air, sensor, out, index)
-    return status
-
-
-@kernel
-def _stiff_step(
-    start: int, stop: int, rooms: Loose, rod: Rod, limit: float, trunks: Loose, airs: Any, sensors: Any, ticks: Any
-) -> int:
-    room, status = loose_block(rooms, 0), FINE
-    for index in range(start, stop):
-        trunk, air, sensor = loose_block(trunks, index), block(airs, index), block(sensors, index)
-        body, bounds = (rod, trunk, room, limit), response(rod, trunk, air.max_pressure)
-        status |= stiff_ticks((_move, _sweep, _locate), body, air, sensor, bounds, TICK, ticks, index)
-    return status
+@inlined
+def _body(workspaces: Loose, trunks: Any, index: int) -> Any:
+    """A block of trunks, their rod, the solver's workspace, and the largest last mode that the grid resolves."""
+    return loose_block(trunks[0], index), trunks[1], loose_block(workspaces, 0), trunks[2]
 
 
 @inlined
 def _move(body: Any, pressures: Any, step: Lanes) -> bool:
-    rod, trunk, room, _ = body
+    trunk, rod, workspace, _ = body
     for chamber in range(len(pressures)):
         trunk.pressure[chamber] = pressures[chamber]
-    return advance(rod, trunk, room, step)
+    return advance(rod, trunk, workspace, step)
+
+
+@inlined
+def _observe(body: Any, volumes: Any, pose: Any) -> None:
+    trunk, rod, workspace, _ = body
+    measure_up(rod, trunk, workspace)
+    for chamber in range(len(volumes)):
+        volumes[chamber] = trunk.swept[chamber]
+    for k in range(3):
+        pose[k] = trunk.tip[k]
+
+
+@inlined
+def _resolved(body: Any) -> bool:
+    trunk, rod, _, limit = body
+    return not too_sharp(rod, trunk.state[STRAIN], limit)
 
 
 @inlined
 def _sweep(body: Any, volumes: Any, rates: Any) -> None:
-    rod, trunk, room, _ = body
-    measure_up(rod, trunk, room)
-    straining(rod, room, trunk.state[RATE])
-    swept_by(rod, trunk, room.flow, rates)
+    trunk, rod, workspace, _ = body
+    measure_up(rod, trunk, workspace)
+    straining(rod, workspace, trunk.state[RATE])
+    swept_by(rod, trunk, workspace.flow, rates)
     for chamber in range(len(volumes)):
         volumes[chamber] = trunk.swept[chamber]
 
 
 @inlined
-def _locate(body: Any, pose: Any) -> bool:
-    rod, trunk, _, limit = body
-    for k in range(3):
-        pose[k] = trunk.tip[k]
-    return not too_sharp(rod, trunk.state[STRAIN], limit)
+def _response(body: Any, pressure: Lanes) -> Response:
+    return response(body[1], body[0], pressure)
+
+
+MODEL = Model(_body, _move, _observe, _resolved, _sweep, _response)

@@ -1,31 +1,36 @@
-"""What the twins of all robots share: their parameters' outline, and the rig that steps them."""
+"""The base classes of every robot's twin, and of the rig that simulates it."""
 
+import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from itertools import pairwise
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from softtwin import checks
 from softtwin.checks import Array, Mask
-from softtwin.compiled import Batch, run_blocks
+from softtwin.compiled import WIDTH, Batch, run_blocks
 from softtwin.compiled.batch import Indices, pieces
 from softtwin.compiled.random import Keys, Seed, seeds_for, stream
 from softtwin.errors import InvalidValueError, RigError, SolverError, unknown
 from softtwin.parameters import Parameters
 from softtwin.physics.air.coupling import Response, is_stiff
-from softtwin.physics.air.flow import SMALLEST_VOLUME, air_layout, start_at
+from softtwin.physics.air.flow import SMALLEST_VOLUME, TICK, air_layout, start_at
 from softtwin.physics.air.pneumatics import Pneumatics
 from softtwin.physics.sensors import PoseSensor, sensor_fields
-from softtwin.rig import Reading, RigSpec, TrueState
+from softtwin.rig import CONTROL_RATE, Reading, RigSpec, TrueState, checked_control_rate
 from softtwin.sim.calibration import Calibration
 from softtwin.sim.cameras.filming import FilmedRig
 from softtwin.sim.randomization import Randomization
-from softtwin.sim.readout import STEP_TICKS, measure_rest, report, sensor_layout
+from softtwin.sim.readout import measure_rest, report, sensor_layout
+from softtwin.sim.stepper import Clock, Model, clock_for, compile_stepper, spans
 
 MAX_SIZE = 1_000_000
+
+_NO_SETPOINTS = np.empty((0, 0))
 
 
 class Twin(Parameters):
@@ -36,25 +41,66 @@ class Twin(Parameters):
     pose_sensor: PoseSensor = PoseSensor()
     calibration: Calibration | None = None
 
-    @abstractmethod
-    def rig(self, size: int = 1, randomization: Randomization | None = None) -> "TwinRig":
-        """A batch of `size` simulated robots."""
+    def rig(self, size: int = 1, randomization: Randomization | None = None, control_rate: float = CONTROL_RATE) -> Any:
+        """A `TwinRig` of `size` simulated robots, which takes `control_rate` steps a second."""
+        rig = self._rig(size, randomization)
+        rig.set_control_rate(control_rate)
+        return rig
 
-    def filmed(self, size: int = 1, randomization: Randomization | None = None) -> FilmedRig:
-        """The same, with the robot's cameras."""
+    def filmed(
+        self, size: int = 1, randomization: Randomization | None = None, control_rate: float = CONTROL_RATE
+    ) -> FilmedRig:
+        """A batch of `size` simulated robots with their cameras."""
+        return self.film(self.rig(size, randomization, control_rate), randomization is not None)
+
+    def film(self, rig: Any, randomize: bool = False) -> FilmedRig:
+        """Put this robot's cameras on a simulated rig. With `randomize`, their build varies between episodes."""
         raise InvalidValueError(f"the twin of the {self.robot} robot has no cameras")
+
+    @abstractmethod
+    def _rig(self, size: int, randomization: Randomization | None) -> "TwinRig":
+        """Build the rig, at the default control rate."""
+
+
+class RigState(NamedTuple):
+    """A snapshot of a simulated rig, as `get_state` returns it. It can be pickled, and restored many times."""
+
+    identity: tuple[Any, ...]
+    """What a rig must have in common with the original to take this state."""
+    ready: bool
+    arrays: tuple[Any, ...]
+    engine: Any = None
+    """The state of an outside physics engine, if there is one."""
 
 
 class TwinRig(ABC):
-    """A `SimulatedRig` on the compiled physics. A subclass supplies the mechanics."""
+    """A `SimulatedRig` on the compiled physics. A subclass supplies the mechanics.
+
+    Attributes:
+        body: the mechanics' parameters, loads and state.
+        air: the air's parameters and state, in the fields of `air_layout`.
+    """
 
     chambers: int
-    pose_size: ClassVar[int]
-    force_size: ClassVar[int]
-    _stiff: bool
-    """Whether the air needs the short steps of `coupling`."""
+    pose_size: int
+    force_size: int
+    body_state: ClassVar[tuple[str, ...]]
+    """The fields of `body` that carry its state from one control step to the next."""
+    _interval_ticks: int
+    """The most ticks of the air in one interval of the mechanics."""
+    _longest_step = np.inf
+    """The longest step of the mechanics, in s."""
 
-    def __init__(self, twin: Twin, body: np.dtype, size: int, randomization: Randomization | None) -> None:
+    def __init__(
+        self,
+        twin: Twin,
+        body: np.dtype,
+        size: int,
+        randomization: Randomization | None,
+        response: Response,
+        decay: float = 0.0,
+    ) -> None:
+        """`body` is the layout of the mechanics. Their `response` and `decay` are those that `is_stiff` takes."""
         size = checks.whole("the number of robots", size, 1, MAX_SIZE)
         limit = twin.pneumatics.max_pressure
         self.spec = RigSpec(twin.robot, self.chambers, self.pose_size, limit, "simulated", size, twin)
@@ -62,13 +108,23 @@ class TwinRig(ABC):
             chosen = {name: getattr(randomization, name) for name in randomization.model_fields_set}
             randomization = twin.calibration.uncertainty.replace(**chosen)
         self._twin, self._randomization = twin, randomization
-        self._body = Batch(body, size)
-        self._air = Batch(air_layout(self.chambers), size)
+        self.body = Batch(body, size)
+        self.air = Batch(air_layout(self.chambers), size)
         self._sensor = Batch(sensor_layout(self.pose_size), size)
-        self._ready = False
         edges = np.cumsum([3, self.chambers, self.chambers, self.pose_size, self.pose_size]).tolist()
         self._columns = [np.s_[:, first:last] for first, last in pairwise(edges)]
         self._shape = (size, edges[-1])
+        # `is_stiff` assumes a folded chamber, which already leaves a margin for the usual randomisation.
+        margin = max(SMALLEST_VOLUME * randomization.stiffening(), 1.0) if randomization else 1.0
+        air = SimpleNamespace(**twin.pneumatics.fields())
+        self._stiff = is_stiff(air, response, self._interval_ticks * TICK, decay, margin)
+        self.set_control_rate(CONTROL_RATE)
+
+    def set_control_rate(self, control_rate: float) -> None:
+        """Set the steps a second, from 10 to 200. A `reset` of the whole batch must follow."""
+        self.spec = dataclasses.replace(self.spec, control_rate=checked_control_rate(control_rate))
+        self._clock = self._clock_for(self.spec.control_rate)
+        self._spans, self._ready = spans(self._clock), False
 
     def reset(self, seed: Seed | None = None, mask: Mask | None = None) -> Reading:
         """Put the robots in `mask`, or all, vented and at rest under their loads."""
@@ -79,22 +135,44 @@ class TwinRig(ABC):
             self._restart(robots, seeds[robots])
         self._ready = True
         out = np.empty(self._shape)
-        run_blocks(report, self.spec.size, 1e-8, self._air.blocks, self._sensor.blocks, out)
+        run_blocks(report, self.spec.size, 1e-8, self.air.blocks, self._sensor.blocks, self._clock.rate, out)
         return self._reading(out)
 
-    def step(self, setpoints: ArrayLike) -> Reading:
-        """Apply setpoints of shape (B, chambers), in Pa gauge, for one step."""
-        if not self._ready:
-            raise RigError("call reset before step")
-        setpoints = checks.table("setpoints", setpoints, self.spec.size, self.chambers)
-        out = np.empty(self._shape)
-        if self._advance(setpoints, out):
-            self._ready = False
-            raise SolverError(
-                "the twin cannot follow this motion: its loads or pressures are far too large for its "
-                "stiffness, damping and mass"
+    def step(self, setpoints: ArrayLike, during: Callable[[float], None] | None = None) -> Reading:
+        """Apply setpoints of shape (B, chambers), in Pa gauge, for one control step.
+
+        `during(seconds)` is called at the end of the step, and about every 20 ms within a longer one, with the time
+        that has passed since the last call. It can read the true state.
+        """
+        return self._step(self._advance, checks.table("setpoints", setpoints, self.spec.size, self.chambers), during)
+
+    def step_by_ticks(self, before_tick: Callable[[], None], during: Callable[[float], None] | None = None) -> Reading:
+        """Run one control step with no new setpoints. `before_tick` can read and write `air` before each tick."""
+
+        def advance(first: int, last: int, setpoints: Array, out: Array) -> int:
+            for count in range(first, last):
+                before_tick()
+                if status := self._advance(count, count + 1, setpoints, out):
+                    return status
+            return 0
+
+        return self._step(advance, _NO_SETPOINTS, during)
+
+    def get_state(self) -> RigState:
+        """Copy all that changes as the rig runs, so that `set_state` can return to this moment exactly."""
+        return RigState(self._identity(), self._ready, tuple(array.copy() for array in self._arrays()))
+
+    def set_state(self, state: RigState) -> None:
+        """Return to a state that `get_state` gave, on this rig or on one that was built in the same way."""
+        if not isinstance(state, RigState):
+            raise InvalidValueError(f"set_state takes what this rig's get_state returns, got a {type(state).__name__}")
+        if state.identity != self._identity():
+            raise InvalidValueError(
+                "this state is of a rig with another twin, size, control rate, randomisation or kind of processor"
             )
-        return self._reading(out)
+        for array, saved in zip(self._arrays(), state.arrays, strict=True):
+            array[...] = saved
+        self._ready = state.ready
 
     def close(self) -> None:
         """A twin holds nothing that needs releasing."""
@@ -114,18 +192,18 @@ class TwinRig(ABC):
             force = checks.finite("tip_force", tip_force)
             force = force if force.ndim == 0 and force == 0 else checks.vectors("tip_force", force, self.force_size)
             loads["force"] = checks.shaped("tip_force", force, (size, self.force_size))
-        self._body.write(checks.mask(mask, size), **loads)
+        self.body.write(checks.mask(mask, size), **loads)
 
     def true_state(self) -> TrueState:
         """The state now, with no noise or delay."""
-        return TrueState(self._sensor["true"], self._velocity(), self._air["pressure"], self._body["payload"])
+        return TrueState(self._sensor["true"], self._velocity(), self.air["pressure"], self.body["payload"])
 
     def plant(self, name: str) -> Array:
         """Each robot's value of a randomised parameter, such as "stiffness", "gain" or "delay"."""
-        for part in (self._body, self._air, self._sensor):
+        for part in (self.body, self.air, self._sensor):
             if name in part.names:
                 return part[name]
-        raise unknown("parameter", name, self._body.names + self._air.names + self._sensor.names)
+        raise unknown("parameter", name, self.body.names + self.air.names + self._sensor.names)
 
     @abstractmethod
     def _body_fields(self) -> dict[str, Any]:
@@ -135,42 +213,64 @@ class TwinRig(ABC):
     def _settle(self, body: Batch) -> tuple[Array, Array]:
         """Put `body` at rest with no pressure. Return its poses, and the volumes that it has swept."""
 
-    def _advance(self, setpoints: Array, out: Array) -> int:
-        """Run one step, and return its status."""
-        return self._stiff_ticks(0, STEP_TICKS, setpoints, out) if self._stiff else self._whole_ticks(setpoints, out)
-
     @abstractmethod
-    def _whole_ticks(self, setpoints: Array, out: Array) -> int:
-        """Run one step with several ticks of the air to each step of the mechanics."""
+    def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
+        """Run the ticks from `first` up to `last` of a control step with `_run_stepper`, and return the status."""
 
-    @abstractmethod
-    def _stiff_ticks(self, first: int, last: int, setpoints: Array, out: Array) -> int:
-        """Run these ticks of a step with `stiff_ticks`."""
+    def _run_stepper(self, model: Model, seconds_each: float, bodies: Any, *span: Any) -> int:
+        """Run the stepper over the batch. A robot takes about `seconds_each` for 20 ms."""
+        arguments = None, bodies, self.air.blocks, self._sensor.blocks, self._clock
+        return run_blocks(compile_stepper(model, self._stiff), self.spec.size, seconds_each, *arguments, *span)
 
-    def _is_stiff(self, response: Response, interval: float, decay: float = 0.0) -> bool:
-        """`is_stiff` for this twin. A folded chamber already leaves a margin for the usual randomisation."""
-        margin = max(SMALLEST_VOLUME * self._randomization.stiffening(), 1.0) if self._randomization else 1.0
-        return is_stiff(SimpleNamespace(**self._twin.pneumatics.fields()), response, interval, decay, margin)
+    def _step(self, advance: Callable[..., int], setpoints: Array, during: Callable[[float], None] | None) -> Reading:
+        if not self._ready:
+            raise RigError("call reset before step")
+        out = np.empty(self._shape)
+        for first, last in self._spans:
+            if advance(first, last, setpoints, out):
+                self._ready = False
+                raise self._failure()
+            if during:
+                during((last - first) * self._clock.tick)
+        return self._reading(out)
+
+    def _failure(self) -> Exception:
+        return SolverError(
+            "the twin cannot follow this motion: its loads or pressures are far too large for its "
+            "stiffness, damping and mass"
+        )
+
+    def _clock_for(self, rate: float) -> Clock:
+        return clock_for(rate, 1 if self._stiff else self._interval_ticks, self._longest_step)
+
+    def _identity(self) -> tuple[Any, ...]:
+        spec = self.spec
+        return type(self).__name__, spec.twin, spec.size, spec.control_rate, self._randomization, WIDTH
+
+    def _arrays(self) -> list[Any]:
+        """Views of all the memory that changes as the rig runs."""
+        return [part.blocks.view(np.uint8) for part in (self.body, self.air, self._sensor)]
 
     @abstractmethod
     def _velocity(self) -> Array:
         """The rate of the pose."""
 
     def _restart(self, robots: Indices, seeds: Keys) -> None:
-        body = Batch(self._body.blocks.dtype, len(seeds))
-        loads = {name: self._body.read(name, robots) for name in ("payload", "force")}
+        body = Batch(self.body.blocks.dtype, len(seeds))
+        loads = {name: self.body.read(name, robots) for name in ("payload", "force")}
         body.write(**self._drawn(self._body_fields(), seeds), **loads)
         pose, swept = self._settle(body)
-        self._body.insert(robots, body)
+        self.body.insert(robots, body)
 
-        air = Batch(self._air.blocks.dtype, len(seeds))
-        air.write(**self._drawn(self._twin.pneumatics.fields(), seeds), generator=stream(seeds, "pressure noise"))
+        air = Batch(self.air.blocks.dtype, len(seeds))
+        air.write(**self._drawn(self._twin.pneumatics.fields(self._clock.tick), seeds))
+        air.write(generator=stream(seeds, "pressure noise"))
         start_at(air, swept)
-        self._air.insert(robots, air)
+        self.air.insert(robots, air)
 
         sensor, given = Batch(self._sensor.blocks.dtype, len(seeds)), self._twin.pose_sensor
         sensor.write(**self._drawn({**sensor_fields(given), "delay": given.delay}, seeds))
-        sensor.write(generator=stream(seeds, "pose noise"), true=pose, history=pose[:, None])
+        sensor.write(generator=stream(seeds, "pose noise"), true=pose)
         run_blocks(measure_rest, sensor.size, 1e-8, sensor.blocks)
         self._sensor.insert(robots, sensor)
 

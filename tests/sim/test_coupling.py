@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from softtwin.hw.virtual.plant import BendPlant
+from softtwin.hw.virtual.plant import plant_of
 from softtwin.physics import Arm, Beam, Segment, Trunk
 from softtwin.sim import ArmTwin, BendTwin, Randomization, TrunkTwin
 from softtwin.sim.replay.air import run_air
@@ -162,7 +162,7 @@ def test_a_tube_does_not_make_stiff_air_flutter(name):
 
 def test_the_virtual_rigs_plant_holds_a_strong_actuator():
     twin = CASES["strong beam"]
-    plant = BendPlant(twin)
+    plant = plant_of(twin, None)
     plant.before_tick = lambda: plant.air("setpoint").fill(50e3)
     poses, pressures = run(plant, [[0.0]] * 400)
     assert poses[-1] == pytest.approx(statics(twin, [50e3]), rel=0.005)

@@ -29,6 +29,7 @@ def test_the_coupled_motion_equals_the_mechanics_under_the_same_pressures(twin, 
     mechanics = twin.arm if twin.robot == "arm" else twin.beam.replace(gravity=0)
     rig = twin_of(mechanics).replace(pneumatics=air).rig()
     rig._stiff = stiff
+    rig.set_control_rate(50)
     rig.set_load(payload=0.02)
     rig.reset(0)
     setpoints = 30e3 * np.eye(rig.chambers)[:1]

@@ -35,7 +35,7 @@ from softtwin.physics.sensors import measure
 from softtwin.units import ATMOSPHERE
 
 Response = tuple[Lanes, Lanes, Lanes]
-"""Upper bounds on how a body's swept volume answers a pressure.
+"""Upper bounds on how a body's swept volume responds to a pressure.
 
 They are the volume for each Pa at rest, its rate for each Pa where viscosity limits that, and its acceleration for
 each Pa where inertia does. One of the last two may be zero.
@@ -84,7 +84,7 @@ def stiff_tick(model: Any, body: Any, air: Record, response: Response, longest: 
     least = least_volume(air, response, shortest)
     begin_tick(air)
     sweep(body, air.swept, rates)
-    remaining = 0.0 * air.volume + TICK
+    remaining = air.tick
     while any_lane(remaining > 0.0):
         step = _equal_step(remaining, minimum(maximum(_body_step(air, rates, response, least), shortest), longest))
         flow(air, rates, step, least)

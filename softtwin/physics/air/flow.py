@@ -15,12 +15,20 @@ from softtwin.physics.sensors import SENSOR_FIELDS, measure
 from softtwin.units import ATMOSPHERE
 
 TICK = 1e-3
-"""Seconds."""
+"""The period of the pressure loop, in s. A twin shortens its own `tick` a little where its control period asks."""
 
 SEEPAGE = 0.1
 """The slope of a valve's opening inside its dead band."""
 SMALLEST_VOLUME = 0.2
 """The share of its volume that a chamber keeps when folded flat."""
+
+TICK_FIELDS = ("tick", "spool_lag", "venting_lag", "sensor_lag")
+"""The fields that depend on the length of a tick, and so on the control rate."""
+AIR_STATE = (
+    *("target", "integral", "spool", "pressure", "sensed", "measured", "acting"),
+    *("swept", "swept_rate", "gas_swept"),
+)
+"""The fields that carry the air's state from one control step to the next."""
 
 
 @functools.cache
@@ -28,13 +36,12 @@ def air_layout(chambers: int) -> np.dtype:
     """The parameters and state of a robot's air. Pressures are gauge."""
     return layout(
         *("min_pressure", "max_pressure", "supply", "exhaust", "volume", "leak", "polytropic_index"),
-        *("conductance", "exhaust_ratio", "critical_ratio", "spool_lag", "dead_band", "offset"),
-        *("self_regulating", "kp", "ki", "slew_rate", "sensor_lag", *SENSOR_FIELDS),
-        *("opening_slope", "subsonic_slope", "tube_lag", "flawed", "bias", "venting_lag"),
-        *("spool_rate", "venting_rate", "sensor_rate"),
+        *("conductance", "exhaust_ratio", "critical_ratio", "dead_band", "offset"),
+        *("self_regulating", "kp", "ki", "slew_rate", *SENSOR_FIELDS),
+        *("opening_slope", "subsonic_slope", "tube_lag", "imperfect", "bias"),
+        *("spool_rate", "venting_rate", "sensor_rate", *TICK_FIELDS),
         words=("generator",),
-        **dict.fromkeys(("setpoint", "target", "integral", "spool", "pressure", "sensed", "measured"), chambers),
-        **dict.fromkeys(("mean", "acting", "swept", "sweep", "gas_swept", "demand"), chambers),
+        **dict.fromkeys(("setpoint", "mean", "demand", *AIR_STATE), chambers),
     )
 
 
@@ -44,10 +51,10 @@ def start_at(airs: Batch, swept: Array) -> None:
 
 
 @inlined
-def follow(air: Record, swept: Any) -> None:
-    """Take the volumes that the mechanics have swept after one of their steps."""
+def follow(air: Record, swept: Any, elapsed: float) -> None:
+    """Take the volumes that the mechanics have swept, `elapsed` seconds after those that it last took."""
     for i in range(len(air.swept)):
-        air.sweep[i] = swept[i] - air.swept[i]
+        air.swept_rate[i] = (swept[i] - air.swept[i]) * (1 / elapsed)
         air.swept[i] = swept[i]
 
 
@@ -61,12 +68,12 @@ def command(air: Record, chamber: int, setpoint: Lanes) -> None:
 def tick(air: Record, count: int, ticks: int, age: float) -> None:
     """Run tick `count` of the `ticks` in one step of the mechanics. After the last, `mean` is that step's pressure.
 
-    The volumes last given to `follow` are `age` such steps old, and are extrapolated: late volumes would
-    turn the air's springiness into negative damping.
+    The volumes last given to `follow` are `age` ticks old at the first tick, and are extrapolated: late volumes would
+    turn the air's stiffness into negative damping.
     """
-    lead = age + (count + 1) / ticks
+    lead = (age + count + 1) * air.tick
     # One loop for each stage lets the processor overlap the chambers.
-    if any_lane(air.flawed > 0.0):
+    if any_lane(air.imperfect > 0.0):
         for i in range(len(air.pressure)):
             way = control(air, i, air.bias) - air.spool[i]
             air.spool[i] += spool_lag(air.spool[i], way, air.spool_lag, air.venting_lag) * way
@@ -74,7 +81,7 @@ def tick(air: Record, count: int, ticks: int, age: float) -> None:
         for i in range(len(air.pressure)):
             air.spool[i] += air.spool_lag * (control(air, i, 0.0) - air.spool[i])
     for i in range(len(air.pressure)):
-        pressure = _fill(air, i, valve_opening(air, air.spool[i]), air.swept[i] + lead * air.sweep[i])
+        pressure = _fill(air, i, valve_opening(air, air.spool[i]), air.swept[i] + lead * air.swept_rate[i])
         air.mean[i] = (count > 0) * air.mean[i] + 0.5 / ticks * (air.pressure[i] + pressure)
         air.pressure[i] = pressure
     for i in range(len(air.pressure)):
@@ -82,7 +89,7 @@ def tick(air: Record, count: int, ticks: int, age: float) -> None:
         air.measured[i] = measure(air, air.sensed[i])
     if count == ticks - 1 and any_lane(air.tube_lag > 0.0):
         for i in range(len(air.pressure)):
-            air.mean[i] = air.acting[i] = through_tube(air.tube_lag, air.acting[i], air.mean[i], ticks * TICK)
+            air.mean[i] = air.acting[i] = through_tube(air.tube_lag, air.acting[i], air.mean[i], ticks * air.tick)
 
 
 @inlined
@@ -94,13 +101,13 @@ def through_tube(lag: Lanes, acting: Lanes, pressure: Lanes, step: float) -> Lan
 @inlined
 def control(air: Record, i: int, bias: Lanes) -> Lanes:
     """The valve's command from -1 (vent) to 1 (fill): PI on a slew-limited setpoint."""
-    slew = air.slew_rate * TICK
+    slew = air.slew_rate * air.tick
     air.target[i] += clip(air.setpoint[i] - air.target[i], -slew, slew)
     error = air.target[i] - where(air.self_regulating > 0.0, air.pressure[i] - bias, air.measured[i])
     demand = air.kp * error + air.integral[i]
     # The integral has only the dead band and the leak to make up. Held to that, it cannot wind up.
-    room = 0.1 + air.dead_band + abs(air.offset)
-    integral = clip(air.integral[i] + air.ki * TICK * error, -room, room)
+    limit = 0.1 + air.dead_band + abs(air.offset)
+    integral = clip(air.integral[i] + air.ki * air.tick * error, -limit, limit)
     air.integral[i] = where(abs(demand) < 1.0, integral, air.integral[i])
     return clip(demand, -1.0, 1.0)
 
@@ -134,7 +141,7 @@ def _fill(air: Record, i: int, opening: Lanes, swept: Lanes) -> Lanes:
     # This denominator makes the compression exact to second order, and keeps the pressure above vacuum.
     index = air.polytropic_index
     stiffness = index / (air.volume + swept + 0.5 * (index - 1.0) * growth)
-    filled = admit(air, opening, air.pressure[i], air.pressure[i], stiffness * (ATMOSPHERE * TICK))
+    filled = admit(air, opening, air.pressure[i], air.pressure[i], stiffness * (ATMOSPHERE * air.tick))
     return filled - (filled + ATMOSPHERE) * minimum(stiffness * growth, 0.9)
 
 

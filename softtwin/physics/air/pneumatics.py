@@ -14,20 +14,20 @@ from softtwin.units import ATMOSPHERE, Unit
 Conductance = Annotated[float, Unit("m^3/(s*Pa)", "L/(s*bar)"), Field(ge=0)]
 
 _VACUUM_MARGIN = 1.5
-"""The vacuum line over the lowest setpoint."""
+"""The pressure of the vacuum line, as a multiple of the lowest setpoint."""
 _CROSSOVER = 150.0
-"""rad/s: where the default gains put the pressure loop."""
+"""The crossover frequency of the pressure loop under the default gains, in rad/s."""
 
 
 class Chamber(Parameters):
-    """Each chamber, with its tube."""
+    """The volume, leak and gas law of each chamber, with its tube."""
 
     volume: Annotated[float, Unit("m^3", "mL"), Field(gt=0)] = 3e-4
-    """At the rest pose."""
+    """Volume at the rest pose."""
     leak: Conductance = 1e-11
     """Free air lost for each unit of gauge pressure."""
     polytropic_index: Annotated[float, Field(ge=1, le=1.67)] = 1.2
-    """1 is isothermal, 1.4 is adiabatic."""
+    """Exponent of the gas law: 1 is isothermal, 1.4 is adiabatic."""
     tube_lag: Duration = 0.0
     """Time constant with which the pressure that moves the robot follows the one that is measured."""
 
@@ -40,7 +40,7 @@ class _Valve(Parameters):
     critical_ratio: Annotated[float, Field(ge=0, le=0.9)] = 0.4
     """Pressure ratio b of ISO 6358, below which the flow is choked."""
     bandwidth: Annotated[float, Unit("Hz"), Field(gt=0)] = 95.0
-    """Of the spool."""
+    """Bandwidth of the spool."""
     dead_band: Annotated[float, Field(ge=0, le=0.9)] = 0.08
     """Share of the stroke, each way, in which little air flows."""
 
@@ -60,9 +60,9 @@ class Regulator(_Valve):
     conductance: Annotated[Conductance, Field(gt=0)] = 5e-10
     """Sonic conductance C of ISO 6358, fully open to the supply."""
     band: Annotated[Pressure, Field(gt=0)] = 15e3
-    """Pressure error that opens it fully."""
+    """Pressure error that opens the valve fully."""
     bias: Annotated[float, Unit("Pa", "kPa")] = 0.0
-    """How far above its setpoint it settles."""
+    """How far above its setpoint the pressure settles."""
     venting_lag: Duration = 0.0
     """How much longer than the spool's own lag its exhaust takes to open."""
 
@@ -85,9 +85,9 @@ class Pneumatics(Parameters):
     """Everything between a pressure setpoint and a chamber. All chambers of a robot are alike."""
 
     max_pressure: Annotated[Pressure, Field(gt=0)] = 90e3
-    """Setpoints are held below this."""
+    """Highest setpoint."""
     min_pressure: Annotated[float, Unit("Pa", "kPa"), Field(ge=-ATMOSPHERE, le=0)] = 0.0
-    """Setpoints are held above this. Below zero, the valves exhaust into a vacuum line."""
+    """Lowest setpoint. Below zero, the valves exhaust into a vacuum line."""
     supply_pressure: Pressure = 150e3
     chamber: Chamber = Chamber()
     valve: Annotated[ProportionalValve | Regulator, Field(discriminator="kind")] = ProportionalValve()
@@ -116,8 +116,8 @@ class Pneumatics(Parameters):
             integral_time = max(integral_time, 4 * lag)
         return kp, kp / integral_time
 
-    def fields(self) -> dict[str, Any]:
-        """The parameters under their names in `air_layout`."""
+    def fields(self, tick: float = TICK) -> dict[str, Any]:
+        """The parameters under their names in `air_layout`, for ticks of this length in s."""
         valve, sensor = self.valve, self.sensor
         kp, ki = self.gains()
         bias, venting_lag = (valve.bias, valve.venting_lag) if isinstance(valve, Regulator) else (0.0, 0.0)
@@ -127,13 +127,14 @@ class Pneumatics(Parameters):
             "supply": self.supply_pressure,
             "exhaust": max(_VACUUM_MARGIN * self.min_pressure, -0.99 * ATMOSPHERE),
             **dict(self.chamber),
-            "flawed": bool(bias or venting_lag),
+            "tick": tick,
+            "imperfect": bool(bias or venting_lag),
             "bias": bias,
             "conductance": valve.conductance,
             "exhaust_ratio": valve.exhaust_ratio,
             "critical_ratio": valve.critical_ratio,
-            "spool_lag": _lag(1 / (math.tau * valve.bandwidth)),
-            "venting_lag": _lag(1 / (math.tau * valve.bandwidth) + venting_lag),
+            "spool_lag": _lag(tick, 1 / (math.tau * valve.bandwidth)),
+            "venting_lag": _lag(tick, 1 / (math.tau * valve.bandwidth) + venting_lag),
             "spool_rate": math.tau * valve.bandwidth,
             "venting_rate": 1 / (1 / (math.tau * valve.bandwidth) + venting_lag),
             "sensor_rate": 1 / max(sensor.response_time, 1e-12),
@@ -146,10 +147,10 @@ class Pneumatics(Parameters):
             "ki": ki,
             "slew_rate": self.loop.slew_rate,
             **sensor_fields(sensor),
-            "sensor_lag": _lag(sensor.response_time),
+            "sensor_lag": _lag(tick, sensor.response_time),
         }
 
 
-def _lag(time_constant: float) -> float:
+def _lag(tick: float, time_constant: float) -> float:
     """The share of its error that a first-order lag makes up in one tick."""
-    return -math.expm1(-TICK / time_constant) if time_constant else 1.0
+    return -math.expm1(-tick / time_constant) if time_constant else 1.0

@@ -20,31 +20,37 @@ from softtwin.compiled import Batch, Record, any_lane, block, inlined, kernel, l
 from softtwin.compiled.batch import Indices
 from softtwin.compiled.random import Keys, stream
 from softtwin.errors import InvalidValueError, RigError
-from softtwin.physics.air.coupling import begin_tick, compress, end_tick, flow, least_volume, spring_step
-from softtwin.physics.air.flow import SMALLEST_VOLUME, TICK, follow, tick
+from softtwin.physics.air.coupling import least_volume, spring_step
+from softtwin.physics.air.flow import SMALLEST_VOLUME
 from softtwin.physics.arm.model import BELLOWS, Arm
 from softtwin.physics.arm.motion import STOP_DAMPING, applied, joint, response, sweep
 from softtwin.physics.material import relaxation
 from softtwin.physics.sensors import sensor_fields
-from softtwin.rig import STEP, Reading
+from softtwin.rig import Reading
 from softtwin.sim.arm import ArmRig, ArmTwin
 from softtwin.sim.bullet.view import Studio
 from softtwin.sim.bullet.world import World
 from softtwin.sim.bullet_urdf import Solid
-from softtwin.sim.cameras.bellow.pictures import BellowCameras
 from softtwin.sim.cameras.filming import FilmedRig, Images
 from softtwin.sim.catalog import twin_of
 from softtwin.sim.randomization import Randomization
-from softtwin.sim.readout import DIVERGED, FINE, STEP_TICKS, begin, finish, measure_rest, sensor_layout, watch
+from softtwin.sim.readout import (
+    DIVERGED,
+    FINE,
+    apply_setpoints,
+    deliver_reading,
+    measure_rest,
+    sample_pose,
+    sensor_layout,
+)
+from softtwin.sim.stepper import Clock, after_engine_step, before_engine_step, clock_for
+from softtwin.sim.twin import RigState
 from softtwin.units import ATMOSPHERE
 
 __all__ = ["BulletRig", "Solid"]
 
 MAX_SIZE = 1024
 
-_TICKS = 4
-"""Ticks of the air in one interval of the mechanics."""
-_INTERVALS = round(STEP / TICK / _TICKS)
 _SHORTEST_STEP = 1e-5
 _PHASE_PER_STEP = 0.16
 """The most of the arm's own oscillation, in rad, that one of PyBullet's steps may cover."""
@@ -60,6 +66,8 @@ class BulletRig(ArmRig):
     `longest_step` bounds PyBullet's time step, in s: 0.004 is the quickest, and suits gentle motion.
     """
 
+    _interval_ticks = 4
+
     def __init__(
         self,
         twin: ArmTwin | Arm = ArmTwin(),  # noqa: B008  It is immutable.
@@ -73,23 +81,13 @@ class BulletRig(ArmRig):
             raise InvalidValueError(f"PyBullet runs the arm only: give an ArmTwin or an Arm, not {type(twin).__name__}")
         if not (isinstance(objects, Sequence) and all(isinstance(solid, Solid) for solid in objects)):
             raise InvalidValueError(f"objects must be a list of Solid, got {objects!r}")
-        super().__init__(whole, checks.whole("the number of arms in PyBullet", size, 1, MAX_SIZE), randomization)
         self.objects = tuple(objects)
-        arm = self.arm
-        damping = (1 + STOP_DAMPING) * self._decay
-        rate = max(arm.fastest_rate(self.spec.max_pressure) / _PHASE_PER_STEP, damping / _DAMPING_PER_STEP)
-        rate = max(rate, 1 / float(checks.finite("longest_step", longest_step, _SHORTEST_STEP)))
-        self._substeps = math.ceil(_TICKS * TICK * rate)
-        self._stiff = self._is_stiff(self._response, _TICKS * TICK, self._decay)
-        if self._stiff:  # PyBullet's step is fixed, so it must resolve the gas in a folded bellow.
-            air = whole.pneumatics
-            gas = air.chamber.polytropic_index * (air.supply_pressure + ATMOSPHERE) / air.chamber.volume
-            step = max(spring_step(gas / SMALLEST_VOLUME, self._response), _SHORTEST_STEP)
-            self._substeps = _TICKS * math.ceil(TICK * max(rate, 1 / step))
+        self._step_limit = float(checks.finite("longest_step", longest_step, _SHORTEST_STEP))
         self._world: World | None = None
         self._studio: Studio | None = None
+        super().__init__(whole, checks.whole("the number of arms in PyBullet", size, 1, MAX_SIZE), randomization)
 
-        self._soft = Batch(self._body.blocks.dtype, size)  # The arms without their weight and their loads.
+        self._soft = Batch(self.body.blocks.dtype, size)  # The arms without their weight and their loads.
         self._joints, self._torques = np.zeros((size, 4)), np.zeros((size, 2))
         self._earlier_rates = np.zeros((size, 2))
         starts = np.reshape([solid.position for solid in objects if solid.mass], (-1, 3))
@@ -106,10 +104,7 @@ class BulletRig(ArmRig):
 
     def filmed(self) -> FilmedRig:
         """This rig, with the cameras in its bellows."""
-        twin: Any = self._twin
-        built = self._randomization is not None
-        cameras = BellowCameras(twin.vision, self.arm.bellow_angles, twin.damage, self.spec.size, built)
-        return FilmedRig(self, cameras, twin.vision.timing)
+        return self._twin.film(self, self._randomization is not None)
 
     def place(self, positions: ArrayLike, mask: Mask | None = None) -> None:
         """Set where the moving objects start from the next reset on: (B, objects, 3), in m."""
@@ -141,6 +136,21 @@ class BulletRig(ArmRig):
         if self._world:
             self._hand_over_loads(np.flatnonzero(checks.mask(mask, self.spec.size)))
 
+    def set_control_rate(self, control_rate: float) -> None:
+        """Set the steps a second, from 10 to 200. A `reset` of the whole batch must follow."""
+        super().set_control_rate(control_rate)
+        self.close()  # PyBullet's time step changes.
+
+    def get_state(self) -> RigState:
+        """Copy all that changes as the rig runs, so that `set_state` can return to this moment."""
+        return super().get_state()._replace(engine=self._world and self._world.get_state())
+
+    def set_state(self, state: RigState) -> None:
+        """Return to a state that `get_state` gave, on this rig or on one that was built in the same way."""
+        super().set_state(state)
+        if state.engine:
+            self._open_world().set_state(state.engine)
+
     def close(self) -> None:
         """End PyBullet's servers. A reset starts them again."""
         super().close()
@@ -149,12 +159,32 @@ class BulletRig(ArmRig):
                 part.close()
         self._world = self._studio = None
 
+    def _clock_for(self, rate: float) -> Clock:
+        air, damping = self._twin.pneumatics, (1 + STOP_DAMPING) * self._decay
+        fastest = max(self.arm.fastest_rate(air.max_pressure) / _PHASE_PER_STEP, damping / _DAMPING_PER_STEP)
+        longest = min(self._step_limit, 1 / fastest)
+        if self._stiff:  # PyBullet's step is fixed, so it must resolve the gas in a folded bellow.
+            gas = air.chamber.polytropic_index * (air.supply_pressure + ATMOSPHERE) / air.chamber.volume
+            longest = min(longest, max(spring_step(gas / SMALLEST_VOLUME, self._response), _SHORTEST_STEP))
+        return clock_for(rate, 1 if self._stiff else self._interval_ticks, float(longest), equal=True)
+
+    def _identity(self) -> tuple[Any, ...]:
+        return *super()._identity(), self.objects, self._clock
+
+    def _arrays(self) -> list[Any]:
+        batches = [part.blocks.view(np.uint8) for part in (self._soft, self._tracker) if part]
+        return [*super()._arrays(), *batches, self._joints, self._earlier_rates, self._starts, self._tracked]
+
+    def _open_world(self) -> World:
+        step = self.spec.dt / (self._clock.intervals * self._clock.substeps)
+        self._world = self._world or World(self.arm, self.objects, self.spec.size, step)
+        return self._world
+
     def _restart(self, robots: Indices, seeds: Keys) -> None:
         super()._restart(robots, seeds)
-        step = _TICKS * TICK / self._substeps
-        self._world = self._world or World(self.arm, self.objects, self.spec.size, step)
+        world = self._open_world()
         self._soft.insert(robots, self._unloaded(robots))
-        poses, masses = self._body.read("pose", robots), self._body.read("mass", robots)
+        poses, masses = self.body.read("pose", robots), self.body.read("mass", robots)
         self._joints[robots], self._earlier_rates[robots] = 0.0, 0.0
         self._joints[robots, ::2] = poses
 
@@ -163,14 +193,14 @@ class BulletRig(ArmRig):
             drawn = self._drawn({"mass": 1.0, "damping": 1.0}, stream(seeds, f"object {index}"))
             factors[:, index, 0], factors[:, index, 1] = drawn["mass"], drawn["damping"]
         for robot, pose, mass, factor in zip(robots, poses, masses, factors, strict=True):
-            self._world.restart(robot, pose, mass, self._starts[robot], factor)
+            world.restart(robot, pose, mass, self._starts[robot], factor)
         self._hand_over_loads(robots)
         if self._tracker:
             self._tracker.insert(robots, self._tracker_at_rest(robots, seeds, self._tracker.blocks.dtype))
 
     def _unloaded(self, robots: Indices) -> Batch:
-        arms = Batch(self._body.blocks.dtype, len(robots))
-        arms.write(**{name: self._body.read(name, robots) for name in arms.names if name not in ("gravity", "force")})
+        arms = Batch(self.body.blocks.dtype, len(robots))
+        arms.write(**{name: self.body.read(name, robots) for name in arms.names if name not in ("gravity", "force")})
         return arms
 
     def _tracker_at_rest(self, robots: Indices, seeds: Keys, fields: np.dtype) -> Batch:
@@ -179,31 +209,31 @@ class BulletRig(ArmRig):
         flat = starts.reshape(len(robots), -1)
         tracker.write(**sensor_fields(sensor.replace(noise=sensor.noise * length, resolution=0.0)))
         tracker.write(delay=self._sensor.read("delay", robots), generator=stream(seeds, "body noise"))
-        tracker.write(true=flat, history=flat[:, None])
+        tracker.write(true=flat)
         measure_rest(0, len(tracker.blocks), tracker.blocks)
         self._tracked[robots] = np.stack([tracker["measured"].reshape(starts.shape), starts], axis=1)
         return tracker
 
     def _hand_over_loads(self, robots: Indices) -> None:
-        payloads, pushes = self._body.read("payload", robots), self._body.read("force", robots)
+        payloads, pushes = self.body.read("payload", robots), self.body.read("force", robots)
         for robot, payload, push in zip(robots, payloads, pushes, strict=True):
             self.world.load(robot, payload, push)
 
-    def _advance(self, setpoints: Array, out: Array) -> int:
-        world, joints, torques, substeps = self.world, self._joints, self._torques, self._substeps
-        parts = self._soft.blocks, self._air.blocks, self._sensor.blocks
+    def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
+        world, joints, torques, clock = self.world, self._joints, self._torques, self._clock
+        begin, end = (tick * clock.intervals * clock.substeps // clock.ticks for tick in (first, last))
+        fixed = self._soft.blocks, self.air.blocks, self._sensor.blocks, clock, self._stiff or None
         arrays = setpoints, joints, self._earlier_rates, torques, out
-        steps = _INTERVALS * substeps
-        between = _between_stiff_steps if self._stiff else _between_steps
         status = FINE
-        for done in range(steps):
-            status |= between(*parts, done, substeps, *arrays)
+        for count in range(begin, end):
+            status |= _between_steps(*fixed, count, count > begin, True, *arrays)
             world.step(torques, joints)
-        status |= between(*parts, steps, substeps, *arrays)
+        status |= _between_steps(*fixed, end, True, False, *arrays)
         if self._tracker:
             report = np.empty((self.spec.size, 3 + 2 * BELLOWS + self._tracked[0].size))
-            status |= _track(self._air.blocks, self._tracker.blocks, world.positions(), report)
-            self._tracked = report[:, 3 + 2 * BELLOWS :].reshape(self._tracked.shape)
+            status |= _track(self.air.blocks, self._tracker.blocks, clock, first, last, world.positions(), report)
+            if last == clock.ticks:
+                self._tracked = report[:, 3 + 2 * BELLOWS :].reshape(self._tracked.shape)
         return status
 
     def _velocity(self) -> Array:
@@ -221,69 +251,41 @@ def _between_steps(
     arms: Any,
     airs: Any,
     sensors: Any,
-    done: int,
-    substeps: int,
+    clock: Clock,
+    stiff: bool | None,
+    count: int,
+    after: bool,
+    before: bool,
     setpoints: Array,
     joints: Array,
     earlier_rates: Array,
     torques: Array,
     out: Array,
 ) -> int:
-    """Take in `joints` after `done` of PyBullet's steps. Write the next step's `torques`, or after the last, `out`."""
-    status, half = FINE, 0.5 * _TICKS * TICK / substeps
-    interval, within = divmod(done, substeps)
-    for index in range(len(arms)):
-        arm, air, sensor = block(arms, index), block(airs, index), block(sensors, index)
-        status |= _take_joints(arm, joints, index, half)
-        if done == 0:
-            begin(air, setpoints, index)
-        elif within == 0:
-            follow(air, arm.swept)
-            watch(sensor, arm.pose, interval - 1, _INTERVALS)
-        if interval == _INTERVALS:
-            status |= finish(air, sensor, out, index)
-            continue
-        if within == 0:
-            for count in range(_TICKS):
-                tick(air, count, _TICKS, 0.5 / substeps)
-        _give_torques(arm, air, joints, earlier_rates, torques, index, half)
-    return status
+    """Take in the `joints` that come `after` PyBullet's step `count` − 1, and write the `torques` `before` the next.
 
-
-@kernel
-def _between_stiff_steps(
-    arms: Any,
-    airs: Any,
-    sensors: Any,
-    done: int,
-    substeps: int,
-    setpoints: Array,
-    joints: Array,
-    earlier_rates: Array,
-    torques: Array,
-    out: Array,
-) -> int:
-    """`_between_steps` for stiff air, which meets the mechanics at each of PyBullet's steps."""
-    status, step = FINE, _TICKS * TICK / substeps
-    count, within = divmod(done, substeps // _TICKS)
+    `stiff` is True or None. With None, the code for stiff air is not compiled.
+    """
+    steps = clock.intervals * clock.substeps
+    status, step = FINE, 1 / (clock.rate * steps)
     for index in range(len(arms)):
         arm, air, sensor = block(arms, index), block(airs, index), block(sensors, index)
         status |= _take_joints(arm, joints, index, 0.5 * step)
-        rates, least = scratch(air.swept), least_volume(air, response(arm, air.max_pressure), step)
-        sweep(arm, air.swept, rates)
-        compress(air, least)
-        if done == 0:
-            begin(air, setpoints, index)
-        elif within == 0:
-            end_tick(air)
-            watch(sensor, arm.pose, count - 1, STEP_TICKS)
-        if count == STEP_TICKS:
-            status |= finish(air, sensor, out, index)
-            continue
-        if within == 0:
-            begin_tick(air)
-        flow(air, rates, 0.0 * least + step, least)
-        _give_torques(arm, air, joints, earlier_rates, torques, index, 0.5 * step)
+        rates = scratch(air.swept)
+        if stiff is None:
+            least = None
+        else:
+            least = least_volume(air, response(arm, air.max_pressure), step)
+            sweep(arm, arm.swept, rates)
+        if after:
+            after_engine_step(air, sensor, clock, count - 1, arm.swept, arm.pose, least)
+        if count == 0:
+            apply_setpoints(air, setpoints, index)
+        if before:
+            before_engine_step(air, clock, count, rates, least)
+            _give_torques(arm, air, joints, earlier_rates, torques, index, 0.5 * step)
+        if count == steps:
+            status |= deliver_reading(air, sensor, clock.rate, out, index)
     return status
 
 
@@ -314,13 +316,14 @@ def _give_torques(
 
 
 @kernel
-def _track(airs: Any, trackers: Any, positions: Array, out: Array) -> int:
+def _track(airs: Any, trackers: Any, clock: Clock, first: int, last: int, positions: Array, out: Array) -> int:
     """Pass the objects' positions through a pose sensor. `out` ends with those measured, and then the true ones."""
     status = FINE
     for index in range(len(trackers)):
         tracker = block(trackers, index)
         for k in range(len(tracker.measured)):
             tracker.measured[k] = load(positions, index, k)
-        watch(tracker, tracker.measured, 0, 1)
-        status |= finish(block(airs, index), tracker, out, index)
+        sample_pose(tracker, tracker.measured, clock, first, last)
+        if last == clock.ticks:
+            status |= deliver_reading(block(airs, index), tracker, clock.rate, out, index)
     return status

@@ -16,12 +16,12 @@ from softtwin.physics.arm.model import Arm
 from softtwin.sim.bullet_urdf import JOINTS, LINK, TIP, Solid, link_inertia, urdf
 
 _FEWEST, _MOST = 4, 16
-"""Arms in one of PyBullet's servers. A server takes 28 MB, and its time grows with the square of its arms.
+"""The arms in one PyBullet server. A server takes 28 MB, and its time grows with the square of its arms.
 
 All stand at the origin and pass through each other, so an arm gives the same bits in any batch.
 """
 _ITERATIONS = 10
-"""Of the contact solver. It never stops early, or an arm's motion would depend on the others in its server."""
+"""The contact solver's iterations. If it stopped early, an arm's motion would depend on the others in its server."""
 
 
 def _import_quietly() -> Any:
@@ -129,7 +129,7 @@ class World:
         joints.reshape(-1)[:] = values
 
     def positions(self) -> Array:
-        """Of the moving objects, of shape (B, 3 × objects)."""
+        """The positions of the moving objects, of shape (B, 3 × objects)."""
         values: list[float] = []
         for server, _, _, objects in self._robots:
             for index in self._moving:
@@ -169,8 +169,8 @@ class World:
             objects.append(bullet.createMultiBody(solid.mass, shape, basePosition=solid.position, **kind))
         return _Robot(server, 1 << index % self._sharing, arm, objects)
 
-    def __getstate__(self) -> Any:
-        """A copy gets servers of its own. It has all of the state but Bullet's memory of contacts."""
+    def get_state(self) -> Any:
+        """Copy all of the state except Bullet's memory of contacts."""
         states = [
             (
                 bullet.getJointStates(arm, JOINTS, server),
@@ -179,11 +179,11 @@ class World:
             )
             for robot, (server, _, arm, objects) in enumerate(self._robots)
         ]
-        return self._arguments, self._builds, self._payloads, self._pushes, states
+        return list(self._builds), list(self._payloads), dict(self._pushes), states
 
-    def __setstate__(self, state: Any) -> None:
-        arguments, builds, payloads, pushes, states = state
-        World.__init__(self, *arguments)
+    def set_state(self, state: Any) -> None:
+        """Return to a state that `get_state` gave."""
+        builds, payloads, pushes, states = state
         for robot, (joints, placements, velocities) in enumerate(states):
             server, _, arm, objects = self._robots[robot]
             mass, factors = builds[robot]
@@ -195,9 +195,17 @@ class World:
                 bullet.resetBasePositionAndOrientation(body, *placement, server)
                 bullet.resetBaseVelocity(body, *velocity, server)
 
+    def __getstate__(self) -> Any:
+        """A copy gets servers of its own."""
+        return self._arguments, self.get_state()
+
+    def __setstate__(self, state: Any) -> None:
+        World.__init__(self, *state[0])
+        self.set_state(state[1])
+
 
 _UNUSED = (0.0, 0.0)
-"""For the targets and gains that torque control ignores. Keyword arguments would be slower."""
+"""A placeholder for the targets and gains that torque control ignores. Keyword arguments would be slower."""
 
 
 def _set_surface(server: int, body: int, link: int, friction: float, group: int) -> None:

@@ -55,12 +55,12 @@ def _fill(
             for i in range(len(volumes)):
                 command(air, i, 0.0 * air.volume + setpoints[t, i])
                 volumes[i] = swept[t, i]
-            follow(air, volumes)
+            follow(air, volumes, TICK)
             if stiff:
                 for i in range(len(rates)):
                     rates[i] = (swept[t + 1, i] - swept[t, i]) / TICK
                 begin_tick(air)
-                flow(air, rates, 0.0 * air.volume + TICK, least_volume(air, _PRESCRIBED, TICK))
+                flow(air, rates, air.tick, least_volume(air, _PRESCRIBED, TICK))
                 end_tick(air)
             else:
                 tick(air, 0, 1, 0.0)

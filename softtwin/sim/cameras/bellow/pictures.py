@@ -55,6 +55,10 @@ class BellowCameras:
             for name, values in self._build(stream(seeds[mask], "build")).items():
                 self._builds[name][mask] = values
 
+    def drawn(self) -> list[Any]:
+        """The arrays that `reset` writes to."""
+        return [self._seeds, *(self._builds.values() if self._randomize else ())]
+
     def scene(self, rig: Any) -> Array:
         """The scenes (B, 7) of an `ArmRig` now."""
         state = rig.true_state()

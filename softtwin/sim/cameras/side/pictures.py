@@ -42,6 +42,10 @@ class SidePictures:
         self._seeds[mask] = seeds[mask]
         self._exposures[mask] = draw(seeds[mask], "exposure", 1 - spread, 1 + spread)
 
+    def drawn(self) -> list[Any]:
+        """The arrays that `reset` writes to."""
+        return [self._seeds, self._exposures]
+
     def scene(self, rig: Any) -> Array:
         """The scenes of a `BendRig`."""
         return np.column_stack([rig.shape().modes, rig.true_state().payload])
