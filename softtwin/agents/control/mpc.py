@@ -61,7 +61,7 @@ class MPC:
         durations = np.repeat([layout.dt] + [move] * (self._moves - 1), axes)
         self._changes = np.eye(count) - np.eye(count, k=-axes)
         self._smoothing = _SMOOTHNESS**2 * (STEP / step) * (STEP / durations) * self._changes.T
-        self._cost = self._smoothing @ self._changes + _DAMPING**2 * self._steps_per_move * np.eye(count)
+        self._cost = self._smoothing @ self._changes + (_DAMPING * self._steps_per_move) ** 2 * np.eye(count)
         self._rows = np.r_[np.eye(count), self._changes]
         self._limits = np.r_[np.ones(count), _fastest_change(task, twin) * durations]
         self.reset()
@@ -92,7 +92,7 @@ class MPC:
         changes = self._changes @ plan
         changes[:axes] -= last
         slope = jacobian.T @ (poses - references) + self._smoothing @ changes
-        shortfall = abs(poses - references).reshape(-1, axes).max(axis=1).min()
+        shortfall = abs(poses - references).reshape(-1, axes).max(axis=1).min() * self._steps_per_move
         curvature = jacobian.T @ jacobian + self._cost + _SHORTFALL_DAMPING * shortfall * np.eye(len(plan))
         step = _bounded_step(curvature, slope, self._rows, np.r_[plan, changes], self._limits)
         self._plan = np.clip(plan + step, -1, 1)
