@@ -25,7 +25,7 @@ class RigError(SofttwinError, RuntimeError):
 
 
 class MissingExtraError(SofttwinError, ImportError):
-    """A feature needs a library that the base install leaves out. `gap` says why the extra cannot supply it here."""
+    """A feature needs an optional dependency. If installing the extra would not help here, `gap` gives the reason."""
 
     def __init__(self, feature: str, extra: str, gap: str = "") -> None:
         if gap:

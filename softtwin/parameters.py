@@ -1,4 +1,4 @@
-"""Immutable, validated parameters, and their form as TOML with units."""
+"""Immutable, validated parameters that are read from and written to TOML files with units."""
 
 import tomllib
 from collections.abc import Mapping
@@ -26,9 +26,9 @@ Pressure = Annotated[float, Unit("Pa", "kPa"), Field(ge=0)]
 
 
 class Parameters(pydantic.BaseModel):
-    """A frozen set of values, checked when it is made.
+    """An immutable group of parameters, validated on construction.
 
-    A field with a unit takes an SI float or text such as "150 mm". In a file it takes only the text.
+    In Python, a field with a unit takes an SI float or text such as "150 mm". In a file it takes only the text.
     """
 
     model_config = pydantic.ConfigDict(
@@ -40,7 +40,7 @@ class Parameters(pydantic.BaseModel):
         for name in values:
             if name not in fields:
                 raise unknown(f"{type(self).__name__} key", name, fields)
-        values = {name: _in_si(name, value, _unit(fields[name])) for name, value in values.items()}
+        values = {name: _in_si(name, value, unit_of(fields[name])) for name, value in values.items()}
         try:
             super().__init__(**values)
         except pydantic.ValidationError as error:
@@ -76,23 +76,23 @@ class Parameters(pydantic.BaseModel):
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
-        """Read a TOML file. What it leaves out keeps its default."""
+        """Read a TOML file. Keys that it leaves out keep their defaults."""
         return cls.from_table(read_toml(path), source=path)
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any], source: object) -> Self:
-        """Parameters from parsed TOML. Errors name `source`."""
+        """Build parameters from parsed TOML. Error messages name `source`."""
         values = dict(table)
         try:
             if (version := values.pop("format", FORMAT_VERSION)) != FORMAT_VERSION:
                 raise InvalidValueError(f"its format is {version!r}; this softtwin reads {FORMAT_VERSION}")
-            return cls().replace(**_as_written(values))
+            return cls().replace(**_mark_unitless(values))
         except InvalidValueError as error:
             raise InvalidValueError(f"{source}: {error}") from None
 
 
 def read_toml(path: FilePath) -> dict[str, Any]:
-    """The content of a TOML file."""
+    """Read a TOML file as a dictionary."""
     try:
         if Path(path).stat().st_size > MAX_FILE_BYTES:
             raise InvalidValueError(f"{path} is larger than the {MAX_FILE_BYTES >> 20} MiB limit for TOML")
@@ -107,19 +107,20 @@ class _FrozenError(InvalidValueError, AttributeError):
     pass
 
 
-class _Bare(float):
-    """A number that stood in a file with no unit."""
+class _Unitless(float):
+    """A number that a file gave without a unit."""
 
 
-def _as_written(value: Any) -> Any:
+def _mark_unitless(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _as_written(item) for name, item in value.items()}
+        return {name: _mark_unitless(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_as_written(item) for item in value]
-    return _Bare(value) if type(value) in (int, float) else value
+        return [_mark_unitless(item) for item in value]
+    return _Unitless(value) if type(value) in (int, float) else value
 
 
-def _unit(field: FieldInfo) -> Unit | None:
+def unit_of(field: FieldInfo) -> Unit | None:
+    """The unit that a field of `Parameters` is annotated with, if any."""
     return next((item for item in field.metadata if isinstance(item, Unit)), None)
 
 
@@ -130,7 +131,7 @@ def _in_si(name: str, value: Any, unit: Unit | None) -> Any:
         return value
     if isinstance(value, list | tuple):
         return tuple(_in_si(name, item, unit) for item in value)
-    if isinstance(value, bool) or (isinstance(value, _Bare) and value != 0):
+    if isinstance(value, bool) or (isinstance(value, _Unitless) and value != 0):
         raise InvalidValueError(f'{name} = {value} has no unit: write it like "1.5 {unit.shown or unit.si}"')
     try:
         return unit.parse(value) if isinstance(value, str) else value
@@ -145,11 +146,11 @@ def _same_kind(group: Parameters, change: Mapping[str, Any]) -> bool:
 
 def _explain(error: pydantic.ValidationError) -> str:
     first = error.errors()[0]
-    place = ".".join(str(part) for part in first["loc"])
+    path = ".".join(str(part) for part in first["loc"])
     if first["type"] == "value_error":
         cause = str(first["ctx"]["error"])
-        return f"{place}: {cause}" if place else cause
-    return f"{place} {first['msg'].removeprefix('Input ')}, got {first['input']!r}"
+        return f"{path}: {cause}" if path else cause
+    return f"{path} {first['msg'].removeprefix('Input ')}, got {first['input']!r}"
 
 
 def _fill(table: Any, group: Parameters) -> None:
@@ -168,7 +169,7 @@ def _fill(table: Any, group: Parameters) -> None:
             item = tomlkit.table()
             _fill(item, value)
         else:
-            item = tomlkit.item(_shown(value, _unit(field)))
+            item = tomlkit.item(_formatted(value, unit_of(field)))
         if field.description:
             item.comment(field.description.splitlines()[0])
         table.add(name, item)
@@ -178,7 +179,7 @@ def _are_groups(value: Any) -> bool:
     return isinstance(value, tuple) and any(isinstance(item, Parameters) for item in value)
 
 
-def _shown(value: Any, unit: Unit | None) -> Any:
+def _formatted(value: Any, unit: Unit | None) -> Any:
     if isinstance(value, tuple):
-        return [_shown(item, unit) for item in value]
+        return [_formatted(item, unit) for item in value]
     return unit.format(value) if unit else value

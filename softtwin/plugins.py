@@ -8,7 +8,7 @@ from softtwin.errors import InvalidValueError, unknown
 
 
 def load_named(what: str, name: str, others: Iterable[str]) -> Callable[..., Any]:
-    """What "package.module:Class" names. Any other name is refused, with the `others` that the caller knows."""
+    """Import the object named by "package.module:Class". For any other name, the error lists the built-in `others`."""
     if ":" not in name:
         raise unknown(what, name, [*others, "package.module:Class"])
     try:

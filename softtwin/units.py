@@ -1,4 +1,4 @@
-"""Quantities as people write them ("150 mm"), to and from the SI floats that the code uses."""
+"""Converting between quantities as people write them ("150 mm") and the SI floats that the code uses."""
 
 import functools
 import math
@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from softtwin.errors import InvalidValueError
 
 ATMOSPHERE = 101_325.0
-"""Pa. Every other pressure in softtwin is gauge: measured from this one."""
+"""Atmospheric pressure in Pa. Every other pressure in softtwin is a gauge pressure, relative to this one."""
 
 SHOWN = {"Pa": ("kPa", 1e-3), "rad": ("deg", 180 / math.pi), "m": ("mm", 1e3), "kg": ("g", 1e3)}
-"""The unit that people read in place of each SI unit, and the factor to it."""
+"""For each SI unit, the unit that reports display and the factor that converts to it."""
 
 _QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(.*?)\s*")
 _UNIT = re.compile(r"(?:[^\W\d]|[°%·*/() ]|(?:\^|\*\*)-?\d(?![\d^]|\*\*)|1(?=/)){1,60}")
@@ -30,7 +30,7 @@ class Unit:
     shown: str = ""
 
     def parse(self, text: str) -> float:
-        """The SI value of a number with its unit."""
+        """Parse text such as "150 mm", and return its value in SI."""
         match = _QUANTITY.fullmatch(text)
         if not match or not _UNIT.fullmatch(match[2]):
             example = f"1.5 {self.shown or self.si}"
@@ -38,7 +38,7 @@ class Unit:
         return float(Decimal(match[1]) * factor(match[2], self.si))
 
     def format(self, value: float) -> str:
-        """Text that `parse` turns back into exactly `value`."""
+        """Format an SI value with a unit, such that `parse` returns exactly `value`."""
         if self.shown and abs(value) < 1e100:
             text = f"{value / float(factor(self.shown, self.si)):.12g} {self.shown}"
             if self.parse(text) == value:
@@ -48,7 +48,7 @@ class Unit:
 
 @functools.cache
 def factor(unit: str, si: str) -> Decimal:
-    """How many `si` make one `unit`. Radians count as a dimension, so rad/s is not taken for Hz."""
+    """The factor that converts `unit` to `si`. Radians count as a dimension, so that rad/s is not mistaken for Hz."""
     if unit == si:
         return Decimal(1)
     registry = _registry()
@@ -70,6 +70,6 @@ def _registry() -> Any:
 
 
 def show_pose(pose: ArrayLike, si: str) -> str:
-    """A pose in rad or m, or one of its components, as people read it."""
+    """Format a pose in rad or m, or one of its components, in degrees or mm."""
     unit, factor = SHOWN[si]
     return f"{', '.join(f'{factor * value:z.1f}' for value in np.ravel(pose))} {unit}"

@@ -22,12 +22,12 @@ _COMMANDS = [
 ]
 
 
-def _repeat_interrupt(lost: Any) -> None:
-    """Python drops a Ctrl-C that lands in a finaliser, and h5py runs many of those."""
-    if issubclass(lost.exc_type, KeyboardInterrupt):
+def _repeat_interrupt(unraisable: Any) -> None:
+    """Raise Ctrl-C again if Python has discarded it inside a finaliser, of which h5py runs many."""
+    if issubclass(unraisable.exc_type, KeyboardInterrupt):
         threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
     else:
-        sys.__unraisablehook__(lost)
+        sys.__unraisablehook__(unraisable)
 
 
 class _Group(click.Group):
@@ -59,7 +59,7 @@ def main() -> None:
 def _guarded(callback: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(callback)
     def guarded(**options: Any) -> Any:
-        # Each output names itself when the disk is full. What is left are other libraries' files, such as Numba's.
+        # Each output reports a full disk itself. This covers the files of other libraries, such as Numba's cache.
         with naming_full_disk(f"a cache or a temporary file for {options.get('out') or 'this command'}"):
             return protects_inputs(callback)(**options)
 
@@ -67,7 +67,7 @@ def _guarded(callback: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _guard(command: click.Command) -> None:
-    """Keep every command under this one from writing over a file that its arguments name."""
+    """Protect the input files of this command and of all its subcommands from being overwritten."""
     if isinstance(command, click.Group):
         for each in command.commands.values():
             _guard(each)

@@ -9,13 +9,23 @@ import click
 from softtwin.cli.common import PATH, emit, json_option, overwrite_option, rig_option, seed_option
 from softtwin.errors import InvalidValueError
 from softtwin.files import check_free
+from softtwin.registry import robots
 from softtwin.units import Unit
 
 robot_argument = click.argument("robot", type=str.lower)
 
 
+class _RobotCommand(click.Command):
+    """A command whose help ends with the registered robots, including those of installed packages."""
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        columns = {name: [*(robot.chambers or ["p_a, p_b, ..."]), *robot.axes] for name, robot in robots().items()}
+        with formatter.section("Robots, with the names of their pressures and pose"):
+            formatter.write_dl([(name, ", ".join(names)) for name, names in columns.items()])
+
+
 def _quantity(si: str) -> Any:
-    """The callback of an option that takes a number with its unit."""
+    """Make the callback that parses an option given as a number with its unit, to the SI unit `si`."""
     return lambda context, option, text: None if text is None else Unit(si).parse(text)
 
 
@@ -31,21 +41,21 @@ def _names(context: click.Context, option: click.Parameter, text: str | None) ->
 
 @click.command("import")
 @click.argument("files", type=PATH, nargs=-1, required=True)
-@click.option("--out", type=PATH, required=True, help="The recording to write (.h5). A plot goes beside it.")
-@click.option("--map", "mapping", type=PATH, help="A TOML file with the options below, and more.")
-@click.option("--robot", type=str.lower, metavar="NAME", help="Needed to get a pose from markers.")
+@click.option("--out", type=PATH, required=True, help="The recording to write (.h5). A plot is written beside it.")
+@click.option("--map", "mapping", type=PATH, help="A TOML mapping file, which can hold the options below.")
+@click.option("--robot", type=str.lower, metavar="NAME", help="The robot's name, needed to get a pose from markers.")
 @click.option("--column", "columns", multiple=True, metavar="NAME=RULE", callback=_pairs, help='As in "p_a=P1 [kPa]".')
-@click.option("--rate", help='Of a file with no time column, as in "250 Hz".')
-@click.option("--length-unit", help="Of markers whose file does not state it.")
-@click.option("--pressure", type=click.Choice(["gauge", "absolute"]), help="The default is gauge.")
-@click.option("--base", callback=_names, help="The markers on the base, with commas between.")
-@click.option("--tip", callback=_names, help="The markers on the tip.")
-@click.option("--axes", callback=_names, help="The file's directions of the twin's x and y, as in z,-x.")
-@click.option("--sheet", help="Of a workbook.")
-@click.option("--take", type=int, help="One trial, of arrays with trials along their first axis.")
+@click.option("--rate", help='The sample rate of a file with no time column, as in "250 Hz".')
+@click.option("--length-unit", help="The unit of the markers, if the file does not state it.")
+@click.option("--pressure", type=click.Choice(["gauge", "absolute"]), help="The kind of pressure. Default: gauge.")
+@click.option("--base", callback=_names, help="The markers on the base, separated by commas.")
+@click.option("--tip", callback=_names, help="The markers on the tip, separated by commas.")
+@click.option("--axes", callback=_names, help="The twin's x and y axes in the file's frame, as in z,-x.")
+@click.option("--sheet", help="The sheet to read from a workbook.")
+@click.option("--take", type=int, help="The trial to read, if arrays have trials along their first axis.")
 @click.option("--labels", type=PATH, help="The table that labels photos or videos.")
-@click.option("--tracker", type=PATH, help="For images of a bending actuator: the marker tracker's file.")
-@click.option("--delay", callback=_quantity("s"), help='Of a video, as in "40 ms". The default is to estimate it.')
+@click.option("--tracker", type=PATH, help="The marker tracker's file, for images of a robot with coloured markers.")
+@click.option("--delay", callback=_quantity("s"), help='The video delay, as in "40 ms". By default it is estimated.')
 @overwrite_option
 @json_option
 def import_(
@@ -98,19 +108,19 @@ def export(recording: Path, out: Path, overwrite: bool, as_json: bool) -> None:
     emit({"table": out, "columns": columns}, f"Wrote {len(columns)} columns to {out}", as_json)
 
 
-@click.command()
+@click.command(cls=_RobotCommand)
 @robot_argument
 @rig_option
 @click.option("--out", type=PATH, required=True, help="The recording to write (.h5).")
-@click.option("--seconds", type=float, help="The default is 120.")
-@click.option("--max-pressure", callback=_quantity("Pa"), help='As in "40 kPa". The default is 80 % of the limit.')
-@click.option("--max-angle", callback=_quantity("rad"), help="From rest: 40 deg for the arm, 180 deg for bend.")
+@click.option("--seconds", type=float, help="The duration. The default is 120, or more with over seven chambers.")
+@click.option("--max-pressure", callback=_quantity("Pa"), help='A limit such as "40 kPa". Default: 80 % of the rig\'s.')
+@click.option("--max-angle", callback=_quantity("rad"), help='From rest, as in "30 deg". Each robot has a default.')
 @click.option("--payload", callback=_quantity("kg"), default="0 g", show_default=True, help="The mass at the tip.")
 @seed_option
 @overwrite_option
 @json_option
 def excite(as_json: bool, **options: Any) -> None:
-    """Record a safe identification sequence, to calibrate from.
+    """Record a safe identification sequence on any registered ROBOT.
 
     Example: softtwin excite arm --rig my-rig.toml --out excite.h5
     """
@@ -121,9 +131,9 @@ def excite(as_json: bool, **options: Any) -> None:
     emit(asdict(result) | {"recording": options["out"]}, f"Recorded {text} ({result.origin})", as_json)
 
 
-@click.command()
+@click.command(cls=_RobotCommand)
 @robot_argument
-@click.argument("files", type=PATH, nargs=-1, required=True)
+@click.argument("data", metavar="FILES...", type=PATH, nargs=-1, required=True)
 @click.option("--out", type=PATH, required=True, help="The twin's TOML file to write.")
 @click.option("--start", type=PATH, help="A twin with the robot's size, mass, mounting and air supply.")
 @click.option("--until", type=float, help="Fit only the samples before this time, in s.")
@@ -132,19 +142,11 @@ def excite(as_json: bool, **options: Any) -> None:
 @click.option("--residual/--no-residual", default=True, help="Allow a residual term. It is kept only if it helps.")
 @overwrite_option
 @json_option
-def calibrate(
-    robot: str,
-    files: tuple[Path, ...],
-    out: Path,
-    bound: dict[str, str],
-    overwrite: bool,
-    as_json: bool,
-    **options: Any,
-) -> None:
-    """Fit a twin to recordings, plain tables or static poses.
+def calibrate(out: Path, bound: dict[str, str], overwrite: bool, as_json: bool, **options: Any) -> None:
+    """Fit a twin of any registered ROBOT to recordings, plain tables or static poses.
 
-    A plain table has the columns time, p_a, p_b, p_c, alpha and beta (arm), or time, pressure, payload and
-    tip_angle (bend), each with its unit in brackets.
+    A plain table has a column for time, for each of the robot's pressures and for each component of its pose, and
+    optionally for payload. Each header gives its unit in brackets, as in "time [s]".
 
     Example: softtwin calibrate arm excite.h5 --out twin.toml
     """
@@ -152,7 +154,7 @@ def calibrate(
 
     check_free(out, overwrite)
     bounds = {name: text.partition("..")[::2] for name, text in bound.items()}
-    result = calibrate(robot, files, bounds=bounds, **options)
+    result = calibrate(bounds=bounds, **options)
     result.save(out, overwrite)
     lines = [
         "{:34}{:22}95 %: {}".format(name, *result.describe(name)) + "  (undetermined)" * (not estimate.determined)
@@ -160,37 +162,27 @@ def calibrate(
         if "residual" not in name
     ]
     lines += ["A residual term was added."] * any("residual" in name for name in result.estimates)
-    lines += ["Undetermined: the data do not settle it to 5 %. The twin may predict well all the same."] * bool(
-        result.undetermined
-    )
+    if result.undetermined:
+        lines.append("Undetermined means that the data do not fix a value to 5 %. The twin may still predict well.")
     errors = {"rmse_deg": result.rmse_deg, "pressure_rmse_kpa": result.pressure_rmse_kpa}
-    lines.append(f"Wrote {out}. RMS error on the fitted data: {_errors(errors)}")
+    lines.append(f"Wrote {out}." + f" RMS error on the fitted data: {_errors(errors)}" * bool(_errors(errors)))
     parameters = {name: asdict(estimate) for name, estimate in result.estimates.items()}
-    emit(
-        {"twin": out, **errors, "parameters": parameters, "undetermined": result.undetermined},
-        "\n".join(lines),
-        as_json,
-    )
+    facts = {"twin": out, **errors, "parameters": parameters, "undetermined": result.undetermined}
+    emit(facts, "\n".join(lines), as_json)
 
 
 @click.command()
 @click.argument("twin", type=PATH)
-@click.argument("files", type=PATH, nargs=-1, required=True)
+@click.argument("data", metavar="FILES...", type=PATH, nargs=-1, required=True)
 @click.option("--since", type=float, help="Score only the samples from this time on, in s.")
 @click.option("--threshold", type=click.FloatRange(0), help="Exit with status 3 if rmse_deg is above this.")
 @click.option("--out", type=PATH, help="The HTML report. The default, TWIN-validation.html, is replaced each time.")
 @overwrite_option
 @json_option
 def validate(
-    twin: Path,
-    files: tuple[Path, ...],
-    since: float | None,
-    threshold: float | None,
-    out: Path | None,
-    overwrite: bool,
-    as_json: bool,
+    twin: Path, threshold: float | None, out: Path | None, overwrite: bool, as_json: bool, **options: Any
 ) -> None:
-    """Run a twin freely on recorded inputs, score it, and write a report.
+    """Run a twin open loop on recorded inputs, score it, and write a report.
 
     Example: softtwin validate twin.toml log.csv --since 24 --threshold 0.5
     """
@@ -199,10 +191,10 @@ def validate(
 
     report, overwrite = out or twin.with_name(f"{twin.stem}-validation.html"), overwrite or out is None
     check_free(report, overwrite)
-    result = validate(twin, files, since)
+    result = validate(twin, **options)
     scores = result.scores
     if threshold is not None and scores.rmse_deg is None:
-        raise InvalidValueError("--threshold is for rmse_deg, and these data have no pose")
+        raise InvalidValueError("--threshold is for rmse_deg, and these data have no pose in degrees")
     write_validation(report, result, overwrite)
     passed = None if threshold is None else bool((scores.rmse_deg or 0.0) <= threshold)
     beside = "" if scores.linear_rmse_deg is None else f"; a linear fit has {scores.linear_rmse_deg:.3g} deg"

@@ -1,4 +1,4 @@
-"""The command that summarises and replays a recording."""
+"""The `show` command, which summarises and replays a recording."""
 
 from dataclasses import asdict
 from pathlib import Path

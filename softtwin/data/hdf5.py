@@ -17,19 +17,19 @@ import h5py
 from softtwin.files import FilePath, atomic, naming_full_disk
 
 Edit = Callable[[Callable[[h5py.File], object]], None]
-"""Applies a function to the open file."""
+"""A function that calls its argument with the open HDF5 file."""
 
 
 @contextmanager
 def write_hdf5(path: FilePath, overwrite: bool = False, sync: bool = False, **options: Any) -> Iterator[Edit]:
     """Write an HDF5 file atomically, through the `Edit` that this yields. `options` are those of `h5py.File`.
 
-    With `sync`, the file has reached the disk before it takes its name.
+    With `sync`, the file is flushed to disk before it is renamed to `path`.
     """
-    # Python raises Ctrl-C only in the main thread. Inside the file object, it would be a failed write too.
+    # HDF5 runs on a thread of its own, because a Ctrl-C raised inside the file object would count as a failed write.
     with (
         atomic(path, overwrite) as draft,
-        _PatientFile(draft) as disk,
+        _DeferredErrorFile(draft) as disk,
         ThreadPoolExecutor(1, "hdf5") as thread,
     ):
         opened = thread.submit(h5py.File, disk, "w", **options)
@@ -51,8 +51,8 @@ def write_hdf5(path: FilePath, overwrite: bool = False, sync: bool = False, **op
             os.fsync(disk.fileno())
 
 
-class _PatientFile(io.FileIO):
-    """A file that notes its first failure, and from then on keeps what is written in memory."""
+class _DeferredErrorFile(io.FileIO):
+    """A file that stores its first write error instead of raising it, and buffers all later writes in memory."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, "w+")
@@ -60,15 +60,15 @@ class _PatientFile(io.FileIO):
         self._unwritten: list[tuple[int, bytes]] = []
 
     def write(self, data: Any) -> int:
-        left = whole = memoryview(data).cast("B")
+        remaining = whole = memoryview(data).cast("B")
         try:
-            while left and not self.failure:
-                left = left[super().write(left) :]
+            while remaining and not self.failure:
+                remaining = remaining[super().write(remaining) :]
         except OSError as error:
-            self.failure = error.with_traceback(None)  # Its frames would hold a view of HDF5's own memory.
-        if left:
-            self._unwritten.append((self.tell(), bytes(left)))
-            self.seek(len(left), os.SEEK_CUR)
+            self.failure = error.with_traceback(None)  # The traceback would keep a view of HDF5's memory alive.
+        if remaining:
+            self._unwritten.append((self.tell(), bytes(remaining)))
+            self.seek(len(remaining), os.SEEK_CUR)
         return len(whole)
 
     def readinto(self, buffer: Any) -> int:

@@ -1,4 +1,4 @@
-"""A file that only grows at its end, written by a thread so that a slow disk stalls no control loop."""
+"""An append-only file that is written on a background thread, so that a slow disk never stalls a control loop."""
 
 import os
 import threading
@@ -8,9 +8,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from softtwin.files import FilePath
 
 _BACKLOG = 256
-"""Writes that may wait for the disk before the caller must."""
+"""The number of writes that can be queued before `append` blocks."""
 _SYNC_EVERY = 0.4
-"""Seconds. What is written survives a kill at once, and a power cut after the next sync."""
+"""The seconds between calls of fsync. Written data survive a kill at once, and a power cut after the next fsync."""
 
 
 class Journal:
@@ -26,7 +26,7 @@ class Journal:
         self._syncer.start()
 
     def append(self, data: memoryview) -> None:
-        """Queue bytes, which must not change afterwards."""
+        """Queue bytes for writing. The caller must not modify them afterwards."""
         if self.failure:
             raise self.failure
         if len(self._pending) == _BACKLOG:
@@ -34,7 +34,7 @@ class Journal:
         self._pending.append(self._writer.submit(self._write, data))
 
     def close(self) -> None:
-        """Wait for all that is queued. `failure` then says whether it reached the file."""
+        """Wait for the queued writes, and close the file. `failure` is None if they all succeeded."""
         self._writer.shutdown()
         self._closed.set()
         self._syncer.join()

@@ -1,4 +1,4 @@
-"""What each robot's logs hold: its channels, their units, and their columns in a plain table."""
+"""The layout of each robot's logs: its channels, their units, and their columns in a plain table."""
 
 from typing import ClassVar, NamedTuple
 
@@ -10,7 +10,7 @@ from softtwin.registry import Robot, find_robot, is_robot, robots
 
 
 class Channel(NamedTuple):
-    """One quantity of a log."""
+    """One quantity in a log, with its SI unit and the names of its columns."""
 
     unit: str
     columns: tuple[str, ...]
@@ -23,25 +23,25 @@ SHARED = {
     "episode": Channel("1", ("episode",)),
     "payload": Channel("kg", ("payload",)),
 }
-"""The channels of every robot. Each holds one number a row."""
+"""The channels that every robot has. Each holds one number per row."""
 
-_MOST_CHAMBERS = 24
-"""A log can name as many chambers as the serial protocol carries."""
+_MAX_CHAMBERS = 24
+"""The largest number of chambers in a log, which is the limit of the serial protocol."""
 
 
 class Layout:
     """The channels of one robot's logs. A subclass adds outputs beside the pose, or the pose from markers.
 
     Attributes:
-        pressures, setpoints: the names of their columns.
-        fewest_chambers: a log may leave out the chambers after this many.
-        outputs: what is measured of the motion, in rad or in m: "pose", as the rig reports it, and any others.
+        pressures, setpoints: the column names of the measured and the commanded pressures.
+        fewest_chambers: the number of chambers that a log must have. It may leave out the others.
+        outputs: the channels that measure the motion, in rad or m. The first is "pose", as the rig reports it.
     """
 
     extra_outputs: ClassVar[dict[str, Channel]] = {}
 
     def __init__(self, robot: Robot) -> None:
-        self.pressures = robot.chamber_names(_MOST_CHAMBERS)
+        self.pressures = robot.chamber_names(_MAX_CHAMBERS)
         suffixes = [""] if len(self.pressures) == 1 else [f"_{name.removeprefix('p_')}" for name in self.pressures]
         self.setpoints = tuple(f"setpoint{suffix}" for suffix in suffixes)
         self.fewest_chambers = len(robot.chambers) if robot.chambers else 1
@@ -65,20 +65,26 @@ class Layout:
 
     def outputs_in(self, unit: str) -> list[int]:
         """The indices, among the output columns, of the angles ("rad") or of the tip's position ("m")."""
-        return [index for index, (_, its) in enumerate(self.output_columns) if its == unit]
+        return [index for index, (_, column_unit) in enumerate(self.output_columns) if column_unit == unit]
 
     def from_markers(self, position: Array, direction: Array | None) -> dict[str, Array]:
-        """The outputs, from the tip's position (T, 3) and its direction, which one tip marker does not give."""
+        """Compute the outputs from the tip's position (T, 3) and direction.
+
+        With one tip marker, `direction` is None.
+        """
         raise InvalidValueError(
             f"this robot's pose does not come from markers: map {', '.join(self.outputs['pose'].columns)}"
         )
 
 
 def bend_angles(direction: Array) -> Array:
-    """The least rotation that takes +z to directions (..., 3), about x and y: an arc's curvatures times its length."""
+    """The x and y components of the shortest rotation vector that turns +z into each `direction` (..., 3).
+
+    For a constant-curvature arc, they equal its two curvatures times its length.
+    """
     x, y, z = np.moveaxis(direction, -1, 0)
-    across = np.maximum(np.hypot(x, y), 1e-30)
-    return np.stack([-y, x], axis=-1) * (np.arctan2(across, z) / across)[..., None]
+    lateral = np.maximum(np.hypot(x, y), 1e-30)
+    return np.stack([-y, x], axis=-1) * (np.arctan2(lateral, z) / lateral)[..., None]
 
 
 def layout_of(robot: str) -> Layout:
@@ -93,5 +99,5 @@ def layouts() -> dict[str, Layout]:
 
 
 def channels_of(robot: str) -> dict[str, Channel]:
-    """A robot's channels, or the shared ones for a log that is of no known robot."""
+    """A robot's channels by name, or only the shared channels if the robot is not registered."""
     return layout_of(robot).channels if robot and is_robot(robot) else SHARED

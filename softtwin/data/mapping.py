@@ -1,4 +1,4 @@
-"""The mapping that says what a lab's columns mean, and the log that it makes of them."""
+"""Converting a lab's table to a log in SI, through a mapping that says what each of its columns means."""
 
 import json
 import re
@@ -23,50 +23,50 @@ from softtwin.units import ATMOSPHERE, Unit
 
 _RULE = re.compile(rf"(?:({NUMBER.pattern})\s*\*\s*|(-)(?=[^\d.]))?(.+?)(?: from (.+?))?(?: to (\d.*))?")
 _CLOCK_WORDS = ("s", "ms", "sec", "t", "timestamp")
-_MOST_POSES = 3000
-"""A longer table with no time is a log whose rate was forgotten, not static poses."""
-_WALL_CLOCK = 1e8
-"""Seconds. A clock past this counts from 1970, not from the start of the log."""
+_MAX_STATIC_POSES = 3000
+"""The most rows that are read as static poses. A longer table without times is taken to be missing its rate."""
+_UNIX_TIME = 1e8
+"""Times above this many seconds are taken to be Unix time, and are shifted to start at zero."""
 
 
 class Markers(Parameters):
-    """Which markers give the pose."""
+    """The markers from which the pose is computed."""
 
     base: tuple[str, ...] = ()
     tip: tuple[str, ...] = ()
     axes: tuple[str, str] = ("x", "y")
-    """The file's directions of the twin's x and y."""
+    """The directions of the twin's x and y axes in the file's frame."""
 
 
 class Source(Parameters):
-    """How to read one file."""
+    """The settings for reading one file."""
 
     columns: dict[str, str] = Field(default_factory=dict)
-    """A rule for each plain column that the file has under another name, or with no unit."""
+    """For each softtwin column, the rule that finds it in the file, such as "P1 [kPa]"."""
     rate: Annotated[float | None, Unit("Hz"), Field(gt=0)] = None
-    """Of the rows, in a file with no time column."""
+    """The sample rate of a file that has no time column."""
     length_unit: str | None = None
-    """Of the markers."""
+    """The unit of the marker positions."""
     pressure: Literal["gauge", "absolute"] = "gauge"
     atmosphere: Pressure = ATMOSPHERE
-    """What is taken from absolute pressures."""
+    """The atmospheric pressure, which is subtracted from absolute pressures."""
     sheet: str | None = None
     take: Annotated[int | None, Field(ge=0)] = None
-    """One trial, of arrays that have trials along their first axis."""
+    """The index of the trial to read, if the arrays have trials along their first axis."""
     markers: Markers = Markers()
 
 
 class Merge(Source):
-    """A second file, on its own clock."""
+    """The settings for a second file, which has its own clock and is merged into the first."""
 
     file: str = ""
-    """Relative to the first file's folder."""
+    """The second file's path, relative to the first file's folder."""
     offset: Annotated[float | None, Unit("s")] = None
-    """What its clock reads when the first file's reads zero. If left out, it is estimated."""
+    """The second file's time when the first file's time is zero. By default it is estimated."""
 
 
 class Mapping(Source):
-    """How to read a lab's log. docs/importing.md describes each key."""
+    """The settings for reading a lab's log. docs/importing.md describes each key."""
 
     robot: str | None = None
     merge: Merge = Merge()
@@ -74,11 +74,14 @@ class Mapping(Source):
 
 @dataclass
 class Log:
-    """Channels in SI, as the robot's layout names them. A missing sample is NaN. Without "time", rows are poses."""
+    """A log's channels in SI, named as in the robot's layout.
+
+    A missing sample is NaN. If there is no "time" channel, each row is a static pose.
+    """
 
     source: str
     robot: str
-    """Empty for a log of markers alone."""
+    """The robot's name, or an empty string if the log has only markers."""
     channels: dict[str, NDArray[Any]]
     notes: dict[str, str | float] = field(default_factory=dict)
 
@@ -87,34 +90,34 @@ class Log:
 
     @property
     def units(self) -> dict[str, str]:
-        """Of each channel."""
+        """The SI unit of each channel."""
         known = channels_of(self.robot)
         return {name: "m" if name == "markers" else known[name].unit for name in self.channels}
 
 
 def read_log(path: FilePath, mapping: Mapping | None = None) -> Log:
-    """A lab's file in SI. A plain table, whose header has softtwin's names with their units, needs no mapping."""
+    """Read a lab's file as a log in SI. A table that uses softtwin's column names, with units, needs no mapping."""
     mapping = mapping or Mapping()
     log = log_of(read_table(path, mapping.sheet, mapping.take), mapping, mapping.robot)
     if mapping.merge.file:
         table = read_table(Path(path).parent / mapping.merge.file, mapping.merge.sheet, mapping.merge.take)
         _merge(log, log_of(table, mapping.merge, mapping.robot), mapping.merge.offset)
-    if "time" in log.channels and log.channels["time"][0] > _WALL_CLOCK:
+    if "time" in log.channels and log.channels["time"][0] > _UNIX_TIME:
         log.notes["start_time"] = float(log.channels["time"][0])
         log.channels["time"] = log.channels["time"] - log.channels["time"][0]
     return log
 
 
 def log_of(table: Table, source: Source, robot: str | None) -> Log:
-    """The channels that `source` finds in a table."""
-    every = layouts()
-    known = list(dict.fromkeys(name for layout in every.values() for name in layout.columns))
+    """Extract a log from a table, using the column rules and marker settings of `source`."""
+    all_layouts = layouts()
+    known = list(dict.fromkeys(name for layout in all_layouts.values() for name in layout.columns))
     rules = {name: name for name in known if name in table}
-    posed_by_tip = robot and not source.markers.tip and "tip_z" in layout_of(robot).outputs["pose"].columns
-    if "tip" in map(key, table.markers()) and not posed_by_tip:  # Those columns are a marker's.
+    pose_is_tip = robot and not source.markers.tip and "tip_z" in layout_of(robot).outputs["pose"].columns
+    if "tip" in map(key, table.markers()) and not pose_is_tip:  # Those columns belong to a marker named "tip".
         rules = {name: rule for name, rule in rules.items() if name not in ("tip_x", "tip_y", "tip_z")}
     rules |= {key(name): rule for name, rule in source.columns.items()}
-    robot = robot or _robot_of(rules)
+    robot = robot or _guess_robot(rules)
     channels = layout_of(robot).channels if robot else SHARED
     units = {name: channel.unit for channel in channels.values() for name in channel.columns}
     for name in source.columns:
@@ -122,44 +125,44 @@ def log_of(table: Table, source: Source, robot: str | None) -> Log:
             raise unknown("column to map to", name, units if robot else known)
     log = Log(table.source, robot, {})
     _read_markers(log, table, source)
-    values = {name: _apply(table, rule, units[name]) for name, rule in rules.items() if name in units}
+    values = {name: _apply_rule(table, rule, units[name]) for name, rule in rules.items() if name in units}
     sizes = {name: len(cells) for name, (cells, _) in values.items()} | {n: len(c) for n, c in log.channels.items()}
     if not set(sizes) - set(SHARED):
         found = ", ".join(column.name for column in table.columns[:20])
-        fitting = [every[robot]] if robot else every.values()
+        candidates = [all_layouts[robot]] if robot else all_layouts.values()
         wanted = " or ".join(
-            ", ".join([*each.pressures[: each.fewest_chambers], *each.outputs["pose"].columns]) for each in fitting
+            ", ".join([*each.pressures[: each.fewest_chambers], *each.outputs["pose"].columns]) for each in candidates
         )
-        raise InvalidValueError(f"{table.source} has no markers and no columns like {wanted}. Map its own: {found}")
+        raise InvalidValueError(f"{table.source} has no markers and no columns like {wanted}. Map these: {found}")
     rows = max(sizes.values())
     if set(sizes.values()) - {1, rows}:
         raise InvalidValueError(f"{table.source}: the columns differ in length: {sizes}")
-    if time := _time(table, source, values.pop("time", (None,))[0], rows, log.notes):
-        log.channels = time | log.channels
+    time = _time(table, source, values.pop("time", (None,))[0], rows, log.notes)
+    log.channels = time | log.channels
 
     for channel, (unit, names, _) in channels.items():
         count = max((index + 1 for index, name in enumerate(names) if name in values), default=0)
         if not count:
             continue
         if unit == "Pa":
-            names = names[: max(count, every[robot].fewest_chambers)]
+            names = names[: max(count, all_layouts[robot].fewest_chambers)]
         if missing := [name for name in names if name not in values]:
             raise InvalidValueError(f"{table.source} has no column {missing[0]!r}. If it is unused, map it to 0")
-        parts = [_switched(*values[name], rows, log, source, unit) for name in names]
+        parts = [_per_row(*values[name], rows, log, source, unit) for name in names]
         log.channels[channel] = parts[0] if channel in SHARED else np.column_stack(parts)
     _check_ranges(log)
     return log
 
 
-def _robot_of(rules: dict[str, str]) -> str:
-    """The first robot that has the most of these columns."""
+def _guess_robot(rules: dict[str, str]) -> str:
+    """Guess the robot: the first registered one whose layout has the most of these columns."""
     own = rules.keys() - SHARED
     counts = {robot: len(own & set(layout.columns)) for robot, layout in layouts().items()}
     return max(counts, key=counts.__getitem__) if any(counts.values()) else ""
 
 
-def _apply(table: Table, rule: str, si: str) -> tuple[Array, tuple[float, float] | None]:
-    """The values of "[FACTOR * ]COLUMN [UNIT]" or of a constant, and the times of its "from … to …"."""
+def _apply_rule(table: Table, rule: str, si: str) -> tuple[Array, tuple[float, float] | None]:
+    """Evaluate a rule, which is "[FACTOR * ]COLUMN [UNIT]" or a constant. Also return its "from … to …" window."""
     match = _RULE.fullmatch(rule.strip())
     if not match:
         raise InvalidValueError(f"{rule!r} does not name a column")
@@ -175,8 +178,8 @@ def _apply(table: Table, rule: str, si: str) -> tuple[Array, tuple[float, float]
     return values * (-1 if minus else float((factor or "1").replace(",", "."))), window if start or end else None
 
 
-def _switched(values: Array, window: tuple[float, float] | None, rows: int, log: Log, source: Source, si: str) -> Array:
-    """One value for each row: gauge if it is a measured pressure, and zero outside the window."""
+def _per_row(values: Array, window: tuple[float, float] | None, rows: int, log: Log, source: Source, si: str) -> Array:
+    """Expand values to one per row, convert absolute pressures to gauge, and set rows outside the window to zero."""
     if si == "Pa" and source.pressure == "absolute" and values.any():
         values = values - source.atmosphere
     values = np.broadcast_to(values, rows)
@@ -193,7 +196,7 @@ def _time(table: Table, source: Source, time: Array | None, rows: int, notes: di
     if time is None:
         if not rate:
             clocks = [each.name for each in table.columns if (each.unit or each.name).lower() in _CLOCK_WORDS]
-            if clocks or rows > _MOST_POSES:
+            if clocks or rows > _MAX_STATIC_POSES:
                 found = f"If {clocks[0]!r} is its clock, map it" if clocks else "Give its rate"
                 raise InvalidValueError(f"{table.source} has no column named time. {found}")
             return {}
@@ -217,25 +220,25 @@ def _read_markers(log: Log, table: Table, source: Source) -> None:
     names, roles = table.markers(), source.markers
     if not names and not roles.tip:
         return
-    places = {key(name): index for index, name in enumerate(names)}
+    indices = {key(name): index for index, name in enumerate(names)}
     for name in (*roles.base, *roles.tip):
-        if key(name) not in places:
+        if key(name) not in indices:
             raise InvalidValueError(f"{table.source}: {unknown('marker', name, names)}")
     if not (source.length_unit or table[f"{names[0]} X"].unit):
-        if log.robot and not roles.tip:  # Columns of the log that nothing asks for.
+        if log.robot and not roles.tip:  # The log has a pose of its own, so these columns are not needed.
             return
         raise InvalidValueError(f"{table.source} gives its markers no unit: state it, as in --length-unit mm")
     columns = [table.in_si(f"{name} {axis}", "m", source.length_unit) for name in names for axis in "XYZ"]
     if len(set(map(len, columns))) > 1:
         raise InvalidValueError(f"{table.source}: the markers differ in their number of frames")
     markers = np.column_stack(columns).reshape(-1, len(names), 3)
-    markers[(markers == 0).all(axis=-1) | np.isnan(markers).any(axis=-1)] = np.nan  # Hidden, never at the origin.
+    markers[(markers == 0).all(axis=-1) | np.isnan(markers).any(axis=-1)] = np.nan  # A hidden marker is logged as 0.
     log.channels["markers"] = markers = markers @ frame_of(*roles.axes).T
     log.notes["marker_names"] = json.dumps(names)
     if roles.tip:
         if not log.robot:
             raise InvalidValueError(f"to get a pose from markers, say which robot it is: {', '.join(layouts())}")
-        base, tip = (markers[:, [places[key(name)] for name in group]] for group in (roles.base, roles.tip))
+        base, tip = (markers[:, [indices[key(name)] for name in group]] for group in (roles.base, roles.tip))
         log.channels |= layout_of(log.robot).from_markers(*tip_from_markers(base, tip))
 
 
@@ -248,13 +251,13 @@ def _check_ranges(log: Log) -> None:
 
 
 def _merge(log: Log, other: Log, offset: float | None) -> None:
-    """Add to `log` the channels of `other` that it lacks, at its own times."""
+    """Resample the channels of `other` that `log` lacks at the times of `log`, and add them to it."""
     for each in (log, other):
         if "time" not in each.channels:
             raise InvalidValueError(f"{each.source} needs a time column or a rate to be merged")
     time, other_time = log.channels["time"], other.channels["time"]
     if offset is None:
-        offset = estimate_delay(time, _motion(log), other_time, _motion(other))
+        offset = estimate_delay(time, _sync_signal(log), other_time, _sync_signal(other))
     if time[0] + offset > other_time[-1] or time[-1] + offset < other_time[0]:
         raise InvalidValueError(f"with an offset of {offset:g} s, {log.source} and {other.source} do not overlap")
     for name, values in other.channels.items():
@@ -265,7 +268,7 @@ def _merge(log: Log, other: Log, offset: float | None) -> None:
     log.notes = other.notes | log.notes | {"merged": Path(other.source).name, "merge_offset": offset}
 
 
-def _motion(log: Log) -> Array:
+def _sync_signal(log: Log) -> Array:
     preferred = ("pose", "pressures", "setpoints", "markers", *log.channels)
     name = next(name for name in preferred if name in log.channels and name not in SHARED)
     return log.channels[name].reshape(len(log), -1)

@@ -1,4 +1,4 @@
-"""From marker positions to where a robot's tip is and how it points."""
+"""Computing the position and direction of a robot's tip from marker positions."""
 
 import re
 
@@ -12,7 +12,10 @@ _TERM = re.compile(r"([-+]?)(\d+\.?\d*|\.\d+)?([xyz])")
 
 
 def frame_of(x_axis: str, y_axis: str) -> Array:
-    """The rotation into the twin's frame, from the file's directions of its x and y, such as "-z" or "z+0.1y"."""
+    """The rotation from a file's frame to the twin's.
+
+    Each axis is a direction in the file, such as "-z" or "z+0.1y".
+    """
     x, y = map(_direction, (x_axis, y_axis))
     z = np.cross(x, y)
     if np.linalg.norm(z) <= 0.5 * np.linalg.norm(x) * np.linalg.norm(y):
@@ -22,45 +25,48 @@ def frame_of(x_axis: str, y_axis: str) -> Array:
 
 
 def _direction(text: str) -> Array:
-    """Zero if the text is no direction."""
+    """Parse a direction such as "z+0.1y". Text that is not a direction gives the zero vector."""
     text = text.lower().replace(" ", "")
     terms = [] if _TERM.sub("", text) else _TERM.findall(text)
     return sum((float(sign + (size or "1")) * _AXES[axis] for sign, size, axis in terms), np.zeros(3))
 
 
 def tip_from_markers(base: Array, tip: Array) -> tuple[Array, Array | None]:
-    """The tip's position from the base and its direction, for markers of shape (T, count, 3) in the twin's frame.
+    """Compute the tip's position relative to the base, and its direction, from markers of shape (T, count, 3).
 
-    Three or more markers are a rigid body, which may lose some of them for a while. A rigid base may move: its
-    motion is taken out. The direction of a rigid tip is that from the base to the tip in the first whole frame,
-    turned as the tip has turned since. Two tip markers give the direction themselves, from the first to the second,
-    and one gives none.
+    The markers are in the twin's frame. Three or more form a rigid body, which tolerates hidden markers. If the base is
+    a rigid body, its motion is removed. If the tip is one, its direction starts as the vector from base to tip in the
+    first complete frame, and then rotates with it. Two tip markers give the direction from the first to the second.
+    With one tip marker, the direction is None.
     """
-    whole = np.flatnonzero(np.isfinite(np.hstack([base, tip])).all(axis=(1, 2)))
-    if not len(whole):
+    complete = np.flatnonzero(np.isfinite(np.hstack([base, tip])).all(axis=(1, 2)))
+    if not len(complete):
         raise InvalidValueError("no frame shows all the base and tip markers at once")
-    first = whole[0]
+    first = complete[0]
     if base.shape[1] >= 3:
-        turn, origin = _rigid_motion(base, base[first])
-        tip = np.einsum("tji,tmj->tmi", turn, tip - origin[:, None])
+        rotation, origin = _rigid_motion(base, base[first])
+        tip = np.einsum("tji,tmj->tmi", rotation, tip - origin[:, None])
     elif base.shape[1]:
         tip = tip - base.mean(axis=1, keepdims=True)
     if tip.shape[1] >= 3:
-        turn, position = _rigid_motion(tip, tip[first])
-        return position, turn @ position[first]
+        rotation, position = _rigid_motion(tip, tip[first])
+        return position, rotation @ position[first]
     return tip[:, -1], tip[:, 1] - tip[:, 0] if tip.shape[1] == 2 else None
 
 
 def _rigid_motion(markers: Array, reference: Array) -> tuple[Array, Array]:
-    """Kabsch: each frame's rotation from `reference`, and its centre. NaN where under three markers are seen."""
+    """Each frame's rotation from `reference` and its centre, by Kabsch's method.
+
+    NaN with under three markers visible.
+    """
     reference = reference - reference.mean(axis=0)
-    spread = np.linalg.svd(reference, compute_uv=False)
-    if spread[1] <= 0.02 * spread[0]:
+    extent = np.linalg.svd(reference, compute_uv=False)
+    if extent[1] <= 0.02 * extent[0]:
         raise InvalidValueError("the markers of the base or the tip lie on one line: name only two of them")
-    seen = np.isfinite(markers).all(axis=-1, keepdims=True)
-    count, markers = seen.sum(axis=1), np.where(seen, markers, 0.0)
-    centre, was = (part.sum(axis=1) / np.maximum(count, 1) for part in (markers, seen * reference))
-    left, _, right = np.linalg.svd(np.einsum("tmi,tmj->tij", markers, seen * (reference - was[:, None])))
+    visible = np.isfinite(markers).all(axis=-1, keepdims=True)
+    count, markers = visible.sum(axis=1), np.where(visible, markers, 0.0)
+    centre, centroid = (part.sum(axis=1) / np.maximum(count, 1) for part in (markers, visible * reference))
+    left, _, right = np.linalg.svd(np.einsum("tmi,tmj->tij", markers, visible * (reference - centroid[:, None])))
     left[..., 2] *= np.linalg.det(left @ right)[:, None]
-    turn = np.where(count[..., None] >= 3, left @ right, np.nan)
-    return turn, centre - np.einsum("tij,tj->ti", turn, was)
+    rotation = np.where(count[..., None] >= 3, left @ right, np.nan)
+    return rotation, centre - np.einsum("tij,tj->ti", rotation, centroid)

@@ -32,21 +32,21 @@ _ROWS_AT = "rows_at"
 
 @dataclass(frozen=True)
 class Header:
-    """Where a recording comes from."""
+    """A recording's metadata: which robot it is of, and how it was made."""
 
     robot: str
     origin: Origin
     seed: int | None = None
     parameters: str = ""
-    """The TOML of the rig's twin."""
+    """The TOML text of the twin that described the rig."""
     notes: Mapping[str, str | float] = field(default_factory=dict)
-    """How it was made, such as the env and the controller."""
+    """Free-form facts about the recording, such as its env and its controller."""
     control_rate: float | None = None
-    """The steps a second of the rig that was driven. The first release left it out, and always ran at 50 Hz."""
+    """The rig's control rate in Hz. The first release did not store it, and always ran at 50 Hz."""
 
     @property
     def dt(self) -> float:
-        """The seconds of one control step."""
+        """The duration of one control step, in s."""
         return 1 / (self.control_rate or CONTROL_RATE)
 
 
@@ -74,19 +74,20 @@ class RecordingWriter:
 def write_recording(
     path: FilePath, header: Header, units: Mapping[str, str], overwrite: bool = False, live: bool | None = None
 ) -> Iterator[RecordingWriter]:
-    """Write a recording. `units` has one for each channel.
+    """Write a recording through the writer that this yields. `units` gives the SI unit of each channel.
 
-    It appears at `path` once the block has succeeded. A `live` one, the default for what is not simulated and
-    so cannot be made again, is there from its first rows, and keeps them through an error, a kill or a full disk.
+    The file normally appears at `path` only when the block succeeds. A `live` recording exists from its first rows on,
+    and keeps them after an error, a kill or a full disk. That is the default for data that are not simulated, since
+    they cannot be made again.
     """
     if header.origin != "simulated" if live is None else live:
-        growing = _LiveFile(path, header, units, overwrite)
+        live_file = _LiveFile(path, header, units, overwrite)
         try:
-            yield RecordingWriter(growing.store)
+            yield RecordingWriter(live_file.store)
         except BaseException as error:
-            close_after(error, growing.close)
+            close_after(error, live_file.close)
             raise
-        growing.close()
+        live_file.close()
     else:
         with write_hdf5(path, overwrite) as edit:
             yield _writer(edit, header, units)
@@ -94,7 +95,7 @@ def write_recording(
 
 def finish_recording(path: FilePath) -> None:
     """Turn a live recording that was cut short into plain HDF5, for other programs. `Recording` opens both."""
-    with Recording(path):  # It says what is wrong with a file that is missing or is not a recording.
+    with Recording(path):  # Opening it reports a file that is missing or is not a recording.
         size = Path(path).stat().st_size
     full = DiskFullError(f"the disk is too full to finish {path} as plain HDF5. softtwin opens it as it is")
     if shutil.disk_usage(path).free < 1.1 * size + _COPY_BYTES:
@@ -110,14 +111,15 @@ def finish_recording(path: FilePath) -> None:
 
 
 def _writer(edit: Edit, header: Header, units: Mapping[str, str]) -> RecordingWriter:
-    edit(lambda file: _describe(file, header))
+    edit(lambda file: _write_header(file, header))
     return RecordingWriter(lambda arrays: edit(lambda file: _store(file["channels"], units, arrays)))
 
 
 class _LiveFile:
-    """HDF5 with empty channels, followed from the byte `rows_at` by packed rows. A torn last row is ignored.
+    """A live recording: an HDF5 header with empty channels, followed by packed binary rows.
 
-    HDF5 itself cannot grow safely: a kill between two of its writes can leave the whole file unreadable.
+    The rows start at the byte offset `rows_at`, and a partly written last row is ignored. HDF5 itself cannot grow
+    safely, because a kill between two of its writes can leave the whole file unreadable.
     """
 
     def __init__(self, path: FilePath, header: Header, units: Mapping[str, str], overwrite: bool) -> None:
@@ -127,14 +129,14 @@ class _LiveFile:
         self._row: np.dtype[Any]
         self._head = io.BytesIO()
         with h5py.File(self._head, "w") as file:
-            _describe(file, header)
+            _write_header(file, header)
             file.attrs[_ROWS_AT] = 0
-        try:  # Find out before the rig moves.
+        try:  # Check that the folder is writable before the rig moves.
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             with draft_folder(Path(path).parent) as folder:
                 (folder / "head").write_bytes(self._head.getvalue())
         except OSError as error:
-            raise self._cut_short(error) from None
+            raise self._write_error(error) from None
 
     def store(self, arrays: Arrays) -> None:
         try:
@@ -145,13 +147,13 @@ class _LiveFile:
         except FileError:
             raise
         except OSError as error:
-            raise self._cut_short(error) from None
+            raise self._write_error(error) from None
 
     def close(self) -> None:
         if self._journal:
             self._journal.close()
             if self._journal.failure:
-                raise self._cut_short(self._journal.failure) from None
+                raise self._write_error(self._journal.failure) from None
             finish_recording(self._path)
 
     def _begin(self, arrays: Arrays) -> Journal:
@@ -160,7 +162,7 @@ class _LiveFile:
             self._row = _row_type(file["channels"])
             file.flush()
             file.attrs.modify(_ROWS_AT, start := len(self._head.getvalue()) + _CHUNK_BYTES // 16)
-        with atomic(self._path, self._overwrite) as draft:  # An older file gives way only to one that has rows.
+        with atomic(self._path, self._overwrite) as draft:  # An existing file is replaced only once there are rows.
             draft.write_bytes(self._head.getvalue().ljust(start, b"\0") + self._packed(arrays))
         return Journal(self._path)
 
@@ -170,16 +172,16 @@ class _LiveFile:
             rows[name] = array
         return rows.view(np.uint8).data
 
-    def _cut_short(self, error: OSError) -> FileError:
-        kept = ". It keeps the rows before that" if self._journal else ""
+    def _write_error(self, error: OSError) -> FileError:
+        kept = ". It keeps the rows written so far" if self._journal else ""
         return FileError(f"cannot write {self._path}: {error.strerror}{kept}")
 
 
-def _describe(file: h5py.File, header: Header) -> None:
-    facts = asdict(header)
-    file.create_group("notes").attrs.update(facts.pop("notes"))
+def _write_header(file: h5py.File, header: Header) -> None:
+    fields = asdict(header)
+    file.create_group("notes").attrs.update(fields.pop("notes"))
     file.create_group("channels", track_order=True)
-    file.attrs.update({name: value for name, value in facts.items() if value is not None})
+    file.attrs.update({name: value for name, value in fields.items() if value is not None})
     file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, softtwin_version=softtwin.__version__)
 
 
@@ -248,7 +250,7 @@ class Recording:
     def _live_rows(self) -> Any:
         row, start = _row_type(self._file["channels"]), self._file.attrs[_ROWS_AT]
         if row.hasobject or not row.itemsize or not isinstance(start, np.integer) or start < 0:
-            raise InvalidValueError(f"{self.path} is damaged: it does not say where and what its rows are")
+            raise InvalidValueError(f"{self.path} is damaged: the position or the type of its rows is invalid")
         count = (Path(self.path).stat().st_size - int(start)) // row.itemsize
         return np.asarray(np.memmap(self.path, row, "r", int(start), count)) if count > 0 else np.empty(0, row)
 

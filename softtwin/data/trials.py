@@ -1,6 +1,6 @@
-"""Trials: the unbroken stretches of a recording or a plain table, which a twin is fitted to or scored on."""
+"""Trials: the uninterrupted segments of a recording or a table, on which a twin is fitted or scored."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from os import PathLike
@@ -19,39 +19,45 @@ from softtwin.data.recording import Recording
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 
-_PAUSE = 50
-"""After a pause of this many usual intervals, and of over a second, nothing is known of the robot's state."""
+_LONG_GAP = 50
+"""A gap longer than both this many median intervals and one second starts a new trial."""
 
 
 @dataclass(frozen=True)
 class Trial:
-    """What went into a robot and what came out, in SI. Inputs are whole; a missing output is NaN."""
+    """A robot's inputs and measured outputs, in SI. The inputs have no gaps, and a missing output is NaN."""
 
     source: str
     robot: str
     time: Array | None
-    """Of shape (T,), or None if each row is a static pose."""
+    """The sample times, of shape (T,), or None if each row is a static pose."""
     pressures: Array
-    """Measured, of shape (T, chambers), or the setpoints where nothing was measured."""
+    """The measured pressures, of shape (T, chambers). If none were measured, these are the setpoints."""
     payload: Array
     outputs: Array
-    """The `output_columns` of the robot's layout."""
+    """The measured motion, with one column for each of the layout's `output_columns`."""
     setpoints: Array | None = None
-    """Each has been in force since the row before, or for `setpoints_age`. None unless pressures are measured too."""
+    """The commanded pressures, or None unless the pressures were measured too.
+
+    Each has been in force since the row before, or for `setpoints_age` if that is shorter.
+    """
     origin: str = "real"
     parameters: str = ""
-    """The TOML of the twin that the rig was described by."""
+    """The TOML text of the twin that described the rig."""
     pressures_age: float = 0.0
-    """How long before its row's time a pressure was measured, as a rule."""
+    """The median time from a pressure's measurement to its row, in s."""
     setpoints_age: float = np.inf
-    """The longest that a setpoint has been in force at its row. A rig keeps the old one through missed steps."""
+    """The longest time that a setpoint has been in force at its row, in s.
+
+    A rig holds the old one over missed steps.
+    """
 
     def __len__(self) -> int:
         return len(self.pressures)
 
     @property
     def layout(self) -> Layout:
-        """What the columns are."""
+        """The layout of the robot's logs, which names the columns."""
         return layout_of(self.robot)
 
     @property
@@ -64,38 +70,50 @@ class Trial:
         return bool(np.isfinite(self.outputs[:, self.layout.outputs_in(unit)]).any())
 
     def rows(self, chosen: slice) -> "Trial":
-        """A part of the trial."""
-        arrays = {name: value[chosen] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        """The trial restricted to a slice of its rows."""
+        return self.map_arrays(lambda name, values: values[chosen])
+
+    def map_arrays(self, change: Callable[[str, Array], Array]) -> "Trial":
+        """A copy in which each array is replaced by `change(name, array)`."""
+        arrays = {name: change(name, value) for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         return replace(self, **arrays)  # type: ignore[arg-type]
 
     @property
     def release(self) -> Array | None:
-        """For a ring-down, the angles that the robot is let go from: no input changes, and the motion dies away."""
+        """The initial angles if the trial is a ring-down, in which the inputs are constant and the motion decays.
+
+        For any other trial, it is None.
+        """
         if self.time is None or len(self) < 20 or not constant(self.pressures).all() or np.ptp(self.payload):
             return None
         pose = self.outputs[:, self.layout.outputs_in("rad")]
         if not pose.size or not np.isfinite(pose[0]).all():
             return None
         pose = pose[np.isfinite(pose).all(axis=1)]
-        away = np.linalg.norm(pose - pose[-len(pose) // 4 :].mean(axis=0), axis=1)
-        dies = away[0] > max(0.7 * away.max(), 8 * away[-len(pose) // 4 :].mean(), 1e-3)
-        return pose[0] if dies else None
+        distance = np.linalg.norm(pose - pose[-len(pose) // 4 :].mean(axis=0), axis=1)
+        decays = distance[0] > max(0.7 * distance.max(), 8 * distance[-len(pose) // 4 :].mean(), 1e-3)
+        return pose[0] if decays else None
 
 
 def constant(pressures: Array) -> checks.Mask:
-    """Which chambers hold one pressure, apart from the noise of its sensor."""
+    """A mask of the chambers whose pressure is constant, apart from sensor noise."""
     noise = np.median(abs(np.diff(pressures, axis=0)), axis=0) if len(pressures) > 50 else 0.0
     spread = np.ptp(pressures, axis=0)
     return np.asarray((spread <= 10 * noise) & (spread < 1e3) | (spread < 1e-6))
 
 
+def payload_varies(trials: Sequence[Trial]) -> bool:
+    """Whether the payload changes within or between the trials."""
+    return bool(np.ptp(np.concatenate([trial.payload for trial in trials])) > 0)
+
+
 def main_axes(trials: Sequence[Trial]) -> list[int]:
-    """The outputs that stand for the motion: the angles, or the tip's position if no trial has those."""
+    """The indices of the outputs that represent the motion: the angles if any were measured, or else the tip."""
     return trials[0].layout.outputs_in("rad" if any(trial.has("rad") for trial in trials) else "m")
 
 
 def as_trials(data: FilePath | Sequence[FilePath | Trial], robot: str) -> list[Trial]:
-    """The trials of one file, or of several files and trials."""
+    """Load one file, or a sequence of files and trials, as a list of trials."""
     sources = [data] if isinstance(data, str | PathLike) else data
     if not sources:
         raise InvalidValueError("give at least one recording or table")
@@ -103,8 +121,8 @@ def as_trials(data: FilePath | Sequence[FilePath | Trial], robot: str) -> list[T
 
 
 def load_trials(path: FilePath, robot: str) -> list[Trial]:
-    """The trials of a recording or a plain table. Each episode, and each stretch after a long pause, is one."""
-    facts: dict[str, Any] = {}
+    """Load a recording or a table, split into one trial for each episode and after each long gap."""
+    metadata: dict[str, Any] = {}
     first_steps = None
     if Path(path).suffix.lower() in (".h5", ".hdf5") or (Path(path).suffix != ".mat" and h5py.is_hdf5(path)):
         with Recording(path) as recording:
@@ -113,17 +131,17 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
             header = recording.header
             if "action" in recording:  # An env's recording has no row for the moment of a reset.
                 first_steps = recording["step"][:] == 1 if "step" in recording else np.ones(len(recording), bool)
-            facts = {"origin": header.origin, "parameters": header.parameters}
+            metadata = {"origin": header.origin, "parameters": header.parameters}
             if "pressures_age" in recording and len(recording):
-                facts["pressures_age"] = float(np.median(recording["pressures_age"][:]))
-                facts["setpoints_age"] = header.dt  # Only a rig's own recordings have ages.
+                metadata["pressures_age"] = float(np.median(recording["pressures_age"][:]))
+                metadata["setpoints_age"] = header.dt  # Only a rig's own recordings have ages.
     else:
         log = read_log(path, Mapping(robot=robot))
     if log.robot != robot:
         raise InvalidValueError(
             f"{path} is a recording of {log.robot or 'markers alone'!r}, not of the {robot!r} robot"
         )
-    whole = replace(_trial(log), **facts)
+    whole = replace(_trial(log), **metadata)
     if whole.time is None:
         return [whole]
 
@@ -133,7 +151,7 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
     if (steps[~breaks] < 0).any():
         raise InvalidValueError(f"{path}: time runs backwards at row {np.argmax((steps < 0) & ~breaks) + 2}")
     try:
-        breaks |= steps > max(1.0, _PAUSE * usual_interval(whole.time))
+        breaks |= steps > max(1.0, _LONG_GAP * usual_interval(whole.time))
     except InvalidValueError as error:
         raise InvalidValueError(f"{path}: {error}") from None
     parts = {
@@ -155,15 +173,15 @@ def _trial(log: Log) -> Trial:
     if "pressures" not in channels and "setpoints" not in channels:
         wanted = ", ".join(layout.pressures[: layout.fewest_chambers])
         raise InvalidValueError(f"{log.source} has no pressures: it needs the columns {wanted}")
-    posed = any(name in channels and each.suffices for name, each in layout.outputs.items())
-    if not posed and not {"pressures", "setpoints"} <= set(channels):
+    has_pose = any(name in channels and each.suffices for name, each in layout.outputs.items())
+    if not has_pose and not {"pressures", "setpoints"} <= set(channels):
         wanted = ", ".join(layout.outputs["pose"].columns)
         raise InvalidValueError(f"{log.source} has no pose: it needs the columns {wanted}")
     rows, time = len(log), channels.get("time")
     if rows < 2:
         raise InvalidValueError(f"{log.source} needs more than {rows} row")
-    blank = {name: len(each.columns) for name, each in layout.outputs.items()}
-    outputs = np.hstack([channels.get(name, np.full((rows, n), np.nan)).reshape(rows, n) for name, n in blank.items()])
+    sizes = {name: len(each.columns) for name, each in layout.outputs.items()}
+    outputs = np.hstack([channels.get(name, np.full((rows, n), np.nan)).reshape(rows, n) for name, n in sizes.items()])
     air = [name for name in ("pressures", "setpoints") if name in channels]
     inputs: dict[str, Array] = {name: channels[name].reshape(rows, -1) for name in air}
     inputs["payload"] = channels.get("payload", np.zeros(rows)).reshape(rows, 1)
@@ -183,8 +201,6 @@ def _trial(log: Log) -> Trial:
 
 
 def _after_reset(trial: Trial) -> Trial:
-    """The trial with the row that a run does not record: vented, one step before its first."""
+    """Prepend the initial state that `run` does not record: vented, one step before the first row."""
     first = {"time": np.asarray(trial.time)[0] - trial.setpoints_age, "payload": trial.payload[0], "outputs": np.nan}
-    arrays = {name: value for name, value in vars(trial).items() if isinstance(value, np.ndarray)}
-    longer = {name: np.insert(value, 0, first.get(name, 0.0), axis=0) for name, value in arrays.items()}
-    return replace(trial, **longer)  # type: ignore[arg-type]
+    return trial.map_arrays(lambda name, values: np.insert(values, 0, first.get(name, 0.0), axis=0))

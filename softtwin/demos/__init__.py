@@ -4,28 +4,22 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from softtwin.demos.stages import arm as demo_arm
-from softtwin.demos.stages import bend as demo_bend
-from softtwin.demos.stages import calibration as demo_calibration
-from softtwin.demos.stages import control as demo_control
-from softtwin.demos.stages import rig as demo_rig
-from softtwin.demos.stages import tracking as demo_tracking
-from softtwin.demos.stages import trunk as demo_trunk
+from softtwin.demos.stages import arm, bend, calibration, control, rig, tracking, trunk
 from softtwin.errors import FileError, MissingExtraError
 from softtwin.files import FilePath, check_free, draft_folder, naming_full_disk
 from softtwin.lab.reports.html import Section, write_report
 
 STAGES: dict[str, Callable[[Path, int], Section]] = {
-    "Closed-loop control": demo_tracking.closed_loop,
-    "Synthetic data set": demo_tracking.data_set,
-    "Shape and payload from a camera": demo_bend.shape_and_payload,
-    "The arm's cameras": demo_arm.vision,
-    "The trunk": demo_trunk.reaching,
-    "The virtual rig": demo_rig.on_the_rig,
-    "Calibration": demo_calibration.calibration,
-    "Learning, and control of the hidden arm": demo_control.whole_way,
+    "Closed-loop control": tracking.closed_loop,
+    "Synthetic data set": tracking.data_set,
+    "Shape and payload from a camera": bend.shape_and_payload,
+    "The arm's cameras": arm.vision,
+    "The trunk": trunk.reaching,
+    "The virtual rig": rig.on_the_rig,
+    "Calibration": calibration.calibration,
+    "Learning, and control of the hidden arm": control.sim_to_real,
 }
-"""Each stage writes its files into an empty folder, and returns its part of the report."""
+"""The demo's stages by title. Each writes its files into the demo's folder, and returns its section of the report."""
 
 
 def demo(out: FilePath, seed: int = 0, overwrite: bool = False) -> Path:

@@ -1,9 +1,9 @@
-"""Writing files safely: whole or not at all, never over an input, and with nothing left behind."""
+"""Writing files safely: atomically, never over an input, and without leaving temporary files behind."""
 
 from softtwin.files.drafts import draft_folder, remove_abandoned_drafts, scratch_folder
 from softtwin.files.inputs import FilePath, protect, protects_inputs
 from softtwin.files.writing import (
-    NO_ROOM,
+    DISK_FULL_ERRNOS,
     DiskFullError,
     atomic,
     check_free,
@@ -14,7 +14,7 @@ from softtwin.files.writing import (
 )
 
 __all__ = [
-    "NO_ROOM",
+    "DISK_FULL_ERRNOS",
     "DiskFullError",
     "FilePath",
     "atomic",

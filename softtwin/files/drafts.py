@@ -1,4 +1,4 @@
-"""Hidden folders for unfinished files, which a later writer removes if their own writer was killed.
+"""Hidden temporary folders for unfinished files (drafts). A later writer removes those left by a killed process.
 
 A writer holds a lock for as long as its folder exists. The operating system releases that lock when the process ends,
 however it ends, so a folder whose lock can be taken has been abandoned.
@@ -15,7 +15,7 @@ from pathlib import Path
 _PREFIX = ".softtwin-draft-"
 _LOCK_PATTERN = f"{_PREFIX}{'[0-9a-f]' * 12}.lock"
 _LOCKING_SECONDS = 60
-"""A younger lock file that has no folder yet may belong to a writer that is about to lock it."""
+"""The age below which a lock file without a folder is left alone, since its writer may be about to lock it."""
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def draft_folder(parent: Path) -> Iterator[Path]:
     """Yield a new hidden folder in `parent`, and remove it with its content afterwards."""
     remove_abandoned_drafts(parent)
     folder = parent.absolute() / f"{_PREFIX}{uuid.uuid4().hex[:12]}"
-    with _owning(folder):
+    with _locked(folder):
         folder.mkdir()
         yield folder
 
@@ -40,15 +40,18 @@ def remove_abandoned_drafts(parent: Path) -> None:
     """Remove the draft folders in `parent` whose writers are no longer running."""
     for lock in parent.glob(_LOCK_PATTERN):
         folder = lock.with_suffix("")
-        with suppress(OSError):  # Its writer is alive, or it is another user's.
+        with suppress(OSError):  # Its writer is still running, or it belongs to another user.
             if folder.exists() or time.time() - lock.stat().st_mtime > _LOCKING_SECONDS:
-                with _owning(folder):
+                with _locked(folder):
                     pass
 
 
 @contextmanager
-def _owning(folder: Path) -> Iterator[None]:
-    """Hold a draft folder's lock, and remove both at the end. Raise `TimeoutError` if another has the lock."""
+def _locked(folder: Path) -> Iterator[None]:
+    """Hold a draft folder's lock, and remove the folder and the lock at the end.
+
+    Raises `TimeoutError` if another writer holds the lock.
+    """
     from filelock import FileLock  # It is slow to import, and most programs never write.
 
     lock = Path(f"{folder}.lock")
@@ -60,5 +63,5 @@ def _owning(folder: Path) -> Iterator[None]:
         shutil.rmtree(folder, ignore_errors=True)
         held.release()
         with suppress(OSError):
-            if not folder.exists():  # Windows keeps a file that is still open. The lock file marks it for later.
+            if not folder.exists():  # Windows cannot delete an open file. The lock file then marks it for later.
                 lock.unlink()

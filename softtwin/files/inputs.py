@@ -1,6 +1,6 @@
 """Keeping a job from writing over the files that it reads.
 
-`protects_inputs` notes a job's inputs for as long as it runs. Every writer calls `check_free`, which refuses them.
+`protects_inputs` records a job's inputs while it runs. Every writer calls `check_free`, which refuses those paths.
 """
 
 import functools
@@ -56,7 +56,7 @@ def protects_inputs(job: Callable[_Arguments, _Result]) -> Callable[_Arguments, 
 
 
 def protect(paths: Iterable[FilePath]) -> None:
-    """Add inputs that the arguments of the running `protects_inputs` job do not show, such as a folder's photos."""
+    """Protect further inputs of the running job that its arguments do not name, such as the photos in a folder."""
     inputs = _inputs.get()
     for path in paths:
         if identity := _identity(path):
@@ -79,10 +79,10 @@ def check_distinct(outputs: Iterable[FilePath]) -> None:
 def _identity(path: FilePath) -> object:
     """Return a value that all names of one file share, or None if there is no such file."""
     with suppress(OSError, ValueError):
-        real = os.path.realpath(path)  # It also sees through "new/..", where a writer would make the folder "new".
-        facts = Path(real).stat()
-        if stat.S_ISREG(facts.st_mode):
-            return (facts.st_dev, facts.st_ino or real)  # Some network drives do not number their files.
+        real = os.path.realpath(path)  # This also resolves "new/..", where the folder "new" does not exist yet.
+        status = Path(real).stat()
+        if stat.S_ISREG(status.st_mode):
+            return (status.st_dev, status.st_ino or real)  # Some network drives have no inode numbers.
     return None
 
 
@@ -96,7 +96,7 @@ def _paths_in(value: Any) -> Iterator[FilePath]:
 
 
 def _named_in(path: Path) -> list[Path]:
-    """Return each string of a TOML file as a path from its folder. A rig's file names its twin in this way."""
+    """Return each string in a TOML file as a path relative to its folder. A rig's file names its twin in this way."""
     with suppress(OSError, ValueError):  # The file's own reader reports what is wrong with it.
         if path.suffix.lower() == ".toml" and path.stat().st_size <= _MAX_TOML_BYTES:
             folder = path.resolve().parent

@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or absent."""
+"""Writing files atomically, so that each is either complete or absent."""
 
 import errno
 import logging
@@ -11,11 +11,11 @@ from softtwin.errors import FileError
 from softtwin.files.drafts import draft_folder
 from softtwin.files.inputs import FilePath, check_distinct
 
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+DISK_FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 """The system's error numbers for a full disk, a full quota and a file that is too large."""
 
 _waiting: ContextVar[ExitStack | None] = ContextVar("waiting", default=None)
-"""The finished drafts of a `together` block."""
+"""The finished drafts that wait for the end of the current `together` block."""
 
 
 class DiskFullError(FileError):
@@ -23,7 +23,7 @@ class DiskFullError(FileError):
 
 
 def check_free(path: FilePath, overwrite: bool) -> None:
-    """Refuse a path that holds an input of the running job, a folder, or a file that was not asked to be replaced."""
+    """Refuse an output path that is an input of the running job, a folder, or an existing file without `overwrite`."""
     check_outputs([path], overwrite)
 
 
@@ -44,7 +44,7 @@ def naming_full_disk(path: FilePath) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in NO_ROOM:
+        if error.errno not in DISK_FULL_ERRNOS:
             raise
         raise DiskFullError(f"cannot write {path}: {error.strerror}") from None
 
@@ -60,7 +60,7 @@ def close_after(error: BaseException, close: Callable[[], None]) -> None:
 
 @contextmanager
 def atomic(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
-    """Yield a temporary path on the disk of `path`, which takes its place if the block succeeds."""
+    """Yield a temporary path to write to, and rename it to `path` if the block succeeds."""
     with ExitStack() as stack:
         draft = stack.enter_context(_draft(path, overwrite))
         yield draft
@@ -70,7 +70,7 @@ def atomic(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def together() -> Iterator[None]:
-    """Hold back the `atomic` files of this block until all are whole, so that a failure replaces none of them."""
+    """Delay the renaming of every `atomic` file in this block to its end, so that a failure replaces none of them."""
     with ExitStack() as waiting:
         token = _waiting.set(waiting)
         try:
@@ -89,7 +89,7 @@ def _draft(path: FilePath, overwrite: bool) -> Iterator[Path]:
             draft = stack.enter_context(draft_folder(target.parent)) / target.name
             draft.touch()
         except OSError as error:
-            if error.errno in NO_ROOM:
+            if error.errno in DISK_FULL_ERRNOS:
                 raise
             raise FileError(f"cannot write {path}: {error.strerror}") from None
         yield draft

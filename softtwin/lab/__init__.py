@@ -1,1 +1,1 @@
-"""Whole jobs, one to a module: each is what a command does, as a Python function."""
+"""The jobs behind the commands, as Python functions that work for any robot."""

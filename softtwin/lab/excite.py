@@ -1,4 +1,4 @@
-"""A safe sequence of pressures that shows a calibration all that it needs to see."""
+"""Recording a safe identification sequence, which excites every effect that a calibration fits."""
 
 import math
 from collections.abc import Generator
@@ -21,30 +21,30 @@ from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.calibrate.subject import subject_of
 from softtwin.rig import CONTROL_RATE, STEP, Reading, SimulatedRig
 
-_PRESSURE_SHARE = 0.8
-_PROBED = 0.5
-"""The share of the largest angle at which a probe turns back. The rest is room for overshoot and creep."""
-_SWEEP = 0.15
-"""The sweep's largest amplitude, over a chamber's ceiling."""
+_PRESSURE_FRACTION = 0.8
+_PROBE_LIMIT = 0.5
+"""The fraction of `max_angle` at which a probe turns back. The rest is a margin for overshoot and creep."""
+_AMPLITUDE = 0.15
+"""The amplitude of the frequency sweep, as a fraction of a chamber's pressure ceiling."""
 _RISE, _FALL, _REST = 5.0, 1.5, 0.5
-"""The seconds of a probe, at most."""
+"""The seconds for which a probe rises at most, then falls, and then rests."""
 _SECONDS_PER_PROBE = 15.0
-"""The least that the whole sequence lasts, for each of its probes."""
-_ROWS_AT_ONCE = 20
+"""The shortest duration of the whole sequence, in s per probe."""
+_BLOCK_ROWS = 20
 
 Setpoints = Generator[Array, float, Any]
-"""Yields setpoints, and is sent how far the pose then is from rest, over the largest angle."""
+"""A generator that yields setpoints, and is sent the pose's distance from rest as a fraction of `max_angle`."""
 
 
 @dataclass(frozen=True)
 class Excited:
-    """What a sequence covered."""
+    """A summary of a recorded identification sequence."""
 
     origin: str
     seconds: float
     max_pressure_kpa: float
     max_angle_deg: float
-    """From the rest pose."""
+    """The largest distance of the pose from rest."""
 
 
 @protects_inputs
@@ -59,13 +59,13 @@ def excite(
     seed: int = 0,
     overwrite: bool = False,
 ) -> Excited:
-    """Probe each chamber slowly for the pressure that it may take, then run steps, sweeps and loops within that.
+    """Record an identification sequence: a slow ramp to find each chamber's safe pressure, then steps and sweeps.
 
     Args:
-        seconds: the default is 120, or more for a robot with over seven chambers.
-        max_pressure: in Pa. The default is 80 % of the rig's limit.
-        max_angle: in rad from the rest pose. Past it the rig is vented, with an error.
-        payload: the mass at the tip, in kg. A simulated rig is given it.
+        seconds: the duration. The default is 120, or more for a robot with over seven chambers.
+        max_pressure: the highest setpoint, in Pa. The default is 80 % of the rig's limit.
+        max_angle: the limit on the motion from rest, in rad. Beyond it, the rig is vented and an error is raised.
+        payload: the mass at the tip, in kg. On a simulated rig, this also applies the load.
     """
     subject = subject_of(robot)
     seed, payload = checks.whole("seed", seed, 0, MAX_SEED), float(checks.finite("payload", payload, 0.0))
@@ -74,15 +74,15 @@ def excite(
     with ExitStack() as stack:
         device = stack.enter_context(closing(open_rig(rig, robot, control_rate=CONTROL_RATE)))
         spec = device.spec
-        top = _PRESSURE_SHARE * spec.max_pressure if max_pressure is None else max_pressure
+        top = _PRESSURE_FRACTION * spec.max_pressure if max_pressure is None else max_pressure
         if checks.positive("max_pressure", top) > spec.max_pressure:
             raise InvalidValueError(f"max_pressure is {top:g} Pa, above the rig's limit of {spec.max_pressure:g} Pa")
-        least = _SECONDS_PER_PROBE * (spec.chambers + 1)
-        seconds = max(120.0, least) if seconds is None else seconds
-        if not least <= checks.positive("seconds", seconds) <= 36_000:
-            raise InvalidValueError(f"seconds must be from {least:g} to 36,000 for this robot, got {seconds:g}")
+        shortest = _SECONDS_PER_PROBE * (spec.chambers + 1)
+        seconds = max(120.0, shortest) if seconds is None else seconds
+        if not shortest <= checks.positive("seconds", seconds) <= 36_000:
+            raise InvalidValueError(f"seconds must be from {shortest:g} to 36,000 for this robot, got {seconds:g}")
         if not spec.senses_pose:
-            raise InvalidValueError("this rig has no pose sensor, so it can be neither watched nor calibrated")
+            raise InvalidValueError("this rig has no pose sensor, so its motion can be neither limited nor calibrated")
         if isinstance(device, SimulatedRig):
             device.set_load(payload)
         notes = {"job": "excite", **spec.notes}
@@ -91,7 +91,7 @@ def excite(
         units |= {"pressures_age": "s", "missed_steps": "1"}
         writer = stack.enter_context(write_recording(out, header, units, overwrite))
         rows: list[Reading] = []
-        missed = [getattr(device, "missed_deadlines", 0)] * 2  # The count before `rows`, and at each of them.
+        missed = [getattr(device, "missed_deadlines", 0)] * 2  # The count before `rows`, then one for each row.
 
         def flush() -> None:
             names = ("time", "setpoints", "pressures", "pressures_age", "pose")
@@ -104,7 +104,7 @@ def excite(
             del missed[:-1]
 
         stack.callback(flush)
-        stack.callback(device.close)  # First vent, then finish the file.
+        stack.callback(device.close)  # Callbacks run in reverse, so the rig vents before the file is finished.
         steps = round(seconds / STEP)
         sequence = _sequence(spec.chambers, top, steps, np.random.default_rng(seed))
         rows.append(rest := device.reset(seed))
@@ -112,7 +112,7 @@ def excite(
         for _ in tqdm(range(steps), "Exciting", unit="step", delay=1, disable=None):
             reading = device.step(setpoints[None])
             missed.append(getattr(device, "missed_deadlines", 0))
-            rows.append(reading._replace(setpoints=setpoints[None]))  # As commanded: a twin has its own slew limit.
+            rows.append(reading._replace(setpoints=setpoints[None]))  # Record the command, before any slew limit.
             angle = subject.angle_between(spec.twin, reading.pose[0], rest.pose[0])
             if not angle <= max_angle:
                 raise RigError(
@@ -121,17 +121,17 @@ def excite(
                 )
             highest, furthest = max(highest, setpoints.max()), max(furthest, angle)
             setpoints = sequence.send(angle / max_angle)
-            if len(rows) == _ROWS_AT_ONCE:
+            if len(rows) == _BLOCK_ROWS:
                 flush()
     return Excited(spec.origin, round(float(reading.time[0]), 6), float(highest) / 1e3, math.degrees(furthest))
 
 
 def _sequence(chambers: int, top: float, steps: int, random: np.random.Generator) -> Setpoints:
-    """The probes, the pattern that they allow in the steps that remain, and then zero."""
+    """Yield a probe of each chamber, then the excitation within the pressures that the probes found, then zeros."""
     ceilings, used = [], 0
     for direction in (*np.eye(chambers), *[np.ones(chambers)] * (chambers > 1)):
-        # All chambers together bend a robot only as far as they are unequal, so they get less of the angle.
-        ceiling, count = yield from _probe(direction, top, _PROBED / direction.sum())
+        # All chambers together move a robot only through their imbalance, so that probe stops at a smaller angle.
+        ceiling, count = yield from _probe(direction, top, _PROBE_LIMIT / direction.sum())
         ceilings.append(ceiling)
         used += count
     own = np.array(ceilings[:chambers])
@@ -142,18 +142,19 @@ def _sequence(chambers: int, top: float, steps: int, random: np.random.Generator
     fade = np.minimum(np.minimum(time, time[::-1]) / 2, 1.0)
     pattern, sweep = _pattern(count, chambers, random)
     strength = 1.0
-    for share, base, row, wave in zip(fade, slow, pattern, sweep, strict=True):
-        angle = yield share * (base + own * (row + strength * wave))
-        # A robot that resonates is swept more gently.
-        strength = 0.8 * strength if angle > _PROBED else min(1.01 * strength + 1e-4, 1.0)
+    for fraction, base, row, wave in zip(fade, slow, pattern, sweep, strict=True):
+        angle = yield fraction * (base + own * (row + strength * wave))
+        # The sweep's amplitude is reduced while the robot resonates.
+        strength = 0.8 * strength if angle > _PROBE_LIMIT else min(1.01 * strength + 1e-4, 1.0)
     while True:
         yield np.zeros(chambers)
 
 
 def _probe(direction: Array, top: float, allowed: float) -> Setpoints:
-    """Raise the pressure until the pose has moved by `allowed`, and lower it again. Return the peak and the steps.
+    """Ramp the pressure up until the pose has moved by `allowed`, and down again.
 
-    The pressure grows in proportion to itself, so a soft robot is approached as gently as a stiff one.
+    Returns the safe pressure and the number of steps taken. The ramp is exponential, so that a soft robot approaches
+    its limit as gently as a stiff one.
     """
     levels = []
     for level in top * np.expm1(np.linspace(0, 3, round(_RISE / STEP))) / math.expm1(3):
@@ -167,10 +168,10 @@ def _probe(direction: Array, top: float, allowed: float) -> Setpoints:
 
 
 def _pattern(count: int, chambers: int, random: np.random.Generator) -> tuple[Array, Array]:
-    """Shares of each chamber's ceiling, from 0 to 1, in two parts that add up.
+    """Return the excitation as two arrays to be added, in fractions of each chamber's pressure ceiling.
 
-    The first is held steps for creep, then loops that shrink for hysteresis. The second, between those, is a sweep
-    for the resonance.
+    The first has held steps that show creep, and then decaying sinusoids that show hysteresis. The second is a chirp
+    between those two parts, which shows the resonance.
     """
     holds: list[Array] = []
     level = np.full(chambers, 0.5)
@@ -180,11 +181,11 @@ def _pattern(count: int, chambers: int, random: np.random.Generator) -> tuple[Ar
     phases = math.tau * np.arange(chambers) / chambers
     held, swept = count // 2, count // 4
     time, sweep = np.arange(swept)[:, None] * STEP, np.zeros((count, chambers))
-    sweep[held : held + swept] = _SWEEP * chirp(time, 0.5, swept * STEP, 12.0, "logarithmic", np.degrees(phases))
-    share = np.linspace(0, 1, count - held - swept)[:, None]
-    loops = 0.5 + 0.48 * (1 - share) * np.sin(math.tau * 0.3 * share * len(share) * STEP + phases)
+    sweep[held : held + swept] = _AMPLITUDE * chirp(time, 0.5, swept * STEP, 12.0, "logarithmic", np.degrees(phases))
+    fraction = np.linspace(0, 1, count - held - swept)[:, None]
+    loops = 0.5 + 0.48 * (1 - fraction) * np.sin(math.tau * 0.3 * fraction * len(fraction) * STEP + phases)
     pattern = np.vstack([holds[:held], np.full((swept, chambers), 0.5), loops])
-    # No step is larger than those among the holds, also where two parts meet.
+    # Limit each step to the largest among the holds, including where two parts meet.
     for row in range(1, count):
         pattern[row] = pattern[row].clip(pattern[row - 1] - 0.3, pattern[row - 1] + 0.3)
     return pattern, sweep

@@ -1,4 +1,4 @@
-"""Training policies over seeds and settings, and saying which setting is best."""
+"""A hyperparameter sweep: training policies over seeds and settings, and ranking the settings."""
 
 import itertools
 import logging
@@ -30,7 +30,7 @@ from softtwin.registry import Robot, Task, find_robot, find_task
 
 MAX_RUNS = 10_000
 EPISODES = 96
-"""That rank the policies. As many others then score the winner, whose first score its selection has flattered."""
+"""The number of episodes that rank the policies. As many new ones score the winner, to avoid selection bias."""
 
 _SETTINGS: dict[str, Any] = {each.name: each.type for each in fields(Recipe) if each.type in (int, float)}
 _MAY_BE_ZERO = ("chatter", "extra_delay")
@@ -50,18 +50,18 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Swept:
-    """What a sweep found. Every score is simulated, on randomised twins."""
+    """The result of a sweep. Every score is simulated, on randomised twins."""
 
     measure: str
     candidates: list[Candidate]
-    """The best first, by the mean over the seeds."""
+    """The combinations of settings, ranked from best to worst by their mean score over the seeds."""
     best: Path
-    """A copy of the best policy of the best candidate."""
+    """The path of a copy of the best candidate's best policy."""
     best_score: float
-    """Of that policy, on episodes that took no part in the choice."""
+    """The best policy's score on held-out episodes, which took no part in the ranking."""
 
     def table(self) -> Table:
-        """The ranking, as text."""
+        """The ranking as a table."""
         rows = [
             [_label(each.settings, " "), f"{each.mean:.3g}", " ".join(f"{score:.3g}" for score in each.scores)]
             for each in self.candidates
@@ -83,9 +83,10 @@ def sweep(
     workers: Workers = None,
     control_rate: float | None = None,
 ) -> Swept:
-    """Train every combination of `settings`, which are `Recipe`'s, from `seeds` seeds. `out` is a folder.
+    """Train a policy for each combination of `settings` and each of `seeds` seeds, and save them in the folder `out`.
 
-    Each training is one shard (see `shards`). If it is interrupted, the same call keeps those that finished.
+    `settings` maps fields of `Recipe` to the values to try. Each training is one shard of `map_shards`, so repeating an
+    interrupted call reuses the trainings that finished.
     """
     task, seeds = find_task(env), checks.whole("seeds", seeds, 1, MAX_RUNS)
     seed = checks.whole("seed", seed, 0, MAX_SEED - seeds)
@@ -94,10 +95,8 @@ def sweep(
         raise InvalidValueError(f"this sweep has {count:,} trainings, and the limit is {MAX_RUNS:,}")
     grid = [dict(zip(values, choice, strict=True)) for choice in itertools.product(*values.values())]
     runs = [_Run(choice, each) for choice in grid for each in range(seed, seed + seeds)]
-    files, best = (
-        [Path(out, f"{_label(run.settings, ',')},seed={run.seed}.onnx") for run in runs],
-        Path(out, "best.onnx"),
-    )
+    files = [Path(out, f"{_label(run.settings, ',')},seed={run.seed}.onnx") for run in runs]
+    best = Path(out, "best.onnx")
     check_outputs([best, *files], overwrite)
 
     robot = find_robot(task.robot)
@@ -114,8 +113,8 @@ def sweep(
             with atomic(file, overwrite) as draft:
                 draft.write_bytes(result["policy"].tobytes())
     candidates = [
-        Candidate(grid[at], float(scores[at].mean()), scores[at].tolist(), files[at * seeds : (at + 1) * seeds])
-        for at in ranking
+        Candidate(grid[i], float(scores[i].mean()), scores[i].tolist(), files[i * seeds : (i + 1) * seeds])
+        for i in ranking
     ]
     return Swept(score.key, candidates, best, float(winner["scores"][1]))
 
@@ -136,7 +135,7 @@ class _Training:
     recipe: Recipe
     control_rate: float | None
     records: tuple[Task, Robot] = field(repr=False)
-    """They travel with the job, so that a worker knows a task that a script has registered."""
+    """The registry's records. They are pickled with the job, so that a worker knows a task that a script registered."""
 
     def __call__(self, run: _Run) -> Arrays:
         with scratch_folder() as folder:

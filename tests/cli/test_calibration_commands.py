@@ -1,6 +1,7 @@
 """From a lab's file to a verdict, as the commands are typed."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
+from softtwin import registry
 from softtwin.cli import main
 from softtwin.data import Header, write_recording
 from softtwin.demos.stages import calibration as demo_calibration
@@ -92,3 +94,12 @@ def test_the_demo_stage_finds_its_hidden_arm_without_a_compiler(monkeypatch):
     assert "pip install" in section.parts[0]
     found, hidden = load_twin(demo_calibration.CALIBRATED), demo_calibration.hidden_plant(3)
     assert found.arm.stiffness == pytest.approx(hidden.arm.stiffness, rel=0.03)
+
+
+@pytest.mark.parametrize("command", ["excite", "calibrate"])
+def test_the_help_lists_a_robot_that_a_user_has_registered(command, monkeypatch):
+    monkeypatch.setattr(registry, "_robots", dict(registry.robots()))
+    registry.register_robot("hinge", twin="mylab:HingeTwin", axes=("elbow",), chambers=("flexor", "extensor"), scale=1)
+    result = softtwin(f"{command} --help")
+    assert re.search(r"hinge +flexor, extensor, elbow", result.output)
+    assert re.search(r"arm +p_a, p_b, p_c, alpha, beta", result.output)

@@ -16,7 +16,7 @@ from softtwin.errors import InvalidValueError, MissingExtraError
 from softtwin.lab.collect_bend import collect_bend
 from softtwin.lab.compare import compare
 from softtwin.lab.parallel import shards
-from softtwin.lab.parallel.shards import Carried, map_shards
+from softtwin.lab.parallel.shards import EmbeddedFile, map_shards
 from softtwin.lab.parallel.workers import WorkerError
 from softtwin.lab.protocol_bend import Protocol
 from softtwin.robots.arm.collect import collect
@@ -104,9 +104,9 @@ def test_a_job_that_cannot_travel_is_refused(job):
 
 def test_a_carried_file_is_known_by_its_content(tmp_path):
     (file := tmp_path / "model.onnx").write_bytes(b"one")
-    first = Carried(file)
+    first = EmbeddedFile(file)
     file.write_bytes(b"two")
-    assert repr(first) != repr(Carried(file))
+    assert repr(first) != repr(EmbeddedFile(file))
     assert first.open(lambda copy: copy.read_bytes()) == b"one"
     with pytest.raises(InvalidValueError) as refusal:
         compare("ArmTrack", [file], episodes=1)

@@ -114,7 +114,7 @@ def test_a_stalled_viewer_loses_rows_and_holds_nothing_up(recovers, tmp_path, mo
         if recovers:
             viewer.resume()
         else:
-            monkeypatch.setattr(view_module, "_PATIENCE", 0.2)
+            monkeypatch.setattr(view_module, "_STALL_SECONDS", 0.2)
     assert not viewer.is_running()
     if recovers:
         assert len(read(tmp_path / "arm.rrd")["alpha (deg)/measured"][0]) == 3000 - view.dropped_rows

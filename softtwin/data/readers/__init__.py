@@ -1,4 +1,4 @@
-"""Opening a lab's file as a table, by its ending. No reader runs code from the file."""
+"""Reading a lab's file as a table, in the format that its extension names. No reader runs code from the file."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -19,10 +19,10 @@ MAX_COLUMNS = 10_000
 
 
 def read_table(path: FilePath, sheet: str | None = None, take: int | None = None) -> Table:
-    """The columns of a text, Excel, MATLAB, NumPy or C3D file.
+    """Read the columns of a text, Excel, MATLAB, NumPy or C3D file.
 
     Args:
-        sheet: of a workbook. The default is the first.
+        sheet: the sheet to read from a workbook. The default is the first.
         take: the index of one trial, in a file whose arrays have trials along their first axis.
     """
     path = Path(path)
@@ -32,7 +32,7 @@ def read_table(path: FilePath, sheet: str | None = None, take: int | None = None
     if path.stat().st_size > MAX_BYTES:
         raise InvalidValueError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB: split it")
     try:
-        with warnings.catch_warnings(action="ignore"):  # The readers remark on styles and parts that are not used.
+        with warnings.catch_warnings(action="ignore"):  # The libraries warn about styles and parts that are not used.
             if kind in (".xlsx", ".xlsm"):
                 return _workbook(path, sheet)
             if kind == ".c3d":
@@ -75,7 +75,7 @@ def _c3d(path: Path) -> Table:
         for index, label in enumerate(reader.point_labels[: points.shape[1]])
         for k, axis in enumerate("XYZ")
     ]
-    if analog.size:  # Several samples to a frame.
+    if analog.size:  # Each frame has several analog samples.
         labels = reader.analog_labels[: analog.shape[1]]
         columns += [Column(label.strip(), analog[:, index].mean(axis=-1)) for index, label in enumerate(labels)]
     return Table(str(path), columns, float(reader.point_rate))
@@ -100,7 +100,7 @@ def _numpy(path: Path) -> Mapping[str, Any]:
 
 
 def _columns(arrays: Mapping[str, Any], take: int | None, prefix: str = "") -> Iterator[Column]:
-    """A vector is a column. A matrix `a` gives a.0, a.1, …; an array of shape (T, M, 3) gives the markers a.0, …"""
+    """Split arrays into columns. A matrix `a` gives the columns a.0, a.1, …, and a (T, M, 3) array gives M markers."""
     for name, content in arrays.items():
         name = prefix + name
         if isinstance(content, np.ndarray) and content.dtype.names:

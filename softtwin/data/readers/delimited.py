@@ -1,4 +1,4 @@
-"""Tables in text: CSV and TSV as people save them, and the exports of Motive, Vicon Nexus and Qualisys."""
+"""Reading tables in text files: CSV, TSV, and the exports of Motive, Vicon Nexus and Qualisys."""
 
 import csv
 import io
@@ -14,20 +14,20 @@ from softtwin.errors import InvalidValueError
 Rows = list[list[str]]
 Labels = list[tuple[str, str | None]]
 
-_HEAD = 300
-"""The lines in which the header must end."""
+_HEADER_LINES = 300
+"""The number of lines at the top of a file that are searched for the header."""
 _BLANKS = " "
 _VICON_SECTION = re.compile(r'^"?(trajectories|devices|model outputs|joints|segments)"?[,;\t ]*$', re.I | re.M)
 
 
 def read_delimited(text: str, source: str) -> Table:
-    """The table in `text`, whose lines end in a line feed."""
+    """Parse the table in `text`, whose lines end in a line feed. Errors name `source`."""
     if "\0" in text:
         raise InvalidValueError(f"{source} is not text in UTF-8: save it as CSV UTF-8")
     text, skipped = _trajectories(text)
-    lines = text.split("\n", _HEAD)[:_HEAD]
+    lines = text.split("\n", _HEADER_LINES)[:_HEADER_LINES]
     try:
-        separator = max(("\t", ";", ",", "|", _BLANKS), key=lambda each: _fitness(_cells(lines, each)))
+        separator = max(("\t", ";", ",", "|", _BLANKS), key=lambda each: _separator_score(_cells(lines, each)))
         rows = _cells(lines, separator)
         start = _first_data_row(rows, source)
         labels, rate = _labels([row for row in rows[:start] if any(row)], max(map(len, rows[start:])), source)
@@ -50,7 +50,7 @@ def read_delimited(text: str, source: str) -> Table:
 
 
 def _trajectories(text: str) -> tuple[str, int]:
-    """The markers' section of a Vicon export, or all of another text, and the number of lines before it."""
+    """Return the marker section of a Vicon export, and the number of lines before it. Other text is returned whole."""
     sections = list(_VICON_SECTION.finditer(text))
     for section, end in zip(sections, [*(each.start() for each in sections[1:]), len(text)], strict=False):
         if section[1].lower() == "trajectories":
@@ -70,56 +70,58 @@ def _is_data(row: Sequence[str]) -> bool:
     return bool(filled) and 3 * sum(bool(NUMBER.fullmatch(cell)) for cell in filled) >= len(filled)
 
 
-def _fitness(rows: Rows) -> int:
-    """How many rows a separator splits into numbers."""
+def _separator_score(rows: Rows) -> int:
+    """Score a separator by the number of rows that it splits into numbers."""
     return sum(len(row) > 1 and _is_data(row) and not any(";" in cell or "\t" in cell for cell in row) for row in rows)
 
 
 def _first_data_row(rows: Rows, source: str) -> int:
-    """Titles and settings may hold numbers too. The data start after the last row of names."""
+    """Find the first row of numbers after the last row of names, since titles and settings may also hold numbers."""
     counts = Counter(sum(map(bool, row)) for row in rows if _is_data(row))
     if not counts:
-        raise InvalidValueError(f"{source} has no rows of numbers in its first {_HEAD} lines")
-    usual = counts.most_common(1)[0][0]
+        raise InvalidValueError(f"{source} has no rows of numbers in its first {_HEADER_LINES} lines")
+    usual_width = counts.most_common(1)[0][0]
     names = [
         index
         for index, row in enumerate(rows)
-        if 2 * sum(map(bool, row)) > usual and not any(map(NUMBER.fullmatch, row)) and set(row) - {"", "nan", "NaN"}
+        if 2 * sum(map(bool, row)) > usual_width
+        and not any(map(NUMBER.fullmatch, row))
+        and set(row) - {"", "nan", "NaN"}
     ]
-    last = max(index for index, row in enumerate(rows) if _is_data(row) and sum(map(bool, row)) == usual)
+    last = max(index for index, row in enumerate(rows) if _is_data(row) and sum(map(bool, row)) == usual_width)
     names += [index for index, row in enumerate(rows) if row and key(row[0]) == "marker_names"]
     after = max((index for index in names if index < last), default=-1)
     if after >= 0 and any(row == rows[after] for row in rows[:after]):
         raise InvalidValueError(f"{source}, line {after + 1}: the header comes again. Keep one log in each file")
     first = next(index for index in range(after + 1, len(rows)) if _is_data(rows[index]))
-    if after >= 0 and sum(_is_data(row) and sum(map(bool, row)) >= usual for row in rows[:after]) > 8:
+    if after >= 0 and sum(_is_data(row) and sum(map(bool, row)) >= usual_width for row in rows[:after]) > 8:
         raise InvalidValueError(f"{source}, line {after + 1}: text stands among the rows of numbers")
     return first
 
 
 def _labels(head: Rows, width: int, source: str) -> tuple[Labels, float | None]:
     """A name and a unit for each column, and the rate if the rows above the data state it."""
-    firsts = {key(row[0]): index for index, row in enumerate(head)}
+    row_of = {key(row[0]): index for index, row in enumerate(head)}
     width = max(width, len(head[-1]) if head else 0)
     head = [row + [""] * (width - len(row)) for row in head]
     rate = None
     try:
-        if "format_version" in firsts:
-            labels, rate = _motive(head[firsts["format_version"] :])
-        elif "trajectories" in firsts:
-            labels, rate = _vicon(head[firsts["trajectories"] :])
-        elif "no_of_frames" in firsts:
-            labels, rate = _qualisys(head, firsts)
+        if "format_version" in row_of:
+            labels, rate = _motive(head[row_of["format_version"] :])
+        elif "trajectories" in row_of:
+            labels, rate = _vicon(head[row_of["trajectories"] :])
+        elif "no_of_frames" in row_of:
+            labels, rate = _qualisys(head, row_of)
         else:
             labels = _plain(head)
     except (KeyError, IndexError, ValueError) as error:
-        raise InvalidValueError(f"{source}: the export's header is not whole ({error}): export it again") from None
+        raise InvalidValueError(f"{source}: the export's header is incomplete ({error}): export it again") from None
     labels += [("", None)] * (width - len(labels))
     return [(name or str(index), unit) for index, (name, unit) in enumerate(labels[:width])], rate
 
 
 def _plain(head: Rows) -> Labels:
-    """One row of names, which a row of units may follow."""
+    """Parse a header that is one row of names, optionally followed by a row of units."""
     if not head:
         return []
     labels = [split_unit(cell.lstrip("#% ")) for cell in head[-1]]
@@ -131,17 +133,17 @@ def _plain(head: Rows) -> Labels:
 
 
 def _motive(head: Rows) -> tuple[Labels, float]:
-    facts = {key(name): value for name, value in zip(head[0][::2], head[0][1::2], strict=False)}
+    metadata = {key(name): value for name, value in zip(head[0][::2], head[0][1::2], strict=False)}
     named = {key(row[1]): row for row in head[1:-2]}
     kinds, names = named.get("type", head[1]), named.get("name", head[2])
     labels: Labels = [("frame", None), ("time", "s")]
     for kind, name, quantity, axis in list(zip(kinds, names, head[-2], head[-1], strict=False))[2:]:
-        # A rigid body's markers are where its model puts them, under the same names as the measured ones.
+        # Motive also lists each rigid body's model markers, under the same names as the measured ones.
         if key(quantity) == "position" and key(kind) != "rigid_body_marker":
-            labels.append((f"{name} {axis}", facts["length_units"]))
+            labels.append((f"{name} {axis}", metadata["length_units"]))
         else:
             labels.append((f"{name} {kind} {quantity}.{axis}" if name else "", None))
-    return labels, _number(facts["export_frame_rate"])
+    return labels, _number(metadata["export_frame_rate"])
 
 
 def _vicon(head: Rows) -> tuple[Labels, float]:
@@ -153,11 +155,11 @@ def _vicon(head: Rows) -> tuple[Labels, float]:
     return labels, _number(rate)
 
 
-def _qualisys(head: Rows, firsts: dict[str, int]) -> tuple[Labels, float]:
-    rate = _number(head[firsts["frequency"]][1])
-    if "frame" in firsts:
-        return [(name, "s" if key(name) == "time" else None) for name in head[firsts["frame"]]], rate
-    markers = [name for name in head[firsts["marker_names"]][1:] if name]
+def _qualisys(head: Rows, row_of: dict[str, int]) -> tuple[Labels, float]:
+    rate = _number(head[row_of["frequency"]][1])
+    if "frame" in row_of:
+        return [(name, "s" if key(name) == "time" else None) for name in head[row_of["frame"]]], rate
+    markers = [name for name in head[row_of["marker_names"]][1:] if name]
     labels: Labels = [(f"{name} {axis}", None) for name in markers for axis in "XYZ"]
     timed = len(head[-1]) >= len(labels) + 2
     return [("frame", None), ("time", "s")] * timed + labels, rate

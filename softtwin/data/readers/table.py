@@ -1,4 +1,4 @@
-"""A file's columns as they stand in it, and their conversion to SI."""
+"""A table of raw columns as read from a file, and their conversion to SI."""
 
 import re
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ _SPELLINGS = {unit.lower(): unit for unit in _USUAL_UNITS.split()} | {"°": "deg
 
 @dataclass(frozen=True)
 class Column:
-    """Cells, which may still be text, under a name."""
+    """A named column of cells, which may still be text, with the unit that the file gives it."""
 
     name: str
     cells: Any
@@ -35,10 +35,10 @@ class Table:
     source: str
     columns: list[Column]
     rate: float | None = None
-    """In Hz, where the file states it."""
+    """The sample rate in Hz, if the file states it."""
     decimal: str = "."
     lines: Any = field(default=None, repr=False)
-    """The line of the file that each row stands on."""
+    """The line number of each row in the file."""
 
     def __contains__(self, name: str) -> bool:
         return any(key(column.name) == key(name) for column in self.columns)
@@ -58,7 +58,7 @@ class Table:
         return [name for name in names if {key(f"{name} Y"), key(f"{name} Z")} <= keys]
 
     def place(self, row: int) -> str:
-        """Where a row is, for a message."""
+        """Describe a row's location for an error message, as in "line 12"."""
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
 
     def numbers(self, name: str) -> Array:
@@ -77,12 +77,12 @@ class Table:
         return np.where(np.isfinite(cells), cells, np.nan).astype(float)
 
     def in_si(self, name: str, si: str, unit: str | None = None) -> Array:
-        """A column in the unit `si`. `unit` takes the place of the file's."""
+        """A column converted to the SI unit `si`. If `unit` is given, it overrides the unit in the file."""
         column = self[name]
         unit = unit or column.unit
         if si == "1":
             return self.numbers(name)
-        if si == "s" and (seconds := _clock_times(column.cells)) is not None:
+        if si == "s" and (seconds := _iso_seconds(column.cells)) is not None:
             return seconds
         if not unit:
             raise InvalidValueError(
@@ -97,17 +97,17 @@ class Table:
 
 
 def key(name: str) -> str:
-    """A name without what people spell in several ways: letter case and the marks between words."""
+    """Normalise a name for comparison, ignoring letter case and the separators between words."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def split_unit(label: str) -> tuple[str, str | None]:
-    """The name and the unit in "p_a [kPa]" or "p_a (kPa)"."""
+    """Split a label such as "p_a [kPa]" or "p_a (kPa)" into its name and its unit."""
     match = _LABEL.fullmatch(label.strip())
     return (match[1], (match[2] or match[3] or "").strip() or None) if match else (label.strip(), None)
 
 
-def _clock_times(cells: Any) -> Array | None:
+def _iso_seconds(cells: Any) -> Array | None:
     """Seconds since 1970 for ISO 8601 dates with a time of day, or None if the cells are something else."""
     if np.asarray(cells).dtype.kind in "fiub" or not re.match(r"\s*\d{4}-\d\d-\d\d[T ]\d", str(cells[0])):
         return None

@@ -1,1 +1,1 @@
-"""The stages of the demo. Each gives its sections of the report."""
+"""The stages of the demo. Each returns one section of the report."""

@@ -29,7 +29,7 @@ _TITLE = "The arm sees itself"
 _SAMPLES, _TEST_SAMPLES, _EPOCHS = 10_000, 2560, 6
 _SECONDS = 20.0
 _VIEWS = ((0, 30), (0, 0), (0, -30), (30, 0), (-30, 0))
-"""α and β in degrees."""
+"""The poses (α, β) at which the cameras' images are shown, in degrees."""
 _LINES: dict[str, dict[str, Any]] = {
     "cameras": {"color": "C0"},
     "ground truth": {"color": "C3", "linestyle": "--"},
@@ -38,7 +38,7 @@ _LINES: dict[str, dict[str, Any]] = {
 
 
 def vision(folder: Path, seed: int) -> Section:
-    """Train `vision.onnx` on random builds, map its error on others, and close the loop on one of those."""
+    """Train `vision.onnx` on random builds, map its error on unseen builds, and control one of those by vision."""
     opening: list[str | Picture] = [
         "A camera in each bellow sees white rings on its cushions and dots on its top layer, as in Hofer et al. "
         "All pictures and errors here are simulated, so they do not compare with that paper's 1.25° on a real arm.",
@@ -51,12 +51,12 @@ def vision(folder: Path, seed: int) -> Section:
 
     model = folder / "vision.onnx"
     with tempfile.TemporaryDirectory(dir=folder) as name:  # The data sets take 0.7 GB.
-        learnt, unseen = Path(name, "train.h5"), Path(name, "test.h5")
-        collect(learnt, _SAMPLES, seed=seed, randomize=True)
-        train(learnt, model, seed, epochs=_EPOCHS)
-        collect(unseen, _TEST_SAMPLES, seed=seed ^ 1, randomize=True)
+        train_set, test_set = Path(name, "train.h5"), Path(name, "test.h5")
+        collect(train_set, _SAMPLES, seed=seed, randomize=True)
+        train(train_set, model, seed, epochs=_EPOCHS)
+        collect(test_set, _TEST_SAMPLES, seed=seed ^ 1, randomize=True)
         estimator = VisionEstimator(model)
-        with FrameSet(unseen) as data:
+        with FrameSet(test_set) as data:
             poses = data.poses()
             errors = estimates(estimator, data) - poses
 
@@ -68,11 +68,11 @@ def vision(folder: Path, seed: int) -> Section:
         _TITLE,
         [
             *opening,
-            f"The default network learnt for {_EPOCHS} epochs from {_SAMPLES:,} samples, each from another build of "
+            f"The default network was trained for {_EPOCHS} epochs on {_SAMPLES:,} samples, each from its own build of "
             f"the bellows and cameras. It is in {model.name}. Longer training makes it better.",
             _error_map(poses, errors),
-            _watching(estimator, seed),
-            _controlling(path),
+            _estimation_plot(estimator, seed),
+            _control_plot(path),
             Table(
                 ["PI control on", "Vision", "Motion capture"],
                 [["RMS tracking error", f"{by_vision.rmse_deg:.2f}°", f"{by_sensor.rmse_deg:.2f}°"]],
@@ -109,8 +109,8 @@ def _error_map(poses: Array, errors: Array) -> Picture:
     return Picture.of_figure(figure, f"On trajectories and builds that it has not seen: {rmse_deg(errors):.2f}° RMS.")
 
 
-def _watching(estimator: VisionEstimator, seed: int) -> Picture:
-    """Figure 8: the estimator looks on while motion capture closes the loop."""
+def _estimation_plot(estimator: VisionEstimator, seed: int) -> Picture:
+    """Plot the paper's Figure 8: the estimator's output while motion capture closes the loop."""
     rows, ages = [], []
     for kind in ("steps", "ramps"):
         with closing(open_task(arm.TRACK.id, 1, ArmTwin().filmed(1, Randomization()), reference=kind)) as tracking:
@@ -119,15 +119,15 @@ def _watching(estimator: VisionEstimator, seed: int) -> Picture:
                 observations, _, info = tracking.step(controller(observations))
                 rows.append([estimator(tracking.reading.images)[0], info["true_pose"][0]])
                 ages.append(np.asarray(tracking.reading.images_age))
-    seen, true = np.swapaxes(rows, 0, 1)
+    estimated, true = np.swapaxes(rows, 0, 1)
     return _traces(
-        [seen, true],
+        [estimated, true],
         f"The paper's Figure 8, on an unseen build: an episode of steps and one of ramps, under motion capture. The "
-        f"estimate is {1e3 * np.mean(ages):.0f} ms old on average, and {rmse_deg(seen - true):.2f}° RMS off.",
+        f"estimate is {1e3 * np.mean(ages):.0f} ms old on average, and {rmse_deg(estimated - true):.2f}° RMS in error.",
     )
 
 
-def _controlling(path: Path) -> Picture:
+def _control_plot(path: Path) -> Picture:
     with Recording(path) as recording:
         poses = [recording[name][:] for name in ("pose", "true_pose", "reference")]
     return _traces(poses, f"The paper's Figure 9: the cameras close the loop. The recording is {path.name}.")

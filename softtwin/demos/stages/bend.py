@@ -17,7 +17,7 @@ _PROTOCOL = Protocol(samples=270)
 
 
 def shape_and_payload(folder: Path, seed: int) -> Section:
-    """Collect a data set, run the paper's studies on it, and weigh a payload from one picture."""
+    """Collect a data set, run the paper's studies on it, and estimate a payload from one picture."""
     try:
         import_torch("Training the paper's networks, and writing a model file,")
         skipped = []

@@ -1,4 +1,4 @@
-"""The demo's stage that makes the twin somebody's robot: excite, calibrate, validate."""
+"""The demo's calibration stage: excite, calibrate and validate an arm whose parameters are hidden."""
 
 import logging
 import math
@@ -21,7 +21,7 @@ from softtwin.rig import Rig
 from softtwin.sim import ArmTwin
 
 CALIBRATED = "arm-calibrated.toml"
-"""The file that the stage leaves in the demo's folder."""
+"""The name of the calibrated twin's file in the demo's folder."""
 
 _SECONDS = 60.0
 _HIDDEN = {
@@ -36,24 +36,27 @@ _HIDDEN = {
     "arm.material.hysteresis": ("Hysteresis", 0.1),
     "pose_sensor.delay": ("Sensor delay", 0.025),
 }
-"""Each parameter in which the hidden arm differs from the default, with its label and its usual value."""
+"""Each parameter in which the hidden arm differs from the default, with its label and its nominal value."""
 
 
 def hidden_plant(seed: int) -> ArmTwin:
-    """The arm that the demo's calibration is not told about."""
+    """The twin that stands in for the real arm. The calibration is not given its parameters."""
     random = np.random.default_rng(seed)
     return with_values(ArmTwin(), {name: usual * random.uniform(0.9, 1.1) for name, (_, usual) in _HIDDEN.items()})
 
 
 def hidden_rig(seed: int, known: ArmTwin | None = None, cameras: bool = False) -> Rig:
-    """A virtual rig around that arm, whose host knows only the twin `known`. With no C compiler, the arm's own twin."""
+    """A virtual rig with the hidden arm as its plant, whose host is configured with the twin `known`.
+
+    Without a C compiler, the hidden arm is simulated directly instead.
+    """
     plant = hidden_plant(seed)
-    return open_rig(plant, "arm", cameras=cameras) if _no_firmware() else VirtualRig(known or "arm", plant, cameras)
+    return open_rig(plant, "arm", cameras=cameras) if _firmware_error() else VirtualRig(known or "arm", plant, cameras)
 
 
 def calibration(folder: Path, seed: int) -> Section:
-    """Recover the hidden arm, and check the result on a run that the calibration has not seen."""
-    usual, hidden, missing = ArmTwin(), hidden_plant(seed), _no_firmware()
+    """Identify the hidden arm, and validate the result on a held-out run."""
+    usual, hidden, missing = ArmTwin(), hidden_plant(seed), _firmware_error()
     if missing:
         logging.getLogger("softtwin").warning("Calibrating against a plain twin: %s", missing)
     excite("arm", folder / "arm-excite.h5", hidden_rig(seed), _SECONDS, seed=seed)
@@ -68,25 +71,25 @@ def calibration(folder: Path, seed: int) -> Section:
     errors = [
         f"{error:.2f}°" for error in (before.scores.rmse_deg, after.scores.linear_rmse_deg, after.scores.rmse_deg)
     ]
-    place = f"as a plain twin, since {missing}" if missing else "behind the virtual rig's firmware and drivers"
+    where = f"as a plain twin, since {missing}" if missing else "behind the virtual rig's firmware and drivers"
     return Section(
         "Calibration makes it your robot",
         [
-            f"A simulated arm with hidden parameters ran the identification sequence for {_SECONDS:g} s, {place}. The "
+            f"A simulated arm with hidden parameters ran the identification sequence for {_SECONDS:g} s, {where}. The "
             f"calibration knew only its length, mass and air supply. It wrote {CALIBRATED}, which any command takes "
             "as --rig.",
             Table(["Parameter", "Default", "Hidden", "Fitted", "95 % interval"], rows),
-            "The twin then ran freely on the pressures of a tracking run that it had not seen. This robot is "
+            "The twin then ran open loop on the pressures of a tracking run that it had not seen. This robot is "
             "simulated with the twin's own equations, so its errors are far below those of a real one. The "
-            "static fit has no dynamics: a regression on past pressures would be a stronger rival.",
+            "static fit has no dynamics: a regression on past pressures would be a stronger baseline.",
             Table(["", "Default twin", "Static linear fit", "Calibrated twin"], [["RMS error", *errors]]),
             overlay(after),
         ],
     )
 
 
-def _no_firmware() -> MissingExtraError | None:
-    """Why the virtual rig cannot run here, if it cannot."""
+def _firmware_error() -> MissingExtraError | None:
+    """The error that keeps the virtual rig from running here, or None if it can run."""
     try:
         host_library()
     except MissingExtraError as error:

@@ -1,4 +1,4 @@
-"""The demo's last stage: controllers from the calibrated twin, on the rig that it was calibrated against, by vision."""
+"""The demo's last stage: controllers designed on the calibrated twin drive the hidden arm, using its cameras."""
 
 import logging
 from dataclasses import replace
@@ -17,8 +17,8 @@ from softtwin.sim import ArmTwin
 _STEPS, _EPISODES = 1_000_000, 3
 
 
-def whole_way(folder: Path, seed: int) -> Section:
-    """Train on the calibrated twin, then compare on the hidden arm. Earlier stages left the twin and the estimator."""
+def sim_to_real(folder: Path, seed: int) -> Section:
+    """Train on the calibrated twin, and compare controllers on the hidden arm. It uses the files of earlier stages."""
     twin, model = ArmTwin.load(folder / CALIBRATED), folder / "vision.onnx"
     known, estimator = open_task(arm.TRACK.id, rig=twin), model if model.exists() else None
     controllers: dict[str, ControllerChoice] = {name: controller_for(name, known) for name in ("pi", "pi-ff", "mpc")}
@@ -30,7 +30,7 @@ def whole_way(folder: Path, seed: int) -> Section:
     else:
         trained = train(arm.TRACK.id, folder / "policy.onnx", twin, steps=_STEPS, seed=seed)
         controllers["policy"] = policy = Policy(trained.out, known)
-        caption = f"PPO learnt for {trained.seconds:.0f} s on randomised copies of the calibrated twin."
+        caption = f"PPO trained for {trained.seconds:.0f} s on randomised copies of the calibrated twin."
         training = Picture.of_figure(learning_plot(policy.details["curve"]), caption)
 
     rigs = {"hidden arm": hidden_rig(seed, twin, cameras=estimator is not None)}

@@ -27,8 +27,8 @@ _FAULTS = {
 
 
 def on_the_rig(folder: Path, seed: int) -> Section:
-    """Run one episode on each rig, by the cameras if an earlier stage left `vision.onnx`. Then break the rig."""
-    host_library()  # Without a C compiler, say so before any work.
+    """Run one episode on each rig, and then inject faults. It uses vision if an earlier stage wrote `vision.onnx`."""
+    host_library()  # Without a C compiler, fail before doing any work.
     model = folder / "vision.onnx"
     estimator = model if model.exists() else None
     figure, axes = panels(len(arm.ROBOT.axes), height=4.2, sharex=True)
@@ -48,22 +48,22 @@ def on_the_rig(folder: Path, seed: int) -> Section:
     axes[-1].set_xlabel("time (s)")
     axes[0].legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False)
     sensor = "the vision estimator" if estimator else "the pose sensor"
-    apart = np.sqrt(np.mean((poses[0] - poses[1]) ** 2))
+    difference = np.sqrt(np.mean((poses[0] - poses[1]) ** 2))
     return Section(
         "The same code on the virtual rig",
         [
             f"PI control on {sensor} runs twice, with only the argument rig changed. The virtual rig is the real "
             "serial driver and the firmware's C core, with the twin as their plant. No hardware is involved.",
             Table(["Rig", "RMS tracking error", "Recording"], rows),
-            Picture.of_figure(figure, f"The two runs are {apart:.3f}° RMS apart (simulated)."),
+            Picture.of_figure(figure, f"The two runs are {difference:.3f}° RMS apart (simulated)."),
             "A fault vents the rig, and the error names its cause.",
-            Table(["Fault", "Told to vent after", "Error"], [[text, *_break(name)] for name, text in _FAULTS.items()]),
+            Table(["Fault", "Told to vent after", "Error"], [[text, *_inject(name)] for name, text in _FAULTS.items()]),
         ],
     )
 
 
-def _break(fault: str) -> tuple[str, str]:
-    """Inject a fault under pressure. Return how soon the valves were told to vent, and the error."""
+def _inject(fault: str) -> tuple[str, str]:
+    """Inject a fault under pressure. Return the time until the valves were commanded to vent, and the error message."""
     with VirtualRig(arm.TRACK.robot) as rig:
         setpoints = np.full((1, rig.spec.chambers), rig.spec.max_pressure / 3)
         rig.reset(0)

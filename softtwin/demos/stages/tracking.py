@@ -1,4 +1,4 @@
-"""The demo's first stages: both robots under PI control, and a data set from many randomised twins."""
+"""The demo's first stages: the bending actuator and the arm under PI control, and a data set of randomised twins."""
 
 from contextlib import closing
 from pathlib import Path
@@ -33,7 +33,7 @@ def closed_loop(folder: Path, seed: int) -> Section:
         rows.append([name, f"{result.seconds:g} s", f"{result.rmse_deg:.2f}°", path.name])
         with Recording(path) as recording:
             plots.append(Picture.of_figure(tracking_plot(recording), f"{name}: three episodes of 10 s."))
-    frames = [np.hstack(pair) for pair in zip(*(_film(task, seed) for task in _ROBOTS.values()), strict=True)]
+    frames = [np.hstack(pair) for pair in zip(*(_animate(task, seed) for task in _ROBOTS.values()), strict=True)]
     return Section(
         "Both robots follow their references",
         [
@@ -48,7 +48,7 @@ def closed_loop(folder: Path, seed: int) -> Section:
 
 
 def data_set(folder: Path, seed: int) -> Section:
-    """Record a batch of episodes for each robot, each on another plant."""
+    """Record a batch of episodes for each robot, each episode on its own randomised plant."""
     figure, axes = panels(columns=len(_ROBOTS), sharey=True)
     rows = []
     for each, (name, task) in zip(axes, _ROBOTS.items(), strict=True):
@@ -72,14 +72,14 @@ def data_set(folder: Path, seed: int) -> Section:
 
 
 def _record_episodes(task: Task, path: Path, seed: int) -> Array:
-    """Write one episode after another. Return the mean squared error of each."""
+    """Record a batch of episodes, and return the mean squared error of each."""
     run(task.id, "pi", seconds=task.env.settings.episode_seconds, seed=seed, out=path, envs=_EPISODES, randomize=True)
     with Recording(path) as recording:
         channels = {name: recording[name][:] for name in ("pose", "true_pose", "reference")}
     return squared_errors(channels).reshape(_EPISODES, -1).mean(axis=1)
 
 
-def _film(task: Task, seed: int) -> list[np.ndarray]:
+def _animate(task: Task, seed: int) -> list[np.ndarray]:
     with closing(open_task(task.id, reference="ramps")) as tracking:
         controller, (observations, _) = pi_for(tracking), tracking.reset(seed)
         frames = []

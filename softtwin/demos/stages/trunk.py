@@ -1,4 +1,4 @@
-"""The demo's trunk: two segments that reach for goals in space."""
+"""The demo's stage for the trunk, whose two segments reach for goals in three dimensions."""
 
 from contextlib import closing
 from pathlib import Path
@@ -15,7 +15,7 @@ _GOALS, _STEPS, _STEPS_PER_FRAME = 3, 100, 4
 
 
 def reaching(folder: Path, seed: int) -> Section:
-    """Score a few goals, and film the way to them."""
+    """Score the controller on a few goals, and animate its approach to them."""
     seconds = _GOALS * trunk.REACH.env.settings.episode_seconds
     scores, frames = run(trunk.REACH.id, seconds=seconds, seed=seed, out=folder / "trunk-run.h5").scores, []
     with closing(open_task(trunk.REACH.id)) as task:

@@ -26,7 +26,7 @@ from softtwin.sim import ArmTwin, load_twin
 Row = dict[str, Any]
 
 PUSH = 2.0
-"""N along each of x and y. It bends the default arm by about 15° if nothing resists."""
+"""The external force in N along each of x and y. Unopposed, it bends the default arm by about 15°."""
 
 _EPOCHS = 12
 _TEST_SAMPLES, _BASELINE_SAMPLES = 600, 1200
@@ -35,7 +35,7 @@ _log = logging.getLogger("softtwin")
 
 @dataclass(frozen=True)
 class Study:
-    """The rows of an experiment's table."""
+    """The result of one experiment, as the rows of a table."""
 
     question: str
     rows: list[Row]
@@ -43,7 +43,10 @@ class Study:
 
 
 def study(question: str, samples: int = 2000, twin: ArmTwin | FilePath | None = None, seed: int = 0) -> Study:
-    """Answer one of `QUESTIONS` on a twin, or its file. Each model learns from `samples`, and is scored on others."""
+    """Answer one of `QUESTIONS` on a twin or its file.
+
+    Each model trains on `samples` samples and is tested on others.
+    """
     if question not in QUESTIONS:
         raise unknown("question", question, QUESTIONS)
     samples, seed = checks.whole("samples", samples, 100, MAX_SAMPLES), checks.whole("seed", seed, 0, MAX_SEED // 2)
@@ -51,17 +54,17 @@ def study(question: str, samples: int = 2000, twin: ArmTwin | FilePath | None = 
     if not isinstance(chosen, ArmTwin):
         raise InvalidValueError("a study needs a twin of the arm")
     with scratch_folder() as folder:
-        return Study(question, list(QUESTIONS[question](_Bench(Path(folder), chosen, samples, seed))))
+        return Study(question, list(QUESTIONS[question](_Experiment(Path(folder), chosen, samples, seed))))
 
 
-class _Bench:
-    """Makes data sets, each from a seed of its own, and models."""
+class _Experiment:
+    """Collects the data sets of an experiment, each with its own seed, and trains and scores its models."""
 
     def __init__(self, folder: Path, twin: ArmTwin, samples: int, seed: int) -> None:
-        self.twin, self._folder, self._samples, self._seed, self._made = twin, folder, samples, seed, count()
+        self.twin, self._folder, self._samples, self._seed, self._counter = twin, folder, samples, seed, count()
 
     def data(self, samples: int | None = None, twin: ArmTwin | None = None, **options: Any) -> Path:
-        number = next(self._made)
+        number = next(self._counter)
         path = self._folder / f"{number}.h5"
         collect(path, samples or self._samples, twin or self.twin, self._seed + number, **options)
         return path
@@ -76,48 +79,51 @@ class _Bench:
         return {"model": name} | {column: evaluate(model, test)["rmse_deg"] for column, test in tests.items()}
 
 
-def _pressure(bench: _Bench) -> Iterator[Row]:
-    varied = bench.data(vary_lower_pressure=True)
+def _pressure(experiment: _Experiment) -> Iterator[Row]:
+    varied = experiment.data(vary_lower_pressure=True)
     tests = {
-        "rmse_deg_fixed": bench.data(_TEST_SAMPLES),
-        "rmse_deg_varied": bench.data(_TEST_SAMPLES, vary_lower_pressure=True),
+        "rmse_deg_fixed": experiment.data(_TEST_SAMPLES),
+        "rmse_deg_varied": experiment.data(_TEST_SAMPLES, vary_lower_pressure=True),
     }
-    yield bench.row("fixed lower pressure", bench.data(), tests)
-    yield bench.row("varied lower pressure", varied, tests)
-    yield bench.row("varied, and an input", varied, tests, lower_pressure=True)
+    yield experiment.row("fixed lower pressure", experiment.data(), tests)
+    yield experiment.row("varied lower pressure", varied, tests)
+    yield experiment.row("varied, and an input", varied, tests, lower_pressure=True)
 
 
-def _cameras(bench: _Bench) -> Iterator[Row]:
-    data, tests = bench.data(), {"rmse_deg": bench.data(_TEST_SAMPLES)}
+def _cameras(experiment: _Experiment) -> Iterator[Row]:
+    data, tests = experiment.data(), {"rmse_deg": experiment.data(_TEST_SAMPLES)}
     for cameras in ("ABC", "AB", "A"):
-        yield bench.row(f"cameras {cameras}", data, tests, cameras=cameras)
+        yield experiment.row(f"cameras {cameras}", data, tests, cameras=cameras)
 
 
-def _pushes(bench: _Bench) -> Iterator[Row]:
-    tests = {"rmse_deg_free": bench.data(_TEST_SAMPLES), "rmse_deg_pushed": bench.data(_TEST_SAMPLES, push=PUSH)}
-    yield bench.row("never pushed", bench.data(), tests)
-    yield bench.row("pushed", bench.data(push=PUSH), tests)
+def _pushes(experiment: _Experiment) -> Iterator[Row]:
+    tests = {
+        "rmse_deg_free": experiment.data(_TEST_SAMPLES),
+        "rmse_deg_pushed": experiment.data(_TEST_SAMPLES, push=PUSH),
+    }
+    yield experiment.row("never pushed", experiment.data(), tests)
+    yield experiment.row("pushed", experiment.data(push=PUSH), tests)
 
 
-def _health(bench: _Bench) -> Iterator[Row]:
-    def walk(samples: int = _TEST_SAMPLES, push: float = 0.0, spoil: Any = None, **damage: Any) -> Path:
-        path = bench.data(samples, bench.twin.replace(damage=damage), push=push, batched=False)
-        if spoil:
+def _health(experiment: _Experiment) -> Iterator[Row]:
+    def record(samples: int = _TEST_SAMPLES, push: float = 0.0, corrupt: Any = None, **damage: Any) -> Path:
+        path = experiment.data(samples, experiment.twin.replace(damage=damage), push=push, batched=False)
+        if corrupt:
             with h5py.File(path, "r+") as file:
                 images = file["channels/images"]
-                images[:, 1] = spoil(images[:, 1])
+                images[:, 1] = corrupt(images[:, 1])
         return path
 
-    free, pushed = (baseline_of(walk(_BASELINE_SAMPLES, push)) for push in (0.0, PUSH))
+    free, pushed = (baseline_of(record(_BASELINE_SAMPLES, push)) for push in (0.0, PUSH))
     cases = {
-        "healthy": (walk(), free),
-        "B dark": (walk(spoil=lambda frames: frames // 16), free),
-        "B frozen": (walk(spoil=lambda frames: np.broadcast_to(frames[0], frames.shape)), free),
-        "B moved by 1 deg": (walk(moved=(0, math.radians(1), 0)), free),
-        "B creased by 2 mm": (walk(crease=(0, 0.002, 0)), free),
-        "B leaks 20 %": (walk(leak=(0, 0.2, 0)), free),
-        "pushed": (walk(push=PUSH), free),
-        "pushed, as in the baseline": (walk(push=PUSH), pushed),
+        "healthy": (record(), free),
+        "B dark": (record(corrupt=lambda frames: frames // 16), free),
+        "B frozen": (record(corrupt=lambda frames: np.broadcast_to(frames[0], frames.shape)), free),
+        "B moved by 1 deg": (record(moved=(0, math.radians(1), 0)), free),
+        "B creased by 2 mm": (record(crease=(0, 0.002, 0)), free),
+        "B leaks 20 %": (record(leak=(0, 0.2, 0)), free),
+        "pushed": (record(push=PUSH), free),
+        "pushed, as in the baseline": (record(push=PUSH), pushed),
     }
     for name, (path, baseline) in cases.items():
         with FrameSet(path) as data:
@@ -131,7 +137,7 @@ def _health(bench: _Bench) -> Iterator[Row]:
         }
 
 
-QUESTIONS: dict[str, Callable[[_Bench], Iterator[Row]]] = {
+QUESTIONS: dict[str, Callable[[_Experiment], Iterator[Row]]] = {
     "pressure": _pressure,
     "cameras": _cameras,
     "pushes": _pushes,

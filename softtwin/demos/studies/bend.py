@@ -32,14 +32,14 @@ _PUBLISHED = {
     1: ("3.43 ± 0.18", "2.50 ± 0.45", "2.02 ± 1.58", "1.08 ± 1.12"),
     0: ("6.67 ± 4.24", "17.5 ± 19.0", "35.0 ± 35.0", "1.21 ± 1.08"),
 }
-"""Their Tables I and II, from a real rig: the errors at a third, two thirds and the tip, and of the payload."""
+"""The paper's Tables I and II, from a real rig: the errors at a third, two thirds and the tip, and of the payload."""
 _PRESSURES, _FORCES = np.linspace(0, 100e3, 21), np.linspace(0.1, 0.5, 17)
 DEFAULT = "Default model"
 
 
 @dataclass(frozen=True)
 class Study:
-    """Models by name, their errors on the held-out samples in percent (N, 4), and the R² of each load."""
+    """A study's models by name, their held-out errors in percent (N, 4), and the R² of the curvature for each load."""
 
     shapes: dict[str, ShapeModel]
     payloads: dict[str, PayloadModel]
@@ -81,7 +81,9 @@ def run_study(samples: Samples, seed: int, orders: Sequence[int]) -> Study:
 
 
 def loaded_shapes(beam: Beam) -> dict[str, Spiral]:
-    """Shapes over the paper's pressures and forces: under a hanging payload, and pushed square to the tip."""
+    """Compute shapes over the paper's pressures and forces, under a hanging payload and under a force normal to the
+    tip.
+    """
     pressure, force = np.meshgrid(_PRESSURES, _FORCES)
     hanging = beam.equilibrium(pressure, force / beam.gravity)
     angle = hanging.angle(beam.length)
@@ -92,7 +94,7 @@ def loaded_shapes(beam: Beam) -> dict[str, Spiral]:
         if abs(turn).max() < 1e-8:
             return {"payload": hanging, "contact": pushed}
         angle += 0.4 * turn
-    raise SolverError("the contact force does not settle square to the tip")
+    raise SolverError("the contact force does not converge to the tip's normal")
 
 
 def r_squared(shapes: Spiral) -> Array:
@@ -110,30 +112,28 @@ def describe(study: Study) -> list[str | Table | Picture]:
     fits = [
         [f"{load}, {source}", *cells]
         for load, values in study.r_squared.items()
-        for source, cells in (("twin", map(_spread, values)), ("paper", _PUBLISHED_R2[load]))
+        for source, cells in (("twin", map(_mean_and_std, values)), ("paper", _PUBLISHED_R2[load]))
     ]
-    errors = [[f"{name}, twin", *map(_spread, values.T)] for name, values in study.errors.items()]
+    errors = [[f"{name}, twin", *map(_mean_and_std, values.T)] for name, values in study.errors.items()]
     errors += [[f"N = {order}, paper's real rig", *cells] for order, cells in _PUBLISHED.items()]
     return [
-        "Is the curvature a low polynomial? These are the R² of its fits over 0 to 100 kPa and 0.1 to 0.5 N, as "
+        "Is the curvature a low-order polynomial? These are the R² of its fits over 0 to 100 kPa and 0.1 to 0.5 N, as "
         "mean ± standard deviation. The beam's stiffness, gain and mounting were inferred from the paper's payload "
         "figures, so only the contact rows test them. The paper's text does not give the contact's direction. Here the "
-        "force is square to the tip, and a line then fits the curvature better than the paper found.",
+        "force is normal to the tip, and a line then fits the curvature better than the paper found.",
         Table(["R²", "Linear (N = 1)", "Quadratic (N = 2)"], fits),
         Picture.of_figure(_r_squared_plot(study.r_squared), "The paper's Figure 5, on the twin."),
         f"The models learn from {study.shapes[DEFAULT].card.details['samples']} samples, each labelled from a "
         f"synthetic picture, and are scored on {HELD_OUT} others against the twin's true state. N is the order of the "
-        "spiral in the paper's recipe. The paper's own rows come from a real rig, with its own noise and bias, so "
+        "spiral in the paper's method. The paper's own rows come from a real rig, with its own noise and bias, so "
         "they cannot be ranked against the twin's.",
         Table(["Table I: error, % of the length", "At 1/3", "At 2/3", "At the tip"], [row[:4] for row in errors]),
         Table(["Table II: error, % of the payload range", "Payload"], [row[::4] for row in errors]),
-        Picture.of_figure(
-            _examples_plot(study.shapes), "The paper's Figure 8: predicted shapes on the twin's picture."
-        ),
+        Picture.of_figure(_examples_plot(study.shapes), "The paper's Figure 8: predicted shapes on the twin's image."),
     ]
 
 
-def _spread(values: Array) -> str:
+def _mean_and_std(values: Array) -> str:
     return f"{values.mean():.2f} ± {values.std():.2f}"
 
 
@@ -156,12 +156,11 @@ def _examples_plot(models: dict[str, ShapeModel]) -> Figure:
         for name, model in models.items():
             shape = model.predict(pressure, payload).shape
             curve = model.tracker.lens.to_pixels(shape.position(np.linspace(0, shape.length, 50)))
-            each.plot(
-                *curve.T, label=name, linewidth=1.4, **({"color": "k", "dashes": (3, 2)} if name == DEFAULT else {})
-            )
-        (x, y), reach = (curve.min(axis=0) + curve.max(axis=0)) / 2, 0.5 * np.ptp(curve, axis=0).max() + 50
-        each.set(title=f"{pressure / 1e3:g} kPa, {payload * 1e3:g} g", xlim=(x - reach, x + reach))
-        each.set_ylim(y + reach, y - reach)
+            style = {"color": "k", "dashes": (3, 2)} if name == DEFAULT else {}
+            each.plot(*curve.T, label=name, linewidth=1.4, **style)
+        (x, y), half_width = (curve.min(axis=0) + curve.max(axis=0)) / 2, 0.5 * np.ptp(curve, axis=0).max() + 50
+        each.set(title=f"{pressure / 1e3:g} kPa, {payload * 1e3:g} g", xlim=(x - half_width, x + half_width))
+        each.set_ylim(y + half_width, y - half_width)
         each.set_axis_off()
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(models), frameon=False)
     return figure

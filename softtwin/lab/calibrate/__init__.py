@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tomlkit
 
-from softtwin.data.trials import Trial, as_trials, constant, main_axes
+from softtwin.data.trials import Trial, as_trials, constant, main_axes, payload_varies
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 from softtwin.lab.calibrate import unknowns
@@ -18,19 +18,19 @@ from softtwin.lab.calibrate.constraints import Bounds, Constraints
 from softtwin.lab.calibrate.fitting import Estimate, Fit, best_of, comparison
 from softtwin.lab.calibrate.guesses import linear_models
 from softtwin.lab.calibrate.parameter_paths import with_values
-from softtwin.lab.calibrate.result import Calibrated, finished
+from softtwin.lab.calibrate.result import Calibrated, finalize
 from softtwin.lab.calibrate.subject import Subject, subject_of
 from softtwin.physics import Material
 from softtwin.sim import Twin, load_twin
 from softtwin.sim.calibration import Calibration
 from softtwin.sim.replay import Replay
 
-_WORTHWHILE = 0.93
-"""Corrections are kept if they bring the error below this share."""
-_PROMISING = 1.05
-"""A linear model with a lag gives a start if it leaves at most this much of what the one without leaves."""
-_MECHANICS_ALLOWANCE, _AIR_ALLOWANCE = 0.003, 0.01
-"""About how far a replay, with its long steps and its air apart from its mechanics, shifts a parameter."""
+_REQUIRED_ERROR_RATIO = 0.93
+"""The tube's lag and the residual term are kept only if they reduce the error to below this fraction."""
+_LAG_ERROR_RATIO = 1.05
+"""A linear model with a lag is tried as a start if its error is at most this multiple of the lag-free model's."""
+_MECHANICS_BIAS, _AIR_BIAS = 0.003, 0.01
+"""The relative bias of a fitted parameter due to the replay, which takes long steps and decouples air and mechanics."""
 _log = logging.getLogger("softtwin")
 
 
@@ -43,15 +43,15 @@ def calibrate(
     until: float | None = None,
     residual: bool = True,
 ) -> Calibrated:
-    """Fit the twin of `robot`. It needs no starting guess, and gives the same result every time.
+    """Fit a twin of the registered `robot` to data. The fit needs no initial guess, and is deterministic.
 
     Args:
         start: a twin that describes the robot's size, mass, mounting and air supply, which are then not fitted.
-            The default is the twin that a recording names.
-        freeze: parameters or groups that keep the start's values, such as "material" or "arm.damping".
-        bounds: the least and the greatest value of parameters, in SI or as text with a unit.
+            The default is the twin stored in the first recording that has one.
+        freeze: parameters or groups that keep the start's values, such as "material" or "damping".
+        bounds: lower and upper bounds by parameter, in SI or as text with a unit.
         until: use only the samples before this time, in s.
-        residual: whether a residual term and a tube's lag may be added where the physics leaves a pattern.
+        residual: whether a residual term and a tube's lag may be added to reduce systematic error.
     """
     subject = subject_of(robot)
     trials = _before(until, as_trials(data, robot))
@@ -61,7 +61,7 @@ def calibrate(
     if not moved and not driven:
         raise InvalidValueError(f"{trials[0].source}: the pose is empty, and the setpoints are constant or absent")
     if moved and not described:
-        _log.info("With no --start, stiffness, damping and gains are those of a robot of the assumed size and mass")
+        _log.info("With no --start, the fitted values depend on the size and mass that the default twin assumes")
     constraints = Constraints(twin, freeze, bounds or {})
 
     estimates: dict[str, Estimate] = {}
@@ -78,17 +78,17 @@ def calibrate(
         air = fit_air(subject, twin, driven, described, constraints)
         twin = air.twin
     if moved and driven:
-        _log.info("Fitting both again, with the course of the pressure between the samples")
+        _log.info("Refitting the mechanics and the valves, with the pressure simulated between the samples")
         air = refit_air(subject, twin, driven, air)
         fit = Fit(air.twin, fit.priors, *comparison(moved, partial(Replay, subject.mechanics, air=air.twin))).solve()
         fit = _corrected(subject, fit, [], moved, constraints) if residual else fit
         twin = fit.twin
     if moved:
-        estimates, error = fit.estimates(_MECHANICS_ALLOWANCE), fit.rms(moved[0].layout.outputs_in("rad"))
+        estimates, error = fit.estimates(_MECHANICS_BIAS), fit.rms(moved[0].layout.outputs_in("rad"))
     if driven:
-        estimates, pressure_error = estimates | air.estimates(_AIR_ALLOWANCE), air.rms()
+        estimates, pressure_error = estimates | air.estimates(_AIR_BIAS), air.rms()
     constraints.check_used()
-    twin = finished(twin, constraints.start, estimates, trials, error)
+    twin = finalize(twin, constraints.start, estimates, trials, error)
     return Calibrated(twin, estimates, error and math.degrees(error), pressure_error and pressure_error / 1e3)
 
 
@@ -102,38 +102,38 @@ def _before(until: float | None, trials: list[Trial]) -> list[Trial]:
 
 
 def _start(subject: Subject, start: FilePath | Twin | None, trials: Sequence[Trial]) -> tuple[Any, bool]:
-    """The twin that supplies whatever is not fitted, and whether it describes this robot."""
+    """Return the twin that supplies the values that are not fitted, and whether it describes this very robot."""
     twin = subject.blank(trials)
-    named = next((trial for trial in trials if trial.parameters), None)
+    stored = next((trial for trial in trials if trial.parameters), None)
     if start is not None:
         twin = start if isinstance(start, Twin) else load_twin(start)
-    elif named:
-        twin = type(twin).from_table(tomlkit.parse(named.parameters).unwrap(), named.source)
+    elif stored:
+        twin = type(twin).from_table(tomlkit.parse(stored.parameters).unwrap(), stored.source)
     if twin.robot != subject.name:
         raise InvalidValueError(f"the start describes the {twin.robot!r} robot, not {subject.name!r}")
-    return twin.replace(calibration=Calibration()), start is not None or named is not None
+    return twin.replace(calibration=Calibration()), start is not None or stored is not None
 
 
 def _check_motion(subject: Subject, trials: Sequence[Trial]) -> None:
-    """Refuse data that cannot say how the robot answers its inputs."""
+    """Refuse data from which the robot's response to its inputs cannot be identified."""
     source, layout, axes = trials[0].source, trials[0].layout, main_axes(trials)
     names = ", ".join(layout.output_columns[axis][0] for axis in axes)
     poses = np.vstack([trial.outputs[:, axes] for trial in trials])
     if (np.isfinite(poses).sum(axis=0) < 3).any():
         raise InvalidValueError(f"{source}: at least 3 samples of the pose ({names}) are needed")
-    still = constant(np.vstack([trial.pressures for trial in trials]))
-    listed = ", ".join(name for name, flag in zip(layout.pressures, still, strict=False) if flag)
-    loaded = np.ptp(np.concatenate([trial.payload for trial in trials])) > 0
-    if still.all() and not loaded and all(trial.release is None for trial in trials):
+    is_constant = constant(np.vstack([trial.pressures for trial in trials]))
+    listed = ", ".join(name for name, flag in zip(layout.pressures, is_constant, strict=False) if flag)
+    if is_constant.all() and not payload_varies(trials) and all(trial.release is None for trial in trials):
         raise InvalidValueError(
-            f"{source}: the input ({listed}) is constant, so the data say nothing of how the robot "
-            "answers it. Record with `softtwin excite`, or start a ring-down at its release"
+            f"{source}: the input ({listed}) is constant, so the robot's response to it cannot be identified. "
+            "Record with `softtwin excite`, or start a ring-down at its release"
         )
     if not (np.nanmax(poses, axis=0) - np.nanmin(poses, axis=0)).any():
         raise InvalidValueError(f"{source}: the pose ({names}) is constant")
     if np.nanquantile(abs(poses), 0.9) > subject.absurd_angle:
-        raise InvalidValueError(f"{source}: the pose ({names}) reaches {np.nanmax(abs(poses)):.3g} rad: check its unit")
-    if listed and not still.all():
+        peak = f"{np.nanmax(abs(poses)):.3g} {layout.output_columns[axes[0]][1]}"
+        raise InvalidValueError(f"{source}: the pose ({names}) reaches {peak}: check its unit")
+    if listed and not is_constant.all():
         _log.warning("The input %s is constant, so its effect cannot be determined", listed)
 
 
@@ -143,36 +143,36 @@ def _fit_mechanics(
     compared = comparison(trials, partial(Replay, subject.mechanics))
     durations = [float(np.ptp(trial.time)) for trial in trials if trial.time is not None]
     if durations:
-        creep_time, width = min(1.0, max(durations) / 4), 0.2 * unknowns.swing(trials)
+        creep_time, width = min(1.0, max(durations) / 4), 0.2 * unknowns.motion_std(trials)
         usual = Material(creep=0.15, creep_time=creep_time, hysteresis=0.1, hysteresis_width=width)
         twin = with_values(twin, {f"{subject.body}.material": usual})
 
-    def started(guess: Any) -> Fit:
+    def fit_from(guess: Any) -> Fit:
         guess = constraints.restore(guess)
         own = [each for each in subject.unknowns(guess, trials, described) if durations or "damping" not in each.name]
         shared = unknowns.material(subject.body, trials) + unknowns.delay(trials)
         return Fit(guess, constraints.free(own + shared), *compared)
 
-    plain, *lagging = linear_models(trials)
-    starts = [started(guess) for guess in subject.guesses(twin, plain, trials, described)]
+    lag_free, *lagging = linear_models(trials)
+    starts = [fit_from(guess) for guess in subject.guesses(twin, lag_free, trials, described)]
     fit = best_of(starts)
     if not residual:
         return fit
-    # Of the guesses from each promising model, only the kind that has won is tried again.
-    kind = next(index for index, each in enumerate(starts) if each is fit)
-    models = [model for model in lagging if model.unexplained < _PROMISING * plain.unexplained]
-    others = [started(subject.guesses(twin, model, trials, described)[: kind + 1][-1]) for model in models]
+    # Each model gives several guesses. For the models with a lag, try only the guess at the index that won above.
+    winner = next(index for index, each in enumerate(starts) if each is fit)
+    models = [model for model in lagging if model.unexplained < _LAG_ERROR_RATIO * lag_free.unexplained]
+    others = [fit_from(subject.guesses(twin, model, trials, described)[: winner + 1][-1]) for model in models]
     return _corrected(subject, fit, others, trials, constraints)
 
 
 def _corrected(
     subject: Subject, fit: Fit, others: Sequence[Fit], trials: Sequence[Trial], constraints: Constraints
 ) -> Fit:
-    """The fit with the tube's lag and the residual term, if they are worth their parameters."""
+    """Refit with the tube's lag and the residual term, and keep them if the error falls enough to justify them."""
     extra = constraints.free(unknowns.tube(trials) + subject.corrections(fit.twin, trials))
     samples = np.isfinite(fit.measured).sum()
     if not extra or samples < 3 * (len(fit.unknowns) + len(extra)):
         return fit
     _log.info("Trying a residual term")
     better = best_of([Fit(each.twin, [*each.unknowns, *extra], each.predict, each.measured) for each in (fit, *others)])
-    return better if better.error < _WORTHWHILE * (1 - len(extra) / samples) * fit.error else fit
+    return better if better.error < _REQUIRED_ERROR_RATIO * (1 - len(extra) / samples) * fit.error else fit

@@ -17,22 +17,22 @@ from softtwin.sim.replay import AirReplay
 from softtwin.units import ATMOSPHERE
 
 _STEP = 2e-3
-"""Of the finite differences. A loop that hunts about its dead band is rough on a finer scale."""
+"""The finite-difference step. It is coarse because a limit cycle about the dead band makes the loss rough."""
 
 
 def with_scaled_air(subject: Subject, twin: Any, trials: Sequence[Trial]) -> Any:
-    """The default air, scaled to the pressures in the data and the volume that the robot sweeps."""
-    usual: Any = default_twin(twin.robot)
-    air = usual.pneumatics
-    seen = np.vstack([each for trial in trials for each in (trial.pressures, trial.setpoints) if each is not None])
-    span = float(abs(seen).max())
+    """Give the twin the default pneumatics, scaled to the pressures in the data and to the robot's displacement."""
+    default: Any = default_twin(twin.robot)
+    air = default.pneumatics
+    pressures = np.vstack([each for trial in trials for each in (trial.pressures, trial.setpoints) if each is not None])
+    span = float(abs(pressures).max())
     if span < 100:
         return twin
-    # The pressure law holds only where it was fitted. A little below zero is a sensor's offset, not a vacuum.
-    highest = float(f"{max(seen.max(), 0.02 * span):.3g}")
-    lowest = float(f"{max(seen.min(), -0.95 * ATMOSPHERE):.3g}") if seen.min() < -0.1 * span else 0.0
+    # The pressure law is valid only over the fitted range. Slightly negative values are sensor offset, not a vacuum.
+    highest = float(f"{max(pressures.max(), 0.02 * span):.3g}")
+    lowest = float(f"{max(pressures.min(), -0.95 * ATMOSPHERE):.3g}") if pressures.min() < -0.1 * span else 0.0
     ratio = span / air.max_pressure
-    size = subject.displacement(twin) / subject.displacement(usual)
+    size = subject.displacement(twin) / subject.displacement(default)
     values = {
         "max_pressure": highest,
         "min_pressure": lowest,
@@ -48,11 +48,11 @@ def with_scaled_air(subject: Subject, twin: Any, trials: Sequence[Trial]) -> Any
 
 
 def fit_air(subject: Subject, twin: Any, trials: Sequence[Trial], described: bool, constraints: Constraints) -> Fit:
-    """Fit the valve. Nothing is known of another lab's controller, so there it is taken for a regulator."""
+    """Fit the valve and the chamber. Unless the twin is `described`, the valve is modelled as a pressure regulator."""
     compared = comparison(trials, lambda trial, rows: AirReplay(subject.mechanics, trial, twin, rows), "pressures")
     air = twin.pneumatics
     if described and not isinstance(air.valve, Regulator):
-        twin = with_values(twin, {"pneumatics.loop.kp": air.gains()[0]})  # The board's gains do not follow the plant.
+        twin = with_values(twin, {"pneumatics.loop.kp": air.gains()[0]})  # Hold the gain fixed as the plant changes.
     starts = [with_values(twin, {"pneumatics.chamber.leak": max(air.chamber.leak, 1e-4 * air.valve.conductance)})]
     if not described:
         valves = [
@@ -70,7 +70,7 @@ def fit_air(subject: Subject, twin: Any, trials: Sequence[Trial], described: boo
 
 
 def refit_air(subject: Subject, twin: Any, trials: Sequence[Trial], first: Fit) -> Fit:
-    """Improve the `first` fit, now that the twin shows how the chambers swelled between the samples."""
+    """Refine the `first` fit, using the fitted mechanics for the chambers' volumes between the samples."""
     compared = comparison(
         trials, lambda trial, rows: AirReplay(subject.mechanics, trial, twin, rows, True), "pressures"
     )

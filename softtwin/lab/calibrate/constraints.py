@@ -14,18 +14,22 @@ Bounds = Mapping[str, tuple[float | str, float | str]]
 
 
 class Constraints:
-    """A pattern is any run of a place's parts: "arm.damping", "material" or "delay"."""
+    """The frozen parameters and the bounds of a calibration.
+
+    Each is named by a pattern, which matches consecutive parts of a parameter path: "arm.damping", "material" or
+    "delay".
+    """
 
     def __init__(self, start: Any, freeze: Sequence[str], bounds: Bounds) -> None:
         self.start, self._freeze, self._bounds = start, [freeze] if isinstance(freeze, str) else freeze, bounds
-        self._names = list(numbers_in(start))
+        self._paths = list(numbers_in(start))
         for pattern in (*self._freeze, *bounds):
-            if not any(_matches(pattern, name) for name in self._names):
-                raise unknown("parameter", pattern, dict.fromkeys(map(key_of, self._names)))
+            if not any(_matches(pattern, name) for name in self._paths):
+                raise unknown("parameter", pattern, dict.fromkeys(map(key_of, self._paths)))
         self._unused = set(bounds)
 
     def free(self, candidates: Sequence[Unknown]) -> list[Unknown]:
-        """Those that are not frozen, within the bounds."""
+        """Return the candidates that are not frozen, with the user's bounds applied."""
         chosen = []
         for each in candidates:
             for pattern in filter(lambda pattern: _matches(pattern, each.name), self._bounds):
@@ -42,11 +46,11 @@ class Constraints:
         return chosen
 
     def restore(self, twin: Any) -> Any:
-        """`twin` with the start's values for what is frozen."""
-        return with_values(twin, {name: value_at(self.start, name) for name in filter(self._frozen, self._names)})
+        """Return `twin` with every frozen parameter reset to its starting value."""
+        return with_values(twin, {name: value_at(self.start, name) for name in filter(self._frozen, self._paths)})
 
     def check_used(self) -> None:
-        """Say which bounds had nothing to act on."""
+        """Warn of each bound that matched no fitted parameter."""
         for pattern in self._unused:
             logging.getLogger("softtwin").warning("%s is not fitted to these data, so its bounds did nothing", pattern)
 

@@ -1,7 +1,8 @@
 """Fitting some of a twin's parameters by robust least squares, with weak priors and confidence intervals.
 
-The errors of a model on real data are correlated in time, so a thousand samples may say no more than twenty. Their
-spectrum therefore sets both how much the data weigh against the priors, and the intervals.
+A model's errors on real data are autocorrelated, so a thousand samples may carry the information of twenty
+independent ones. The errors' power spectrum therefore sets both the weight of the data against the priors, and the
+width of the intervals.
 """
 
 import math
@@ -19,13 +20,13 @@ from softtwin.errors import SolverError
 from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 
 _OUTLIER = 2.5
-"""Beyond this many standard deviations an error counts by its size, not its square."""
+"""The scale of the soft L1 loss, in standard deviations. Larger errors count linearly instead of quadratically."""
 _DETERMINED = 0.05
-"""The widest 95 % interval, either way and over the parameter's size, that still determines it."""
-_FAILED = 1e3
+"""A parameter counts as determined if the half-width of its 95 % interval is below this fraction of its size."""
+_DIVERGENCE_PENALTY = 1e3
 _FINE_STEP = 1e-5
-_MOST_ROWS = 8000
-"""The samples that are compared. The twin still runs on every input of a longer log."""
+_MAX_ROWS = 8000
+"""The largest number of samples in the loss. A longer log is subsampled, but the twin still runs on all its inputs."""
 
 
 @dataclass(frozen=True)
@@ -33,20 +34,20 @@ class Unknown:
     """A parameter to fit."""
 
     name: str
-    """Its place in the twin, such as "arm.material.creep" or "arm.rest_pose.0"."""
+    """The parameter's path in the twin, such as "arm.material.creep" or "arm.rest_pose.0"."""
     spread: float
-    """The prior's standard deviation: of the logarithm if `log`, else of the value."""
+    """The standard deviation of the prior. If `log` is set, it applies to the value's logarithm."""
     low: float = -math.inf
     high: float = math.inf
     log: bool = False
     size: float = 0.0
-    """What the interval is compared with where the value is near zero."""
+    """The smallest magnitude that the interval is compared with, for values near zero."""
     relative: bool = True
-    """False if `size` always is, as for a direction."""
+    """Whether the interval is compared with the value. If not, as for a direction, it is compared with `size`."""
     center: float | None = None
-    """Of the prior. The default is the value at the start."""
-    doubt: float = 0.0
-    """A standard error that no amount of data removes, in the terms of `spread`."""
+    """The mean of the prior. The default is the starting value."""
+    systematic_error: float = 0.0
+    """A systematic standard error that no amount of data removes, in the same units as `spread`."""
 
 
 @dataclass(frozen=True)
@@ -58,21 +59,24 @@ class Estimate:
     high: float
     determined: bool
     size: float
-    """What the interval is compared with: the value's size, but no less than what is usual for the parameter."""
+    """The magnitude that the interval is compared with: the value's own, but at least the unknown's `size`."""
 
 
 @dataclass
 class Fit:
-    """A twin on its way to agreeing with `measured`, of shape (samples, outputs) with NaN where unknown."""
+    """A least-squares fit of a twin to `measured`, which has shape (samples, outputs) and is NaN where missing."""
 
     twin: Any
     unknowns: Sequence[Unknown]
     predict: Callable[[Sequence[Any]], Array]
-    """From twins to their outputs, of shape (samples, twins, outputs)."""
+    """A function that simulates a batch of twins, and returns outputs of shape (samples, twins, outputs)."""
     measured: Array
     step: float = _FINE_STEP
-    """Of the finite differences, over each prior's spread. Coarse ones are central, or their error would pass for
-    information about parameters that only act together."""
+    """The finite-difference step, as a fraction of each prior's spread.
+
+    A coarse step uses central differences. The truncation error of forward ones would look like information about
+    parameters that are identifiable only in combination.
+    """
     _sigma: Array = field(init=False)
 
     def __post_init__(self) -> None:
@@ -83,38 +87,38 @@ class Fit:
         centers = [
             value if each.center is None else each.center for each, value in zip(self.unknowns, start, strict=True)
         ]
-        self._center = self._plain(np.array(centers))
-        ends = [self._scaled(np.array([getattr(each, end) for each in self.unknowns])) for end in ("low", "high")]
+        self._center = self._transformed(np.array(centers))
+        ends = [self._normalized(np.array([getattr(each, end) for each in self.unknowns])) for end in ("low", "high")]
         self._low, self._high = np.minimum(*ends), np.maximum(*ends)
         margin = np.minimum(1e-3, 0.01 * (self._high - self._low))
-        self._x = np.clip(self._scaled(start), self._low + margin, self._high - margin)
+        self._x = np.clip(self._normalized(start), self._low + margin, self._high - margin)
         self._known = np.isfinite(self.measured)
         self._used = np.flatnonzero(self._known.any(axis=0))
         self._update()
 
     @property
     def error(self) -> float:
-        """The outputs' standard errors without outliers, as their geometric mean: the lower, the likelier the twin."""
+        """The geometric mean of the outputs' robust RMS errors. A lower value means a higher likelihood."""
         return float(np.exp(np.log(self._sigma[self._used]).mean()))
 
     @property
     def priors(self) -> list[Unknown]:
-        """The unknowns with the centres that they have here, for a fit that goes on from this one."""
+        """The unknowns with their prior means filled in, so that a later fit can keep the same priors."""
         centers = self._values(np.zeros(len(self._x))).tolist()
         return [replace(each, center=center) for each, center in zip(self.unknowns, centers, strict=True)]
 
     def rms(self, columns: Any = slice(None)) -> float | None:
-        """The plain RMS error of some outputs, or None if they were not measured."""
+        """The RMS error over the given output columns, outliers included, or None if they were not measured."""
         errors = (self.predict([self.twin])[:, 0] - self.measured)[:, columns][self._known[:, columns]]
         if not np.isfinite(errors).all():
             raise SolverError("no twin could follow these data: check the units and the signs of the columns")
         return float(np.sqrt(np.mean(errors**2))) if errors.size else None
 
     def solve(self, rounds: int = 3, evaluations: int = 25) -> "Fit":
-        """Improve the twin. Each round starts by weighing the data anew."""
+        """Improve the twin by iteratively reweighted least squares. Each round estimates the weights again."""
         for _ in range(rounds if self.unknowns else 0):
             before = self.error
-            # The solver's first trust region is as large as its start, so let that be zero.
+            # Solve for the step from the current point, because SciPy sizes its first trust region by the start.
             result = optimize.least_squares(
                 lambda move: self._residuals((self._x + move)[None])[:, 0],
                 np.zeros(len(self._x)),
@@ -130,10 +134,10 @@ class Fit:
                 break
         return self
 
-    def estimates(self, allowance: float = 0.0) -> dict[str, Estimate]:
-        """Each unknown with its interval, from the errors' spectrum passed through the linearised fit.
+    def estimates(self, bias: float = 0.0) -> dict[str, Estimate]:
+        """Return each unknown with its 95 % interval, by propagating the errors' spectrum through the linearised fit.
 
-        `allowance` is the standard error, over each size, that `predict`'s own approximations add.
+        `bias` is the standard error that the approximations in `predict` add, as a fraction of each parameter's size.
         """
         if not self.unknowns:
             return {}
@@ -144,49 +148,49 @@ class Fit:
         for part in map(slice, edges[:-1], edges[1:]):
             columns = np.fft.fft(jacobian[part], axis=0, norm="ortho")
             influence = columns @ inverse
-            # The fit has absorbed this share of the errors at each frequency.
-            absorbed = (influence * columns.conj()).real.sum(axis=1)
+            # The leverage is the fraction of the error at each frequency that the fit has absorbed.
+            leverage = (influence * columns.conj()).real.sum(axis=1)
             power = abs(np.fft.fft(residuals[part], norm="ortho")) ** 2
-            spectrum = _smoothed(power) / np.maximum(_smoothed(1 - absorbed), 0.05)
+            spectrum = _smoothed(power) / np.maximum(_smoothed(1 - leverage), 0.05)
             variance += spectrum @ abs(influence) ** 2
         values = self._values(self._x)
         sizes = np.maximum(
             abs(values) * [each.relative for each in self.unknowns], [each.size for each in self.unknowns]
         )
         unit = np.where(self._log, 1.0, np.maximum(sizes, 1e-300)) / self._spread
-        doubts = np.array([each.doubt for each in self.unknowns]) / self._spread
-        reach = 2.0 * np.sqrt(variance + (allowance * unit) ** 2 + doubts**2)
-        ends = np.sort([self._values(np.clip(self._x + k * reach, self._low, self._high)) for k in (-1, 1)], axis=0)
-        facts = (column.tolist() for column in (values, *ends, reach < _DETERMINED * unit, sizes))
-        return {each.name: Estimate(*row) for each, *row in zip(self.unknowns, *facts, strict=True)}
+        systematic = np.array([each.systematic_error for each in self.unknowns]) / self._spread
+        margin = 2.0 * np.sqrt(variance + (bias * unit) ** 2 + systematic**2)
+        ends = np.sort([self._values(np.clip(self._x + k * margin, self._low, self._high)) for k in (-1, 1)], axis=0)
+        fields = (column.tolist() for column in (values, *ends, margin < _DETERMINED * unit, sizes))
+        return {each.name: Estimate(*row) for each, *row in zip(self.unknowns, *fields, strict=True)}
 
-    def _plain(self, values: Array) -> Array:
+    def _transformed(self, values: Array) -> Array:
         return np.where(self._log, np.log(np.clip(values * self._sign, 1e-300, None)), values)
 
-    def _scaled(self, values: Array) -> Array:
-        """Values as distances from the priors' centres, in their spreads."""
-        return np.asarray((self._plain(values) - self._center) / self._spread)
+    def _normalized(self, values: Array) -> Array:
+        """Normalise values to distances from the prior means, in prior standard deviations."""
+        return np.asarray((self._transformed(values) - self._center) / self._spread)
 
     def _values(self, x: Array) -> Array:
-        plain = self._center + x * self._spread
-        return np.where(self._log, self._sign * np.exp(plain.clip(-300, 300)), plain)
+        transformed = self._center + x * self._spread
+        return np.where(self._log, self._sign * np.exp(transformed.clip(-300, 300)), transformed)
 
     def _twins(self, xs: Array) -> list[Any]:
         names = [each.name for each in self.unknowns]
         return [with_values(self.twin, dict(zip(names, row, strict=True))) for row in self._values(xs).tolist()]
 
     def _errors(self, xs: Array) -> Array:
-        """Of shape (samples, twins, outputs). A twin that diverges is far from everything."""
+        """The prediction errors, of shape (samples, twins, outputs). A twin that diverges gets a large finite error."""
         try:
             with np.errstate(all="ignore"):
                 errors = self.predict(self._twins(xs)) - self.measured[:, None]
         except SolverError:
             errors = np.full((len(self.measured), len(xs), self.measured.shape[1]), np.nan)
-        far = _FAILED * (1 + np.nanmax(abs(self.measured)))
-        return np.nan_to_num(errors, copy=False, nan=far).clip(-far, far)
+        penalty = _DIVERGENCE_PENALTY * (1 + np.nanmax(abs(self.measured)))
+        return np.nan_to_num(errors, copy=False, nan=penalty).clip(-penalty, penalty)
 
     def _update(self) -> None:
-        """Take the twin at the present point, and weigh each output by the size and the correlation of its errors."""
+        """Rebuild the twin at the current point, and weight each output by its errors' size and autocorrelation."""
         (self.twin,) = self._twins(self._x[None])
         errors = self._errors(self._x[None])[:, 0]
         self._sigma, self._weight = np.ones((2, errors.shape[1]))
@@ -200,13 +204,13 @@ class Fit:
             self._weight[k] = math.sqrt(min(max(independent, 50), len(series)) / len(series))
 
     def _residuals(self, xs: Array) -> Array:
-        """Of shape (data + priors, twins). Their sum of squares is the soft L1 loss of the data, plus the priors."""
+        """The residuals, of shape (data + priors, twins). Their sum of squares is the soft L1 loss plus the priors."""
         errors = self._errors(xs) / self._sigma
         errors *= self._weight * np.sqrt(2 / (1 + np.sqrt(1 + (errors / _OUTLIER) ** 2)))
         return np.vstack([*(errors[self._known[:, k], :, k] for k in self._used), xs.T])
 
     def _jacobian(self, x: Array, central: bool) -> Array:
-        """By finite differences, all in one batch of twins."""
+        """The Jacobian of the residuals by finite differences, simulated as one batch of twins."""
         up, down = (np.clip(x + k * self.step, self._low, self._high) - x for k in (1, -1))
         if central:
             above, below = np.hsplit(self._residuals(np.vstack([x + np.diag(up), x + np.diag(down)])), 2)
@@ -219,16 +223,16 @@ class Fit:
 def comparison(
     trials: Sequence[Trial], replay: Callable[[Trial, Any], Any], measured: str = "outputs"
 ) -> tuple[Callable[[Sequence[Any]], Array], Array]:
-    """What a `Fit` takes: the prediction of evenly spread rows, and their measurements."""
-    share = min(_MOST_ROWS / sum(map(len, trials)), 1.0)
-    rows = [np.linspace(0, len(trial) - 1, math.ceil(share * len(trial))).round().astype(int) for trial in trials]
+    """Return the `predict` and `measured` arguments of a `Fit`, for evenly spaced rows of the trials."""
+    fraction = min(_MAX_ROWS / sum(map(len, trials)), 1.0)
+    rows = [np.linspace(0, len(trial) - 1, math.ceil(fraction * len(trial))).round().astype(int) for trial in trials]
     replays = list(map(replay, trials, rows))
     values = np.vstack([getattr(trial, measured)[chosen] for trial, chosen in zip(trials, rows, strict=True)])
     return lambda twins: np.concatenate([each(twins) for each in replays]), values
 
 
 def best_of(fits: Sequence[Fit]) -> Fit:
-    """Try each start briefly, and follow the best to its end."""
+    """Run a few iterations from each start, then solve the best one to convergence."""
     tried = [fit.solve(2, 12) for fit in fits] if len(fits) > 1 else fits
     return min(tried, key=lambda fit: fit.error).solve()
 

@@ -1,22 +1,22 @@
-"""A twin's parameters by their dotted places, such as "arm.material.creep" or "arm.rest_pose.0"."""
+"""Reading and replacing a twin's parameters by dotted paths, such as "arm.material.creep" or "arm.rest_pose.0"."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from softtwin.parameters import Parameters
+from softtwin.parameters import Parameters, unit_of
 from softtwin.units import Unit
 
 
 def value_at(group: Any, name: str) -> Any:
-    """The parameter at a dotted place."""
+    """The value of the parameter at a dotted path."""
     for part in name.split("."):
         group = group[int(part)] if part.isdigit() else getattr(group, part)
     return group
 
 
 def with_values(group: Any, values: dict[str, Any]) -> Any:
-    """A copy with the parameters at dotted places replaced. It is not validated."""
+    """A copy of `group` with the parameters at the given paths replaced. It is not validated."""
     branches: dict[str, dict[str, Any]] = {}
     for name, value in values.items():
         head, _, rest = name.partition(".")
@@ -30,12 +30,12 @@ def with_values(group: Any, values: dict[str, Any]) -> Any:
 
 
 def validated(twin: Any) -> Any:
-    """The twin, once it has passed the checks that `with_values` skips."""
+    """A copy of the twin that has passed the validation that `with_values` skips."""
     return type(twin)().replace(**twin.model_dump())
 
 
 def numbers_in(group: Any, prefix: str = "") -> Iterator[str]:
-    """The places of all numbers."""
+    """Yield the path of every float in a group of parameters."""
     for name, value in enumerate(group) if isinstance(group, tuple) else group:
         if isinstance(value, float):
             yield f"{prefix}{name}"
@@ -44,19 +44,18 @@ def numbers_in(group: Any, prefix: str = "") -> Iterator[str]:
 
 
 def key_of(name: str) -> str:
-    """The place of the file's key that holds a number, perhaps among others."""
+    """The path of the TOML key that holds a number: its own path without any trailing indices."""
     return re.sub(r"(\.\d+)+$", "", name)
 
 
 def unit_at(twin: Any, name: str) -> Unit | None:
-    """The unit of the parameter at a place."""
+    """The unit of the parameter at a dotted path, if it has one."""
     group, _, leaf = key_of(name).rpartition(".")
-    metadata = type(value_at(twin, group)).model_fields[leaf].metadata
-    return next((each for each in metadata if isinstance(each, Unit)), None)
+    return unit_of(type(value_at(twin, group)).model_fields[leaf])
 
 
 def as_shown(twin: Any, name: str, value: float, digits: int = 4) -> str:
-    """A value for the parameter at a place, in the unit that files show it in."""
+    """Format a value of the parameter at a dotted path, in the unit that files use for it."""
     if not (unit := unit_at(twin, name)):
         return f"{value:.{digits}g}"
     shown = unit.shown or unit.si

@@ -11,21 +11,14 @@ import tomlkit
 
 from softtwin.data.trials import Trial
 from softtwin.files import FilePath, atomic
+from softtwin.lab.calibrate import parameter_paths as paths
 from softtwin.lab.calibrate.fitting import Estimate
-from softtwin.lab.calibrate.parameter_paths import (
-    as_shown,
-    key_of,
-    numbers_in,
-    unit_at,
-    validated,
-    value_at,
-    with_values,
-)
+from softtwin.lab.calibrate.parameter_paths import as_shown, value_at, with_values
 from softtwin.physics.sensors import MAX_DELAY
 from softtwin.sim import Randomization
 
-_LEAST_SPREAD = 0.05
-"""Of randomisation. A robot drifts by more than a good fit's intervals."""
+_MIN_SPREAD = 0.05
+"""The smallest relative range for domain randomisation. A robot drifts by more than a good fit's intervals."""
 _RANDOMIZED = {
     "stiffness": "stiffness",
     "gain": "per_pressure",
@@ -40,17 +33,17 @@ _RANDOMIZED = {
 
 @dataclass(frozen=True)
 class Calibrated:
-    """A fitted twin, and what is known of each fitted parameter."""
+    """The result of a calibration: the fitted twin, and an estimate with an interval for each fitted parameter."""
 
     twin: Any
     estimates: dict[str, Estimate]
     rmse_deg: float | None
-    """On the data that were fitted, so no measure of how well it predicts."""
+    """The RMS error of the pose on the fitted data. It does not measure how well the twin predicts."""
     pressure_rmse_kpa: float | None
 
     @property
     def undetermined(self) -> list[str]:
-        """The parameters that the data do not settle."""
+        """The paths of the parameters that the data do not determine."""
         return [name for name, estimate in self.estimates.items() if not estimate.determined]
 
     def describe(self, name: str) -> tuple[str, str]:
@@ -64,7 +57,7 @@ class Calibrated:
         document, notes = tomlkit.parse(self.twin.to_toml()), dict[str, list[str]]()
         for name, estimate in self.estimates.items():
             note = self.describe(name)[1] + ("" if estimate.determined else " (undetermined)")
-            notes.setdefault(key_of(name), []).append(note)
+            notes.setdefault(paths.key_of(name), []).append(note)
         for name, intervals in notes.items():
             item: Any = document
             for part in name.split("."):
@@ -76,16 +69,16 @@ class Calibrated:
             draft.write_text(title + tomlkit.dumps(document), encoding="utf-8")
 
 
-def finished(
+def finalize(
     twin: Any, start: Any, estimates: Mapping[str, Estimate], trials: Sequence[Trial], error: float | None
 ) -> Any:
-    """A valid twin, rounded for reading where it differs from `start`, that records how it was made."""
+    """Record the calibration's sources and uncertainty in the twin, round its changed values, and validate it."""
     spreads = {}
     for name, pattern in _RANDOMIZED.items():
-        fitted = [each for place, each in estimates.items() if re.search(pattern, place)]
+        fitted = [each for path, each in estimates.items() if re.search(pattern, path)]
         if fitted and all(each.determined and each.value for each in fitted):
             widest = max((each.high - each.low) / abs(2 * each.value) for each in fitted)
-            spreads[name] = round(min(max(widest, _LEAST_SPREAD), getattr(Randomization(), name)), 3)
+            spreads[name] = round(min(max(widest, _MIN_SPREAD), getattr(Randomization(), name)), 3)
     delay = float(np.clip(twin.pose_sensor.delay, 0.0, MAX_DELAY))
     twin = with_values(
         twin,
@@ -99,8 +92,8 @@ def finished(
             "calibration.uncertainty": Randomization(**spreads),
         },
     )
-    rounded, given = {}, {name: value_at(start, name) for name in numbers_in(start)}
-    for name in filter(lambda name: value_at(twin, name) != given.get(name), numbers_in(twin)):
-        unit, text = unit_at(twin, name), as_shown(twin, name, value_at(twin, name), digits=6)
+    rounded, given = {}, {name: value_at(start, name) for name in paths.numbers_in(start)}
+    for name in filter(lambda name: value_at(twin, name) != given.get(name), paths.numbers_in(twin)):
+        unit, text = paths.unit_at(twin, name), as_shown(twin, name, value_at(twin, name), digits=6)
         rounded[name] = unit.parse(text) if unit else float(text)
-    return validated(with_values(twin, rounded))
+    return paths.validated(with_values(twin, rounded))

@@ -13,44 +13,45 @@ from softtwin.physics.material import REFERENCE_PRESSURE
 
 DEGREE = math.pi / 180
 _TIMING = 1e-4
-"""The seconds to which a replay, in ticks of 1 ms, can place an event."""
+"""The timing uncertainty of a replay that runs in ticks of 1 ms, in s."""
 
 
 def material(body: str, trials: Sequence[Trial]) -> list[Unknown]:
-    """The pressure law of the twin's group `body`; and from motion in time, its creep and hysteresis."""
-    share, width = pressure_share(trials), swing(trials)
+    """The unknowns of the material in the group `body`: its pressure law and, for timed data, creep and hysteresis."""
+    share, width = pressure_share(trials), motion_std(trials)
     law = [
         Unknown(f"{body}.material.quadratic", 2 / share, size=0.05 / share, center=0.0),
         Unknown(f"{body}.material.cubic", 2 / share**2, size=0.05 / share**2, center=0.0),
     ]
-    memory = [
+    creep_and_hysteresis = [
         Unknown(f"{body}.material.creep", 0.7, 0.0, 10.0, size=0.05, center=0.0),
         Unknown(f"{body}.material.creep_time", 1.5, 0.01, 300.0, log=True),
         Unknown(f"{body}.material.hysteresis", 0.7, 0.0, 10.0, size=0.05, center=0.0),
         Unknown(f"{body}.material.hysteresis_width", 1.5, 1e-3 * width, 3 * width, log=True),
     ]
-    return law + memory if any(trial.time is not None for trial in trials) else law
+    return law + creep_and_hysteresis if any(trial.time is not None for trial in trials) else law
 
 
 def delay(trials: Sequence[Trial]) -> list[Unknown]:
-    """The pose sensor's. It may run past the sensor's range, since two clocks can differ either way."""
-    return [Unknown("pose_sensor.delay", 0.05, -2.0, 2.0, size=0.01, doubt=_TIMING)] if _shows_timing(trials) else []
+    """The pose sensor's delay as an unknown. It may be negative or large, since it also absorbs a clock offset."""
+    unknown = Unknown("pose_sensor.delay", 0.05, -2.0, 2.0, size=0.01, systematic_error=_TIMING)
+    return [unknown] if _shows_timing(trials) else []
 
 
 def tube(trials: Sequence[Trial]) -> list[Unknown]:
-    """The lag behind the measured pressure."""
+    """The tube's lag, between the measured pressure and the chamber's, as an unknown."""
     lag = Unknown("pneumatics.chamber.tube_lag", 0.15, 0.0, 30.0, size=0.01, center=0.0)
     return [lag] if _shows_timing(trials) else []
 
 
 def air(twin: Any, trials: Sequence[Trial]) -> list[Unknown]:
-    """The valve and the chamber. The volume shows only in how motion disturbs the pressure."""
+    """The unknowns of the valve and the chamber. The volume is identifiable only if the motion was measured."""
     spool_rate = math.tau * twin.pneumatics.valve.bandwidth
     span = pressure_share(trials) * REFERENCE_PRESSURE
     unknowns = [
         Unknown("pneumatics.valve.conductance", 1.5, log=True),
         Unknown("pneumatics.valve.exhaust_ratio", 1.0, log=True),
-        Unknown("pneumatics.valve.bandwidth", 1.5, 0.05, 500.0, log=True, doubt=_TIMING * spool_rate),
+        Unknown("pneumatics.valve.bandwidth", 1.5, 0.05, 500.0, log=True, systematic_error=_TIMING * spool_rate),
         Unknown("pneumatics.valve.dead_band", 0.1, 0.0, 0.9, size=0.05),
         Unknown("pneumatics.chamber.leak", 2.0, log=True),
     ]
@@ -63,20 +64,20 @@ def air(twin: Any, trials: Sequence[Trial]) -> list[Unknown]:
             Unknown("pneumatics.valve.bias", 0.1 * span, size=0.01 * span),
             Unknown("pneumatics.valve.venting_lag", 3.0, 0.0, 100.0, size=0.05),
         ]
-    return unknowns  # A spool's offset is not among them: the loop's integral hides it.
+    return unknowns  # A spool's offset is not identifiable, because the pressure loop's integrator cancels it.
 
 
 def pressure_share(trials: Sequence[Trial]) -> float:
-    """The largest pressure over the reference of the pressure law."""
+    """The largest pressure in the trials, as a fraction of the pressure law's reference pressure."""
     return float(max(abs(trial.pressures).max() for trial in trials) / REFERENCE_PRESSURE) or 1.0
 
 
-def swing(trials: Sequence[Trial]) -> float:
+def motion_std(trials: Sequence[Trial]) -> float:
     """The standard deviation of the main axis that moves most."""
     outputs = np.vstack([trial.outputs for trial in trials])[:, main_axes(trials)]
     return max(float(np.nanstd(outputs, axis=0).max()), 1e-3)
 
 
 def _shows_timing(trials: Sequence[Trial]) -> bool:
-    """In a ring-down, nothing but the release marks a time."""
+    """Whether delays are identifiable, which needs timed data other than ring-downs."""
     return any(trial.time is not None and trial.release is None for trial in trials)

@@ -17,7 +17,7 @@ from softtwin.envs.rigs import twin_in
 from softtwin.files import FilePath
 from softtwin.lab.compare.scores import scores_of
 from softtwin.lab.models import load_estimator
-from softtwin.lab.parallel.shards import Carried, Workers, map_shards
+from softtwin.lab.parallel.shards import EmbeddedFile, Workers, map_shards
 from softtwin.lab.run import roll_out, samples_of
 from softtwin.parameters import Parameters
 from softtwin.registry import Robot, Task, find_robot
@@ -49,13 +49,13 @@ def play(
     """
     robot = find_robot(task.robot)
     rigs = [twin_in(rig) for rig in rigs]
-    controllers = [Carried(each) if _is_policy(each) else each for each in controllers]
-    estimator = Carried(estimator) if isinstance(estimator, str | PathLike) else estimator
+    controllers = [EmbeddedFile(each) if _is_policy(each) else each for each in controllers]
+    estimator = EmbeddedFile(estimator) if isinstance(estimator, str | PathLike) else estimator
     if own := own_reference(settings.get("reference"), robot):
         settings = {**settings, "reference": own}
-    known = [isinstance(each, Carried) or (isinstance(each, str) and each in BUILT_IN) for each in controllers]
+    known = [isinstance(each, EmbeddedFile) or (isinstance(each, str) and each in BUILT_IN) for each in controllers]
     known += [each.__module__.startswith("softtwin.") for each in (task.env, robot.twin)]
-    if own or not (all(known) and isinstance(estimator, Carried | None)):
+    if own or not (all(known) and isinstance(estimator, EmbeddedFile | None)):
         workers, out = 1 if workers is None else workers, None
 
     names = ("twin", *robot.engines)
@@ -105,13 +105,13 @@ class _Player:
 
     def _open_rig(self, index: int) -> None:
         self.close()
-        estimator = self.estimator.open(load_estimator) if isinstance(self.estimator, Carried) else self.estimator
+        estimator = self.estimator.open(load_estimator) if isinstance(self.estimator, EmbeddedFile) else self.estimator
         task: TaskEnv = open_task(self.env, 1, self.rigs[index], estimator, **self.settings)
         self._task, self._open = task, index
         # All are made first, so that one that does not fit is refused before any valve moves.
         self._agents = [
             each.open(lambda path: controller_for(path, task))
-            if isinstance(each, Carried)
+            if isinstance(each, EmbeddedFile)
             else controller_for(each, task)
             for each in self.controllers
         ]

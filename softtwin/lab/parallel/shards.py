@@ -1,7 +1,8 @@
-"""One job over many shards, here or on workers, with the same results in the same order.
+"""Mapping a job over shards of work, in this process or on workers, with the same results in the same order.
 
-A job is a dataclass that turns a shard into named arrays, and depends on nothing but the two. Each finished
-shard is an HDF5 file named after their `repr`, so the same call finds it again after an interruption.
+A job is a callable dataclass that turns a shard into named arrays, and depends only on its fields and the shard. Each
+finished shard is saved as an HDF5 file, named by a hash of the `repr` of both, so that a repeated call resumes after an
+interruption.
 """
 
 import hashlib
@@ -27,14 +28,14 @@ from softtwin.files import DiskFullError, FilePath, naming_full_disk, remove_aba
 from softtwin.lab.parallel.workers import Job, on_cluster, on_cores, store
 
 Workers = int | str | None
-"""A number of processes, this one included, or a Ray cluster's address. None takes every core if that saves time."""
+"""The number of processes, including this one, or a Ray cluster's address. None uses all cores if that is faster."""
 
 MAX_WORKERS = 1024
 
 _START_SECONDS = 3.0
-"""What workers must be expected to save: about twice the time that they take to start."""
+"""The expected saving in seconds above which workers are started. It is about twice their start-up time."""
 _BRIEF_SECONDS = 2.0
-"""Shards that this process finishes within this time of its start are not kept: that would only slow small jobs."""
+"""Shards that this process finishes within its first seconds are not saved, since that would slow small jobs."""
 
 _log = logging.getLogger("softtwin")
 
@@ -43,9 +44,10 @@ _log = logging.getLogger("softtwin")
 def map_shards(
     job: Job, shards: Sequence[Any], workers: Workers = None, out: FilePath | None = None, costly: bool = False
 ) -> Iterator[Iterator[Arrays]]:
-    """Yield the results in order. They are kept beside `out` until the block has succeeded.
+    """Yield an iterator over the job's result for each shard, in order.
 
-    If the disk fills up they are removed to free it, unless they are `costly` to make again.
+    Finished shards are saved in a folder beside `out` until the block succeeds. If the disk fills up, they are deleted
+    to free space, unless they are `costly` to compute again.
     """
     if not isinstance(workers, str | None):
         workers = min(checks.whole("workers", workers, 1, MAX_WORKERS), len(shards) or 1)
@@ -56,14 +58,14 @@ def map_shards(
         folder = stack.enter_context(scratch_folder()) if out is None else folder_of(out)
         key = _digest(repr((softtwin.__version__, job)).encode())
         files = [folder / f"{key}-{_digest(repr(shard).encode())}.shard" for shard in shards]
-        todo = {file: shard for file, shard in zip(files, shards, strict=True) if not _is_whole(file)}
+        todo = {file: shard for file, shard in zip(files, shards, strict=True) if not _is_complete(file)}
         if kept := len(set(files)) - len(todo):
             _log.info("Resuming: %s holds %d of the %d shards", folder, kept, len(shards))
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FileError(f"cannot write {folder}: {error.strerror}") from None
-        stack.callback(_tidy, folder)
+        stack.callback(_clean_up, folder)
         try:
             with closing(_work(job, todo, workers)) as work:
                 yield _in_order(files, todo, work)
@@ -74,17 +76,17 @@ def map_shards(
 
 
 def folder_of(out: FilePath) -> Path:
-    """Where the finished shards of the file `out` are kept."""
+    """The folder that holds the finished shards of the output file `out`."""
     return Path(f"{out}.shards")
 
 
 def all_cores() -> int:
-    """The cores that this process may use. NUMBA_NUM_THREADS limits workers as it does threads."""
+    """The number of cores that this process may use. NUMBA_NUM_THREADS limits the workers too."""
     return int(min(loky.cpu_count(), numba.config.NUMBA_NUM_THREADS))
 
 
-class Carried:
-    """A file that travels inside a job, so that workers need not see the same disk."""
+class EmbeddedFile:
+    """A file's content embedded in a job, so that workers need no shared file system."""
 
     def __init__(self, path: FilePath) -> None:
         self._path = Path(path)
@@ -94,7 +96,7 @@ class Carried:
             raise FileError(f"cannot read {path}: {error.strerror}") from None
 
     def open(self, reader: Callable[[Path], Any]) -> Any:
-        """What `reader` makes of a short-lived copy. A refusal names the original."""
+        """Call `reader` on a temporary copy of the file, and return its result. Errors name the original path."""
         with scratch_folder() as folder:
             with naming_full_disk(copy := folder / self._path.name):
                 copy.write_bytes(self._content)
@@ -113,7 +115,7 @@ def _work(job: Job, todo: dict[Path, Any], workers: Workers) -> Generator[tuple[
     if workers is None and cores == 1:
         workers = 1
     try:
-        packed = b"" if workers == 1 else cloudpickle.dumps(job)  # Before the job has opened anything.
+        pickled = b"" if workers == 1 else cloudpickle.dumps(job)  # Pickle the job before it opens any rig or file.
     except (TypeError, pickle.PicklingError) as error:
         raise InvalidValueError(f"this job cannot be sent to workers ({error}): give files or classes") from None
     for done, (file, shard) in enumerate(todo.items()):
@@ -126,12 +128,12 @@ def _work(job: Job, todo: dict[Path, Any], workers: Workers) -> Generator[tuple[
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         del left[file]
         yield file, arrays
-        # Kernels here may already use several cores. The first shard also compiles, so its time says little.
+        # Kernels may already use several cores. The first shard is not used for the estimate, since it also compiles.
         saved = min(wall, cpu) * len(left) - cpu * math.ceil(len(left) / cores)
         if workers is None and done and saved > _START_SECONDS:
             workers = cores
     if left and workers:
-        pool = on_cluster(packed, left, workers) if isinstance(workers, str) else on_cores(job, packed, left, workers)
+        pool = on_cluster(pickled, left, workers) if isinstance(workers, str) else on_cores(job, pickled, left, workers)
         with closing(pool):
             yield from ((file, None) for file in pool)
 
@@ -151,7 +153,7 @@ def _load(file: Path) -> Arrays:
         return {name: values[...] for name, values in stored.items()}
 
 
-def _is_whole(file: Path) -> bool:
+def _is_complete(file: Path) -> bool:
     with suppress(OSError), h5py.File(file):
         return True
     return False
@@ -162,8 +164,8 @@ def _remove(files: Iterable[Path]) -> None:
         file.unlink(missing_ok=True)
 
 
-def _tidy(folder: Path) -> None:
-    """Remove the drafts of workers that were stopped, and the folder if that empties it."""
+def _clean_up(folder: Path) -> None:
+    """Remove the drafts of workers that were stopped, and then the folder if it is empty."""
     remove_abandoned_drafts(folder)
     with suppress(OSError):
         folder.rmdir()

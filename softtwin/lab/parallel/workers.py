@@ -1,6 +1,7 @@
-"""Where shards run: in processes on this machine, or on a Ray cluster. `shards.map_shards` is the way in.
+"""The backends of `shards.map_shards`: local processes, and a Ray cluster.
 
-Both take the job `packed` by cloudpickle and the shards by their files, and yield each file once it is written.
+Both take the job pickled by cloudpickle and a dictionary from result files to shards, and yield each file once it is
+written.
 """
 
 import functools
@@ -31,15 +32,15 @@ Job = Callable[[Any], Arrays]
 
 _ONE_THREAD = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _IDLE_SECONDS = 10
-"""After which a local worker leaves, so that none outlives a caller that was killed."""
+"""The idle time after which a local worker exits, so that none outlives a caller that was killed."""
 _CONNECT_SECONDS = 5
-_RESUME = "The same command goes on from the finished shards"
+_RESUME = "The same command resumes from the finished shards"
 
 _log = logging.getLogger("softtwin")
 
 
 class WorkerError(SofttwinError, RuntimeError):
-    """A worker or a cluster failed, and not the job."""
+    """A worker process or a cluster failed, for a reason outside the job itself."""
 
 
 def store(file: Path, arrays: Arrays) -> None:
@@ -48,29 +49,29 @@ def store(file: Path, arrays: Arrays) -> None:
         edit(lambda stored: stored.update(arrays))
 
 
-def on_cores(job: Job, packed: bytes, shards: dict[Path, Any], workers: int) -> Generator[Path]:
-    """Run here and in `workers` − 1 fresh processes, which do not import the caller's script."""
+def on_cores(job: Job, pickled: bytes, shards: dict[Path, Any], workers: int) -> Generator[Path]:
+    """Run shards in this process and in `workers` − 1 new ones, which do not import the caller's script."""
     others = min(workers - 1, len(shards))
     pool = loky.ProcessPoolExecutor(
         others,
         timeout=_IDLE_SECONDS,
         initializer=signal.signal,
-        initargs=(signal.SIGINT, signal.SIG_IGN),  # Ctrl-C is for the caller, which then ends them.
+        initargs=(signal.SIGINT, signal.SIG_IGN),  # The caller handles Ctrl-C, and ends the workers.
         env=_ONE_THREAD,
     )
 
     def send(file: Path) -> None:
-        pool.submit(_run, packed, shards[file], file.resolve()).result().opened()
+        pool.submit(_run, pickled, shards[file], file.resolve()).result().unwrap()
 
-    # The pool would queue several shards for each process. A thread holds one, and leaves the rest to whoever is free.
+    # The pool would queue several shards per process. One thread per process submits them singly, to balance the load.
     senders, finished = ThreadPoolExecutor(others, "softtwin-sender"), SimpleQueue[Future[None]]()
     try:
         files = {senders.submit(send, file): file for file in shards}
         for future in files:
             future.add_done_callback(finished.put)
-        taken = (file for future, file in islice(files.items(), others, None) if future.cancel())
+        stolen = (file for future, file in islice(files.items(), others, None) if future.cancel())
         for _ in shards:
-            if finished.empty() and (file := next(taken, None)):
+            if finished.empty() and (file := next(stolen, None)):
                 store(file, job(shards[file]))
             if not (future := _next_of(finished)).cancelled():
                 future.result()
@@ -82,8 +83,8 @@ def on_cores(job: Job, packed: bytes, shards: dict[Path, Any], workers: int) -> 
         pool.shutdown(kill_workers=True)
 
 
-def on_cluster(packed: bytes, shards: dict[Path, Any], address: str) -> Generator[Path]:
-    """Run on Ray, which repeats the shards of a worker or a node that dies. Results come back through Ray."""
+def on_cluster(pickled: bytes, shards: dict[Path, Any], address: str) -> Generator[Path]:
+    """Run shards on a Ray cluster, which retries those of a worker or node that dies. No shared disk is needed."""
     try:
         import ray
     except ImportError:
@@ -98,63 +99,63 @@ def on_cluster(packed: bytes, shards: dict[Path, Any], address: str) -> Generato
                 raise WorkerError(f"cannot join the Ray cluster at {address}: {_last_line(error)}") from None
             stack.callback(ray.shutdown)
         task: Any = ray.remote(num_cpus=1, runtime_env={"env_vars": _ONE_THREAD})(_run)
-        shared, waiting = ray.put(packed), iter(shards.items())
+        shared, waiting = ray.put(pickled), iter(shards.items())
         running: dict[Any, Path] = {}
         stack.callback(lambda: [ray.cancel(result, force=True) for result in running])
         for _ in shards:
-            # Enough to keep every core busy, and few enough that results do not pile up in the cluster's memory.
-            room = 2 * int(ray.cluster_resources().get("CPU", 0)) + 2 - len(running)
-            for file, shard in islice(waiting, max(room, 0)):
+            # Submit enough to keep every core busy, but not so many that results pile up in the cluster's memory.
+            slots = 2 * int(ray.cluster_resources().get("CPU", 0)) + 2 - len(running)
+            for file, shard in islice(waiting, max(slots, 0)):
                 running[task.remote(shared, shard, version=softtwin.__version__)] = file
             (result,), _ = ray.wait(list(running))
             try:
-                store(file := running.pop(result), ray.get(result).opened())
+                store(file := running.pop(result), ray.get(result).unwrap())
             except ray.exceptions.RayError as error:
                 raise WorkerError(f"a shard failed on the cluster: {_last_line(error)}. {_RESUME}") from error
             yield file
 
 
 class _Outcome(NamedTuple):
-    """What comes back from a worker."""
+    """The result of one shard on a worker: its warnings, and either its arrays or its error."""
 
     warnings: list[str]
     arrays: Any = None
-    refusal: tuple[type[SofttwinError], tuple[Any, ...], dict[str, Any]] | None = None
-    """An error in parts: pickle cannot rebuild one that has arguments of its own."""
+    failure: tuple[type[SofttwinError], tuple[Any, ...], dict[str, Any]] | None = None
+    """The error's type, arguments and attributes. Pickle cannot rebuild an error that has a custom constructor."""
 
-    def opened(self) -> Arrays:
-        """Warn, raise or return, as the job would have in this process."""
+    def unwrap(self) -> Arrays:
+        """Log the warnings, then raise the error or return the arrays, as the job would have in this process."""
         for warning in self.warnings:
             _log.warning(warning)
-        if self.refusal:
-            kind, args, attributes = self.refusal
+        if self.failure:
+            kind, args, attributes = self.failure
             error = kind.__new__(kind)
             error.args, error.__dict__ = args, attributes
             raise error
         return self.arrays
 
 
-def _run(packed: bytes, shard: Any, file: Path | None = None, version: str = softtwin.__version__) -> _Outcome:
-    arrays, refusal, heard = None, None, BufferingHandler(sys.maxsize)
-    _log.addHandler(heard)
+def _run(pickled: bytes, shard: Any, file: Path | None = None, version: str = softtwin.__version__) -> _Outcome:
+    arrays, failure, captured = None, None, BufferingHandler(sys.maxsize)
+    _log.addHandler(captured)
     try:
         if version != softtwin.__version__:
             raise WorkerError(f"{socket.gethostname()} has softtwin {softtwin.__version__}: install {version} there")
         with redirect_stderr(io.StringIO()):  # Progress bars from several workers would overwrite each other.
-            arrays = _unpacked(packed)(shard)
+            arrays = _unpickled(pickled)(shard)
         if file:
             store(file, arrays)
     except SofttwinError as error:
-        refusal = type(error), error.args, vars(error)
+        failure = type(error), error.args, vars(error)
     finally:
-        _log.removeHandler(heard)
-    return _Outcome([record.getMessage() for record in heard.buffer], None if file else arrays, refusal)
+        _log.removeHandler(captured)
+    return _Outcome([record.getMessage() for record in captured.buffer], None if file else arrays, failure)
 
 
 @functools.lru_cache(maxsize=1)
-def _unpacked(packed: bytes) -> Job:
-    """A worker keeps its job, and with it the rigs and controllers that the job has opened."""
-    return cloudpickle.loads(packed)
+def _unpickled(pickled: bytes) -> Job:
+    """Unpickle a job once per worker, so that it keeps the rigs and controllers that it has opened."""
+    return cloudpickle.loads(pickled)
 
 
 def _next_of(finished: SimpleQueue[Future[None]]) -> Future[None]:
@@ -164,7 +165,7 @@ def _next_of(finished: SimpleQueue[Future[None]]) -> Future[None]:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself would try a dead address for minutes."""
+    """Fail quickly if no cluster listens at `address`. Ray itself would retry for minutes."""
     if address == "auto":
         return
     try:

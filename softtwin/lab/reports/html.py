@@ -1,4 +1,4 @@
-"""Reports: one HTML file that holds all its pictures and needs no network."""
+"""Reports as single HTML files that embed their pictures and need no network."""
 
 import base64
 import io
@@ -25,14 +25,14 @@ class Picture:
 
     @classmethod
     def of_figure(cls, figure: Figure, caption: str) -> "Picture":
-        """From a Matplotlib figure."""
+        """Embed a Matplotlib figure as a PNG image."""
         buffer = io.BytesIO()
         figure.savefig(buffer, format="png", dpi=110)
         return cls(_uri("png", buffer), caption)
 
     @classmethod
     def of_frames(cls, frames: Sequence[NDArray[np.uint8]], seconds_each: float, caption: str) -> "Picture":
-        """A looping animation from RGB pictures."""
+        """Embed RGB frames as a looping GIF animation."""
         images = [Image.fromarray(frame) for frame in frames]
         palette = images[len(images) // 2].quantize(64)
         first, *others = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images)
@@ -49,7 +49,7 @@ class Table:
     rows: Sequence[Sequence[str]]
 
     def text(self) -> str:
-        """For a terminal."""
+        """Format the table as plain text for a terminal."""
         import pandas
 
         return str(pandas.DataFrame(self.rows, columns=self.header).to_string(index=False))
@@ -57,7 +57,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Section:
-    """A heading, and what stands under it. A string is a paragraph of plain text."""
+    """A heading and its content. A string in `parts` is a paragraph of plain text."""
 
     title: str
     parts: Sequence[str | Table | Picture]

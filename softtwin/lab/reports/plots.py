@@ -12,7 +12,7 @@ from softtwin.units import SHOWN
 
 
 def panels(rows: int = 1, columns: int = 1, height: float = 3.0, **sharing: Any) -> tuple[Figure, Sequence[Any]]:
-    """A figure as wide as a report, and its axes in reading order."""
+    """Create a figure as wide as a report, and return it with its axes in reading order."""
     figure = Figure(figsize=(9, height), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False, **sharing).ravel().tolist()
     for each in axes:
@@ -22,7 +22,7 @@ def panels(rows: int = 1, columns: int = 1, height: float = 3.0, **sharing: Any)
 
 
 def tracking_plot(recording: Recording) -> Figure:
-    """Each axis beside its reference, and the pressures, for a recording of a run."""
+    """Plot each axis of a recorded run against its reference, with the pressures below."""
     robot = find_robot(recording.header.robot)
     unit, factor = SHOWN[robot.unit]
     time, episode = recording["time"][:], recording["episode"][:]

@@ -1,4 +1,4 @@
-"""What any recording holds, and its replay: in Rerun, or as a report."""
+"""Summarising any recording, and replaying it in Rerun or as an HTML report."""
 
 import math
 import tomllib
@@ -15,7 +15,7 @@ from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.reports.html import Section, Table, write_report
 from softtwin.lab.show.pictures import pictures
-from softtwin.lab.view import Subject, View
+from softtwin.lab.view import StreamInfo, View
 from softtwin.registry import is_robot
 from softtwin.sim import Twin
 from softtwin.sim.catalog import twin_from_table
@@ -26,11 +26,11 @@ _BLOCK_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class ChannelSummary:
-    """One channel, in the recording's own unit. Images are not read for it, so they have no range."""
+    """The statistics of one channel, in the recording's own unit. Images are not read, so they have no range."""
 
     unit: str
     shape: tuple[int, ...]
-    """Of one row."""
+    """The shape of one row."""
     least: float | None = None
     most: float | None = None
     missing_pct: float = 0.0
@@ -38,29 +38,29 @@ class ChannelSummary:
 
 @dataclass(frozen=True)
 class Summary:
-    """What a recording holds."""
+    """The summary of a recording and its channels."""
 
     name: str
     robot: str
     origin: str
     rows: int
     seconds: float | None
-    """None for samples that have no time."""
+    """The duration, or None if the samples have no times."""
     finished: bool
-    """False for a live recording that is still growing, or was cut short."""
+    """Whether the file is complete. A live recording that is still growing or was cut short is not."""
     seed: int | None
     notes: dict[str, str]
-    """Those of one line."""
+    """The header's notes that fit on one line."""
     channels: dict[str, ChannelSummary]
 
     def sentence(self) -> str:
-        """The main facts."""
+        """The recording's size, robot and origin in one sentence."""
         span = "" if self.seconds is None else f" over {self.seconds:.6g} s"
         state = "" if self.finished else " It was cut short, or is still being written."
         return f"{self.rows:,} rows{span} of the {self.robot or 'unnamed'} robot ({self.origin}).{state}"
 
     def table(self) -> Table:
-        """The channels, in the units that people read."""
+        """A table of the channels, in display units."""
         rows = []
         for name, each in self.channels.items():
             unit, scale = SHOWN.get(each.unit, (each.unit, 1))
@@ -72,7 +72,7 @@ class Summary:
 
 @protects_inputs
 def show(path: FilePath, out: FilePath | None = None, view: FilePath | None = None, overwrite: bool = False) -> Summary:
-    """Summarise a recording. Replay it as the HTML report `out`, and in the `view` that `View` takes."""
+    """Summarise a recording. Also replay it as an HTML report at `out`, and in `view`, which is a target for `View`."""
     if out is not None:
         if Path(out).suffix.lower() not in (".html", ".htm"):
             raise InvalidValueError(f"the report must be an .html file, got {out}. Give a .rrd file to --view")
@@ -81,7 +81,7 @@ def show(path: FilePath, out: FilePath | None = None, view: FilePath | None = No
         summary = _summary(recording)
         twin = _twin_to_follow(recording) if viewer or out is not None else None
         if viewer:
-            viewer.describe(Subject(summary.robot, summary.name, recording.units, twin, recording.header.dt))
+            viewer.describe(StreamInfo(summary.robot, summary.name, recording.units, twin, recording.header.dt))
             for block in _blocks(recording, "Replaying", images=True):
                 viewer.add(block, wait=True)
         if out is not None:
@@ -97,7 +97,7 @@ def _numeric(recording: Recording, images: bool = False) -> list[str]:
 
 
 def _blocks(recording: Recording, task: str, images: bool = False) -> Iterator[Arrays]:
-    """A few megabytes at a time. Samples that have no time are given their row's number."""
+    """Yield the numeric channels in blocks of a few megabytes. If there is no time, the row number stands in for it."""
     names, size = _numeric(recording, images), len(recording)
     rows = 1 + _BLOCK_BYTES // (8 + sum(recording[name][:1].nbytes for name in names))
     with tqdm(total=size, desc=task, unit="row", delay=1, leave=False, disable=None) as progress:
@@ -117,22 +117,19 @@ def _summary(recording: Recording) -> Summary:
             least[name] = float(values.min(initial=least[name], where=known))
             most[name] = float(values.max(initial=most[name], where=known))
             missing[name] += 100 * float((~known).mean()) * len(values) / len(recording)
-    ranges = {
-        name: (least[name], most[name], missing[name]) if least[name] <= most[name] else (None, None, missing[name])
-        for name in names
-    }
-    channels = {
-        name: ChannelSummary(unit, recording[name].shape[1:], *ranges.get(name, ()))
-        for name, unit in recording.units.items()
-    }
-    seconds = most["time"] - least["time"] if "time" in names and least["time"] <= most["time"] else None
+    ranges = {name: (least[name], most[name]) for name in names if least[name] <= most[name]}
+    channels = {}
+    for name, unit in recording.units.items():
+        low, high = ranges.get(name, (None, None))
+        channels[name] = ChannelSummary(unit, recording[name].shape[1:], low, high, missing.get(name, 0.0))
+    seconds = most["time"] - least["time"] if "time" in ranges else None
     notes = {name: str(value) for name, value in header.notes.items() if "\n" not in str(value)}
-    facts = len(recording), seconds, recording.finished, header.seed, notes, channels
-    return Summary(Path(recording.path).name, header.robot, header.origin, *facts)
+    fields = len(recording), seconds, recording.finished, header.seed, notes, channels
+    return Summary(Path(recording.path).name, header.robot, header.origin, *fields)
 
 
 def _twin_to_follow(recording: Recording) -> Twin | None:
-    """The rig's twin, if the recording has every setpoint from the start."""
+    """The twin stored in the recording, if the recording has the setpoints of every step for it to run on."""
     header = recording.header
     if not (header.parameters and is_robot(header.robot) and "setpoints" in recording and "time" in recording):
         return None

@@ -1,4 +1,4 @@
-"""A recording's replay in a report: an animation of the robot and its cameras, and every quantity over time."""
+"""The pictures of a replay report: an animation of the robot and its cameras, and plots of every quantity."""
 
 import math
 from collections.abc import Iterable
@@ -16,13 +16,13 @@ from softtwin.lab.view.traces import Prediction, color_of, markers_of, traces
 from softtwin.registry import find_robot, is_robot
 from softtwin.sim import Twin
 
-_MOST_POINTS, _MOST_FRAMES, _MOST_LABELS = 10_000, 100, 4
+_MAX_POINTS, _MAX_FRAMES, _MAX_LABELS = 10_000, 100, 4
 _FRAME_SECONDS = 0.1
 
 
 def pictures(recording: Recording, blocks: Iterable[Arrays], twin: Twin | None) -> list[Picture]:
-    """From the recording's `blocks` of rows. With a twin, the plots have its prediction."""
-    stride, predict = math.ceil(len(recording) / _MOST_POINTS), Prediction(twin, recording.header.dt) if twin else None
+    """Draw the replay from the recording's `blocks` of rows. If a twin is given, the plots include its prediction."""
+    stride, predict = math.ceil(len(recording) / _MAX_POINTS), Prediction(twin, recording.header.dt) if twin else None
     kept, first = [], 0
     for block in blocks:
         if predict:
@@ -36,16 +36,15 @@ def pictures(recording: Recording, blocks: Iterable[Arrays], twin: Twin | None) 
 
 def _animation(recording: Recording, channels: Arrays, stride: int) -> Picture | None:
     times, timed = channels["time"], "time" in recording
-    count = min(_MOST_FRAMES, len(times), 1 + round(np.ptp(times) / _FRAME_SECONDS))
+    count = min(_MAX_FRAMES, len(times), 1 + round(np.ptp(times) / _FRAME_SECONDS))
     robot = recording.header.robot
     poses = channels.get("true_pose", channels.get("pose")) if is_robot(robot) else None
     frames = []
     for row in np.linspace(0, len(times) - 1, count).round().astype(int):
         parts = [_cameras(recording["images"][row * stride])] if "images" in recording else []
         if poses is not None and np.isfinite(poses[row]).all():
-            parts.insert(
-                0, find_robot(robot).drawing(None, 0, poses[row], channels.get("reference", poses)[row]).pixels
-            )
+            reference = channels.get("reference", poses)[row]
+            parts.insert(0, find_robot(robot).drawing(None, 0, poses[row], reference).pixels)
         if parts:
             frames.append(frame := np.hstack(parts))
             stamp = f"{times[row]:.2f} s" if timed else f"row {times[row]}"
@@ -56,7 +55,7 @@ def _animation(recording: Recording, channels: Arrays, stride: int) -> Picture |
 
 
 def _cameras(images: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """One above the other, in RGB, as high as a sketch."""
+    """Stack the cameras' images vertically, in RGB, scaled to the height of the robot's drawing."""
     column = np.vstack(list(images))
     column = cv2.resize(column, (round(SIZE * column.shape[1] / len(column)), SIZE), interpolation=cv2.INTER_AREA)
     return np.asarray(column if column.ndim == 3 else cv2.cvtColor(column, cv2.COLOR_GRAY2RGB))
@@ -86,15 +85,15 @@ def _plots(recording: Recording, channels: Arrays, stride: int) -> Picture | Non
     for each, (title, lines) in zip(axes, plots.items(), strict=True):
         style = "-" if timed else "."
         drawn = [
-            each.plot(times, np.insert(values, starts, np.nan), style, color=color_of(label, at), lw=1, ms=3)[0]
-            for at, (label, values) in enumerate(lines.items())
+            each.plot(times, np.insert(values, starts, np.nan), style, color=color_of(label, position), lw=1, ms=3)[0]
+            for position, (label, values) in enumerate(lines.items())
         ]
         each.set_ylabel(title, parse_math=False)
-        if 1 < len(lines) <= _MOST_LABELS:
+        if 1 < len(lines) <= _MAX_LABELS:
             labels = [label.replace("$", r"\$") for label in lines]
-            each.legend(drawn, labels, loc="lower right", bbox_to_anchor=(1, 0.95), ncols=_MOST_LABELS, frameon=False)
+            each.legend(drawn, labels, loc="lower right", bbox_to_anchor=(1, 0.95), ncols=_MAX_LABELS, frameon=False)
     axes[-1].set_xlabel("time (s)" if timed else "row")
     caption = "Every row." if stride == 1 else f"One row in {stride}."
     if "predicted" in channels:
-        caption += " The rig's twin runs freely on the same setpoints, and is never corrected."
+        caption += " The rig's twin runs open loop on the same setpoints, and is never corrected."
     return Picture.of_figure(figure, caption)

@@ -1,4 +1,4 @@
-"""Scoring a twin against measurements. It runs freely on their inputs, and never sees the measured pose."""
+"""Scoring a twin against measurements. It runs open loop on the recorded inputs, and never sees the measured pose."""
 
 import math
 from collections.abc import Sequence
@@ -22,24 +22,24 @@ class Scores:
 
     robot: str
     origin: str
-    """Of the data."""
+    """Where the data come from, such as "real" or "simulated"."""
     samples: int
     rmse_deg: float | None = None
     linear_rmse_deg: float | None = None
-    """Of a plain linear fit to the pressures and the payload."""
+    """The RMS error of a baseline: a static linear fit to the pressures and the payload."""
     linear_held_out: bool = False
-    """Whether that fit was made before `since`, and not on the scored samples themselves."""
+    """Whether the baseline was fitted to the samples before `since`, and not to the scored samples themselves."""
     calibration_rmse_deg: float | None = None
-    """What the twin had on the data that it was fitted to."""
+    """The twin's RMS error on the data that it was calibrated on."""
     offset_deg: float | None = None
-    """Drift: the size of the mean error."""
+    """The size of the mean error, which shows a drift of the rest pose."""
     gain_ratio: float | None = None
-    """Drift: how far the robot moves when the twin moves by one."""
+    """The regression slope of the robot's motion on the twin's, which shows a drift of the gain."""
     tip_rmse_mm: float | None = None
-    """Of the distance between the predicted and the measured tip."""
+    """The RMS distance between the predicted and the measured tip."""
     linear_tip_rmse_mm: float | None = None
     pressure_rmse_kpa: float | None = None
-    """Of the twin's air, run on the setpoints."""
+    """The RMS error of the pressures that the twin predicts from the setpoints."""
 
 
 @dataclass(frozen=True)
@@ -80,31 +80,31 @@ def validate(
     if not np.isfinite(predicted[np.isfinite(measured)]).all():
         raise SolverError("the twin diverges on these inputs: they are far outside those that it was fitted to")
 
-    seen = np.isfinite(measured).any(axis=1)
-    now, before = seen & scored, seen & ~scored
-    facts: dict[str, Any] = {"pressure_rmse_kpa": _rms((air - pressures)[scored], 1e-3)}
-    if not now.any() and facts["pressure_rmse_kpa"] is None:
+    has_pose = np.isfinite(measured).any(axis=1)
+    tested, before = has_pose & scored, has_pose & ~scored
+    values: dict[str, Any] = {"pressure_rmse_kpa": _rms((air - pressures)[scored], 1e-3)}
+    if not tested.any() and values["pressure_rmse_kpa"] is None:
         last = max((trial.time[-1] for trial in trials if trial.time is not None), default=0.0)
         late = f" from {since:g} s on: the data end at {last:g} s" if since is not None else ""
         raise InvalidValueError(f"there are no measured samples to score{late}")
-    held_out = bool(before.sum() >= max(0.2 * now.sum(), 10))
+    held_out = bool(before.sum() >= max(0.2 * tested.sum(), 10))
     inputs = np.column_stack([np.ones(len(measured)), pressures / 1e5, np.concatenate([t.payload for t in trials])])
-    linear = np.column_stack([_linear(inputs, column, before if held_out else now) for column in measured.T])
-    if now.any():
+    linear = np.column_stack([_linear(inputs, column, before if held_out else tested) for column in measured.T])
+    if tested.any():
         angles, positions = map(trials[0].layout.outputs_in, ("rad", "m"))
-        for prefix, errors in (("", (predicted - measured)[now]), ("linear_", (linear - measured)[now])):
-            facts[f"{prefix}rmse_deg"] = _rms(errors[:, angles], math.degrees(1))
+        for prefix, errors in (("", (predicted - measured)[tested]), ("linear_", (linear - measured)[tested])):
+            values[f"{prefix}rmse_deg"] = _rms(errors[:, angles], math.degrees(1))
             if positions:
-                facts[f"{prefix}tip_rmse_mm"] = _rms(np.linalg.norm(errors[:, positions], axis=1), 1e3)
-        facts["linear_held_out"] = held_out
-        if facts["rmse_deg"] is not None:
-            facts |= _drift(model, measured[now][:, angles], predicted[now][:, angles])
-    scores = Scores(model.robot, trials[0].origin, int((now if now.any() else scored).sum()), **facts)
+                values[f"{prefix}tip_rmse_mm"] = _rms(np.linalg.norm(errors[:, positions], axis=1), 1e3)
+        values["linear_held_out"] = held_out
+        if values["rmse_deg"] is not None:
+            values |= _drift(model, measured[tested][:, angles], predicted[tested][:, angles])
+    scores = Scores(model.robot, trials[0].origin, int((tested if tested.any() else scored).sum()), **values)
     return Validation(model, trials, scores, scored, measured, predicted, linear, air)
 
 
 def _linear(inputs: Array, measured: Array, fitted: Mask) -> Array:
-    """The least-squares line through the rows `fitted` of one output, at every row."""
+    """Fit one output by least squares on the rows in the mask `fitted`, and predict it at every row."""
     fitted = fitted & np.isfinite(measured)
     if not fitted.any():
         return np.full(len(measured), np.nan)
@@ -112,14 +112,14 @@ def _linear(inputs: Array, measured: Array, fitted: Mask) -> Array:
 
 
 def _drift(twin: Any, measured: Array, predicted: Array) -> dict[str, float | None]:
-    """How the robot's angles differ from the twin's, beside the error that its calibration left."""
+    """The drift scores: the offset and gain between the robot's angles and the twin's, and the error at calibration."""
     known = twin.calibration.error if twin.calibration else None
     robot, model = (np.ma.masked_array(each, np.isnan(measured)) for each in (measured, predicted))
-    swing = model - model.mean(axis=0)
+    centered = model - model.mean(axis=0)
     return {
         "calibration_rmse_deg": known and math.degrees(known),
         "offset_deg": _rms((model - robot).mean(axis=0).compressed(), math.degrees(1)),
-        "gain_ratio": float((robot * swing).sum() / (swing**2).sum()) if swing.std() > 1e-6 else None,
+        "gain_ratio": float((robot * centered).sum() / (centered**2).sum()) if centered.std() > 1e-6 else None,
     }
 
 

@@ -1,7 +1,7 @@
-"""Streaming to Rerun from a control loop, which never waits for it.
+"""Streaming readings to the Rerun viewer without ever blocking the control loop.
 
-The loop only appends to two bounded queues. A thread hands them to another process, `view_process`, so neither Rerun
-nor the twin's prediction can hold this interpreter's lock, and neither can take the loop down.
+The loop only appends to two bounded queues. A thread forwards them to another process, `softtwin.lab.view.process`, so
+that neither Rerun nor the twin's prediction can hold this interpreter's lock or crash the loop.
 """
 
 import importlib.util
@@ -26,17 +26,18 @@ from tqdm import tqdm
 from softtwin.data.layouts import layout_of
 from softtwin.data.recording import Arrays
 from softtwin.errors import InvalidValueError, MissingExtraError, SofttwinError
-from softtwin.files import NO_ROOM, FilePath, atomic, close_after
+from softtwin.files import DISK_FULL_ERRNOS, FilePath, atomic, close_after
 from softtwin.rig import STEP, Reading, RigSpec
 from softtwin.sim import Twin
 
 LIVE, URL = "live", "rerun+http"
 MAX_ROWS, MAX_FRAME_BYTES = 50_000, 64 << 20
-"""What may wait for the viewer. Anything more is dropped."""
+"""The capacities of the queues for the viewer. Rows and frames beyond them are dropped."""
 
-_AT_ONCE = 256
-_PAUSE, _PATIENCE = 0.05, 120.0
-"""Seconds between hand-overs, and to wait at the end for a viewer that takes nothing: it may be compiling the twin."""
+_BATCH_ROWS = 256
+_SEND_INTERVAL = 0.05
+_STALL_SECONDS = 120.0
+"""How long to wait for a viewer that accepts no data. It is generous, since the viewer may be compiling the twin."""
 
 _log = logging.getLogger("softtwin")
 
@@ -45,8 +46,8 @@ class ViewError(SofttwinError, RuntimeError):
     """The viewer cannot be started or reached."""
 
 
-class Subject(NamedTuple):
-    """What the rows are of. With a `twin`, its prediction is drawn too."""
+class StreamInfo(NamedTuple):
+    """The metadata of the rows that a view shows. If it has a `twin`, the twin's prediction is drawn too."""
 
     robot: str
     name: str
@@ -56,25 +57,25 @@ class Subject(NamedTuple):
 
 
 class View:
-    """Shows readings in Rerun. Open it before the rig, so that the rig is vented before the view is waited for.
+    """Shows readings in Rerun. Open it before the rig, so that on exit the rig vents before the view is flushed.
 
     Args:
         target: "live" for a window, a .rrd file, the URL of a running viewer, or None to show nothing.
 
     Attributes:
-        payload: in kg, for the twin's prediction from the next episode on.
-        dropped_rows, dropped_frames: what the viewer was too slow for.
+        payload: the mass in kg that the twin's prediction uses from the next episode on.
+        dropped_rows, dropped_frames: the numbers dropped because the viewer was too slow.
     """
 
     def __init__(self, target: FilePath | None = LIVE, overwrite: bool = False) -> None:
         self.payload, self.dropped_rows, self.dropped_frames = 0.0, 0, 0
-        self._subjects: deque[Subject] = deque()
+        self._infos: deque[StreamInfo] = deque()
         self._rows: deque[Arrays] = deque()
         self._frames: deque[Arrays] = deque()
         self._episode, self._start, self._now, self._exposure = 0, 0.0, -1.0, -1.0
-        self._closing, self._moved = threading.Event(), 0.0
-        self._queued = self._taken = 0  # Rows. Each has one thread that counts it, so there is no lock to wait for.
-        self._feeder = threading.Thread(target=self._feed, name="softtwin-view", daemon=True)
+        self._closing, self._last_progress = threading.Event(), 0.0
+        self._queued = self._sent = 0  # Row counts. Only one thread writes each, so neither needs a lock.
+        self._sender = threading.Thread(target=self._send, name="softtwin-view", daemon=True)
         self.process: subprocess.Popen[bytes] | None = None
         if target is None:
             return
@@ -85,25 +86,28 @@ class View:
                 target = stack.enter_context(atomic(target, overwrite))
             self.process = _start(str(target))
             self._file = stack.pop_all()
-        self._feeder.start()
+        self._sender.start()
 
     def __bool__(self) -> bool:
         return self.process is not None
 
     def follow(self, spec: RigSpec, predict: bool = True, units: Mapping[str, str] | None = None) -> None:
-        """Say which rig the readings come from, and the units of any channels beside theirs."""
+        """Set the rig that the readings come from, and the units of any extra channels."""
         if self.process is None:
             return
         units = {name: channel.unit for name, channel in layout_of(spec.robot).channels.items()} | dict(units or {})
         twin = spec.twin if predict and isinstance(spec.twin, Twin) else None
-        self.describe(Subject(spec.robot, f"{spec.robot} ({spec.origin})", units, twin, spec.dt))
+        self.describe(StreamInfo(spec.robot, f"{spec.robot} ({spec.origin})", units, twin, spec.dt))
 
-    def describe(self, subject: Subject) -> None:
-        """Say what the rows that follow are of."""
-        self._subjects.append(subject)
+    def describe(self, info: StreamInfo) -> None:
+        """Set the metadata of the rows that follow."""
+        self._infos.append(info)
 
     def see(self, reading: Reading, **channels: NDArray[Any]) -> None:
-        """Show one robot's reading, with further channels such as its `reference`. A step back in time is a reset."""
+        """Show one robot's reading, with extra channels such as `reference`.
+
+        A step back in time starts a new episode.
+        """
         if self.process is None:
             return
         if (now := reading.time[0]) <= self._now:
@@ -117,7 +121,7 @@ class View:
         self._queue_rows(row | stamp)
         if reading.images is not None:
             exposure = now if reading.images_age is None else now - reading.images_age.flat[0]
-            if abs(exposure - self._exposure) > 1e-3:  # A held frame is sent once.
+            if abs(exposure - self._exposure) > 1e-3:  # A camera frame that repeats is sent only once.
                 self._exposure = exposure
                 self.picture(reading.images[0])
 
@@ -127,24 +131,24 @@ class View:
             self._queue_frames({"time": np.array([self._start + self._now]), "images": images[None]})
 
     def add(self, channels: Arrays, wait: bool = False) -> Arrays:
-        """Show rows that have a `time`, and return them. With `wait`, take the viewer's pace and drop nothing."""
+        """Show rows that have a `time` channel, and return them. With `wait`, block instead of dropping rows."""
         if self.process is None:
             return channels
         if not (self._rows or self._frames):
-            self._moved = time.monotonic()
-        while wait and (self._rows or self._frames) and self._is_moving():
-            time.sleep(_PAUSE / 10)
+            self._last_progress = time.monotonic()
+        while wait and (self._rows or self._frames) and self._is_responsive():
+            time.sleep(_SEND_INTERVAL / 10)
         self._queue_rows({name: values for name, values in channels.items() if name != "images"})
         if "images" in channels:
             self._queue_frames({"time": channels["time"], "images": channels["images"]})
         return channels
 
     def close(self) -> None:
-        """Send what is left, finish the file, and say what was lost. A window stays open."""
+        """Send the queued data, finish the file, and warn of anything that was dropped. A window stays open."""
         if self.process is None:
             return
         try:
-            with self._file, self.process:  # The file takes its name only if nothing is raised.
+            with self._file, self.process:  # The file is kept only if nothing is raised.
                 self._finish(self.process)
         except ViewError as error:
             if self._queued:
@@ -163,28 +167,28 @@ class View:
 
     def _finish(self, process: subprocess.Popen[bytes]) -> None:
         self._closing.set()
-        self._moved = time.monotonic()
+        self._last_progress = time.monotonic()
         try:
             with tqdm(desc="Waiting for the viewer", bar_format="{desc}: {elapsed}", delay=2, disable=None) as waiting:
-                while self._is_moving():
+                while self._is_responsive():
                     waiting.update()
-                    time.sleep(_PAUSE / 10)
+                    time.sleep(_SEND_INTERVAL / 10)
         finally:
             process.kill()
-            self._feeder.join()
+            self._sender.join()
         assert process.stdout
-        trouble = process.stdout.readline().decode(errors="replace").strip()
-        if (status := process.wait()) in NO_ROOM:
+        problem = process.stdout.readline().decode(errors="replace").strip()
+        if (status := process.wait()) in DISK_FULL_ERRNOS:
             raise OSError(status, os.strerror(status))  # `atomic` adds the file's name.
         if status or not self._queued:
-            raise ViewError(trouble or "the viewer stopped answering")
-        if trouble:
-            _log.warning("In the view, %s", trouble)
+            raise ViewError(problem or "the viewer stopped answering")
+        if problem:
+            _log.warning("In the view, %s", problem)
         if self.dropped_rows or self.dropped_frames:
             _log.warning("The view left out %d rows and %d frames", self.dropped_rows, self.dropped_frames)
 
     def _queue_rows(self, rows: Arrays) -> None:
-        if self._queued - self._taken < MAX_ROWS:
+        if self._queued - self._sent < MAX_ROWS:
             self._queued += len(rows["time"])
             self._rows.append(rows)
         else:
@@ -196,42 +200,42 @@ class View:
         else:
             self.dropped_frames += len(frames["time"])
 
-    def _is_moving(self) -> bool:
+    def _is_responsive(self) -> bool:
         assert self.process
-        return self.process.poll() is None and time.monotonic() - self._moved < _PATIENCE
+        return self.process.poll() is None and time.monotonic() - self._last_progress < _STALL_SECONDS
 
-    def _feed(self) -> None:
+    def _send(self) -> None:
         assert self.process and self.process.stdin
         with suppress(OSError), self.process.stdin as pipe:  # `close` reports a process that has died.
             while True:
-                last = self._closing.wait(_PAUSE)
+                last = self._closing.wait(_SEND_INTERVAL)
                 while (message := self._next_message()) is not None:
                     pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
                     pipe.flush()
-                    self._moved = time.monotonic()
+                    self._last_progress = time.monotonic()
                 if last:
                     return
 
-    def _next_message(self) -> Subject | Arrays | None:
-        rows, frames = len(self._rows), len(self._frames)  # First, so that none overtakes its subject.
-        if self._subjects:
-            return self._subjects.popleft()
-        if frames and rows < _AT_ONCE:
+    def _next_message(self) -> StreamInfo | Arrays | None:
+        rows, frames = len(self._rows), len(self._frames)  # Count first, so that no row is sent before its metadata.
+        if self._infos:
+            return self._infos.popleft()
+        if frames and rows < _BATCH_ROWS:
             return self._frames.popleft()
         if not rows:
             return None
         parts = [self._rows.popleft()]
-        while self._rows and len(parts) < _AT_ONCE and self._rows[0].keys() == parts[0].keys():
+        while self._rows and len(parts) < _BATCH_ROWS and self._rows[0].keys() == parts[0].keys():
             parts.append(self._rows.popleft())
         message = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        self._taken += len(message["time"])
+        self._sent += len(message["time"])
         return message
 
 
 def _start(target: str) -> subprocess.Popen[bytes]:
     if not importlib.util.find_spec("rerun"):
         raise MissingExtraError("the Rerun view", "view")
-    # In its own session it gets no Ctrl-C, and so finishes its file when the pipe closes.
+    # In its own session the process gets no Ctrl-C, so it can finish its file when the pipe closes.
     command = [sys.executable, "-P", "-m", "softtwin.lab.view.process", target]
     process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, start_new_session=True)
     assert process.stdout

@@ -1,7 +1,7 @@
 """The process behind a `View`: it reads rows from standard input, adds the twin's prediction, and logs to Rerun.
 
-Standard output gets "ready", and then a line for each failure. After an error of the system, the exit status is
-its `errno`.
+It prints "ready" on standard output, and then one line for each failure. After an `OSError`, the exit status is that
+error's `errno`.
 """
 
 import os
@@ -25,7 +25,7 @@ import rerun.blueprint as layout
 
 from softtwin.data.recording import Arrays
 from softtwin.errors import SofttwinError
-from softtwin.lab.view import LIVE, URL, Subject, ViewError
+from softtwin.lab.view import LIVE, URL, StreamInfo, ViewError
 from softtwin.lab.view.traces import Prediction, color_of, markers_of, traces
 
 Report = Callable[[str], None]
@@ -35,14 +35,14 @@ _CONNECT_SECONDS = 5
 
 
 class _Logger:
-    """Logs one subject's rows, and lays out a plot for each quantity and a picture for each camera."""
+    """Logs the rows of one stream to Rerun, with a plot for each quantity and an image panel for each camera."""
 
-    def __init__(self, stream: rerun.RecordingStream, subject: Subject, report: Report) -> None:
-        self._stream, self._subject, self._report = stream, subject, report
-        self._predict = Prediction(subject.twin, subject.dt) if subject.twin else None
+    def __init__(self, stream: rerun.RecordingStream, info: StreamInfo, report: Report) -> None:
+        self._stream, self._info, self._report = stream, info, report
+        self._predict = Prediction(info.twin, info.dt) if info.twin else None
         self._plots: dict[str, layout.View] = {}
         self._pictures: dict[str, layout.View] = {}
-        stream.send_recording_name(subject.name)
+        stream.send_recording_name(info.name)
 
     def __call__(self, channels: Arrays) -> None:
         shown = len(self._plots) + len(self._pictures)
@@ -58,7 +58,7 @@ class _Logger:
                 self._report(f"the twin's prediction ended: {error}")
                 self._predict = None
         times = [rerun.TimeColumn("time", duration=channels["time"].astype(float))]
-        for title, lines in traces(self._subject.robot, self._subject.units, channels).items():
+        for title, lines in traces(self._info.robot, self._info.units, channels).items():
             for index, (label, values) in enumerate(lines.items()):
                 path = rerun.new_entity_path([title, label])
                 if title not in self._plots:
@@ -93,13 +93,13 @@ def main(target: str, pipe: BinaryIO, report: Report) -> None:
     with rerun.RecordingStream("softtwin") as stream, ExitStack() as stack:
         ended = threading.Event()
         if target == LIVE or target.startswith(URL):
-            stream.connect_grpc(_reached(_window() if target == LIVE else target))
+            stream.connect_grpc(_check_reachable(_open_window() if target == LIVE else target))
         else:
             ended = stack.enter_context(_saving(stream, Path(target)))
         report("ready")
         log = None
         for message in _messages(pipe):
-            if isinstance(message, Subject):
+            if isinstance(message, StreamInfo):
                 log = _Logger(stream, message, report)
             elif log:
                 log(message)
@@ -140,7 +140,7 @@ def _saving(stream: rerun.RecordingStream, path: Path) -> Iterator[threading.Eve
             copying.result()
 
 
-def _window() -> str:
+def _open_window() -> str:
     """Start Rerun's viewer on loopback, unless it is running. Return its URL."""
     if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
         raise ViewError("there is no screen here: give --view a .rrd file, and open that elsewhere")
@@ -152,18 +152,18 @@ def _window() -> str:
     return viewer.url
 
 
-def _reached(url: str) -> str:
-    """Rerun itself would drop everything for a viewer that is not there."""
+def _check_reachable(url: str) -> str:
+    """Return `url` if a viewer accepts connections there. Rerun itself would silently drop the data otherwise."""
     try:
-        place = urlsplit(url)
-        socket.create_connection((place.hostname or "", place.port or 9876), _CONNECT_SECONDS).close()
+        address = urlsplit(url)
+        socket.create_connection((address.hostname or "", address.port or 9876), _CONNECT_SECONDS).close()
     except (OSError, ValueError) as error:
         raise ViewError(f"no viewer answers at {url}: {error}") from None
     return url
 
 
 def _messages(pipe: BinaryIO) -> Iterator[Any]:
-    with suppress(EOFError, pickle.UnpicklingError):  # The second, if the sender was killed in mid-message.
+    with suppress(EOFError, pickle.UnpicklingError):  # A sender that is killed leaves a truncated message.
         while True:
             yield pickle.load(pipe)
 
@@ -172,10 +172,10 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows has no sessions.
     # Rerun's window outlives this process, and must not inherit the pipes.
     rows, lines = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w", encoding="utf-8")
-    for standard in (0, 1, 2):
-        os.dup2(os.open(os.devnull, os.O_RDWR), standard)
+    for descriptor in (0, 1, 2):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     try:
         main(sys.argv[1], rows, partial(print, file=lines, flush=True))
-    except Exception as error:  # Nobody else can see this process's errors.
+    except Exception as error:  # Standard error is closed, so the parent process must report it.
         print(*str(error).split(), file=lines, flush=True)
         sys.exit(error.errno if isinstance(error, OSError) and error.errno else 1)

@@ -8,10 +8,10 @@ import numpy as np
 
 from softtwin.data.trials import Trial
 from softtwin.lab.calibrate.fitting import Unknown
-from softtwin.lab.calibrate.guesses import Linear, fastest
+from softtwin.lab.calibrate.guesses import Linear, highest_frequency
 from softtwin.lab.calibrate.parameter_paths import with_values
 from softtwin.lab.calibrate.subject import Subject
-from softtwin.lab.calibrate.unknowns import DEGREE, pressure_share, swing
+from softtwin.lab.calibrate.unknowns import DEGREE, motion_std, pressure_share
 from softtwin.sim.replay.arm import ArmMechanics
 
 
@@ -50,7 +50,7 @@ class ArmSubject(Subject):
     def unknowns(self, twin: Any, trials: Sequence[Trial], described: bool) -> list[Unknown]:
         arm = twin.arm
         inertia = arm.mass * (arm.gyration * arm.length) ** 2
-        stiffest = max(inertia * fastest(trials) ** 2, 2 * arm.stiffness)
+        stiffest = max(inertia * highest_frequency(trials) ** 2, 2 * arm.stiffness)
         unknowns = [
             Unknown("arm.stiffness", 1.5, high=stiffest, log=True),
             Unknown("arm.damping", 1.5, 0.02 * arm.damping, 100 * arm.damping, log=True),
@@ -64,7 +64,7 @@ class ArmSubject(Subject):
         return unknowns
 
     def corrections(self, twin: Any, trials: Sequence[Trial]) -> list[Unknown]:
-        spread = 0.3 * swing(trials) / pressure_share(trials) ** 2
+        spread = 0.3 * motion_std(trials) / pressure_share(trials) ** 2
         terms = [f"arm.residual.{axis}.{term}" for axis in ("alpha", "beta") for term in range(6)]
         return [
             Unknown("arm.residual.lever", 0.5, 0.0, 1.0, size=1.0),

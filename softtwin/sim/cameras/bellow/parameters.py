@@ -18,28 +18,28 @@ Distance = Annotated[float, Unit("m", "mm"), Field(ge=0)]
 
 
 class Bellow(Parameters):
-    """A fan of cushions about the arm's pivot, joined around their openings."""
+    """The geometry of a bellow: cushions fanned about the arm's pivot, and joined around their openings."""
 
     cushions: Annotated[int, Field(ge=2, le=40)] = 12
     rest_angle: Annotated[Angle, Field(ge=math.radians(50), le=math.radians(120))] = math.radians(105)
-    """From the bottom layer to the top one, with the link straight."""
+    """The angle from the bottom layer to the top one when the link is straight."""
     radius: Length = 0.045
-    """From the pivot to the middle of an opening."""
+    """The distance from the pivot to the centre of an opening."""
     opening: Length = 0.027
     """The width w of an opening."""
     ring_width: Length = 0.0013
-    """Of the white ring around each opening."""
+    """The width of the white ring around each opening."""
     dot_diameter: Length = 0.002
-    """Of the white dots on the top layer."""
+    """The diameter of the white dots on the top layer."""
     dot_pitch: Length = 0.005
     wrinkles: Distance = 0.0003
-    """How far the edge of a slack opening waves in and out."""
+    """The amplitude of the wrinkles on the edge of a slack opening."""
     bulge: Distance = 0.0015
     """How far a taut bellow bows outwards."""
     taut_pressure: Annotated[Pressure, Field(gt=0)] = 25e3
-    """At which the fabric is half taut."""
+    """The pressure at which the fabric is half taut."""
     shear: Annotated[float, Unit("m/N", "mm/N"), Field(ge=0)] = 3e-4
-    """How far a push on the tip shifts the top layer, through the soft joint."""
+    """The sideways shift of the top layer per unit of force on the tip."""
 
 
 class Camera(Parameters):
@@ -48,59 +48,59 @@ class Camera(Parameters):
     width: Annotated[int, Field(ge=16, le=640)] = 160
     height: Annotated[int, Field(ge=12, le=480)] = 120
     field_of_view: Annotated[Angle, Field(ge=0.2, le=2.6)] = math.radians(80)
-    """Across the width, which runs from the pivot outwards."""
+    """The field of view across the image's width, which points away from the pivot."""
     offset: Distance = 0.008
-    """Eta: from the middle of the opening, away from the pivot."""
+    """The camera's distance from the opening's centre, away from the pivot (eta in the paper)."""
     tilt: Annotated[Angle, Field(ge=-1.2, le=1.2)] = math.radians(25)
-    """Rho: towards the pivot."""
+    """The camera's tilt towards the pivot (rho in the paper)."""
     light: Annotated[float, Field(ge=0, le=100)] = 1.0
-    """The LEDs' brightness, over the usual."""
+    """The LEDs' brightness, relative to nominal."""
     blur: Annotated[Angle, Field(ge=0)] = math.radians(1)
-    """The angle over which the lens smears an edge."""
+    """The angular width of the lens blur."""
     noise: Annotated[float, Field(ge=0, le=255)] = 2.0
-    """Standard deviation of a pixel, in grey levels."""
+    """The standard deviation of the pixel noise, in grey levels."""
 
     @property
     def pixel(self) -> float:
-        """A pixel's width over the focal length."""
+        """The width of a pixel divided by the focal length."""
         return 2 * math.tan(self.field_of_view / 2) / self.width
 
 
 class BuildSpread(Parameters):
-    """How far each bellow of a build may stray, either way. A share x scales by 1 − x to 1 + x."""
+    """The manufacturing tolerances of the bellows, as ± limits. A fraction x scales a value by 1 − x to 1 + x."""
 
     mounting: Annotated[Angle, Field(ge=0, le=0.5)] = math.radians(2)
-    """About each of the camera's three axes."""
+    """The error in the camera's orientation, about each of its axes."""
     position: Distance = 0.0003
-    """Of the camera, along each axis."""
+    """The error in the camera's position, along each axis."""
     seams: Distance = 0.0002
-    """Of each opening, along each axis of its layer."""
+    """The error in each opening's position, along each axis of its layer."""
     pattern: Spread = 0.15
-    """Each ring's width and whiteness, and the dots' size. The dots' grid also shifts."""
+    """The variation in ring width, ring brightness and dot size. The dot grid also shifts."""
     wrinkles: Spread = 0.5
-    """Their depth. Every build has them in other places."""
+    """The variation in wrinkle depth. Their positions differ in every build."""
     light: Spread = 0.25
-    """The LEDs' brightness, and how uneven it is."""
+    """The variation in the LEDs' brightness and uniformity."""
     blur: Spread = 0.5
     noise: Spread = 0.5
 
 
 class Damage(Parameters):
-    """Faults of bellows A, B and C."""
+    """Simulated faults of bellows A, B and C."""
 
     moved: Annotated[tuple[float, float, float], Unit("rad", "deg")] = (0.0, 0.0, 0.0)
-    """How far the camera has been knocked, about the axis of its tilt."""
+    """The angle by which each camera has been knocked about its tilt axis."""
     crease: Annotated[tuple[Distance, Distance, Distance], Unit("m", "mm")] = (0.0, 0.0, 0.0)
-    """How far a fold pulls the middle cushions inwards and aside."""
+    """How far a fold pulls the middle cushions inwards and sideways."""
     leak: tuple[Spread, Spread, Spread] = (0.0, 0.0, 0.0)
-    """Share of the pressure that a leak drops along the tube from the sensor to the bellow."""
+    """The fraction of the measured pressure that a leak loses before the bellow."""
 
 
 class Vision(Parameters):
-    """What the arm's cameras see, and when."""
+    """The parameters of the arm's synthetic cameras: the bellows, the optics, the timing and the tolerances."""
 
     build: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """0 is made exactly as drawn. Any other number is one build within the spread."""
+    """The build number. 0 is the nominal design, and any other is a sample within the spread."""
     bellow: Bellow = Bellow()
     camera: Camera = Camera()
     timing: Timing = Timing()

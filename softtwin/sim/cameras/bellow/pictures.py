@@ -1,9 +1,9 @@
-"""The cameras inside the arm's bellows: from the arm's state to the place of every layer, and on to pictures.
+"""Rendering the cameras inside the arm's bellows, by computing each layer's pose from the arm's state.
 
-In a bellow's frame x points outwards from the pivot and z along the straight link. The layer at the share s of
-the stack is fanned open by (s − ½) of the rest angle about −y, and then turned by s of the link's rotation.
-That one rule gives both extension and sideways deformation. Pressure pulls the fabric taut: the stack bows
-outwards, the openings widen, the rings curl out of sight and the wrinkles flatten.
+In a bellow's frame, x points outwards from the pivot and z along the straight link. The layer at the fraction s of the
+stack is rotated about −y by (s − ½) of the rest angle, and then by the fraction s of the link's rotation. That one rule
+gives both extension and sideways deformation. Pressure pulls the fabric taut: the stack bows outwards, the openings
+widen, the rings curl out of sight and the wrinkles flatten.
 """
 
 import math
@@ -22,19 +22,19 @@ from softtwin.sim.cameras.bellow.raster import LAYER, Floats, Raster
 from softtwin.sim.cameras.filming import Images
 
 _EXPOSURE = 4.0
-"""White paint that faces the camera saturates it at the root of this many opening radii."""
+"""The exposure. White paint facing the camera saturates it at a distance of √_EXPOSURE opening radii."""
 _FABRIC = 0.03
-"""The black fabric's albedo, over the paint's."""
+"""The albedo of the black fabric, relative to the white paint."""
 _WIDENING, _CURLING, _FLATTENING = 0.03, 0.2, 0.6
-"""What a taut bellow gains in its openings, and loses in its rings and its wrinkles."""
+"""The fractions by which a fully taut bellow's openings widen, its rings narrow and its wrinkles flatten."""
 _WRINKLES_ACROSS = 1.5
-"""Wrinkles in each radius of an opening."""
+"""The number of wrinkles per opening radius."""
 
 
 class BellowCameras:
-    """The `Cameras` of a batch of arms. With `randomize`, each reset draws new builds from the seeds.
+    """The synthetic cameras of a batch of arms. With `randomize`, each reset samples new builds from the seeds.
 
-    A scene is (α, β, p_A, p_B, p_C, and the push along x and y).
+    A scene is the vector (α, β, p_A, p_B, p_C, F_x, F_y), where F is the external force on the tip.
     """
 
     def __init__(
@@ -56,12 +56,15 @@ class BellowCameras:
                 self._builds[name][mask] = values
 
     def scene(self, rig: Any) -> Array:
-        """The scenes (B, 7) of an `ArmRig` now."""
+        """The current scenes of an `ArmRig`, of shape (B, 7)."""
         state = rig.true_state()
         return np.hstack([state.pose, state.pressures, rig.plant("force")[:, :2]])
 
     def render(self, scenes: Array, robots: Indices, frames: Indices) -> Images:
-        """Pictures (n, 3, height, width) of `scenes` on the builds of `robots`. `frames` number their noise."""
+        """Render `scenes` with the builds of `robots`, as (n, 3, height, width).
+
+        The `frames` numbers seed the noise.
+        """
         scenes, camera = checks.table("scenes", scenes, len(robots), 4 + BELLOWS), self.vision.camera
         build = {name: values[robots] if self._randomize else values for name, values in self._builds.items()}
         layers = self._layers(scenes, build)
@@ -71,74 +74,75 @@ class BellowCameras:
         return images.reshape(len(scenes), BELLOWS, camera.height, camera.width)
 
     def _layers(self, scenes: Array, build: dict[str, Array]) -> Floats:
-        """What a `Raster` takes, of shape (n, bellows, layers, 6, 3)."""
-        bellow, share = self.vision.bellow, self._share
+        """The layer parameters for `Raster`, of shape (n, bellows, layers, 6, 3)."""
+        bellow, fraction = self.vision.bellow, self._share
         link = rotation(1, scenes[:, 1]) @ rotation(0, scenes[:, 0])
-        axes = _partly(self._frames.mT @ link[:, None] @ self._frames, share) @ self._fan
+        axes = _partial_rotations(self._frames.mT @ link[:, None] @ self._frames, fraction) @ self._fan
         pressure = np.maximum(scenes[:, 2:5, None], 0) * (1 - np.array(self._damage.leak)[:, None])
         taut = pressure / (pressure + bellow.taut_pressure)
 
-        # Where each camera is, along the axes of each layer, from the middle of its opening.
+        # Each camera's position in each layer's frame, relative to the centre of its opening.
         shift = bellow.shear * (scenes[:, 5:] @ self._frames[:, :2]).swapaxes(0, 1)
-        eye = build["eye"][:, :, None] - share[:, None] * shift[:, :, None]
+        eye = build["eye"][:, :, None] - fraction[:, None] * shift[:, :, None]
         eye = np.einsum("...ji,...j->...i", axes, eye) - build["middle"]
-        eye[..., 0] -= bellow.bulge * taut * 4 * share * (1 - share)
-        radius = bellow.opening / 2 * (1 + _WIDENING * taut * (share < 1))
+        eye[..., 0] -= bellow.bulge * taut * 4 * fraction * (1 - fraction)
+        radius = bellow.opening / 2 * (1 + _WIDENING * taut * (fraction < 1))
         eye /= radius[..., None]
         height = np.maximum(-eye[..., 2], 1e-3)
 
         layers = np.empty((*height.shape, len(LAYER), 3), np.float32)
-        seen = axes.mT @ build["camera"][:, :, None]
-        layers[..., 2, :] = normal = seen[..., 2, :] / height[..., None]
-        layers[..., :2, :] = seen[..., :2, :] + eye[..., :2, None] * normal[..., None, :]
+        camera_in_layer = axes.mT @ build["camera"][:, :, None]
+        layers[..., 2, :] = normal = camera_in_layer[..., 2, :] / height[..., None]
+        layers[..., :2, :] = camera_in_layer[..., :2, :] + eye[..., :2, None] * normal[..., None, :]
         layers[..., 3, :] = build["wave"]
         layers[..., 4, 0] = build["white"] * height  # Lambert's cosine over the distance squared.
         layers[..., 4, 1] = build["sharpness"]
         layers[..., 4, 2] = build["wrinkles"] * (1 - _FLATTENING * taut)
-        layers[..., 5, 0] = np.where(share < 1, 1 + build["ring"] * (1 - _CURLING * taut), build["dot"]) ** 2
+        layers[..., 5, 0] = np.where(fraction < 1, 1 + build["ring"] * (1 - _CURLING * taut), build["dot"]) ** 2
         layers[..., 5, 1:] = bellow.opening / 2 / bellow.dot_pitch, _FABRIC
         return layers
 
     def _build(self, keys: Keys) -> dict[str, Array]:
-        """All that is fixed in the builds with these keys. Each array's first axes are the build and the bellow."""
+        """Sample the fixed properties of the builds with these keys. Each array's first axes are build and bellow."""
         bellow, camera, damage = self.vision.bellow, self.vision.camera, self._damage
         spread = self.vision.spread
         count, radius = bellow.cushions, bellow.opening / 2
 
-        def unit(name: str, size: int) -> Array:
+        def uniform(name: str, size: int) -> Array:
             return draw(keys, name, -1.0, 1.0, BELLOWS * size).reshape(-1, BELLOWS, size)
 
-        def stray(name: str, most: float, size: int = 1) -> Array:
-            return most * unit(name, size) * (keys != 0)[:, None, None]
+        def deviation(name: str, limit: float, size: int = 1) -> Array:
+            return limit * uniform(name, size) * (keys != 0)[:, None, None]
 
-        turn, base = stray("mounting", spread.mounting, 3), rotation(1, np.array(bellow.rest_angle / 2))
-        tilt = camera.tilt + np.array(damage.moved) + turn[..., 1]
+        misalignment, base = deviation("mounting", spread.mounting, 3), rotation(1, np.array(bellow.rest_angle / 2))
+        tilt = camera.tilt + np.array(damage.moved) + misalignment[..., 1]
         middle = np.zeros((len(keys), BELLOWS, count, 3))
-        middle[..., :2] = stray("seams", spread.seams, 2 * count).reshape(-1, BELLOWS, count, 2)
-        middle[..., -1, :2] = stray("grid", bellow.dot_pitch / 2 * (spread.pattern > 0), 2)
+        middle[..., :2] = deviation("seams", spread.seams, 2 * count).reshape(-1, BELLOWS, count, 2)
+        middle[..., -1, :2] = deviation("grid", bellow.dot_pitch / 2 * (spread.pattern > 0), 2)
         middle[..., :2] -= np.outer(damage.crease, np.exp(-(((self._share - 0.5) / 0.15) ** 2)))[..., None] / 2**0.5
         middle[..., 0] += bellow.radius
-        heading = math.pi * unit("wrinkle heading", count)
-        wave = _WRINKLES_ACROSS * np.cos(heading), _WRINKLES_ACROSS * np.sin(heading), unit("wrinkle phase", count)
-        light = _EXPOSURE * camera.light * (1 + stray("light", spread.light))
-        noise = camera.noise * (1 + stray("noise", spread.noise))
+        heading = math.pi * uniform("wrinkle heading", count)
+        wave = _WRINKLES_ACROSS * np.cos(heading), _WRINKLES_ACROSS * np.sin(heading), uniform("wrinkle phase", count)
+        light = _EXPOSURE * camera.light * (1 + deviation("light", spread.light))
+        noise = camera.noise * (1 + deviation("noise", spread.noise))
         return {
-            "camera": base @ rotation(1, -tilt) @ rotation(0, turn[..., 0]) @ rotation(2, turn[..., 2]),
-            "eye": (stray("position", spread.position, 3) + np.array([bellow.radius + camera.offset, 0, 0])) @ base.T,
+            "camera": base @ rotation(1, -tilt) @ rotation(0, misalignment[..., 0]) @ rotation(2, misalignment[..., 2]),
+            "eye": (deviation("position", spread.position, 3) + np.array([bellow.radius + camera.offset, 0, 0]))
+            @ base.T,
             "middle": middle,
             "wave": np.stack(wave, axis=-1),
             # The raster works on the radius squared, which changes twice as fast, and its folds span ±¼.
-            "wrinkles": 8 * bellow.wrinkles / radius * (1 + stray("wrinkles", spread.wrinkles, count)),
-            "sharpness": 0.5 / np.hypot(1.5 * camera.pixel, camera.blur * (1 + stray("blur", spread.blur))),
-            "white": light * (1 + stray("paint", spread.pattern, count)),
-            "ring": bellow.ring_width / radius * (1 + stray("rings", spread.pattern, count)),
-            "dot": bellow.dot_diameter / 2 / radius * (1 + stray("dots", spread.pattern)),
-            "sensor": np.concatenate([stray("uneven light", spread.light / 2, 2), noise], axis=-1),
+            "wrinkles": 8 * bellow.wrinkles / radius * (1 + deviation("wrinkles", spread.wrinkles, count)),
+            "sharpness": 0.5 / np.hypot(1.5 * camera.pixel, camera.blur * (1 + deviation("blur", spread.blur))),
+            "white": light * (1 + deviation("paint", spread.pattern, count)),
+            "ring": bellow.ring_width / radius * (1 + deviation("rings", spread.pattern, count)),
+            "dot": bellow.dot_diameter / 2 / radius * (1 + deviation("dots", spread.pattern)),
+            "sensor": np.concatenate([deviation("uneven light", spread.light / 2, 2), noise], axis=-1),
         }
 
 
 def rotation(axis: int, angle: Array) -> Array:
-    """Matrices (..., 3, 3) that turn by `angle` about x, y or z."""
+    """Rotation matrices (..., 3, 3) for `angle` about axis 0 (x), 1 (y) or 2 (z)."""
     matrix, first, second = np.zeros((*angle.shape, 3, 3)), (axis + 1) % 3, (axis + 2) % 3
     matrix[..., axis, axis] = 1
     matrix[..., first, first] = matrix[..., second, second] = np.cos(angle)
@@ -147,9 +151,9 @@ def rotation(axis: int, angle: Array) -> Array:
     return matrix
 
 
-def _partly(turns: Array, shares: Array) -> Array:
-    """Each share of each rotation, of shape (..., shares, 3, 3), by Rodrigues' formula."""
-    angle = np.arccos(np.clip((np.trace(turns, axis1=-2, axis2=-1) - 1) / 2, -1, 1 - 1e-15))[..., None, None]
-    cross = (turns - turns.mT) / (2 * np.sin(angle))
-    part = angle[..., None] * shares[:, None, None]
+def _partial_rotations(rotations: Array, fractions: Array) -> Array:
+    """Scale each rotation's angle by each fraction, by Rodrigues' formula. The shape is (..., fractions, 3, 3)."""
+    angle = np.arccos(np.clip((np.trace(rotations, axis1=-2, axis2=-1) - 1) / 2, -1, 1 - 1e-15))[..., None, None]
+    cross = (rotations - rotations.mT) / (2 * np.sin(angle))
+    part = angle[..., None] * fractions[:, None, None]
     return np.eye(3) + np.sin(part) * cross[..., None, :, :] + (1 - np.cos(part)) * (cross @ cross)[..., None, :, :]

@@ -1,4 +1,4 @@
-"""The synthetic colour camera that looks at the bending actuator from the side."""
+"""The parameters of the synthetic colour camera that views the bending actuator from the side."""
 
 import math
 from typing import Annotated, Any
@@ -20,28 +20,28 @@ class SideCamera(Parameters):
     width: Pixels = 640
     height: Pixels = 480
     view: Annotated[float, Field(ge=0.5, le=10)] = 2.0
-    """What the picture's height spans, over the actuator's length."""
+    """The height of the field of view, in actuator lengths."""
     distance: Annotated[float, Field(ge=2)] = 3.5
-    """From the bending plane, over the actuator's length."""
+    """The camera's distance from the bending plane, in actuator lengths."""
     yaw: Annotated[Angle, Field(ge=-0.35, le=0.35)] = math.radians(6)
     pitch: Annotated[Angle, Field(ge=-0.35, le=0.35)] = math.radians(-4)
     roll: Angle = math.radians(1.5)
     distortion: Annotated[float, Field(ge=-0.5, le=0.2)] = -0.08
-    """Negative for barrel distortion."""
+    """The radial distortion coefficient, negative for barrel distortion."""
     shading: Annotated[float, Field(ge=0, le=0.8)] = 0.35
-    """The share of the light that the darkest corner loses."""
+    """The fraction of the light that the darkest corner loses."""
     brightness_spread: Annotated[float, Field(ge=0, le=0.5)] = 0.1
-    """How far the exposure differs between episodes."""
+    """The relative variation of the exposure between episodes."""
     noise: Annotated[float, Field(ge=0, le=30)] = 3.0
-    """Standard deviation of each colour of a pixel, out of 255."""
+    """The standard deviation of the noise in each colour channel, out of 255."""
     marker_noise: Annotated[float, Field(ge=0, le=0.02)] = 5e-4
-    """Standard deviation of each marker's place in each frame, over the length: vibration and glints."""
+    """The standard deviation of each marker's position from vibration and glints, in actuator lengths."""
     clutter: Annotated[int, Field(ge=0, le=500)] = 24
-    """Coloured things in the background. Some have the markers' colours."""
+    """The number of coloured objects in the background. Some have the markers' colours."""
     backdrop: Annotated[int, Field(ge=0)] = 0
-    """Chooses the clutter and where the light comes from."""
+    """The seed of the clutter and of the lamp's position."""
     occlusion: Share = 0.02
-    """The share of frames in which something covers one marker, or part of it."""
+    """The fraction of frames in which one marker is partly or wholly covered."""
     markers: MarkerLayout = MarkerLayout()
     timing: Timing = Timing()
 

@@ -1,4 +1,4 @@
-"""Drawing what the side camera sees."""
+"""Rendering the side camera's images of the bending actuator."""
 
 import math
 from typing import Any
@@ -17,14 +17,14 @@ from softtwin.sim.cameras.side.parameters import SideCamera
 
 _WALL, _RUBBER, _FIBRE, _METAL = (172, 170, 164), (226, 222, 212), (176, 172, 164), (72, 74, 78)
 _HALF_WIDTH = 0.062
-"""Of the body, over its length."""
+"""Half the width of the actuator's body, as a fraction of its length."""
 _STATIONS = 33
 _SHIFT = 4
-"""OpenCV draws with this many bits below a pixel."""
+"""The number of fractional bits in the pixel coordinates that are passed to OpenCV."""
 
 
 class SidePictures:
-    """The `Cameras` of a batch of actuators. A scene is the shape's modes, then the payload."""
+    """The synthetic side cameras of a batch of actuators. A scene is the shape's modes followed by the payload."""
 
     def __init__(self, camera: SideCamera, beam: Beam, size: int = 1) -> None:
         self.camera, self.beam, self.lens = camera, beam, camera.lens(beam)
@@ -32,26 +32,26 @@ class SidePictures:
         self._colours = camera.markers.rgb()
         random = np.random.default_rng(camera.backdrop)
         self._backdrop, self._light = self._paint_backdrop(random), self._shade(random)
-        # Drawing fresh noise would take most of a frame's time, so each frame takes another stretch of this.
+        # Sampling new noise would take most of a frame's time, so each frame reads this table from a random offset.
         noise = random.standard_normal(2 * self._backdrop.size, np.float32)
         self._noise = np.clip(np.rint(camera.noise * noise), -127, 127).astype(np.int8)
 
     def reset(self, seeds: Keys, mask: Mask) -> None:
-        """Draw each episode's exposure and noise."""
+        """Sample a new exposure and noise seed for the robots in `mask`."""
         spread = self.camera.brightness_spread
         self._seeds[mask] = seeds[mask]
         self._exposures[mask] = draw(seeds[mask], "exposure", 1 - spread, 1 + spread)
 
     def scene(self, rig: Any) -> Array:
-        """The scenes of a `BendRig`."""
+        """The current scenes of a `BendRig`."""
         return np.column_stack([rig.shape().modes, rig.true_state().payload])
 
     def shapes(self, scenes: Array) -> Spiral:
-        """The actuator in each scene."""
+        """The actuator's shape in each scene."""
         return Spiral.from_modes(scenes[:, :-1], self.beam.length, self.beam.base_angle)
 
     def render(self, scenes: Array, robots: Indices, frames: Indices) -> Images:
-        """RGB pictures of shape (n, 1, height, width, 3)."""
+        """Render RGB images of shape (n, 1, height, width, 3)."""
         checks.room((len(scenes), self._backdrop.size // 8))
         images = np.empty((len(scenes), 1, *self._backdrop.shape), np.uint8)
         shapes, arcs = self.shapes(scenes), np.linspace(0, self.beam.length, _STATIONS)
@@ -71,7 +71,7 @@ class SidePictures:
         return images
 
     def picture(self, scene: Array, frame: int = 0) -> Images:
-        """One picture of the first robot, of shape (height, width, 3)."""
+        """Render one image of the first robot, of shape (height, width, 3)."""
         return self.render(scene[None], np.array([0]), np.array([frame]))[0, 0]
 
     def _paint_actuator(self, image: Any, edges: Array, last_marker: Array, payload: float) -> None:
@@ -99,11 +99,11 @@ class SidePictures:
         camera, length = self.camera, self.beam.length
         image: Any = np.full((camera.height, camera.width, 3), _WALL, np.uint8)
         radius = float(self.lens.scale([0, 0])) * camera.markers.diameter * length / 2
-        for thing in range(camera.clutter):
+        for index in range(camera.clutter):
             centre = random.uniform(0, (camera.width, camera.height))
-            like_a_marker = thing % 3 == 0
+            like_a_marker = index % 3 == 0
             colour = random.choice(self._colours) if like_a_marker else random.uniform(40, 220, 3)
-            if thing % 2:
+            if index % 2:
                 _disc(image, centre, radius * random.uniform(0.5, 4), colour)
             else:
                 box = cv2.boxPoints(
@@ -116,7 +116,7 @@ class SidePictures:
         return np.asarray(cv2.GaussianBlur(image, (0, 0), 0.7), np.uint8)
 
     def _shade(self, random: np.random.Generator) -> Images:
-        """The light at each pixel, out of 255: it falls off from a lamp's spot."""
+        """The illumination at each pixel, out of 255, which falls off with the distance from a random point."""
         camera = self.camera
         x, y = random.uniform(0.2, 0.8, 2)
         squares = (np.linspace(0, 1, camera.width) - x) ** 2 + (np.linspace(0, 1, camera.height)[:, None] - y) ** 2
@@ -135,7 +135,7 @@ class SidePictures:
 
 
 def _disc(image: Any, centre: Array, radius: float, colour: Array) -> None:
-    """A disc with a soft edge. OpenCV's own would move its centre by up to a tenth of a pixel."""
+    """Draw an anti-aliased disc. `cv2.circle` would shift its centre by up to a tenth of a pixel."""
     left, top = (max(0, math.floor(value - radius - 1)) for value in centre)
     right, bottom = (max(0, math.ceil(value + radius + 2)) for value in centre)
     patch = image[top:bottom, left:right]
