@@ -80,21 +80,19 @@ def _first_data_row(rows: Rows, source: str) -> int:
     counts = Counter(sum(map(bool, row)) for row in rows if _is_data(row))
     if not counts:
         raise InvalidValueError(f"{source} has no rows of numbers in its first {_HEADER_LINES} lines")
-    usual_width = counts.most_common(1)[0][0]
+    width = counts.most_common(1)[0][0]
     names = [
         index
         for index, row in enumerate(rows)
-        if 2 * sum(map(bool, row)) > usual_width
-        and not any(map(NUMBER.fullmatch, row))
-        and set(row) - {"", "nan", "NaN"}
+        if 2 * sum(map(bool, row)) > width and not any(map(NUMBER.fullmatch, row)) and set(row) - {"", "nan", "NaN"}
     ]
-    last = max(index for index, row in enumerate(rows) if _is_data(row) and sum(map(bool, row)) == usual_width)
+    last = max(index for index, row in enumerate(rows) if _is_data(row) and sum(map(bool, row)) == width)
     names += [index for index, row in enumerate(rows) if row and key(row[0]) == "marker_names"]
     after = max((index for index in names if index < last), default=-1)
     if after >= 0 and any(row == rows[after] for row in rows[:after]):
         raise InvalidValueError(f"{source}, line {after + 1}: the header comes again. Keep one log in each file")
     first = next(index for index in range(after + 1, len(rows)) if _is_data(rows[index]))
-    if after >= 0 and sum(_is_data(row) and sum(map(bool, row)) >= usual_width for row in rows[:after]) > 8:
+    if after >= 0 and sum(_is_data(row) and sum(map(bool, row)) >= width for row in rows[:after]) > 8:
         raise InvalidValueError(f"{source}, line {after + 1}: text stands among the rows of numbers")
     return first
 

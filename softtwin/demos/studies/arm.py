@@ -54,10 +54,10 @@ def study(question: str, samples: int = 2000, twin: ArmTwin | FilePath | None = 
     if not isinstance(chosen, ArmTwin):
         raise InvalidValueError("a study needs a twin of the arm")
     with scratch_folder() as folder:
-        return Study(question, list(QUESTIONS[question](_Experiment(Path(folder), chosen, samples, seed))))
+        return Study(question, list(QUESTIONS[question](_Runner(Path(folder), chosen, samples, seed))))
 
 
-class _Experiment:
+class _Runner:
     """Collects the data sets of an experiment, each with its own seed, and trains and scores its models."""
 
     def __init__(self, folder: Path, twin: ArmTwin, samples: int, seed: int) -> None:
@@ -79,35 +79,32 @@ class _Experiment:
         return {"model": name} | {column: evaluate(model, test)["rmse_deg"] for column, test in tests.items()}
 
 
-def _pressure(experiment: _Experiment) -> Iterator[Row]:
-    varied = experiment.data(vary_lower_pressure=True)
+def _pressure(runner: _Runner) -> Iterator[Row]:
+    varied = runner.data(vary_lower_pressure=True)
     tests = {
-        "rmse_deg_fixed": experiment.data(_TEST_SAMPLES),
-        "rmse_deg_varied": experiment.data(_TEST_SAMPLES, vary_lower_pressure=True),
+        "rmse_deg_fixed": runner.data(_TEST_SAMPLES),
+        "rmse_deg_varied": runner.data(_TEST_SAMPLES, vary_lower_pressure=True),
     }
-    yield experiment.row("fixed lower pressure", experiment.data(), tests)
-    yield experiment.row("varied lower pressure", varied, tests)
-    yield experiment.row("varied, and an input", varied, tests, lower_pressure=True)
+    yield runner.row("fixed lower pressure", runner.data(), tests)
+    yield runner.row("varied lower pressure", varied, tests)
+    yield runner.row("varied, and an input", varied, tests, lower_pressure=True)
 
 
-def _cameras(experiment: _Experiment) -> Iterator[Row]:
-    data, tests = experiment.data(), {"rmse_deg": experiment.data(_TEST_SAMPLES)}
+def _cameras(runner: _Runner) -> Iterator[Row]:
+    data, tests = runner.data(), {"rmse_deg": runner.data(_TEST_SAMPLES)}
     for cameras in ("ABC", "AB", "A"):
-        yield experiment.row(f"cameras {cameras}", data, tests, cameras=cameras)
+        yield runner.row(f"cameras {cameras}", data, tests, cameras=cameras)
 
 
-def _pushes(experiment: _Experiment) -> Iterator[Row]:
-    tests = {
-        "rmse_deg_free": experiment.data(_TEST_SAMPLES),
-        "rmse_deg_pushed": experiment.data(_TEST_SAMPLES, push=PUSH),
-    }
-    yield experiment.row("never pushed", experiment.data(), tests)
-    yield experiment.row("pushed", experiment.data(push=PUSH), tests)
+def _pushes(runner: _Runner) -> Iterator[Row]:
+    tests = {"rmse_deg_free": runner.data(_TEST_SAMPLES), "rmse_deg_pushed": runner.data(_TEST_SAMPLES, push=PUSH)}
+    yield runner.row("never pushed", runner.data(), tests)
+    yield runner.row("pushed", runner.data(push=PUSH), tests)
 
 
-def _health(experiment: _Experiment) -> Iterator[Row]:
+def _health(runner: _Runner) -> Iterator[Row]:
     def record(samples: int = _TEST_SAMPLES, push: float = 0.0, corrupt: Any = None, **damage: Any) -> Path:
-        path = experiment.data(samples, experiment.twin.replace(damage=damage), push=push, batched=False)
+        path = runner.data(samples, runner.twin.replace(damage=damage), push=push, batched=False)
         if corrupt:
             with h5py.File(path, "r+") as file:
                 images = file["channels/images"]
@@ -137,7 +134,7 @@ def _health(experiment: _Experiment) -> Iterator[Row]:
         }
 
 
-QUESTIONS: dict[str, Callable[[_Experiment], Iterator[Row]]] = {
+QUESTIONS: dict[str, Callable[[_Runner], Iterator[Row]]] = {
     "pressure": _pressure,
     "cameras": _cameras,
     "pushes": _pushes,

@@ -111,33 +111,32 @@ class BellowCameras:
         def uniform(name: str, size: int) -> Array:
             return draw(keys, name, -1.0, 1.0, BELLOWS * size).reshape(-1, BELLOWS, size)
 
-        def deviation(name: str, limit: float, size: int = 1) -> Array:
+        def scatter(name: str, limit: float, size: int = 1) -> Array:
             return limit * uniform(name, size) * (keys != 0)[:, None, None]
 
-        misalignment, base = deviation("mounting", spread.mounting, 3), rotation(1, np.array(bellow.rest_angle / 2))
+        misalignment, base = scatter("mounting", spread.mounting, 3), rotation(1, np.array(bellow.rest_angle / 2))
         tilt = camera.tilt + np.array(damage.moved) + misalignment[..., 1]
         middle = np.zeros((len(keys), BELLOWS, count, 3))
-        middle[..., :2] = deviation("seams", spread.seams, 2 * count).reshape(-1, BELLOWS, count, 2)
-        middle[..., -1, :2] = deviation("grid", bellow.dot_pitch / 2 * (spread.pattern > 0), 2)
+        middle[..., :2] = scatter("seams", spread.seams, 2 * count).reshape(-1, BELLOWS, count, 2)
+        middle[..., -1, :2] = scatter("grid", bellow.dot_pitch / 2 * (spread.pattern > 0), 2)
         middle[..., :2] -= np.outer(damage.crease, np.exp(-(((self._share - 0.5) / 0.15) ** 2)))[..., None] / 2**0.5
         middle[..., 0] += bellow.radius
         heading = math.pi * uniform("wrinkle heading", count)
         wave = _WRINKLES_ACROSS * np.cos(heading), _WRINKLES_ACROSS * np.sin(heading), uniform("wrinkle phase", count)
-        light = _EXPOSURE * camera.light * (1 + deviation("light", spread.light))
-        noise = camera.noise * (1 + deviation("noise", spread.noise))
+        light = _EXPOSURE * camera.light * (1 + scatter("light", spread.light))
+        noise = camera.noise * (1 + scatter("noise", spread.noise))
         return {
             "camera": base @ rotation(1, -tilt) @ rotation(0, misalignment[..., 0]) @ rotation(2, misalignment[..., 2]),
-            "eye": (deviation("position", spread.position, 3) + np.array([bellow.radius + camera.offset, 0, 0]))
-            @ base.T,
+            "eye": (scatter("position", spread.position, 3) + np.array([bellow.radius + camera.offset, 0, 0])) @ base.T,
             "middle": middle,
             "wave": np.stack(wave, axis=-1),
             # The raster works on the radius squared, which changes twice as fast, and its folds span ±¼.
-            "wrinkles": 8 * bellow.wrinkles / radius * (1 + deviation("wrinkles", spread.wrinkles, count)),
-            "sharpness": 0.5 / np.hypot(1.5 * camera.pixel, camera.blur * (1 + deviation("blur", spread.blur))),
-            "white": light * (1 + deviation("paint", spread.pattern, count)),
-            "ring": bellow.ring_width / radius * (1 + deviation("rings", spread.pattern, count)),
-            "dot": bellow.dot_diameter / 2 / radius * (1 + deviation("dots", spread.pattern)),
-            "sensor": np.concatenate([deviation("uneven light", spread.light / 2, 2), noise], axis=-1),
+            "wrinkles": 8 * bellow.wrinkles / radius * (1 + scatter("wrinkles", spread.wrinkles, count)),
+            "sharpness": 0.5 / np.hypot(1.5 * camera.pixel, camera.blur * (1 + scatter("blur", spread.blur))),
+            "white": light * (1 + scatter("paint", spread.pattern, count)),
+            "ring": bellow.ring_width / radius * (1 + scatter("rings", spread.pattern, count)),
+            "dot": bellow.dot_diameter / 2 / radius * (1 + scatter("dots", spread.pattern)),
+            "sensor": np.concatenate([scatter("uneven light", spread.light / 2, 2), noise], axis=-1),
         }
 
 
