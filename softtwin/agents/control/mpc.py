@@ -37,9 +37,9 @@ class MPC:
     """Plans the next 0.3 s at each step, within the action's limits and so within the pressure limits.
 
     An `Observer` fits the twin to the robot as it runs. The twin then plays the last plan, and that plan with each
-    action perturbed, in one batch. One Gauss-Newton step improves the plan. There is no training, and it drives one
-    robot. At any control rate the twin takes steps of about 20 ms: a slow controller's move lasts for several of
-    them, and a fast controller plans again several times within one.
+    action perturbed, in one batch. A Gauss-Newton step improves the plan. There is no training, and it drives one
+    robot. At any control rate the twin takes steps of about 20 ms. A slow controller's move lasts for several of
+    them and gets a Gauss-Newton step for each, and a fast controller plans again several times within one.
     """
 
     def __init__(self, env: Any) -> None:
@@ -61,7 +61,7 @@ class MPC:
         durations = np.repeat([layout.dt] + [move] * (self._moves - 1), axes)
         self._changes = np.eye(count) - np.eye(count, k=-axes)
         self._smoothing = _SMOOTHNESS**2 * (STEP / step) * (STEP / durations) * self._changes.T
-        self._cost = self._smoothing @ self._changes + (_DAMPING * self._steps_per_move) ** 2 * np.eye(count)
+        self._cost = self._smoothing @ self._changes + _DAMPING**2 * self._steps_per_move * np.eye(count)
         self._rows = np.r_[np.eye(count), self._changes]
         self._limits = np.r_[np.ones(count), _fastest_change(task, twin) * durations]
         self.reset()
@@ -84,22 +84,28 @@ class MPC:
         seen = observation.ravel().astype(np.float64)
         last = self._plan[:axes] if self._known is None else seen[layout.last_action][:axes]
         references = self._upcoming(seen[layout.preview].reshape(-1, axes))
-        self._model.write(self._observer.update(seen))
+        state = self._observer.update(seen)
 
-        plan = np.r_[self._plan[axes:], self._plan[-axes:]]
-        plan += (1 - 1 / self._calls_per_move) * (self._plan - plan)
-        poses, jacobian = self._linearised(plan)
-        changes = self._changes @ plan
-        changes[:axes] -= last
-        slope = jacobian.T @ (poses - references) + self._smoothing @ changes
-        shortfall = abs(poses - references).reshape(-1, axes).max(axis=1).min() * self._steps_per_move
-        curvature = jacobian.T @ jacobian + self._cost + _SHORTFALL_DAMPING * shortfall * np.eye(len(plan))
-        step = _bounded_step(curvature, slope, self._rows, np.r_[plan, changes], self._limits)
-        self._plan = np.clip(plan + step, -1, 1)
+        shifted = np.r_[self._plan[axes:], self._plan[-axes:]]
+        self._plan = shifted + (1 - 1 / self._calls_per_move) * (self._plan - shifted)
+        for _ in range(self._steps_per_move):
+            self._model.write(state)
+            self._plan = self._improved(self._plan, last, references)
 
         action = np.full((*observation.shape[:-1], layout.action_size), -1.0, np.float32)
         action[..., :axes] = self._plan[:axes]
         return action
+
+    def _improved(self, plan: Array, last: Array, references: Array) -> Array:
+        """The plan after one Gauss-Newton step. `last` is the action that is in force."""
+        poses, jacobian = self._linearised(plan)
+        changes = self._changes @ plan
+        changes[: self._axes] -= last
+        slope = jacobian.T @ (poses - references) + self._smoothing @ changes
+        shortfall = abs(poses - references).reshape(-1, self._axes).max(axis=1).min()
+        curvature = jacobian.T @ jacobian + self._cost + _SHORTFALL_DAMPING * shortfall * np.eye(len(plan))
+        step = _bounded_step(curvature, slope, self._rows, np.r_[plan, changes], self._limits)
+        return np.clip(plan + step, -1, 1)
 
     def _upcoming(self, preview: Array) -> Array:
         """The reference after each of the twin's steps. The preview skips some, which earlier previews have shown."""
