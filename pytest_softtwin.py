@@ -1,4 +1,8 @@
-"""pytest fixtures, which installing softtwin makes available to every test."""
+"""The pytest plug-in of softtwin, which provides the virtual rig as fixtures.
+
+pytest loads it into every test run wherever softtwin is installed. It therefore lies outside the package, whose import
+loads Gymnasium and NumPy, and it imports the package only when a test asks for a fixture.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -10,7 +14,7 @@ import pytest
 
 @pytest.fixture
 def virtual_rig() -> Iterator[Callable[..., Any]]:
-    """`virtual_rig("arm")` gives a lock-step `VirtualRig`, with any of its arguments. It is closed after the test."""
+    """Open lock-step rigs that are closed after the test. `virtual_rig("arm")` takes the arguments of `VirtualRig`."""
     from softtwin.hw.virtual import VirtualRig
 
     with ExitStack() as stack:
@@ -19,7 +23,7 @@ def virtual_rig() -> Iterator[Callable[..., Any]]:
 
 @pytest.fixture
 def virtual_server(tmp_path: Path) -> Iterator[Callable[..., Any]]:
-    """`virtual_server("arm")` serves a virtual rig in real time. Its `path` is the hardware file for `rig=`."""
+    """Serve virtual rigs in real time. `virtual_server("arm").path` is the hardware file for `rig=`."""
     from softtwin.hw.virtual.bench import Bench
     from softtwin.hw.virtual.server import Server
 
