@@ -69,7 +69,7 @@ def doctor(file: Path, as_json: bool) -> None:
         check, passed, detail, remedy = findings[-1]
         click.echo(f"{'ok  ' if passed else 'FAIL'} {check}: {detail}" + f"\n     {remedy}" * bool(remedy), err=as_json)
     passed = all(finding.passed for finding in findings)
-    verdict = f"Passed. Use it as --rig {file}" if passed else "Mend what failed, and run the doctor again."
+    verdict = f"Passed. Use it as --rig {file}" if passed else "Fix what failed, and run the doctor again."
     emit({"passed": passed, "findings": [finding._asdict() for finding in findings]}, verdict, as_json)
     click.get_current_context().exit(0 if passed else 1)
 
@@ -157,8 +157,8 @@ def virtual(
         check_fault(fault)
     twin = load_twin(robot) if robot.lower().endswith(".toml") else default_twin(robot)
     bench = Bench(twin, cameras=find_robot(twin.robot).has_cameras if cameras is None else cameras)
-    bench.reset(seed)
     with closing(Server(bench, out, overwrite)) as server, suppress(KeyboardInterrupt):
+        bench.reset(seed)
         emit({"rig": out, "port": server.port}, f"Serving. Use it as --rig {out}, and stop it with Ctrl-C.", as_json)
         server.run(seconds, fault, after)
 

@@ -1,4 +1,4 @@
-"""Which set-ups `doctor` has passed on this computer. Real hardware arms only for those."""
+"""The record of which set-ups have passed `doctor` on this computer. Real hardware arms only for those."""
 
 import hashlib
 from pathlib import Path
@@ -9,26 +9,26 @@ from softtwin.errors import RigError
 from softtwin.hw.config import Setup
 
 _VERSION = 1
-"""Raise this to void every stored approval, when a rig that passed before may no longer be safe."""
+"""The version of the stored approvals. Raise it to void them all, when a rig that passed may no longer be safe."""
 
 
 def record(setup: Setup, passed: bool) -> None:
     """Remember the outcome of `doctor`."""
-    stamp = _stamp(setup)
+    path = _approval_file(setup)
     if passed:
-        stamp.parent.mkdir(parents=True, exist_ok=True)
-        stamp.touch()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
     else:
-        stamp.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
 
 
 def require(setup: Setup) -> None:
     """Refuse a set-up that has not passed, or whose values have changed since."""
-    if not _stamp(setup).exists():
+    if not _approval_file(setup).exists():
         raise RigError("this configuration has not passed the doctor yet: run `softtwin rig doctor` on the rig's file")
 
 
-def _stamp(setup: Setup) -> Path:
+def _approval_file(setup: Setup) -> Path:
     hardware = setup.hardware.model_dump()
     if setup.hardware.board.response_time is None:  # The approval of a file without this key does not depend on it.
         del hardware["board"]["response_time"]

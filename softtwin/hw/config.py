@@ -1,4 +1,4 @@
-"""A hardware file: what the rig is made of, and its limits. `softtwin rig init` writes one."""
+"""The hardware file, which describes a rig's parts and its limits. `softtwin rig init` writes one."""
 
 import math
 from collections.abc import Mapping
@@ -23,14 +23,17 @@ Volts = Annotated[float, Unit("V"), Field(ge=0, le=3.1)]
 Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z"]
 
 TRIP = 1.2
-"""The default `pressure_limit`, over `max_pressure`."""
+"""The default ratio of `pressure_limit` to `max_pressure`."""
 HEADROOM_TIME = 0.03
-"""Seconds in which a setpoint may cross the gap between the two. A loop overshoots in proportion to that speed."""
+"""The least time, in s, in which a setpoint may rise by the gap between `max_pressure` and `pressure_limit`.
+
+A pressure loop overshoots in proportion to that speed.
+"""
 
 
 class _Part(Parameters):
     driver: str
-    """One of softtwin's, or your own as "package.module:Class"."""
+    """The name of a built-in driver, or your own as "package.module:Class"."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for your own driver."""
 
@@ -39,26 +42,26 @@ class Sensors(Parameters):
     """The pressure transmitters, as the board's pins see them. The voltages are those of 4-20 mA through 150 Ω."""
 
     range: Limit = None
-    """The pressure at `high`."""
+    """The pressure at which a sensor gives the voltage `high`."""
     absolute: bool = False
-    """Whether `low` stands for vacuum, not for the atmosphere."""
+    """Whether the voltage `low` stands for vacuum, not for the atmosphere."""
     low: Volts = 0.6
     high: Volts = 3.0
     zero: Annotated[tuple[float, ...], Unit("Pa", "kPa")] = ()
-    """What each reads when vented."""
+    """The pressure that each sensor reads when vented."""
 
 
 class Board(_Part):
-    """What sets and measures the pressures."""
+    """The board that sets and measures the pressures."""
 
     driver: str = "serial"
     port: str = ""
     valve: Literal["proportional", "regulator"] | None = None
     polarity: Literal["0 V vents", "0 V fills"] | None = None
     regulator_span: Limit = None
-    """What a regulator gives at full signal."""
+    """The pressure that a regulator gives at full signal."""
     margin: Limit = None
-    """How far a pressure may stray from its setpoint before it must be seen to return."""
+    """How far a pressure may stray from its setpoint before the board checks that it returns."""
     response_time: Annotated[float | None, Unit("s"), Field(ge=RESPONSE_TIME, le=MAX_RESPONSE_TIME)] = None
     """How long a slow regulator may take to start toward a distant setpoint. The doctor measures it."""
     sensors: Sensors = Sensors()
@@ -71,7 +74,7 @@ class Board(_Part):
 
 
 class Pose(_Part):
-    """What measures the pose."""
+    """The sensor that measures the pose."""
 
     driver: str = "none"
     host: str = ""
@@ -83,24 +86,24 @@ class Pose(_Part):
     pivot: Annotated[tuple[float, float, float] | None, Unit("m", "mm")] = None
     """The arm's pivot or a trunk's base, in the motion capture's frame."""
     radius: Annotated[float | None, Unit("m", "mm"), Field(gt=0)] = None
-    """From the pivot to the body."""
+    """The distance from the pivot to the tracked body."""
     latency: Annotated[Duration, Field(le=0.5)] = 0.0
-    """From the measurement to its arrival."""
+    """The time from a measurement to its arrival."""
     limit: Annotated[float | None, Unit("rad", "deg"), Field(gt=0)] = None
-    """The rig vents beyond this angle."""
+    """The angle beyond which the rig vents."""
     reach: Annotated[float | None, Unit("m", "mm"), Field(gt=0)] = None
-    """Where the pose is a position: the rig vents if it is further than this from the base, along any axis."""
+    """The distance from the base, along any axis, beyond which the rig vents. It is for a pose that is a position."""
 
 
 class Cameras(_Part):
-    """The cameras. Each list has one entry for each, in the order of the chambers."""
+    """The cameras. Each list has one entry for each camera, in the order of the chambers."""
 
     driver: str = "none"
     sources: tuple[int | str, ...] = ()
     roles: tuple[Literal["free", "leader", "follower"], ...] = ()
-    """A leader drives the sync wire, and followers listen to it."""
+    """Each camera's role: a leader drives the sync wire, and followers listen to it."""
     registers: tuple[str, ...] = ()
-    """Arducam's .cfg files."""
+    """Each Arducam's .cfg file of register settings."""
     rate: Annotated[float, Unit("Hz"), Field(ge=10, le=1000)] = 30.0
     capture: tuple[Annotated[int, Field(gt=0)], Annotated[int, Field(gt=0)]] | None = None
     """The width and height to ask of a USB camera."""
@@ -108,11 +111,11 @@ class Cameras(_Part):
     """The width and height that frames are scaled to."""
     exposure: Annotated[float | None, Unit("s", "ms"), Field(gt=0, le=0.1)] = None
     light: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """The duty of the LEDs."""
+    """The duty cycle of the LEDs."""
     latency: Annotated[Duration, Field(le=1.1)] = 0.0
-    """From the exposure to the frame's arrival."""
+    """The time from the exposure to the frame's arrival."""
     max_skew: Annotated[float | None, Unit("s", "ms"), Field(gt=0)] = None
-    """Between the frames of one group."""
+    """The longest time allowed between the cameras' frames in one group."""
 
     @model_validator(mode="after")
     def _lists_agree(self) -> Self:
@@ -126,20 +129,20 @@ class Cameras(_Part):
         return self
 
     def skew_limit(self) -> float:
-        """`max_skew`, or by default a quarter of a frame with a sync wire and a whole one without."""
+        """Return `max_skew` in s. The default is a quarter of a frame with a sync wire, and a whole one without."""
         return self.max_skew or (0.25 if "follower" in self.roles else 1.0) / self.rate
 
 
 class Hardware(Parameters):
-    """One real rig. What is None here has no safe default."""
+    """The description of one real rig. A field whose default is None has no safe default."""
 
     robot: str = ""
     twin: str = ""
-    """The file of its calibrated twin, which also sets the pressure loop's gains."""
+    """The file of the rig's calibrated twin, which also sets the pressure loop's gains."""
     max_pressure: Limit = None
-    """Setpoints are held between zero and this."""
+    """The highest setpoint. Setpoints are clipped between zero and this."""
     pressure_limit: Limit = None
-    """The rig vents above this."""
+    """The measured pressure above which the rig vents."""
     settle_time: Annotated[Duration, Field(le=60)] = 1.0
     """How long a reset waits, vented, for the robot to come to rest."""
     trust_synthetic: bool = False
@@ -150,7 +153,7 @@ class Hardware(Parameters):
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any], source: object) -> Self:
-        """Hardware from parsed TOML. A driver's options stay exactly as they were written."""
+        """Build the description from parsed TOML. A driver's options stay exactly as they were written."""
         hardware = super().from_table(table, source)
         parts = [name for name, part in hardware if isinstance(part, _Part) and part.options]
         return hardware.replace(**{name: {"options": table[name]["options"]} for name in parts})
@@ -164,12 +167,12 @@ class Hardware(Parameters):
 
 @dataclass(frozen=True)
 class Setup:
-    """A hardware file with all that follows from it. Every driver is given one."""
+    """A hardware file together with its twin and the limits derived from both. Every driver is given one."""
 
     hardware: Hardware
     robot: Robot
     twin: Twin
-    """The one that the file names, or else the default twin, which serves only the pressure loops and the doctor."""
+    """The twin that the file names, or else the default twin, which serves only the pressure loops and the doctor."""
     chambers: int
     pose_size: int
     max_pressure: float
@@ -177,7 +180,7 @@ class Setup:
     margin: float
     pose_limit: float
     folder: Path
-    """Where the files that it names are."""
+    """The folder that the paths in the hardware file are relative to."""
 
     @classmethod
     def load(cls, path: FilePath) -> "Setup":
@@ -214,5 +217,5 @@ class Setup:
 
 
 def is_hardware(path: FilePath) -> bool:
-    """Whether a TOML file describes hardware, not a twin."""
+    """Return whether a TOML file describes hardware, not a twin."""
     return not (Hardware.model_fields.keys() - {"robot"}).isdisjoint(read_toml(path))

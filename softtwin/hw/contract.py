@@ -7,6 +7,7 @@ For example:
             return open_rig("my-rig.toml", "arm")
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing
@@ -15,23 +16,25 @@ import numpy as np
 import pytest
 
 from softtwin.errors import RigError
-from softtwin.rig import STEP, Reading, Rig
+from softtwin.hw.drivers import POLL_INTERVAL
+from softtwin.hw.monitor import ControlRateError
+from softtwin.rig import Reading, Rig
 
 _LEVEL = 0.3
-_LEAST_MOTION = 3e-3
-"""In rad or m."""
+_MIN_MOTION = 3e-3
+"""The least change of pose, in rad or m, that counts as motion."""
 
 
 class RigContract(ABC):
-    """Subclass this in a test module, under a name that starts with Test."""
+    """The tests of a rig. Subclass this in a test module, under a name that starts with Test."""
 
     @abstractmethod
     def open(self) -> Rig:
-        """A new rig of one robot."""
+        """Return a new rig of one robot."""
 
     @pytest.fixture
     def rig(self) -> Iterator[Rig]:
-        """The rig of one test."""
+        """Open a rig for one test, and close it afterwards."""
         with closing(self.open()) as rig:
             yield rig
 
@@ -56,30 +59,50 @@ class RigContract(ABC):
 
     def test_a_reset_vents_and_restarts_the_clock(self, rig: Rig) -> None:
         rig.reset(0)
-        _hold(rig, _LEVEL, 15)
+        _hold(rig, _LEVEL, _steps(rig, 0.3))
         reading = rig.reset(0)
-        assert reading.time[0] < STEP and not reading.setpoints.any()
+        assert reading.time[0] < POLL_INTERVAL and not reading.setpoints.any()
         assert abs(reading.pressures).max() < 0.05 * rig.spec.max_pressure
 
-    def test_steps_come_at_50_hz(self, rig: Rig) -> None:
+    def test_steps_come_at_the_control_rate(self, rig: Rig) -> None:
         rig.reset(0)
         times = [_hold(rig, 0.0, 1).time[0] for _ in range(20)]
-        assert np.median(np.diff(times)) == pytest.approx(STEP, rel=0.1)
+        assert np.median(np.diff(times)) == pytest.approx(rig.spec.dt, rel=0.1)
+
+    @pytest.mark.parametrize("control_rate", [10, 30, 144, 200])
+    def test_it_runs_at_another_control_rate(self, rig: Rig, control_rate: float) -> None:
+        if not hasattr(rig, "set_control_rate"):
+            pytest.skip("this rig has a fixed control rate")
+        rig.reset(0)
+        _hold(rig, 0.1, 2)
+        rig.set_control_rate(control_rate)
+        assert rig.spec.control_rate == control_rate
+        with pytest.raises(RigError, match="reset"):
+            _hold(rig, 0.0, 1)
+        try:
+            rig.reset(0)
+        except ControlRateError as error:
+            pytest.skip(str(error))
+        level = _LEVEL * rig.spec.max_pressure
+        setpoints = level * np.eye(rig.spec.chambers)[:1]
+        readings = [rig.step(setpoints) for _ in range(_steps(rig, 1.0))]
+        assert np.median(np.diff([each.time[0] for each in readings])) == pytest.approx(1 / control_rate, rel=0.1)
+        assert readings[-1].pressures == pytest.approx(setpoints, abs=0.15 * level)
 
     def test_each_chamber_follows_its_own_setpoint(self, rig: Rig) -> None:
         level = _LEVEL * rig.spec.max_pressure
         for setpoints in level * np.eye(rig.spec.chambers):
             start = rig.reset(0)
-            for _ in range(30):
+            for _ in range(_steps(rig, 0.6)):
                 reading = rig.step(setpoints[None])
             assert reading.setpoints[0] == pytest.approx(setpoints, abs=1.0)
             assert reading.pressures[0] == pytest.approx(setpoints, abs=0.15 * level)
-            assert abs(reading.pose - start.pose).max() > _LEAST_MOTION or not rig.spec.senses_pose
+            assert abs(reading.pose - start.pose).max() > _MIN_MOTION or not rig.spec.senses_pose
 
     def test_setpoints_stay_within_the_limits(self, rig: Rig) -> None:
         rig.reset(0)
         assert not _hold(rig, -1.0, 3).setpoints.any()
-        assert 0 < _hold(rig, 1e6, 1).setpoints.max() <= rig.spec.max_pressure
+        assert 0 < _hold(rig, 1e6, _steps(rig, 0.02)).setpoints.max() <= rig.spec.max_pressure
 
     def test_a_reading_never_changes_afterwards(self, rig: Rig) -> None:
         rig.reset(0)
@@ -109,6 +132,10 @@ class RigContract(ABC):
         rig.close()
         with pytest.raises(RigError):
             _hold(rig, 0.0, 1)
+
+
+def _steps(rig: Rig, seconds: float) -> int:
+    return math.ceil(seconds * rig.spec.control_rate)
 
 
 def _hold(rig: Rig, share: float, steps: int) -> Reading:

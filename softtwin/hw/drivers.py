@@ -1,4 +1,4 @@
-"""What a driver must do. A lab names its own in the rig's file, and keeps all of the host's safety.
+"""The interfaces of drivers. A lab can name its own driver in the rig's file, and all the host's safety checks apply.
 
 A pressure or pose driver is made as `Class(setup, **options)`, and a camera as `Class(setup, index, **options)`.
 """
@@ -13,37 +13,44 @@ from softtwin.checks import Array
 from softtwin.errors import RigError
 from softtwin.plugins import load_named
 
+POLL_INTERVAL = 0.02
+"""The longest time, in s, between two checks of the sensors or two sends of the setpoints, at any control rate."""
+
 
 class LinkTimeoutError(RigError):
-    """The rig vented because no setpoints came. Unlike other faults, a reset that directly follows passes over it."""
+    """The rig vented because no setpoints came. Unlike other faults, a reset right after it does not raise it."""
 
 
 class Sample(NamedTuple):
     """One measurement."""
 
     time: float
-    """When it was taken, by `time.perf_counter()`."""
+    """The time at which the measurement was taken, by `time.perf_counter()`."""
     value: NDArray[Any]
-    """Pressures in Pa gauge, a pose in rad or m, or an image."""
+    """The measured pressures in Pa gauge, a pose in rad or m, or an image."""
     detail: Array | None = None
-    """With pressures, the setpoints really applied. With a pose, the positions of tracked bodies (bodies, 3) in m."""
+    """The setpoints really applied, with pressures. The tracked positions (bodies, 3) in m, with a pose."""
 
 
 class Sensor(Protocol):
-    """A pose driver, and half of a pressure driver. It may explain a silence in a text attribute `trouble`.
+    """A source of samples, such as a pose driver. Its optional text attribute `trouble` says why none arrive.
 
     A pose driver may also have a method `prepare()`. Each reset calls it, so that it can restart a dead reader.
     """
 
     def read(self) -> Sample | None:
-        """The newest sample, however old, or None before the first. It must not wait."""
+        """Return the newest sample, however old, or None before the first. It must not wait."""
 
     def close(self) -> None:
         """Release the device."""
 
 
 class PressureDriver(Sensor, Protocol):
-    """Valves and pressure sensors. It starts vented. It counts as real unless its attribute `origin` is "virtual"."""
+    """The driver of the valves and the pressure sensors. It starts vented.
+
+    It counts as real unless its attribute `origin` is "virtual". It may set `limits_slew` to true if it ramps to each
+    setpoint at the twin's `slew_rate` by itself.
+    """
 
     def prepare(self) -> None:
         """Vent, and clear a latched fault. One that has not been raised yet must be raised instead."""
@@ -56,7 +63,7 @@ class PressureDriver(Sensor, Protocol):
 
 
 class Camera(Protocol):
-    """One camera. A thread of its own calls `grab` again and again."""
+    """The driver of one camera. A thread of its own calls `grab` again and again."""
 
     def grab(self) -> Sample | None:
         """Wait for the next frame: uint8 of shape (height, width), or (height, width, 3) in RGB. None if none came."""
@@ -66,12 +73,12 @@ class Camera(Protocol):
 
 
 class Clock:
-    """Real time. The lock-step virtual rig has a clock of its own, in which waiting runs the plant."""
+    """The real-time clock. The lock-step virtual rig has a clock of its own, in which waiting runs the plant."""
 
     real = True
 
     def now(self) -> float:
-        """In seconds."""
+        """Return the time in seconds."""
         return time.perf_counter()
 
     def wait_until(self, moment: float) -> None:
@@ -80,5 +87,5 @@ class Clock:
 
 
 def find_driver(name: str, built_in: Mapping[str, str]) -> Callable[..., Any]:
-    """The class that a rig's file names, as a key of `built_in` or as "package.module:Class"."""
+    """Return the class that a rig's file names, as a key of `built_in` or as "package.module:Class"."""
     return load_named("driver", built_in.get(name, name), built_in)

@@ -1,4 +1,4 @@
-"""From a hardware file to its drivers, and to the rig over them."""
+"""Opening the drivers that a hardware file names, and the rig that uses them."""
 
 from contextlib import ExitStack, closing
 
@@ -15,17 +15,17 @@ _BOARDS = {"serial": "softtwin.hw.board.driver:SerialBoard"}
 _POSES = {
     **dict.fromkeys(MOCAP_SYSTEMS, "softtwin.hw.mocap.driver:MocapPose"),
     "markers": "softtwin.hw.markers.driver:TrackedPose",
-    "virtual": "softtwin.hw.virtual.feed:FedPose",
+    "virtual": "softtwin.hw.virtual.streams:StreamedPose",
 }
 _CAMERAS = {
     "opencv": "softtwin.hw.cameras.opencv:OpenCVCamera",
     "arducam": "softtwin.hw.cameras.arducam:Arducam",
-    "virtual": "softtwin.hw.virtual.feed:FedCamera",
+    "virtual": "softtwin.hw.virtual.streams:StreamedCamera",
 }
 
 
 def open_hardware(path: FilePath, cameras: bool = False) -> HardwareRig:
-    """The rig that a hardware file describes, vented. Cameras are opened if asked for, or needed for the pose."""
+    """Open the rig of a hardware file, vented. Its cameras are opened if asked for, or if the pose needs them."""
     setup = Setup.load(path)
     hardware = setup.hardware
     if hardware.pose.driver == "none" and not cameras:
@@ -41,20 +41,20 @@ def open_hardware(path: FilePath, cameras: bool = False) -> HardwareRig:
 
 
 def open_pressure(setup: Setup) -> PressureDriver:
-    """The driver of the valves."""
+    """Open the driver of the valves."""
     board = setup.hardware.board
     return find_driver(board.driver, _BOARDS)(setup, **board.options)
 
 
 def open_pose(setup: Setup, frames: Sensor | None) -> Sensor:
-    """The pose driver. Marker tracking reads `frames`."""
+    """Open the pose driver. Marker tracking reads `frames`."""
     pose = setup.hardware.pose
     options = {"frames": frames} if pose.driver == "markers" else pose.options
     return find_driver(pose.driver, _POSES)(setup, **options)
 
 
 def open_cameras(setup: Setup) -> CameraGroup:
-    """All the cameras, running."""
+    """Open all the cameras, and start reading them."""
     settings = setup.hardware.cameras
     if settings.driver == "none" or not settings.sources:
         raise InvalidValueError(

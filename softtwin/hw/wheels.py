@@ -9,11 +9,11 @@ _NEWEST_PYTHON = {
     "motioncapture": {"linux x86_64": 13, "win32 AMD64": 13, "darwin arm64": 13, "darwin x86_64": 13},
     "ArducamSDK": {"linux x86_64": 12, "win32 AMD64": 12, "linux aarch64": 11, "linux armv7l": 11},
 }
-"""The last Python 3.x that has a wheel. The markers in pyproject.toml say the same."""
+"""The last Python 3.x for which each library has a wheel, by platform. The markers in pyproject.toml say the same."""
 
 
 def missing_library(feature: str, library: str) -> MissingExtraError:
-    """The error for a library that is not installed. It advises the extra only where that would install it."""
+    """Return the error for a library that is not installed. It advises the extra only where that would install it."""
     computer = f"{sys.platform} {platform.machine()}"
     newest = _NEWEST_PYTHON[library].get(computer)
     if newest is None:

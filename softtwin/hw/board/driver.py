@@ -13,22 +13,22 @@ from softtwin.errors import InvalidValueError, RigError
 from softtwin.hw.board import protocol
 from softtwin.hw.board.protocol import BoardKind, Fault, Message, Settings, State, Telemetry, Type
 from softtwin.hw.config import Setup
-from softtwin.hw.drivers import Clock, LinkTimeoutError, Sample
+from softtwin.hw.drivers import POLL_INTERVAL, Clock, LinkTimeoutError, Sample
 from softtwin.physics.air.flow import TICK
-from softtwin.rig import STEP, Origin
+from softtwin.rig import Origin
 from softtwin.units import ATMOSPHERE
 
 ADC_VOLTS = 3.3
 
-_PATIENCE = 3.0
-"""Seconds for which a request is repeated. Opening the port may have restarted the board."""
-_PARTING = 0.2
-"""The same while closing, when the board may well be dead."""
+_REQUEST_TIMEOUT = 3.0
+"""The seconds for which a request is repeated. Opening the port may have restarted the board."""
+_CLOSING_TIMEOUT = 0.2
+"""The seconds for which a request is repeated while closing, when the board may well be dead."""
 _WRITE_TIMEOUT = 1.0
-"""Seconds. pyserial also times out a write that was only held up by the scheduler, so this must be long."""
-_LEAST_SIGNAL = 0.1
-"""Volts that a sound sensor must stay above, to be told from a cut wire."""
-_REMEMBERED = 256
+"""The seconds that a write may take. It is long because pyserial also counts delays by the scheduler."""
+_MIN_SIGNAL = 0.1
+"""The voltage that a working sensor must stay above, to be told from a cut wire."""
+_SEND_HISTORY = 256
 _CAUSES: dict[int, str] = {
     Fault.LINK_SILENT: "the link was silent for 100 ms: the host was killed or frozen, or its port was gone",
     Fault.OVER_PRESSURE: "over-pressure in chamber {}",
@@ -44,12 +44,14 @@ _CAUSES: dict[int, str] = {
 
 
 class SerialBoard:
-    """A `PressureDriver`. The first setpoints after `prepare` arm the board.
+    """The `PressureDriver` of a board on a serial port. The first setpoints after `prepare` arm the board.
 
     Attributes:
         manual: whether the next arming takes valve openings from -1 to 1 in place of pressures, for `doctor`.
         telemetry: the board's last report.
     """
+
+    limits_slew = True
 
     def __init__(self, setup: Setup, port: Any = None, clock: Clock | None = None) -> None:
         self.settings = firmware_settings(setup)
@@ -62,10 +64,10 @@ class SerialBoard:
         self._sample: Sample | None = None
         self._sequence = self._session = 0
         self._sent_at: dict[int, tuple[int, float]] = {}
-        self._feeding = False
+        self._sending = False
         self._reported: Telemetry | None = None
         try:
-            self.origin: Origin = self._shake_hands(setup.chambers)
+            self.origin: Origin = self._handshake(setup.chambers)
         except BaseException:
             self._port.close()
             raise
@@ -76,52 +78,52 @@ class SerialBoard:
         Raises:
             RigError: for a fault, an emergency stop or a restart of the board that has not been raised yet.
         """
-        report = self._vented_report(_PATIENCE)
+        report = self._vented_report(_REQUEST_TIMEOUT)
         known = self._known(report)
         restarted = self._restarted(report) and known is None
         if restarted or _unreported(report, known):
             raise self._error(report, _unreported(report, known))
-        self._begin_session(report, _PATIENCE)
+        self._begin_session(report, _REQUEST_TIMEOUT)
 
     def withdraw_error(self) -> None:
         """Note that the last error never reached the user, so that the board keeps it for the next host."""
         self._reported = None
 
     def send(self, setpoints: Array) -> None:
-        """Apply setpoints, and keep the link alive for another 100 ms."""
-        if not (self._feeding and self.telemetry and self.telemetry.state == State.ARMED):
+        """Apply setpoints, and reset the board's link timeout of 100 ms."""
+        if not (self._sending and self.telemetry and self.telemetry.state == State.ARMED):
             self._write(Type.ARM, protocol.arm_body(self._session, self.manual))
-        self._feeding = True
+        self._sending = True
         self._write(Type.SETPOINTS, protocol.floats(*setpoints.tolist()))
 
     def read(self) -> Sample | None:
-        """The newest pressures. Raises if the board has vented."""
-        if not self._feeding:
+        """Return the newest pressures, or raise `RigError` if the board has vented."""
+        if not self._sending:
             self.vent()  # This keeps the telemetry coming.
-        self._listen()
+        self._receive()
         report = self.telemetry
         if report and self._session:
             if self._restarted(report) or report.state == State.FAULTED:
                 raise self._error(report, _latched(report))
-            if (sent := self._last_heard()) is not None:
+            if (sent := self._last_accepted_at()) is not None:
                 # Counting from our own frame needs no agreement between the clocks, and never makes a sample too young.
                 taken = min(sent + report.unheard * TICK, self._clock.now())
                 self._sample = Sample(taken, np.array(report.pressures), np.array(report.targets))
         return self._sample
 
     def vent(self) -> None:
-        """Tell the board to vent. Should that be lost, the silence that follows does the same."""
-        self._feeding = False
+        """Tell the board to vent. If that frame is lost, the link timeout vents it."""
+        self._sending = False
         self._write(Type.VENT)
 
     def close(self) -> None:
         """Vent, and turn the LEDs off. Only a fault or a stop that was never raised is left for the next host."""
         self.settings = self.settings._replace(light=0.0)
         with closing(self._port), suppress(RigError):
-            self._begin_session(self._vented_report(_PARTING), _PARTING)
+            self._begin_session(self._vented_report(_CLOSING_TIMEOUT), _CLOSING_TIMEOUT)
 
-    def _shake_hands(self, chambers: int) -> Origin:
-        self._insist(lambda: self._identity is not None and self.telemetry is not None, [(Type.HELLO, b"")])
+    def _handshake(self, chambers: int) -> Origin:
+        self._repeat_until(lambda: self._identity is not None and self.telemetry is not None, [(Type.HELLO, b"")])
         assert self._identity and self.telemetry
         kind, channels = self._identity.body
         if channels < chambers:
@@ -135,24 +137,26 @@ class SerialBoard:
             raise RigError(f"in or since its last session the board vented, because {causes}. Start again to carry on")
         return "real" if kind == BoardKind.REAL else "virtual"
 
-    def _vented_report(self, patience: float) -> Telemetry:
+    def _vented_report(self, timeout: float) -> Telemetry:
         """Vent, and return a report that the board made afterwards."""
-        self._feeding, self._sample, start = False, None, self._clock.now()
+        self._sending, self._sample, start = False, None, self._clock.now()
         self.telemetry = None
-        self._insist(lambda: (sent := self._last_heard()) is not None and sent >= start, [(Type.VENT, b"")], patience)
+        self._repeat_until(
+            lambda: (sent := self._last_accepted_at()) is not None and sent >= start, [(Type.VENT, b"")], timeout
+        )
         assert self.telemetry
         return self.telemetry
 
-    def _begin_session(self, report: Telemetry, patience: float) -> None:
+    def _begin_session(self, report: Telemetry, timeout: float) -> None:
         """Configure the board. It clears only the latches that are named, so one that is set meanwhile stays."""
         session, known, self._session = _new_session(), self._known(report), 0
         body = self.settings.body(session, known.stop, known.fault) if known else self.settings.body(session)
         requests = (Type.VENT, b""), (Type.CONFIGURE, body)
-        self._insist(lambda: self.telemetry is not None and self.telemetry.session == session, requests, patience)
+        self._repeat_until(lambda: self.telemetry is not None and self.telemetry.session == session, requests, timeout)
         self._session, self._reported = session, None
 
     def _known(self, report: Telemetry) -> Telemetry | None:
-        """The report that the last error was raised for, unless the board has restarted since."""
+        """Return the report that the last error was raised for, unless the board has restarted since."""
         known = self._reported
         return known if known and known.session == report.session else None
 
@@ -160,7 +164,7 @@ class SerialBoard:
         return self._session not in (0, report.session)
 
     def _error(self, report: Telemetry, faults: list[int]) -> RigError:
-        """The error that names these faults. From now on a new session may clear what the report holds."""
+        """Return the error that names these faults. From now on a new session may clear what the report holds."""
         self._reported, causes = report, _causes(report, faults)
         if self.settings.flags & protocol.REGULATOR and {Fault.RUNAWAY, Fault.NO_RESPONSE} & set(faults):
             causes += ". If the regulator is only slow, `softtwin rig doctor` measures its board.response_time"
@@ -168,17 +172,17 @@ class SerialBoard:
             return RigError("the board was reset or lost its power, and is vented" + f": {causes}" * bool(faults))
         return (LinkTimeoutError if faults == [Fault.LINK_SILENT] else RigError)(f"the board vented: {causes}")
 
-    def _last_heard(self) -> float | None:
-        """When we sent the last frame that the board had accepted as of its last report, if that frame was ours."""
+    def _last_accepted_at(self) -> float | None:
+        """Return when the last frame that the board reports as accepted was sent, or None if it was another host's."""
         if self.telemetry is None:
             return None
-        sequence, sent = self._sent_at.get(self.telemetry.received % _REMEMBERED, (None, 0.0))
+        sequence, sent = self._sent_at.get(self.telemetry.received % _SEND_HISTORY, (None, 0.0))
         return sent if sequence == self.telemetry.received else None
 
-    def _insist(
-        self, answered: Callable[[], bool], requests: Sequence[tuple[int, bytes]], patience: float = _PATIENCE
+    def _repeat_until(
+        self, answered: Callable[[], bool], requests: Sequence[tuple[int, bytes]], timeout: float = _REQUEST_TIMEOUT
     ) -> None:
-        give_up = self._clock.now() + patience
+        give_up = self._clock.now() + timeout
         while not answered():
             if self._clock.now() > give_up:
                 raise RigError(
@@ -187,22 +191,22 @@ class SerialBoard:
                 )
             for request in requests:
                 self._write(*request)
-            self._clock.wait_until(self._clock.now() + STEP)
-            self._listen()
+            self._clock.wait_until(self._clock.now() + POLL_INTERVAL)
+            self._receive()
 
     def _write(self, kind: int, body: bytes = b"") -> None:
         self._sequence = (self._sequence + 1) & 0xFFFF
-        self._sent_at[self._sequence % _REMEMBERED] = self._sequence, self._clock.now()
+        self._sent_at[self._sequence % _SEND_HISTORY] = self._sequence, self._clock.now()
         try:
             self._port.write(Message(protocol.VERSION, kind, self._sequence, body).frame())
         except OSError as error:
-            raise self._gone(error) from None
+            raise self._port_error(error) from None
 
-    def _listen(self) -> None:
+    def _receive(self) -> None:
         try:
             data = self._port.read(1 << 16)
         except OSError as error:
-            raise self._gone(error) from None
+            raise self._port_error(error) from None
         for message in self.parser.feed(data):
             if message.version != protocol.VERSION:
                 raise RigError(
@@ -214,12 +218,12 @@ class SerialBoard:
             elif message.type == Type.TELEMETRY and self._identity:  # What came before was for another host.
                 self.telemetry = Telemetry.of(message.body) or self.telemetry
 
-    def _gone(self, error: OSError) -> RigError:
+    def _port_error(self, error: OSError) -> RigError:
         return RigError(f"the serial port {self._name} is gone, so the board vents by itself: {error}")
 
 
 def firmware_settings(setup: Setup) -> Settings:
-    """The gains, limits and sensor scales that the board is sent."""
+    """Return the gains, limits and sensor scales that the board is sent."""
     hardware, air = setup.hardware, setup.twin.pneumatics
     board, sensors = hardware.board, hardware.board.sensors
     regulated = board.valve == "regulator"
@@ -245,7 +249,7 @@ def firmware_settings(setup: Setup) -> Settings:
         )
     low, span = sensors.low / ADC_VOLTS, (sensors.high - sensors.low) / ADC_VOLTS
     lowest = low - 0.025 * span  # 3.6 mA of 4-20 mA.
-    if lowest * ADC_VOLTS < _LEAST_SIGNAL and not regulated:
+    if lowest * ADC_VOLTS < _MIN_SIGNAL and not regulated:
         raise InvalidValueError(
             f"with board.sensors.low = {sensors.low:g} V a cut wire would read as an empty chamber, and the loop "
             "would fill it without end: use sensors with a live zero, such as 4-20 mA or 0.5-4.5 V"
@@ -270,7 +274,7 @@ def firmware_settings(setup: Setup) -> Settings:
 
 
 def chamber_name(index: int) -> str:
-    """A, B, C and so on."""
+    """Return a chamber's letter: A for index 0, B for 1, and so on."""
     return chr(ord("A") + index)
 
 
@@ -290,13 +294,13 @@ def _new_session() -> int:
 
 
 def _latched(report: Telemetry) -> list[int]:
-    """All that keeps the board vented, with the emergency stop first."""
+    """Return the latched faults that keep the board vented, with the emergency stop first."""
     faults = [Fault.EMERGENCY_STOP] * bool(report.stop) + [report.fault] * bool(report.fault)
     return list(dict.fromkeys(faults))
 
 
 def _unreported(report: Telemetry, known: Telemetry | None) -> list[int]:
-    """The latches that must be raised before they are cleared, less those that were raised for the report `known`."""
+    """Return the latched faults that must be raised before they are cleared, except those raised for `known`."""
     stop, fault = (known.stop, known.fault) if known else (0, Fault.NONE)
     new_stop, new_fault = report.stop not in (0, stop), report.needs_report and report.fault != fault
     return [Fault.EMERGENCY_STOP] * new_stop + [report.fault] * new_fault

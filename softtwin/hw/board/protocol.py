@@ -10,11 +10,11 @@ from cobs import cobs
 VERSION = 2
 BAUD = 921_600
 MAX_ENCODED = 245
-"""Bytes between two zeros."""
+"""The most bytes that a frame may have between its two zeros."""
 LINK_TIMEOUT = 0.1
-"""Seconds without setpoints after which an armed board vents."""
+"""The seconds without setpoints after which an armed board vents."""
 RESPONSE_TIME, MAX_RESPONSE_TIME = 0.5, 3.0
-"""Seconds in which a pressure must start toward a distant setpoint: the usual limit, and the most for a regulator."""
+"""The default and the longest time, in s, in which a pressure must start toward a distant setpoint."""
 
 Type = IntEnum(
     "Type", {"HELLO": 1, "CONFIGURE": 2, "ARM": 3, "SETPOINTS": 4, "VENT": 5, "IDENTITY": 0x81, "TELEMETRY": 0x82}
@@ -36,7 +36,7 @@ _STATUS = struct.Struct("<IIHHHBBB?H")
 
 
 class Message(NamedTuple):
-    """What one frame carries."""
+    """The header and the body that one frame carries."""
 
     version: int
     type: int
@@ -44,20 +44,20 @@ class Message(NamedTuple):
     body: bytes = b""
 
     def frame(self) -> bytes:
-        """The bytes on the wire."""
+        """Return the message as bytes on the wire, with its CRC and its framing."""
         data = _HEADER.pack(*self[:3]) + self.body
         return b"\0" + cobs.encode(data + _CRC.pack(zlib.crc32(data))) + b"\0"
 
 
 class Parser:
-    """Finds the sound frames in a stream that may be split anywhere, and counts the others in `rejected`."""
+    """Finds the valid frames in a stream that may be split anywhere, and counts the others in `rejected`."""
 
     def __init__(self) -> None:
         self.rejected = 0
         self._rest = b""
 
     def feed(self, data: bytes) -> list[Message]:
-        """The messages that `data` completes."""
+        """Return the messages that `data` completes."""
         *frames, rest = (self._rest + data).split(b"\0")
         self._rest = rest[: MAX_ENCODED + 1]
         messages = [_decoded(frame) for frame in frames if frame]
@@ -66,7 +66,7 @@ class Parser:
 
 
 class Settings(NamedTuple):
-    """The body of CONFIGURE, less what `body` adds. Pressures are in Pa, and signals are shares of the ADC's range."""
+    """The gains and limits that CONFIGURE sends. Pressures are in Pa, and signals are shares of the ADC's range."""
 
     flags: int
     max_pressure: float
@@ -85,21 +85,21 @@ class Settings(NamedTuple):
     response_time: float = RESPONSE_TIME
 
     def body(self, session: int, reported_stop: int = 0, reported_fault: int = Fault.NONE) -> bytes:
-        """The bytes that begin this session, and clear the stop and the fault that the user has been told of."""
+        """Return the body of CONFIGURE, which begins this session and clears the reported stop and fault."""
         offsets = self.sensor_offsets
         head = struct.pack("<IHHHH", session, len(offsets), self.flags, reported_stop, reported_fault)
         return head + floats(*self[1:-2], self.response_time, *offsets)
 
 
 class Telemetry(NamedTuple):
-    """The body of TELEMETRY."""
+    """One report from the board, which is the body of TELEMETRY."""
 
     ticks: int
     session: int
     received: int
     """The sequence number of the last frame that the board accepted."""
     unheard: int
-    """Ticks from that frame to these measurements."""
+    """The ticks from the last accepted frame to these measurements."""
     rejected: int
     state: int
     fault: int
@@ -113,7 +113,7 @@ class Telemetry(NamedTuple):
 
     @classmethod
     def of(cls, body: bytes) -> "Telemetry | None":
-        """None for a body of an impossible length."""
+        """Decode a report, or return None for a body of an impossible length."""
         chambers, extra = divmod(len(body) - _STATUS.size, 8)
         if chambers < 0 or extra:
             return None
@@ -122,12 +122,12 @@ class Telemetry(NamedTuple):
 
 
 def arm_body(session: int, manual: bool) -> bytes:
-    """The body of ARM."""
+    """Return the body of ARM."""
     return struct.pack("<II", session, manual)
 
 
 def floats(*values: object) -> bytes:
-    """Numbers as they go on the wire. This is the body of SETPOINTS."""
+    """Pack numbers as little-endian 32-bit floats, as in the body of SETPOINTS."""
     return struct.pack(f"<{len(values)}f", *values)
 
 

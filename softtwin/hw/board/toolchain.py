@@ -1,4 +1,4 @@
-"""Building the firmware: for this computer, for the board, and for the emulator. And flashing it."""
+"""Building the firmware for this computer, the board or the emulator, and flashing it to the board."""
 
 import hashlib
 import importlib.util
@@ -27,11 +27,11 @@ WARNINGS = ["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Wdouble-promotion"
 _CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard", "-ffreestanding", "-nostdlib"]
 _FLASH_START = "0x08000000"
 _REMOUNT_TIME = 5.0
-"""Seconds to wait for the board's drive to give its verdict on an image."""
+"""The seconds to wait for the board's drive to accept or reject an image."""
 
 
 def host_library() -> Path:
-    """The portable core as a shared library for this computer. It is built once, into the user's cache."""
+    """Return the path of the firmware's core as a shared library. It is built once, into the user's cache."""
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]")))).hexdigest()[:16]
     suffix = ".dll" if sys.platform == "win32" else ".so"
     library = platformdirs.user_cache_path("softtwin") / f"core-{platform.machine()}-{digest}{suffix}"
@@ -75,7 +75,7 @@ def flash(image: Path, drive: Path | None = None) -> bool:
 
 
 def _copy_to_drive(image: Path, drive: Path) -> bool:
-    """The ST-LINK takes the file and mounts its drive again without it, and with a FAIL.TXT if it failed."""
+    """Flash by copying. The ST-LINK then mounts its drive again without the file, and with a FAIL.TXT if it failed."""
     details, failure, copy = drive / "DETAILS.TXT", drive / "FAIL.TXT", drive / "softtwin.bin"
     if not details.exists():
         raise RigError(f"{drive} is not an ST-LINK's drive: it has no DETAILS.TXT")

@@ -13,7 +13,7 @@ from softtwin.hw.wheels import missing_library
 
 _PAD_DIRECTIONS, _SYNC_IS_OUTPUT = 0x3005, 0x02
 _FOLLOWING = {0x3666: (0x0A, 0x00), 0x3C03: (0x00, 0x17)}
-"""Registers, with their values when free and when following the sync wire."""
+"""The registers that set the trigger mode, with their values when running freely and when following the sync wire."""
 _EXPOSURE, _FRAME_LINES, _BLANK_LINES = 0x3500, 0x380E, 20
 _LINE_CLOCKS = 0x380C
 _PLL = (0x3098, 0x3099, 0x309A)
@@ -21,13 +21,13 @@ _PLL = (0x3098, 0x3099, 0x309A)
 _SHIELD_CLOCK = 24e6
 _USB_TASK_FAILED = 0xFF20
 _SCAN_PAUSE = 2.0
-"""Seconds that Arducam's own programs wait between a scan and the first `open`."""
+"""The seconds that Arducam's own programs wait between a scan and the first `open`."""
 
 _running: "WeakSet[Arducam]" = WeakSet()
 
 
 def serial_numbers() -> dict[str, int]:
-    """The shields that are plugged in, with their indices."""
+    """Return the index of each shield that is plugged in, by its serial number."""
     count, indices, serials = _modules()[0].Py_ArduCam_scan()
     return {bytes(serials[i][:12]).decode("ascii", "replace"): indices[i] for i in range(count)}
 
@@ -64,7 +64,7 @@ class Arducam:
         status, self._handle, opened = self._sdk.Py_ArduCam_open(wanted, shields[self._name])
         self._check(status, "open")  # The handle is not None even when this fails.
         try:
-            self._replay(file, parser, opened["usbType"])
+            self._apply_config(file, parser, opened["usbType"])
             self._set_role(settings.roles[index])
             self._call("registerCtrls", file.controls, file.controls_length)
             self._set_rate(file)
@@ -77,7 +77,7 @@ class Arducam:
         _running.add(self)
 
     def grab(self) -> Sample | None:
-        """The newest frame in the SDK's queue. The older ones are dropped."""
+        """Return the newest frame in the SDK's queue. The older ones are dropped."""
         status, arrival, image = self._call("captureImage"), time.perf_counter(), None
         if status == _USB_TASK_FAILED:
             raise RigError("its USB transfer failed: it is unplugged, or on Linux usbfs_memory_mb is too small")
@@ -95,7 +95,7 @@ class Arducam:
         self._call("endCaptureImage")
         self._call("close")
 
-    def _replay(self, file: Any, parser: Any, usb: int) -> None:
+    def _apply_config(self, file: Any, parser: Any, usb: int) -> None:
         for entry in (file.configs[i] for i in range(file.configs_length)):
             kind, values = entry.type & 0xFFFF, entry.params
             if (entry.type >> 16) & 0xFF not in (0, usb):
@@ -163,7 +163,7 @@ class Arducam:
 
 
 def _scan_once() -> dict[str, int]:
-    """The shields, from one scan for all cameras: a scan addresses every shield, including those that are running."""
+    """Return the shields, from one scan for all cameras, because a scan also addresses those that are running."""
     for camera in _running:
         return camera._shields
     if shields := serial_numbers():

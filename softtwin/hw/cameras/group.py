@@ -1,4 +1,4 @@
-"""From the frames of several cameras to the newest group of them, with checks on skew and rate."""
+"""Grouping the frames that several cameras took at the same time, with checks on skew and rate."""
 
 import threading
 from collections import deque
@@ -17,14 +17,14 @@ SLOWEST = 0.7
 """The share of its set rate that a camera must reach."""
 
 _RATE_WINDOW = 30
-_WAITING = 4
+_QUEUE_LENGTH = 4
 
 
 class FrameGroups:
     """A `Sensor` whose samples are one frame of each camera, of shape (cameras, height, width[, 3]).
 
     Attributes:
-        skew: between the frames that were last compared, in s.
+        skew: the time between the frames that were last compared, in s.
     """
 
     def __init__(self, settings: Cameras) -> None:
@@ -32,7 +32,7 @@ class FrameGroups:
         self._lock = threading.Lock()
         self._error: str | None = None
         self._newest: Sample | None = None
-        self._waiting: list[deque[Sample]] = [deque(maxlen=_WAITING) for _ in settings.sources]
+        self._waiting: list[deque[Sample]] = [deque(maxlen=_QUEUE_LENGTH) for _ in settings.sources]
         self._times: list[deque[float]] = [deque(maxlen=_RATE_WINDOW) for _ in settings.sources]
         self._rates: list[float | None] = [None] * len(settings.sources)
 
@@ -49,7 +49,7 @@ class FrameGroups:
                 self._group()
 
     def read(self) -> Sample | None:
-        """The newest group, stamped with the mean of its frames' times."""
+        """Return the newest group, stamped with the mean of its frames' times."""
         if self._error:
             raise RigError(self._error)
         for index, rate in enumerate(self.rates()):
@@ -61,13 +61,13 @@ class FrameGroups:
         return self._newest
 
     def rates(self) -> list[float | None]:
-        """Each camera's measured frames a second, or None until it has given enough."""
+        """Return each camera's measured frames a second, or None until it has given enough frames."""
         with self._lock:
             return list(self._rates)
 
     @property
     def trouble(self) -> str:
-        """Why there is no newer group."""
+        """The reason why there is no newer group of frames."""
         with self._lock:
             last = [times[-1] if times else -np.inf for times in self._times]
         if self.skew > self.settings.skew_limit() and max(last) - min(last) < 2 / self.settings.rate:
@@ -86,7 +86,7 @@ class FrameGroups:
                 times.clear()
 
     def close(self) -> None:
-        """This class holds no device."""
+        """Do nothing, as this class holds no device."""
 
     def _group(self) -> None:
         moment = min(frames[-1].time for frames in self._waiting)
@@ -107,7 +107,7 @@ class FrameGroups:
 
 
 class CameraGroup(FrameGroups):
-    """`FrameGroups` that owns its cameras, and empties each in a thread so that no frame grows stale in a queue."""
+    """`FrameGroups` that owns its cameras, and reads each in a thread so that no frame grows stale in a queue."""
 
     def __init__(self, settings: Cameras, cameras: Sequence[Camera]) -> None:
         super().__init__(settings)
@@ -145,6 +145,6 @@ class CameraGroup(FrameGroups):
 
 
 def _rate(times: deque[float]) -> float | None:
-    """The two longest gaps are left out: a host that pauses, as while it compiles, does not make a camera slow."""
+    """Return the frames a second. The two longest gaps are left out, so that a host's pause does not count."""
     gaps = sorted(later - earlier for earlier, later in pairwise(times))[:-2]
     return len(gaps) / sum(gaps) if len(times) == _RATE_WINDOW and any(gaps) else None

@@ -17,7 +17,7 @@ USB_BACKEND = _BACKENDS.get(sys.platform, cv2.CAP_ANY)
 
 
 def can_set_exposure() -> bool:
-    """Whether OpenCV can set a USB camera's exposure on this system. On macOS it cannot."""
+    """Return whether OpenCV can set a USB camera's exposure on this system. On macOS it cannot."""
     return USB_BACKEND in (cv2.CAP_V4L2, cv2.CAP_DSHOW)
 
 
@@ -54,7 +54,7 @@ class OpenCVCamera:
             raise
 
     def grab(self) -> Sample | None:
-        """The next frame, stamped when the wait for it ends."""
+        """Wait for the next frame, and stamp it when the wait ends."""
         if self._due is not None:
             self._due = max(self._due + 1 / self._settings.rate, time.perf_counter())
             Clock().wait_until(self._due)
@@ -73,11 +73,11 @@ class OpenCVCamera:
         self._capture.release()
 
     def _configure(self, settings: Cameras) -> None:
-        self._capture.set(cv2.CAP_PROP_FOURCC, _MJPG)  # It spares the bus, and may allow sizes that raw frames do not.
+        self._capture.set(cv2.CAP_PROP_FOURCC, _MJPG)  # It saves bandwidth, and may allow larger sizes.
         if settings.capture:
             self._capture.set(cv2.CAP_PROP_FRAME_WIDTH, settings.capture[0])
-            self._insist("capture", cv2.CAP_PROP_FRAME_HEIGHT, settings.capture[1])
-            self._insist("capture", cv2.CAP_PROP_FRAME_WIDTH, settings.capture[0])
+            self._set_and_verify("capture", cv2.CAP_PROP_FRAME_HEIGHT, settings.capture[1])
+            self._set_and_verify("capture", cv2.CAP_PROP_FRAME_WIDTH, settings.capture[0])
         self._capture.set(cv2.CAP_PROP_FPS, settings.rate)  # The rate is measured, not read back.
         self._capture.set(cv2.CAP_PROP_FOURCC, _MJPG)  # DirectShow restarts for a new size or rate, and may lose it.
         if settings.exposure:
@@ -85,9 +85,9 @@ class OpenCVCamera:
             v4l2 = USB_BACKEND == cv2.CAP_V4L2
             self._capture.set(cv2.CAP_PROP_AUTO_EXPOSURE, int(v4l2))
             value = settings.exposure * 1e4 if v4l2 else math.log2(settings.exposure)
-            self._insist("exposure", cv2.CAP_PROP_EXPOSURE, round(value))
+            self._set_and_verify("exposure", cv2.CAP_PROP_EXPOSURE, round(value))
 
-    def _insist(self, key: str, setting: int, value: int) -> None:
+    def _set_and_verify(self, key: str, setting: int, value: int) -> None:
         self._capture.set(setting, value)
         if (actual := self._capture.get(setting)) != value:
             raise RigError(f"the camera {self._source!r} refuses cameras.{key}: asked for {value}, it has {actual:g}")

@@ -96,7 +96,7 @@ static void supervise(Core *core, uint32_t i) {
     }
 }
 
-/* The same law as `_control` in physics/airflow.py. A regulator is handed the slew-limited setpoint. */
+/* The same law as `_control` in physics/air/flow.py. A regulator is handed the slew-limited setpoint. */
 static float control(const Settings *settings, Chamber *chamber) {
     float slew = settings->slew_rate * TICK, room = settings->integral_limit;
     chamber->target += clip(chamber->setpoint - chamber->target, -slew, slew);

@@ -5,8 +5,8 @@
 #include "frame.h"
 
 #define PROTOCOL_VERSION 2u
-#define RESPONSE_TIME 0.5f     /* In s. Only a regulator may be given longer, */
-#define MAX_RESPONSE_TIME 3.0f /* up to this. */
+#define RESPONSE_TIME 0.5f     /* The default response time, in s. */
+#define MAX_RESPONSE_TIME 3.0f /* The longest, which only a regulator may be given. */
 #define MAX_CHAMBERS 24u
 #define OUTBOX_SIZE 1024u /* A power of two. */
 
@@ -31,12 +31,12 @@ typedef struct {
     float sensor_offset[MAX_CHAMBERS];
 } Settings;
 
-/* All that the core knows of the world. The board fills in the inputs before a tick, and applies the outputs after. */
+/* The core's inputs and outputs. The board fills in the inputs before a tick, and applies the outputs after. */
 typedef struct {
     float signal[MAX_CHAMBERS]; /* In: each sensor, from 0 to 1. */
     uint32_t stop;              /* In: the emergency stop is pressed, or its wire is cut. */
     float valve[MAX_CHAMBERS];  /* Out: 0 to 1 for 0 to 10 V. */
-    float light;                /* Out: the duty of the cameras' LEDs. */
+    float light;                /* Out: the duty cycle of the cameras' LEDs. */
     uint32_t pressurize;        /* Out: 1 closes the dump valves and opens the supply. */
 } Pins;
 
@@ -44,7 +44,7 @@ typedef struct {
     float setpoint, target, integral, measured;
     float anchor;       /* The pressure when it last came nearer to a distant target. */
     int32_t side;       /* 1 far below the target, -1 far above it, else 0. */
-    uint32_t stalled;   /* Ticks since then. */
+    uint32_t stalled;   /* Ticks since `anchor` was set. */
     uint32_t bad_ticks; /* Consecutive ticks with a signal out of range. */
 } Chamber;
 
@@ -55,7 +55,7 @@ typedef struct {
     Parser parser;
     uint32_t ticks, unfed, unheard;
     uint32_t unpressed;    /* Ticks for which the stop circuit has been closed, up to BOUNCE_TICKS. */
-    uint16_t presses;      /* Of the emergency stop, since the boot. */
+    uint16_t presses;      /* Presses of the emergency stop since the boot. */
     uint16_t stop;         /* The number of the latched press, or 0. No fault hides or replaces it. */
     uint8_t needs_report;  /* Whether CONFIGURE must name `fault` to clear it. */
     uint8_t just_cleared;  /* The fault that CONFIGURE has cleared since the last tick. */
@@ -76,7 +76,7 @@ uint32_t core_transmit(Core *core, uint8_t *bytes, uint32_t room);
 void core_trip(Core *core, uint8_t fault, uint32_t chamber);
 uint32_t core_size(void);
 
-/* Between control.c and protocol.c. */
+/* Shared by control.c and protocol.c. */
 void core_vent(Core *core);
 void core_report(Core *core);
 static inline bool is_finite(float x) { return x - x == 0.0f; }

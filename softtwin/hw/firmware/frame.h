@@ -14,7 +14,7 @@ typedef struct {
     uint32_t rejected; /* Frames that were too long, malformed or corrupt. */
 } Parser;
 
-/* Take one byte. If it ends a sound frame, return the length of the message, which is then in `bytes`; else 0. */
+/* Take one byte. If it ends a valid frame, return the length of the message, which is then in `bytes`; else 0. */
 uint32_t frame_take(Parser *parser, uint8_t byte);
 
 /* Write the frame of a message of at most MAX_MESSAGE bytes, and return its length. */

@@ -27,10 +27,10 @@ from softtwin.hw.wheels import missing_library
 _OFF_SPHERE = 0.2
 """The share of the radius by which a body may miss the sphere before it is taken for another."""
 _SILENCE = 0.05
-_STRAYING = 0.1
-"""Seconds for which a position off the sphere explains a missing pose. After that the stream itself has stopped."""
+_OFF_SPHERE_TIME = 0.1
+"""The seconds for which a position off the sphere explains a missing pose. After that the stream itself has stopped."""
 _STUCK = 3.0
-"""Seconds without a line from the reader, after which `prepare` replaces it."""
+"""The seconds without a line from the reader, after which `prepare` replaces it."""
 
 
 class BodyTracker:
@@ -52,7 +52,7 @@ class BodyTracker:
 
     @property
     def trouble(self) -> str:
-        """Why there is no newer position."""
+        """The reason why there is no newer position."""
         pose = self._pose
         if self._crash:
             return f"the process that reads {pose.driver} crashed ({self._crash}); a reset starts it again"
@@ -67,7 +67,7 @@ class BodyTracker:
             self._start()
 
     def read(self) -> Sample | None:
-        """Where the body was last seen."""
+        """Return the position at which the body was last seen."""
         return self._newest
 
     def close(self) -> None:
@@ -108,7 +108,7 @@ class BodyTracker:
 
 
 class MocapPose:
-    """A pose driver over one body at the tip. The pose is its position in the robot's frame, or α and β from that."""
+    """A pose driver that tracks one body at the tip. It gives the position in the robot's frame, or α and β."""
 
     def __init__(self, setup: Setup, **options: Any) -> None:
         if setup.robot.has_markers:
@@ -118,31 +118,31 @@ class MocapPose:
         pose = setup.hardware.pose
         self._rotation, self._pivot, self._radius = rotation(pose.axes), np.array(pose.pivot), pose.radius or 0.0
         self._latency = pose.latency
-        self._body, self._stray = BodyTracker(setup, **options), ""
+        self._body, self._rejection = BodyTracker(setup, **options), ""
         self._newest: Sample | None = None
 
     @property
     def trouble(self) -> str:
-        """Why there is no newer pose."""
+        """The reason why there is no newer pose."""
         seen = self._body.read()
-        arriving = seen and time.perf_counter() - seen.time - self._latency < _STRAYING
-        return self._stray if self._stray and arriving else self._body.trouble
+        arriving = seen and time.perf_counter() - seen.time - self._latency < _OFF_SPHERE_TIME
+        return self._rejection if self._rejection and arriving else self._body.trouble
 
     def prepare(self) -> None:
         """Connect again if the connection has ended. The rig calls this at each reset."""
         self._body.prepare()
 
     def read(self) -> Sample | None:
-        """The newest pose."""
+        """Return the newest pose."""
         if seen := self._body.read():
             tip = self._rotation @ (seen.value - self._pivot)
-            distance, self._stray = math.hypot(*tip), ""
+            distance, self._rejection = math.hypot(*tip), ""
             if not self._on_sphere:
                 self._newest = Sample(seen.time, tip, tip[None])
             elif abs(distance / self._radius - 1) > _OFF_SPHERE:
-                self._stray = f"the body is {1e3 * distance:.0f} mm from the pivot, which is not pose.radius"
+                self._rejection = f"the body is {1e3 * distance:.0f} mm from the pivot, which is not pose.radius"
             elif tip[2] <= 0:
-                self._stray = "the body is behind the pivot: the last of pose.axes must point along the link"
+                self._rejection = "the body is behind the pivot: the last of pose.axes must point along the link"
             else:
                 self._newest = Sample(seen.time, angles(tip, self._radius), tip[None])
         return self._newest
@@ -153,7 +153,7 @@ class MocapPose:
 
 
 def rotation(axes: Sequence[str]) -> Array:
-    """The matrix from the motion capture's frame to the robot's, whose x, y and z lie along `axes`, such as "-z"."""
+    """Return the rotation from the motion capture's frame to the robot's, whose axes are `axes`, such as "-z"."""
     matrix = np.array([float(axis[0] + "1") * np.eye(3)["xyz".index(axis[1])] for axis in axes])
     if round(np.linalg.det(matrix)) != 1:
         raise InvalidValueError(f"pose.axes must be three different axes that are right-handed, got {list(axes)}")
@@ -161,22 +161,22 @@ def rotation(axes: Sequence[str]) -> Array:
 
 
 def angles(tip: Array, radius: float) -> Array:
-    """Equations 1 and 2 of Hofer et al.: (α, β) of a point given from the pivot."""
+    """Return (α, β) of a point given relative to the pivot, by equations 1 and 2 of Hofer et al."""
     alpha = math.asin(min(max(-tip[1] / radius, -1.0), 1.0))
     return np.array([alpha, math.asin(min(max(tip[0] / (radius * math.cos(alpha)), -1.0), 1.0))])
 
 
 class Sphere(NamedTuple):
-    """What the body moves on. All values are in m."""
+    """The sphere that the tracked body moves on. All values are in m."""
 
     pivot: Array
     radius: float
     rms: float
-    """Of the points' distances from it."""
+    """The root mean square of the measured points' distances from the sphere."""
 
 
 def fit_sphere(points: ArrayLike) -> Sphere:
-    """The pivot and the radius, from positions (N, 3) of the body while the link is moved about."""
+    """Fit the pivot and the radius to positions (N, 3) of the body while the link is moved about."""
     points = checks.vectors("points", points, 3).reshape(-1, 3)
     narrow = InvalidValueError("the link moved too little to find its pivot: tilt it at least 20 deg in all directions")
     if len(points) < 20:

@@ -26,11 +26,11 @@ _CONNECT, _SERVER_INFO, _DESCRIBE, _DESCRIPTIONS, _FRAME, _KEEP_ALIVE = 0, 1, 4,
 _MARKER_SET, _RIGID_BODY, _SKELETON, _FORCE_PLATE, _DEVICE, _CAMERA = range(6)
 _SIZED = (4, 1)
 _TRACKED, _BODIES_CHANGED = 0x01, 0x02
-_GREETING = b"softtwin".ljust(269, b"\0")
+_CONNECT_BODY = b"softtwin".ljust(269, b"\0")
 """The client's name and options. Zero for the version asks for Motive's own."""
-_LARGEST = 65535
+_MAX_DATAGRAM = 65535
 _PERIOD = 1.0
-"""Seconds between keep-alives, and the silence after which the client connects again."""
+"""The seconds between keep-alives, and the silence after which the client connects again."""
 
 
 class _Server(NamedTuple):
@@ -73,7 +73,7 @@ def _session(address: tuple[str, int], interface: str) -> Iterator[Bodies | str]
 
 
 def _connect(command: socket.socket, address: tuple[str, int]) -> _Server:
-    command.sendto(_request(_CONNECT, _GREETING), address)
+    command.sendto(_request(_CONNECT, _CONNECT_BODY), address)
     for kind, packet in _receive([command], address[0]):
         if kind == _SERVER_INFO:
             return _read_server(packet, address)
@@ -113,7 +113,7 @@ def _follow(command: socket.socket, data: socket.socket, server: _Server) -> Ite
 
 
 def _route(address: tuple[str, int]) -> str:
-    """This computer's address on the way to another. Nothing is sent."""
+    """Return the address of this computer's interface that has the route to `address`. Nothing is sent."""
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect(address)
         return str(probe.getsockname()[0])
@@ -150,12 +150,12 @@ class _Packet:
 
 
 def _receive(sockets: list[socket.socket], sender: str) -> Iterator[tuple[int, _Packet]]:
-    """The whole messages that come from `sender` within one period. Another Motive may stream to the same group."""
+    """Yield the whole messages from `sender` for one period. Another Motive may stream to the same group."""
     end = time.monotonic() + _PERIOD
     while (left := end - time.monotonic()) > 0:
         for ready in select.select(sockets, [], [], left)[0]:
             try:
-                message, source = ready.recvfrom(_LARGEST)
+                message, source = ready.recvfrom(_MAX_DATAGRAM)
             except ConnectionResetError:  # This is how Windows reports that an earlier request found no listener.
                 continue
             kind, size = (int.from_bytes(message[start : start + 2], "little") for start in (0, 2))
@@ -172,7 +172,7 @@ def _read_server(packet: _Packet, address: tuple[str, int]) -> _Server:
 
 
 def _read_names(packet: _Packet, version: Version) -> dict[int, str]:
-    """The rigid bodies' names by their IDs, from the descriptions of all that Motive streams."""
+    """Return the rigid bodies' names by their IDs, from the descriptions of all that Motive streams."""
     names = {}
     for _ in range(packet.count()):
         kind = packet.count()
@@ -189,7 +189,7 @@ def _read_names(packet: _Packet, version: Version) -> dict[int, str]:
 
 
 def _skip_description(packet: _Packet, kind: int, version: Version) -> None:
-    """Pass over a description of NatNet 3.0 to 4.0, which does not state its size."""
+    """Skip a description of NatNet 3.0 to 4.0, which does not state its size."""
     if kind in (_FORCE_PLATE, _DEVICE):
         packet.skip(4)  # These two have an ID before their name.
     packet.text()
@@ -215,7 +215,7 @@ def _skip_description(packet: _Packet, kind: int, version: Version) -> None:
 
 
 def _read_frame(packet: _Packet, version: Version) -> tuple[dict[int, Sequence[float] | None], bool]:
-    """The rigid bodies' positions by their IDs, and whether Motive's list of bodies has changed."""
+    """Return the rigid bodies' positions by their IDs, and whether Motive's list of bodies has changed."""
     packet.skip(4)
     if version >= _SIZED:
         for _ in ("marker sets", "other markers"):

@@ -18,10 +18,10 @@ from contextlib import suppress
 
 from softtwin.hw.mocap import natnet
 
-PATIENCE = 10.0
-"""Seconds of silence after which the process ends."""
+SILENCE_TIMEOUT = 10.0
+"""The seconds of silence after which the process ends."""
 GAVE_UP = "Timeout ("
-"""What `faulthandler` prints on standard error when it ends the process."""
+"""The text that `faulthandler` prints on standard error when it ends the process."""
 
 
 def main(system: str, settings: str, body: str) -> None:
@@ -29,14 +29,14 @@ def main(system: str, settings: str, body: str) -> None:
     lines = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # The vendors' libraries print.
     # This timer needs no GIL, so a stuck library cannot outlive the host.
-    faulthandler.dump_traceback_later(PATIENCE, exit=True)
+    faulthandler.dump_traceback_later(SILENCE_TIMEOUT, exit=True)
     renewed = time.perf_counter()
     for frame in _frames(system, json.loads(settings)):
         now = time.perf_counter()
         report = (None, None, frame) if isinstance(frame, str) else (now, *_find(body, frame, system))
         lines.write(f"{json.dumps(report)}\n".encode())
         if now - renewed > 1:
-            faulthandler.dump_traceback_later(PATIENCE, exit=True)
+            faulthandler.dump_traceback_later(SILENCE_TIMEOUT, exit=True)
             renewed = now
 
 
@@ -54,7 +54,7 @@ def _frames(system: str, settings: dict[str, str]) -> Iterator[natnet.Bodies | s
 
 
 def _find(body: str, bodies: natnet.Bodies, system: str) -> tuple[list[float] | None, str]:
-    """The body's position, or the reason why the frame has none."""
+    """Return the body's position, or the reason why the frame has none."""
     position = bodies.get(body)
     # Systems report a hidden body by leaving it out, by a flag, as NaN, or as zeros.
     if position and any(position) and math.isfinite(sum(position)):

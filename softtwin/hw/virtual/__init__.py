@@ -1,4 +1,9 @@
-"""`rig="virtual"`: the real host code and the real firmware core in lock-step, with a twin as the plant."""
+"""The virtual rig: the real host code and the real firmware core in lock-step, with a twin as the plant.
+
+At 50 Hz the bench takes one step in each control period. At any other rate it takes steps of 5 ms, the interval of the
+board's telemetry, and the host's periods may end between them. The host's clock stays exact, and its bytes reach the
+board in the millisecond in which they were sent.
+"""
 
 from typing import Any
 
@@ -7,17 +12,19 @@ from numpy.typing import ArrayLike
 from softtwin.checks import Mask
 from softtwin.hw.board.driver import SerialBoard
 from softtwin.hw.cameras.group import FrameGroups
-from softtwin.hw.drivers import Clock, Sample
+from softtwin.hw.drivers import POLL_INTERVAL, Clock, Sample
 from softtwin.hw.rig import HardwareRig
 from softtwin.hw.virtual.bench import Bench
 from softtwin.parameters import Parameters
-from softtwin.physics.air.flow import TICK
-from softtwin.rig import STEP, Reading, TrueState
+from softtwin.rig import CONTROL_RATE, MAX_CONTROL_RATE, Reading, TrueState
 from softtwin.sim.randomization import Randomization
+
+_ROUNDING = 1e-7
+"""Two times that differ by fewer seconds than this are taken to be equal."""
 
 
 class LockStep(Clock):
-    """Time that passes only while the host waits. It is also the pose driver, and feeds `frames`."""
+    """A clock whose time passes only while the host waits. It is also the pose driver, and fills `frames`."""
 
     real = False
     trouble = "the body is lost"
@@ -28,27 +35,31 @@ class LockStep(Clock):
         self._pose: Sample | None = None
 
     def now(self) -> float:
-        """The bench's time."""
-        return self.bench.ticks * TICK
+        """Return the host's time in seconds, which is less than one of the bench's steps ahead of the bench."""
+        return self.bench.time + self.bench.lag
 
     def wait_until(self, moment: float) -> None:
-        """Run the bench, in whole steps."""
-        while self.now() < moment - TICK / 2:
-            self.bench.step()
+        """Run the bench for all its steps that end by `moment`."""
+        bench, moment = self.bench, max(moment, self.now())
+        bench.lag = 0.0
+        while bench.time + bench.plant.spec.dt < moment + _ROUNDING:
+            bench.step()
             self.deliver()
+        if moment - bench.time > _ROUNDING:
+            bench.lag = moment - bench.time
 
     def deliver(self) -> None:
-        """Pass on what the bench's sensors have now."""
-        self._pose = self.bench.pose(self.now()) or self._pose
-        for index, frame in self.bench.frames(self.now()).items():
+        """Pass the bench's newest pose and frames on to the host."""
+        self._pose = self.bench.pose(self.bench.time) or self._pose
+        for index, frame in self.bench.frames(self.bench.time).items():
             self.frames.put(index, frame)
 
     def read(self) -> Sample | None:
-        """The newest pose."""
+        """Return the newest pose."""
         return self._pose
 
     def close(self) -> None:
-        """There is nothing to release."""
+        """Do nothing, as there is no device to release."""
 
 
 class VirtualRig(HardwareRig):
@@ -59,7 +70,7 @@ class VirtualRig(HardwareRig):
         plant: the true parameters, if they are to differ and stay hidden.
 
     Attributes:
-        bench: the far side of the cables. `bench.inject("sensor-wire")` begins a fault.
+        bench: the simulated board, valves, robot and sensors. `bench.inject("sensor-wire")` begins a fault.
     """
 
     def __init__(
@@ -74,10 +85,22 @@ class VirtualRig(HardwareRig):
         board = SerialBoard(self.bench.setup, self.bench, time)
         super().__init__(self.bench.setup, board, time, time.frames if cameras else None, time)
 
+    def set_control_rate(self, control_rate: float) -> None:
+        """Change the steps a second, to any rate from 10 to 200 Hz. The rig ramps down, vents and needs a `reset`."""
+        super().set_control_rate(control_rate)
+        self.clock.wait_until(self.bench.time + POLL_INTERVAL)  # The board vents, and the bench catches up.
+        self.bench.set_sample_rate(CONTROL_RATE if control_rate == CONTROL_RATE else MAX_CONTROL_RATE)
+
     def wait(self, seconds: float, frozen: bool = False) -> None:
-        """Let time pass with no `step`, as when the controller is busy, or when the whole host is `frozen`."""
-        for _ in range(round(seconds / STEP)):
-            self.clock.wait_until(self.clock.now() + STEP)
+        """Let time pass with no `step`, as when the controller is busy, or when the whole host is `frozen`.
+
+        At 50 Hz the time is rounded to whole periods.
+        """
+        if self.spec.control_rate == CONTROL_RATE:
+            seconds = round(seconds / self.spec.dt) * self.spec.dt
+        end = self.clock.now() + seconds
+        while self.clock.now() < end - _ROUNDING:
+            self.clock.wait_until(min(self.clock.now() + POLL_INTERVAL, end))
             if not frozen:
                 self.watch()
 
@@ -88,16 +111,18 @@ class VirtualRig(HardwareRig):
         self.bench.plant.set_load(payload, tip_force, mask)
 
     def true_state(self) -> TrueState:
-        """The plant's state now, with no noise or delay."""
-        return self.bench.plant.true_state()
+        """Return the plant's state, with no noise or delay. Between the bench's steps the pose is extrapolated."""
+        state = self.bench.plant.true_state()
+        return state._replace(pose=state.pose + self.bench.lag * state.velocity) if self.bench.lag else state
 
     def _come_to_rest(self, seed: Any) -> None:
         # Twice: the board needs a step to report the empty chambers, and the episode must start from the seed.
         self.bench.reset(seed)
-        self.clock.wait_until(self.clock.now() + STEP)
+        self.clock.wait_until(self.bench.time + POLL_INTERVAL)
         self.bench.reset(seed)
         self._time.frames.forget()
         self._time.deliver()
 
     def _reading(self) -> Reading:
-        return super()._reading()._replace(true_pose=self.bench.reading.true_pose)
+        true_pose = self.true_state().pose if self.bench.lag else self.bench.reading.true_pose
+        return super()._reading()._replace(true_pose=true_pose)

@@ -1,5 +1,6 @@
-"""The far side of the virtual rig's cables: the firmware's core wired to a plant, and all that can go wrong there."""
+"""The virtual rig's simulated hardware: the firmware's core wired to a plant, with faults that can be injected."""
 
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
@@ -15,8 +16,9 @@ from softtwin.hw.drivers import Sample
 from softtwin.hw.virtual.core import MAX_CHAMBERS, Core
 from softtwin.hw.virtual.plant import plant_of
 from softtwin.parameters import Parameters
+from softtwin.physics.air.flow import TICK
 from softtwin.physics.air.pneumatics import Regulator
-from softtwin.rig import STEP, Reading
+from softtwin.rig import Reading
 from softtwin.sim.cameras.filming import FilmedRig
 from softtwin.sim.catalog import default_twin, twin_of
 from softtwin.sim.randomization import Randomization
@@ -30,11 +32,11 @@ FAULTS = (
 )
 
 _DUMP_CONDUCTANCE = 1e-8
-"""Of each chamber's dump valve, in m³/(s Pa). Assumed."""
+"""The conductance of each chamber's dump valve, in m³/(s Pa). Assumed."""
 _DUMP_TICKS = 10
-"""How long the dump valves and the supply valve take to drop. Assumed."""
+"""The milliseconds that the dump valves and the supply valve take to switch once their power is cut. Assumed."""
 _LEAK_RATE = 4.0
-"""1/s: how fast the "leak" fault empties a closed chamber."""
+"""The rate at which the "leak" fault empties a closed chamber, in 1/s."""
 _CORRUPTION = 1e-3
 
 
@@ -44,6 +46,7 @@ class Bench:
     Attributes:
         setup: the hardware file that describes it, for a host that knows only `twin`.
         ticks: the milliseconds that it has run.
+        lag: the seconds by which a lock-step host is ahead of `time`. What it writes arrives that much later.
         vented_at: the tick at which the firmware last went from armed to venting.
         peak_pressure: the highest true pressure since the last `inject`, in Pa.
         on_tick: called before each tick.
@@ -69,6 +72,8 @@ class Bench:
             filmed = truth.filmed(1, randomization)
             self._robot = FilmedRig(self.plant, filmed.cameras, filmed.timing)
         self.ticks, self.vented_at, self.peak_pressure = 0, 0, 0.0
+        self.lag = 0.0
+        self._in_transit: deque[tuple[int, bytes]] = deque()
         self.on_tick: Callable[[], None] = lambda: None
         self._faults: dict[str, int] = {}
         self._random = np.random.default_rng(0)
@@ -79,7 +84,17 @@ class Bench:
         self._inbox, self._frame_count = b"", 0
         self.reset(0)
         self.setup = Setup.of(self._hardware(twin, truth, randomization.extra_delay if randomization else 0.0), twin)
-        self._wiring = firmware_settings(self.setup)
+        self._settings = firmware_settings(self.setup)
+
+    @property
+    def time(self) -> float:
+        """The seconds that the bench has run."""
+        return self.ticks * TICK
+
+    @property
+    def frame_rate(self) -> float:
+        """The frames a second that a bench with cameras delivers, which is at most one in each step."""
+        return min(self._robot.timing.rate, self.plant.spec.control_rate)
 
     @property
     def venting(self) -> bool:
@@ -100,6 +115,11 @@ class Bench:
         """End all faults."""
         self._faults.clear()
 
+    def set_sample_rate(self, rate: float) -> None:
+        """Set the steps a second, each of which gives one pose, and put the robot at rest."""
+        self._robot.set_control_rate(rate)
+        self.reset(0)
+
     def reset(self, seed: Any) -> None:
         """Put the robot at rest at once, as a twin's reset does."""
         self.reading: Reading = self._robot.reset(seed)
@@ -108,16 +128,16 @@ class Bench:
         self._pressurized, self._unpowered, self._exposure = False, _DUMP_TICKS, -1.0
 
     def step(self) -> None:
-        """Run 20 ticks."""
+        """Run the firmware and the plant, tick by tick, up to the next sample of the pose."""
         self.reading = self._robot.step(self._setpoints)
 
     def pose(self, now: float) -> Sample | None:
-        """What the pose sensor gives after a step that ends at `now`."""
+        """Return the pose sensor's sample after a step that ends at `now`."""
         reading = self.reading
         return None if "body-lost" in self._faults else Sample(now - reading.pose_age[0], reading.pose[0])
 
     def frames(self, now: float) -> dict[int, Sample]:
-        """The frames that are new after that step, by camera."""
+        """Return the frames that are new after a step that ends at `now`, by camera."""
         reading, faults = self.reading, self._faults
         if reading.images is None or reading.images_age is None:
             return {}
@@ -132,17 +152,20 @@ class Bench:
 
     def write(self, data: bytes) -> None:
         """Send bytes to the board."""
-        self.core.receive(self._carried(data))
+        if self.lag:
+            self._in_transit.append((self.ticks + int(self.lag / TICK + 1e-6), self._transmitted(data)))
+        else:
+            self.core.receive(self._transmitted(data))
 
     def read(self, size: int) -> bytes:
-        """Up to `size` of the bytes that the board has sent."""
+        """Return up to `size` of the bytes that the board has sent."""
         data, self._inbox = self._inbox[:size], self._inbox[size:]
-        return self._carried(data)
+        return self._transmitted(data)
 
     def close(self) -> None:
-        """The board runs on, as a real one does."""
+        """Do nothing: the board runs on after its port is closed, as a real one does."""
 
-    def _carried(self, data: bytes) -> bytes:
+    def _transmitted(self, data: bytes) -> bytes:
         if "port-gone" in self._faults:
             raise OSError("the device is disconnected")
         if "corrupt-bytes" not in self._faults:
@@ -151,9 +174,11 @@ class Bench:
         return (np.frombuffer(data, np.uint8) ^ flips).tobytes()
 
     def _tick(self) -> None:
+        while self._in_transit and self._in_transit[0][0] <= self.ticks:
+            self.core.receive(self._in_transit.popleft()[1])
         self.on_tick()
-        pins, wiring, faults, count = self.core.pins, self._wiring, self._faults, len(self._true)
-        signals = [(p - wiring.sensor_offsets[0]) / wiring.sensor_gain for p in self._measured.tolist()]
+        pins, settings, faults, count = self.core.pins, self._settings, self._faults, len(self._true)
+        signals = [(p - settings.sensor_offsets[0]) / settings.sensor_gain for p in self._measured.tolist()]
         if faults:
             signals = self._faulty_signals(signals)
         pins.signal[:count], pins.stop = signals, "emergency-stop" in faults
@@ -163,7 +188,7 @@ class Bench:
 
         valves = self._faulty_valves(pins.valve[:count]) if faults else pins.valve[:count]
         for i, valve in enumerate(valves):
-            self._command[i] = valve * wiring.regulator_span if self._regulated else 2 * valve - 1
+            self._command[i] = valve * settings.regulator_span if self._regulated else 2 * valve - 1
         if self._pressurized and not pins.pressurize:
             self.vented_at = self.ticks
         self._pressurized = bool(pins.pressurize)
@@ -176,9 +201,9 @@ class Bench:
         if "sensor-wire" in faults:
             signals[faults["sensor-wire"]] = 0.0
         if "slipped-tube" in faults:
-            signals[faults["slipped-tube"]] = -self._wiring.sensor_offsets[0] / self._wiring.sensor_gain
+            signals[faults["slipped-tube"]] = -self._settings.sensor_offsets[0] / self._settings.sensor_gain
         if "sensor-offset" in faults:
-            signals[faults["sensor-offset"]] += 0.05 * self.setup.max_pressure / self._wiring.sensor_gain
+            signals[faults["sensor-offset"]] += 0.05 * self.setup.max_pressure / self._settings.sensor_gain
         return _swapped(signals, faults.get("swapped-tubes"))
 
     def _faulty_valves(self, valves: list[float]) -> list[float]:
@@ -189,7 +214,7 @@ class Bench:
             valves[faults["stuck-open"]] = 1.0
         if "stuck-closed" in faults:
             i = faults["stuck-closed"]
-            valves[i] = self._true[i] / self._wiring.regulator_span if self._regulated else 0.5
+            valves[i] = self._true[i] / self._settings.regulator_span if self._regulated else 0.5
         return valves
 
     def _set_air(self, dumping: bool, leaking: bool) -> None:
@@ -213,9 +238,8 @@ class Bench:
         }
         cameras: dict[str, Any] = {}
         if self.reading.images is not None:
-            timing = self._robot.timing
-            sources, rate = tuple(range(self.reading.images.shape[1])), min(timing.rate, 1 / STEP)
-            cameras = {"driver": "virtual", "sources": sources, "rate": rate, "latency": timing.latency}
+            sources, latency = tuple(range(self.reading.images.shape[1])), self._robot.timing.latency
+            cameras = {"driver": "virtual", "sources": sources, "rate": self.frame_rate, "latency": latency}
         pose = {"driver": "virtual", "latency": truth.pose_sensor.delay + extra_delay}
         return Hardware().replace(
             robot=twin.robot,
@@ -235,14 +259,14 @@ def check_fault(name: str) -> None:
 
 
 def _response_time(truth: Twin) -> float | None:
-    """What the doctor would advise for this robot's regulators, which are all alike."""
+    """Return the response time that the doctor would advise for this robot's regulators, which are all alike."""
     with closing(truth.rig()) as rig, suppress(SolverError):  # A robot may be too soft for even the doctor's pulse.
         return advised_response_time(measure_lag(rig, 0))
     return None
 
 
 def _swapped(items: list[Any], first: int | None) -> list[Any]:
-    """`items`, with this one and the next in each other's place."""
+    """Swap the item at index `first` with the next one, unless `first` is None, and return the list."""
     if first is not None:
         first, second = first % len(items), (first + 1) % len(items)
         items[first], items[second] = items[second], items[first]

@@ -12,7 +12,7 @@ _OUTBOX_SIZE = 1024
 
 
 class Pins(ctypes.Structure):
-    """`Pins` of firmware/core.h."""
+    """The board's inputs and outputs, laid out as `Pins` in firmware/core.h."""
 
     _fields_ = (
         ("signal", ctypes.c_float * MAX_CHAMBERS),
@@ -24,7 +24,7 @@ class Pins(ctypes.Structure):
 
 
 class Core:
-    """One board. Set the inputs of `pins`, call `tick`, and read the outputs."""
+    """The firmware of one board. Set the inputs of `pins`, call `tick`, and read the outputs."""
 
     def __init__(self) -> None:
         self._library = _library()

@@ -1,4 +1,4 @@
-"""The doctor: it examines a rig with small pulses, one chamber at a time, and says how to mend what is wrong."""
+"""The doctor: it checks a rig with small pulses, one chamber at a time, and says how to fix what is wrong."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -19,20 +19,22 @@ from softtwin.hw.config import Setup
 from softtwin.hw.drivers import Clock, PressureDriver, Sensor
 from softtwin.hw.opening import open_cameras, open_pose, open_pressure
 from softtwin.hw.rig import HardwareRig
-from softtwin.lab.bringup.valves import CEILING, Finding, examine_valve, judge_response_time, kpa
-from softtwin.rig import STEP, Reading
+from softtwin.lab.bringup.valves import TEST_PRESSURE_LIMIT, Finding, examine_valve, judge_response_time, kpa
+from softtwin.rig import Reading
 from softtwin.units import show_pose
 
-_ZERO = 0.02
+_MAX_ZERO_OFFSET = 0.02
 """The share of the maximum pressure that a vented sensor may read."""
 _PULSE_STEPS = 40
-_RINGING = 4
-"""How much longer a pulse lasts, for each second by which the response time exceeds the usual one."""
-_LEAST_MOTION = 0.003
+_RINGING_FACTOR = 4
+"""The extra seconds of a pulse for each second by which the response time exceeds the default."""
+_MIN_MOTION = 0.003
 """The share of the pose's limit by which a pulse must move the robot."""
 
 
-class _Patient(HardwareRig):
+class _UnapprovedRig(HardwareRig):
+    """A rig that may arm before its set-up has passed the doctor."""
+
     _needs_approval = False
 
 
@@ -64,14 +66,14 @@ def examine(
     setup: Setup, pressure: PressureDriver, pose: Sensor | None, cameras: FrameGroups | None, clock: Clock
 ) -> Iterator[Finding]:
     """Run the stages in turn, and close the drivers. No stage runs after one that failed, as it would not be safe."""
-    gentle = dataclasses.replace(setup, pressure_limit=CEILING * setup.max_pressure)
+    limited = dataclasses.replace(setup, pressure_limit=TEST_PRESSURE_LIMIT * setup.max_pressure)
     if isinstance(pressure, SerialBoard):
         pressure.settings = pressure.settings._replace(
-            max_pressure=PULSE * setup.max_pressure, trip_pressure=gentle.pressure_limit
+            max_pressure=PULSE * setup.max_pressure, trip_pressure=limited.pressure_limit
         )
         if pressure.settings.flags & REGULATOR:  # Its lag is not known yet, and it is asked for no more than a pulse.
             pressure.settings = pressure.settings._replace(response_time=MAX_RESPONSE_TIME)
-    with _Patient(gentle, pressure, pose, cameras, clock) as rig:
+    with _UnapprovedRig(limited, pressure, pose, cameras, clock) as rig:
         stages = {"at rest": _at_rest(rig, cameras), "valves": _valves(rig), "pressure loops": _loops(rig)}
         for name, stage in stages.items():
             passed = True
@@ -99,7 +101,7 @@ def _at_rest(rig: HardwareRig, cameras: FrameGroups | None) -> Iterator[Finding]
     give_up = rig.clock.now() + 5
     while len(samples) < 25 or (cameras and None in cameras.rates() and rig.clock.now() < give_up):
         samples.append(rig.observe())
-        rig.clock.wait_until(rig.clock.now() + STEP)
+        rig.clock.wait_until(rig.clock.now() + rig.spec.dt)
 
     age = float(np.median([sample.pressures_age[0] for sample in samples]))
     board = rig.pressure
@@ -115,7 +117,7 @@ def _at_rest(rig: HardwareRig, cameras: FrameGroups | None) -> Iterator[Finding]
     zeros = ", ".join(f'"{kpa(zero)}"' for zero in offsets + (rig.setup.hardware.board.sensors.zero or 0.0))
     yield Finding(
         "sensor zero",
-        bool(abs(offsets).max() < _ZERO * rig.spec.max_pressure),
+        bool(abs(offsets).max() < _MAX_ZERO_OFFSET * rig.spec.max_pressure),
         f"vented, the sensors read {', '.join(map(kpa, offsets))}",
         f"If the chambers are really empty, set board.sensors.zero = [{zeros}].",
     )
@@ -143,7 +145,9 @@ def _loops(rig: HardwareRig) -> Iterator[Finding]:
         lag = max(measure_lag(rig, chamber) for chamber in range(rig.spec.chambers))
         rig.vent()
         yield judge_response_time(board.response_time, lag)
-        extra_steps = round(_RINGING * ((advised_response_time(lag) or RESPONSE_TIME) - RESPONSE_TIME) / STEP)
+        extra_steps = round(
+            _RINGING_FACTOR * ((advised_response_time(lag) or RESPONSE_TIME) - RESPONSE_TIME) / rig.spec.dt
+        )
     for chamber, setpoints in enumerate(level * np.eye(rig.spec.chambers)):
         name, before, expected = chamber_name(chamber), rig.reset(), twin.reset(0)
         rest = expected.pose[0]
@@ -179,14 +183,14 @@ def _motion(setup: Setup, name: str, moved: Array, expected: Array) -> Finding:
     size, show = float(np.linalg.norm(moved)), partial(show_pose, si=setup.robot.unit)
     return Finding(
         f"motion {name}",
-        bool(size > _LEAST_MOTION * setup.pose_limit and moved @ expected > 0.7 * size * np.linalg.norm(expected)),
+        bool(size > _MIN_MOTION * setup.pose_limit and moved @ expected > 0.7 * size * np.linalg.norm(expected)),
         f"the robot moved by {show(moved)}, and its twin by {show(expected)}",
         "The directions must agree. Check pose.axes, and which chamber each valve's tube goes to.",
     )
 
 
 def _camera_order(chamber: int, before: Reading, after: Reading) -> Finding:
-    """A bellow that opens takes its pattern away from the LEDs, while the other two close."""
+    """Check that this chamber's camera darkens most, as its bellow opens and moves its pattern away from the LEDs."""
     assert before.images is not None and after.images is not None
     old, new = (images[0].reshape(images.shape[1], -1).mean(axis=1) + 1 for images in (before.images, after.images))
     name, darkest = chamber_name(chamber), chamber_name(int(np.argmin(new / old)))

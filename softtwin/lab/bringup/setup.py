@@ -18,11 +18,10 @@ from softtwin.hw.board import toolchain
 from softtwin.hw.cameras import arducam
 from softtwin.hw.cameras.opencv import USB_BACKEND, can_set_exposure
 from softtwin.hw.config import Setup
-from softtwin.hw.drivers import Clock
+from softtwin.hw.drivers import POLL_INTERVAL, Clock
 from softtwin.hw.mocap.driver import BodyTracker, Sphere, fit_sphere
 from softtwin.hw.opening import MOCAP_SYSTEMS
 from softtwin.registry import find_robot
-from softtwin.rig import STEP
 
 _ST_LINK = 0x0483
 _INDICES_TRIED = 8
@@ -41,7 +40,7 @@ def write_template(robot: str, out: FilePath, overwrite: bool = False) -> None:
 
 
 def serial_ports() -> list[dict[str, object]]:
-    """This computer's serial ports. None is opened."""
+    """List this computer's serial ports. None is opened."""
     return [
         {"port": port.device, "description": port.description, "st_link": port.vid == _ST_LINK}
         for port in sorted(list_ports.comports())
@@ -49,7 +48,7 @@ def serial_ports() -> list[dict[str, object]]:
 
 
 def cameras() -> list[dict[str, object]]:
-    """The cameras that are plugged in, each with its driver and source for the rig's file."""
+    """List the cameras that are plugged in, each with its driver and source for the rig's file."""
     found: list[dict[str, object]] = [{"driver": "opencv", "source": source} for source in _usb_cameras()]
     with suppress(MissingExtraError):
         found += [{"driver": "arducam", "source": serial} for serial in arducam.serial_numbers()]
@@ -72,8 +71,9 @@ def measure_pivot(path: FilePath, seconds: float = 20.0) -> Sphere:
         raise InvalidValueError(f"{path} has no motion capture: set pose.driver")
     points = {}
     with closing(BodyTracker(setup, **pose.options)) as body:
-        for _ in trange(round(checks.positive("seconds", seconds) / STEP), desc="Tilt the link about", disable=None):
-            clock.wait_until(clock.now() + STEP)
+        polls = round(checks.positive("seconds", seconds) / POLL_INTERVAL)
+        for _ in trange(polls, desc="Tilt the link about", disable=None):
+            clock.wait_until(clock.now() + POLL_INTERVAL)
             if sample := body.read():
                 points[sample.time] = sample.value
         if not points:

@@ -8,19 +8,18 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.hw.board.driver import SerialBoard, chamber_name
 from softtwin.hw.board.protocol import RESPONSE_TIME
-from softtwin.hw.board.response import PULSE, advised_response_time, suits
+from softtwin.hw.board.response import PULSE, advised_response_time, is_suitable
 from softtwin.hw.rig import HardwareRig
 from softtwin.physics.air.flow import SEEPAGE
-from softtwin.rig import STEP
 from softtwin.units import ATMOSPHERE
 
-CEILING = 0.4
+TEST_PRESSURE_LIMIT = 0.4
 """The share of the maximum pressure at which the rig vents while the doctor examines it."""
 
 _RAMP = 0.005
 """The share of its stroke by which a valve opens further at each step."""
 _CLOSED_STEPS = 50
-_KEPT = 0.25
+_MIN_RETAINED = 0.25
 """The share of a pulse that a tight chamber keeps. The robot's own motion and the valve's seepage take much."""
 
 
@@ -31,11 +30,11 @@ class Finding(NamedTuple):
     passed: bool
     detail: str
     remedy: str = ""
-    """What to do if it failed."""
+    """The advice to follow if the check failed."""
 
 
 def kpa(pressure: float) -> str:
-    """A pressure for people."""
+    """Format a pressure in Pa as text in kPa."""
     return f"{pressure / 1e3:z.1f} kPa"
 
 
@@ -67,8 +66,8 @@ def examine_valve(rig: HardwareRig, board: SerialBoard, chamber: int) -> Iterato
     share = kept[sensor] / rise[sensor]
     yield Finding(
         f"leak {name}",
-        bool(share > _KEPT),
-        f"closed for {_CLOSED_STEPS * STEP:g} s, it kept {share:z.0%} of the pulse",
+        bool(share > _MIN_RETAINED),
+        f"closed for {_CLOSED_STEPS * rig.spec.dt:g} s, it kept {share:z.0%} of the pulse",
         "Look for the leak with soapy water: fittings first, then the seams and the dump valve.",
     )
 
@@ -81,13 +80,13 @@ def judge_response_time(given: float | None, lag: float) -> Finding:
     else:
         remedy = f'Set board.response_time = "{advised:g} s". If it should be quicker, check the supply and exhausts.'
     detail = f"the regulators lag by {lag:.2f} s, and the board waits {time:g} s for them"
-    return Finding("response time", suits(time, lag), detail, remedy)
+    return Finding("response time", is_suitable(time, lag), detail, remedy)
 
 
 def _pulse(rig: HardwareRig, board: SerialBoard, chamber: int, sign: int) -> tuple[Array, Array]:
     """Open one valve little by little, then close it. Return how far each sensor rose, and how far it stayed up.
 
-    Should no sensor answer, the pulse ends when the twin says that it has let in enough air to reach the ceiling.
+    Should no sensor answer, the pulse ends when the twin says that it has let in enough air to reach the test limit.
     """
     air, highest = rig.setup.twin.pneumatics, rig.spec.max_pressure
     flow = air.valve.conductance * (air.supply_pressure + ATMOSPHERE)
@@ -96,7 +95,7 @@ def _pulse(rig: HardwareRig, board: SerialBoard, chamber: int, sign: int) -> tup
 
     def step() -> Array:
         board.send(openings)
-        rig.clock.wait_until(rig.clock.now() + STEP)
+        rig.clock.wait_until(rig.clock.now() + rig.spec.dt)
         return rig.observe().pressures[0]
 
     rig.reset()
@@ -104,9 +103,9 @@ def _pulse(rig: HardwareRig, board: SerialBoard, chamber: int, sign: int) -> tup
     try:
         step()
         start, rise, opening, admitted = step(), np.zeros_like(openings), 0.0, 0.0
-        while rise.max() < 0.8 * PULSE * highest and admitted < CEILING * highest:
+        while rise.max() < 0.8 * PULSE * highest and admitted < TEST_PRESSURE_LIMIT * highest:
             opening = min(opening + _RAMP, 1.0)
-            admitted += STEP * rate * (opening - (1 - SEEPAGE) * min(opening, air.valve.dead_band))
+            admitted += rig.spec.dt * rate * (opening - (1 - SEEPAGE) * min(opening, air.valve.dead_band))
             openings[chamber] = sign * opening
             rise = step() - start
         openings[chamber] = 0.0

@@ -16,11 +16,11 @@ from softtwin.hw.drivers import Sample
 LOOPBACK = "127.0.0.1"
 
 _HEADER = struct.Struct("<d3H")
-"""The sample's time, and its shape with zeros for the axes that it lacks."""
+"""A message's header: the sample's time, and its shape with zeros for the axes that it lacks."""
 _POLL = 0.1
 
 
-class Outlet:
+class StreamServer:
     """The serving end of one stream, for one client at a time. A client that falls behind loses samples."""
 
     def __init__(self) -> None:
@@ -29,7 +29,7 @@ class Outlet:
         self.address = f"{LOOPBACK}:{self._listener.getsockname()[1]}"
         self._samples: queue.Queue[Sample] | None = None
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._serve, name="softtwin-outlet", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="softtwin-stream", daemon=True)
         self._thread.start()
 
     def put(self, sample: Sample) -> None:
@@ -58,7 +58,7 @@ class Outlet:
             self._samples = None
 
 
-class _Inlet:
+class _StreamClient:
     def __init__(self, address: str, kind: type) -> None:
         host, _, port = address.partition(":")
         if host != LOOPBACK or not port.isdecimal() or int(port) > 0xFFFF:
@@ -71,33 +71,33 @@ class _Inlet:
 
     def grab(self) -> Sample:
         """Wait for the next sample."""
-        time, *sizes = _HEADER.unpack(self._exactly(_HEADER.size))
+        time, *sizes = _HEADER.unpack(self._read_exactly(_HEADER.size))
         shape = [size for size in sizes if size]
-        data = self._exactly(math.prod(shape) * self._kind.itemsize)
+        data = self._read_exactly(math.prod(shape) * self._kind.itemsize)
         return Sample(time, np.frombuffer(data, self._kind).reshape(shape))
 
     def close(self) -> None:
-        """Hang up, which also ends a `grab` that waits."""
+        """Close the connection, which also ends a `grab` that waits."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._stream.close()
         self._socket.close()
 
-    def _exactly(self, count: int) -> bytes:
+    def _read_exactly(self, count: int) -> bytes:
         if len(data := self._stream.read(count)) < count:
             raise RigError("the virtual rig has stopped")
         return data
 
 
-class FedCamera(_Inlet):
-    """A `Camera` of a virtual rig."""
+class StreamedCamera(_StreamClient):
+    """The camera driver of a virtual rig in another process."""
 
     def __init__(self, setup: Setup, index: int) -> None:
         super().__init__(str(setup.hardware.cameras.sources[index]), np.uint8)
 
 
-class FedPose(_Inlet):
-    """The pose driver of a virtual rig."""
+class StreamedPose(_StreamClient):
+    """The pose driver of a virtual rig in another process."""
 
     trouble = "the body is lost, or the virtual rig has stopped"
 
@@ -107,7 +107,7 @@ class FedPose(_Inlet):
         threading.Thread(target=self._listen, name="softtwin-pose", daemon=True).start()
 
     def read(self) -> Sample | None:
-        """The newest pose."""
+        """Return the newest pose."""
         return self._newest
 
     def _listen(self) -> None:
