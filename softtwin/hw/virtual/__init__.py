@@ -40,9 +40,9 @@ class LockStep(Clock):
 
     def wait_until(self, moment: float) -> None:
         """Run the bench for all its steps that end by `moment`."""
-        bench, moment = self.bench, max(moment, self.now())
+        bench, moment, dt = self.bench, max(moment, self.now()), self.bench.plant.spec.dt
         bench.lag = 0.0
-        while bench.time + bench.plant.spec.dt < moment + _ROUNDING:
+        while bench.time + dt < moment + _ROUNDING:
             bench.step()
             self.deliver()
         if moment - bench.time > _ROUNDING:

@@ -178,13 +178,15 @@ class Bench:
             self.core.receive(self._in_transit.popleft()[1])
         self.on_tick()
         pins, settings, faults, count = self.core.pins, self._settings, self._faults, len(self._true)
-        signals = [(p - settings.sensor_offsets[0]) / settings.sensor_gain for p in self._measured.tolist()]
+        offset, gain = settings.sensor_offsets[0], settings.sensor_gain
+        signals = [(p - offset) / gain for p in self._measured.tolist()]
         if faults:
             signals = self._faulty_signals(signals)
         pins.signal[:count], pins.stop = signals, "emergency-stop" in faults
         self.core.tick()
         self.ticks += 1
-        self._inbox = (self._inbox + self.core.transmit())[-(1 << 16) :]
+        if data := self.core.transmit():
+            self._inbox = (self._inbox + data)[-(1 << 16) :]
 
         valves = self._faulty_valves(pins.valve[:count]) if faults else pins.valve[:count]
         for i, valve in enumerate(valves):

@@ -48,7 +48,7 @@ class Core:
     def transmit(self) -> bytes:
         """Take the bytes that the board has for the host."""
         count = self._library.core_transmit(self._memory, self._outbox, _OUTBOX_SIZE)
-        return ctypes.string_at(self._outbox, count)
+        return ctypes.string_at(self._outbox, count) if count else b""
 
 
 @functools.cache
