@@ -31,7 +31,10 @@ def inlined(function: Function) -> Function:
 
 
 def expanded(function: Function) -> Function:
-    """A helper that is copied into its callers before they are compiled. Only such a helper can return a record."""
+    """A helper that is copied into its callers before they are compiled. Only such a helper can return a record.
+
+    Numba then drops the caller's own writes to a record's arrays as dead code, so leave those to `inlined` helpers.
+    """
     return cast(Function, register_jitable(inline="always", **_OPTIONS)(_noted(function)))
 
 

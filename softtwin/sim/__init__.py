@@ -3,6 +3,7 @@
 from softtwin.sim.arm import ArmRig, ArmTwin
 from softtwin.sim.bend import BendRig, BendTwin
 from softtwin.sim.catalog import load_twin, twin_of
+from softtwin.sim.custom import CustomTwin
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.trunk import TrunkRig, TrunkTwin
 from softtwin.sim.twin import Twin, TwinRig
@@ -12,6 +13,7 @@ __all__ = [
     "ArmTwin",
     "BendRig",
     "BendTwin",
+    "CustomTwin",
     "Randomization",
     "TrunkRig",
     "TrunkTwin",

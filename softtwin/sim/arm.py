@@ -2,7 +2,7 @@
 
 import math
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class ArmTwin(Twin):
     pneumatics: Pneumatics = Pneumatics()
     vision: Vision = Vision()
     damage: Damage = Damage()
+    _replay: ClassVar[str] = "softtwin.sim.replay.arm:ArmMechanics"
 
     def film(self, rig: Any, randomize: bool = False) -> FilmedRig:
         """Put the bellows' cameras on a rig. With `randomize`, each episode draws a build within `vision.spread`."""

@@ -1,7 +1,7 @@
 """The twin of the bending actuator."""
 
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -37,6 +37,7 @@ class BendTwin(Twin):
         valve=Regulator(exhaust_ratio=0.8, dead_band=0.005),
     )
     camera: SideCamera = SideCamera()
+    _replay: ClassVar[str] = "softtwin.sim.replay.bend:BendMechanics"
 
     def film(self, rig: Any, randomize: bool = False) -> FilmedRig:
         """Put the side camera on a simulated rig."""

@@ -1,7 +1,7 @@
 """The twin of the trunk."""
 
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,6 +39,7 @@ class TrunkTwin(Twin):
         valve=Regulator(conductance=1e-9, exhaust_ratio=0.8, dead_band=0.005),
     )
     pose_sensor: PositionSensor = PositionSensor()
+    _replay: ClassVar[str] = "softtwin.sim.replay.trunk:TrunkMechanics"
 
     def reach(self, goal: ArrayLike, payload: ArrayLike = 0.0) -> Reach:
         """Find the pressures, within this twin's limits, that hold the tip at `goal` or as near to it as possible."""

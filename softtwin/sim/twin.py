@@ -1,11 +1,12 @@
 """The base classes of every robot's twin, and of the rig that simulates it."""
 
 import dataclasses
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import pairwise
 from types import SimpleNamespace
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +29,9 @@ from softtwin.sim.randomization import Randomization
 from softtwin.sim.readout import measure_rest, report, sensor_layout
 from softtwin.sim.stepper import Clock, Model, clock_for, compile_stepper, spans
 
+if TYPE_CHECKING:
+    from softtwin.sim.replay.mechanics import Mechanics
+
 MAX_SIZE = 1_000_000
 
 _NO_SETPOINTS = np.empty((0, 0))
@@ -40,6 +44,8 @@ class Twin(Parameters):
     pneumatics: Pneumatics
     pose_sensor: PoseSensor = PoseSensor()
     calibration: Calibration | None = None
+    _replay: ClassVar[str]
+    """The name of the class that replays its mechanics, which is imported only when it is needed."""
 
     def rig(self, size: int = 1, randomization: Randomization | None = None, control_rate: float = CONTROL_RATE) -> Any:
         """A `TwinRig` of `size` simulated robots, which takes `control_rate` steps a second."""
@@ -56,6 +62,11 @@ class Twin(Parameters):
     def film(self, rig: Any, randomize: bool = False) -> FilmedRig:
         """Put this robot's cameras on a simulated rig. With `randomize`, their build varies between episodes."""
         raise InvalidValueError(f"the twin of the {self.robot} robot has no cameras")
+
+    def replay_mechanics(self) -> "Mechanics":
+        """What runs twins of this robot on recorded pressures, for calibration and validation."""
+        mechanics: Mechanics = pkgutil.resolve_name(self._replay)()
+        return mechanics
 
     @abstractmethod
     def _rig(self, size: int, randomization: Randomization | None) -> "TwinRig":
@@ -217,9 +228,9 @@ class TwinRig(ABC):
     def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
         """Run the ticks from `first` up to `last` of a control step with `_run_stepper`, and return the status."""
 
-    def _run_stepper(self, model: Model, seconds_each: float, bodies: Any, *span: Any) -> int:
+    def _run_stepper(self, model: Model, seconds_each: float, bodies: Any, *span: Any, workspace: Any = None) -> int:
         """Run the stepper over the batch. A robot takes about `seconds_each` for 20 ms."""
-        arguments = None, bodies, self.air.blocks, self._sensor.blocks, self._clock
+        arguments = workspace, bodies, self.air.blocks, self._sensor.blocks, self._clock
         return run_blocks(compile_stepper(model, self._stiff), self.spec.size, seconds_each, *arguments, *span)
 
     def _step(self, advance: Callable[..., int], setpoints: Array, during: Callable[[float], None] | None) -> Reading:

@@ -80,7 +80,8 @@ def calibrate(
     if moved and driven:
         _log.info("Fitting both again, with the course of the pressure between the samples")
         air = refit_air(subject, twin, driven, air)
-        fit = Fit(air.twin, fit.priors, *comparison(moved, partial(Replay, subject.mechanics, air=air.twin))).solve()
+        replay = partial(Replay, twin.replay_mechanics(), air=air.twin)
+        fit = Fit(air.twin, fit.priors, *comparison(moved, replay)).solve()
         fit = _corrected(subject, fit, [], moved, constraints) if residual else fit
         twin = fit.twin
     if moved:
@@ -140,7 +141,7 @@ def _check_motion(subject: Subject, trials: Sequence[Trial]) -> None:
 def _fit_mechanics(
     subject: Subject, twin: Any, trials: Sequence[Trial], described: bool, constraints: Constraints, residual: bool
 ) -> Fit:
-    compared = comparison(trials, partial(Replay, subject.mechanics))
+    compared = comparison(trials, partial(Replay, twin.replay_mechanics()))
     durations = [float(np.ptp(trial.time)) for trial in trials if trial.time is not None]
     if durations:
         creep_time, width = min(1.0, max(durations) / 4), 0.2 * unknowns.swing(trials)

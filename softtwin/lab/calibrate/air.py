@@ -49,7 +49,9 @@ def with_scaled_air(subject: Subject, twin: Any, trials: Sequence[Trial]) -> Any
 
 def fit_air(subject: Subject, twin: Any, trials: Sequence[Trial], described: bool, constraints: Constraints) -> Fit:
     """Fit the valve. Nothing is known of another lab's controller, so there it is taken for a regulator."""
-    compared = comparison(trials, lambda trial, rows: AirReplay(subject.mechanics, trial, twin, rows), "pressures")
+    compared = comparison(
+        trials, lambda trial, rows: AirReplay(twin.replay_mechanics(), trial, twin, rows), "pressures"
+    )
     air = twin.pneumatics
     if described and not isinstance(air.valve, Regulator):
         twin = with_values(twin, {"pneumatics.loop.kp": air.gains()[0]})  # The board's gains do not follow the plant.
@@ -72,6 +74,6 @@ def fit_air(subject: Subject, twin: Any, trials: Sequence[Trial], described: boo
 def refit_air(subject: Subject, twin: Any, trials: Sequence[Trial], first: Fit) -> Fit:
     """Improve the `first` fit, now that the twin shows how the chambers swelled between the samples."""
     compared = comparison(
-        trials, lambda trial, rows: AirReplay(subject.mechanics, trial, twin, rows, True), "pressures"
+        trials, lambda trial, rows: AirReplay(twin.replay_mechanics(), trial, twin, rows, True), "pressures"
     )
     return Fit(twin, first.priors, *compared, _STEP).solve()

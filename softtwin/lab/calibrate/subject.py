@@ -14,7 +14,6 @@ from softtwin.lab.calibrate.parameter_paths import with_values
 from softtwin.physics import Material
 from softtwin.registry import find_robot
 from softtwin.sim.catalog import default_twin
-from softtwin.sim.replay.mechanics import Mechanics
 
 
 class Subject(ABC):
@@ -23,7 +22,6 @@ class Subject(ABC):
     name: ClassVar[str]
     body: ClassVar[str]
     """The twin's group that holds the mechanics, and `material` within it."""
-    mechanics: ClassVar[Mechanics]
     safe_angle: ClassVar[float]
     """How far from rest `excite` lets it go by default, in rad."""
     absurd_angle: ClassVar[float]

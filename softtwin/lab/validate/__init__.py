@@ -11,7 +11,6 @@ from softtwin.checks import Array, Mask
 from softtwin.data.trials import Trial, as_trials
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.files import FilePath
-from softtwin.lab.calibrate.subject import subject_of
 from softtwin.sim import Twin, load_twin
 from softtwin.sim.replay import AirReplay, Replay
 
@@ -64,7 +63,7 @@ def validate(
 ) -> Validation:
     """Run the twin from the start of each trial, and score the samples from the time `since` on."""
     model: Any = twin if isinstance(twin, Twin) else load_twin(twin)
-    mechanics, trials = subject_of(model.robot).mechanics, as_trials(data, model.robot)
+    mechanics, trials = model.replay_mechanics(), as_trials(data, model.robot)
     if since is not None and any(trial.time is None for trial in trials):
         raise InvalidValueError("since needs a time column, and these are static poses")
     scored = np.concatenate([np.ones(len(t), bool) if since is None else np.asarray(t.time) >= since for t in trials])

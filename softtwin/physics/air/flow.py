@@ -54,7 +54,7 @@ def start_at(airs: Batch, swept: Array) -> None:
 def follow(air: Record, swept: Any, elapsed: float) -> None:
     """Take the volumes that the mechanics have swept, `elapsed` seconds after those that it last took."""
     for i in range(len(air.swept)):
-        air.swept_rate[i] = (swept[i] - air.swept[i]) * (1 / elapsed)
+        air.swept_rate[i] = (swept[i] - air.swept[i]) * (1 / (1e3 * elapsed))  # In m³ for each ms.
         air.swept[i] = swept[i]
 
 
@@ -71,7 +71,7 @@ def tick(air: Record, count: int, ticks: int, age: float) -> None:
     The volumes last given to `follow` are `age` ticks old at the first tick, and are extrapolated: late volumes would
     turn the air's stiffness into negative damping.
     """
-    lead = (age + count + 1) * air.tick
+    lead = (age + count + 1) * (1e3 * air.tick)
     # One loop for each stage lets the processor overlap the chambers.
     if any_lane(air.imperfect > 0.0):
         for i in range(len(air.pressure)):

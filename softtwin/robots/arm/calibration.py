@@ -12,13 +12,12 @@ from softtwin.lab.calibrate.guesses import Linear, fastest
 from softtwin.lab.calibrate.parameter_paths import with_values
 from softtwin.lab.calibrate.subject import Subject
 from softtwin.lab.calibrate.unknowns import DEGREE, pressure_share, swing
-from softtwin.sim.replay.arm import ArmMechanics
 
 
 class ArmSubject(Subject):
     """Any robot that three chambers tilt about two axes."""
 
-    name, body, mechanics = "arm", "arm", ArmMechanics()
+    name, body = "arm", "arm"
     safe_angle, absurd_angle = 40 * DEGREE, 0.6 * math.tau
 
     def guesses(self, twin: Any, model: Linear, trials: Sequence[Trial], described: bool) -> list[Any]:

@@ -12,7 +12,6 @@ from softtwin.lab.calibrate.guesses import Linear
 from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 from softtwin.lab.calibrate.subject import Subject
 from softtwin.lab.calibrate.unknowns import DEGREE, pressure_share
-from softtwin.sim.replay.bend import BendMechanics
 
 _CANTILEVER = 1.875**4
 """ω² m L³ / EI of a beam's first mode."""
@@ -23,7 +22,7 @@ _LEAST_DAMPING_RATIO = 0.005
 class BendSubject(Subject):
     """Any actuator that one pressure bends in a plane."""
 
-    name, body, mechanics = "bend", "beam", BendMechanics()
+    name, body = "bend", "beam"
     safe_angle, absurd_angle = 180 * DEGREE, 2 * math.tau
 
     def guesses(self, twin: Any, model: Linear, trials: Sequence[Trial], described: bool) -> list[Any]:

@@ -17,7 +17,7 @@ from softtwin.lab.calibrate.unknowns import DEGREE, pressure_share
 from softtwin.physics import Segment, Trunk
 from softtwin.physics.material import REFERENCE_PRESSURE
 from softtwin.sim import TrunkTwin
-from softtwin.sim.replay.trunk import TrunkMechanics, natural_frequency
+from softtwin.sim.replay.trunk import natural_frequency
 
 _PENDULUM = 1.55
 """ω² L / g that hanging adds to a rod's first mode."""
@@ -28,7 +28,7 @@ _LEAST_DAMPING_RATIO = 0.005
 class TrunkSubject(Subject):
     """Any row of segments that bend in space, measured by its tip's position, its tip's direction, or both."""
 
-    name, body, mechanics = "trunk", "trunk", TrunkMechanics()
+    name, body = "trunk", "trunk"
     safe_angle, absurd_angle = 45 * DEGREE, math.pi
 
     def blank(self, trials: Sequence[Trial]) -> Any:

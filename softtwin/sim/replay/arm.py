@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, block, kernel, load, run_blocks, scratch, store
-from softtwin.physics.air.flow import through_tube
+from softtwin.compiled import Batch, inlined, run_blocks, store
 from softtwin.physics.arm.model import BELLOWS, settle_arms
-from softtwin.physics.arm.motion import advance, arm_layout, swept_volume
-from softtwin.sim.replay.mechanics import PHASE_PER_STEP, Drive, Mechanics, stacked
+from softtwin.physics.arm.motion import arm_layout, swept_volume
+from softtwin.sim.arm import MODEL
+from softtwin.sim.replay.mechanics import PHASE_PER_STEP, Drive, Mechanics, compile_replay, stacked, tubes
 
 _MOST_SUBSTEPS = 2000
 
 
 class ArmMechanics(Mechanics):
-    """A state is the pose."""
+    """The replay of an arm. A state is the pose."""
 
     shortest_step = 2e-3
 
@@ -37,7 +37,8 @@ class ArmMechanics(Mechanics):
     def move(self, twins: Sequence[Any], bodies: Batch, drive: Drive, states: Array) -> None:
         rate = max(twin.arm.fastest_rate(abs(drive.pressures).max(initial=0)) for twin in twins)
         substeps = min(math.ceil(drive.step * rate / PHASE_PER_STEP), _MOST_SUBSTEPS)
-        run_blocks(_move, len(twins), 1e-8 * len(drive.slots) * substeps, bodies.blocks, drive, substeps, states)
+        replay, seconds = compile_replay(MODEL.body, MODEL.move, _record), 1e-8 * len(drive.slots) * substeps
+        run_blocks(replay, len(twins), seconds, None, bodies.blocks, tubes(drive), drive, substeps, states)
 
     def outputs(self, twins: Sequence[Any], states: Array, positions: bool) -> Array:
         return states
@@ -47,20 +48,7 @@ class ArmMechanics(Mechanics):
         return np.column_stack([swept_volume(arm, i, *states.T) for i in range(BELLOWS)])
 
 
-@kernel
-def _move(start: int, stop: int, arms: Any, drive: Drive, substeps: int, poses: Array) -> int:
-    for index in range(start, stop):
-        arm, lag = block(arms, index), load(drive.lags, index, 0)
-        acting = scratch(arm.gain)
-        for i in range(len(acting)):
-            acting[i] = drive.first[i]
-        for t in range(len(drive.pressures)):
-            arm.payload = drive.payload[t]
-            for i in range(len(acting)):
-                acting[i] = through_tube(lag, acting[i], drive.pressures[t, i], drive.step)
-            for _ in range(substeps):
-                advance(arm, acting, drive.step / substeps)
-            if drive.slots[t + 1] >= 0:
-                for axis in range(2):
-                    store(poses[drive.slots[t + 1]], index, axis, arm.pose[axis])
-    return 0
+@inlined
+def _record(body: Any, out: Array, index: int) -> None:
+    for axis in range(2):
+        store(out, index, axis, body[0].pose[axis])

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, block, kernel, load, run_blocks, store
-from softtwin.physics.air.flow import through_tube
+from softtwin.compiled import Batch, inlined, run_blocks, store
 from softtwin.physics.beam.motion import ANGLE, RELAXED, beam_layout, fixed_step, settle_beams
 from softtwin.physics.curves.legendre import grid
-from softtwin.sim.replay.mechanics import PHASE_PER_STEP, Drive, Mechanics, record_of, stacked
+from softtwin.sim.bend import MODEL
+from softtwin.sim.replay.mechanics import PHASE_PER_STEP, Drive, Mechanics, compile_replay, record_of, stacked, tubes
 
 _NODES = 5
-"""They give the tip's angle to 0.1 % under a payload that folds the beam to a right angle."""
+"""This many nodes give the tip's angle to 0.1 % under a payload that folds the beam to a right angle."""
 _MOST_SUBSTEPS = 4
 """The steps are implicit, so they need not resolve motion that the samples cannot show."""
 
 
 class BendMechanics(Mechanics):
-    """A state is the angles at the nodes, less the base's."""
+    """The replay of a bending actuator. A state is the angles at the nodes, less the base's."""
 
     shortest_step = 4e-3
 
@@ -43,7 +43,8 @@ class BendMechanics(Mechanics):
         rate = 3.5 * np.sqrt(bodies["stiffness"] / bodies["mass"] / bodies["length"] ** 3).max()
         substeps = min(math.ceil(drive.step * rate / PHASE_PER_STEP), _MOST_SUBSTEPS)
         seconds = 1e-7 * len(drive.slots) * substeps
-        run_blocks(_move, len(twins), seconds, grid(_NODES), bodies.blocks, drive, substeps, states)
+        arguments = None, (bodies.blocks, grid(_NODES)), tubes(drive), drive, substeps, states
+        run_blocks(compile_replay(MODEL.body, _move, _record), len(twins), seconds, *arguments)
 
     def outputs(self, twins: Sequence[Any], states: Array, positions: bool) -> Array:
         unit = grid(_NODES)[0]
@@ -60,17 +61,12 @@ class BendMechanics(Mechanics):
         return np.asarray(twin.beam.moment_per_pressure * (states @ grid(_NODES)[0]["tip"])[:, None])
 
 
-@kernel
-def _move(start: int, stop: int, grids: Any, beams: Any, drive: Drive, substeps: int, angles: Array) -> int:
-    for index in range(start, stop):
-        beam, lag = block(beams, index), load(drive.lags, index, 0)
-        acting = 0.0 * lag + drive.first[0]
-        for t in range(len(drive.pressures)):
-            beam.payload = drive.payload[t]
-            acting = through_tube(lag, acting, drive.pressures[t, 0], drive.step)
-            for _ in range(substeps):
-                fixed_step(grids[0], beam, acting, drive.step / substeps)
-            if drive.slots[t + 1] >= 0:
-                for i in range(len(beam.slipped)):
-                    store(angles[drive.slots[t + 1]], index, i, beam.state[ANGLE, i])
-    return 0
+@inlined
+def _move(body: Any, pressures: Any, step: float) -> None:
+    fixed_step(body[1], body[0], pressures[0], step)
+
+
+@inlined
+def _record(body: Any, out: Array, index: int) -> None:
+    for i in range(len(body[0].slipped)):
+        store(out, index, i, body[0].state[ANGLE, i])

@@ -1,15 +1,19 @@
-"""What a replay asks of a robot's mechanics."""
+"""The interface through which a replay moves a robot's mechanics, and the kernel that all robots share."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch
+from softtwin.compiled import Batch, Record, inlined, layout
+from softtwin.compiled.loose import Loose, loose, loose_block
+from softtwin.physics.air.flow import through_tube
 from softtwin.sim.calibration import Calibration
+from softtwin.sim.stepper import kernel_for
 
 Slots = NDArray[np.int64]
 
@@ -26,11 +30,11 @@ class Drive(NamedTuple):
     first: Array
     """The pressures at the start, of shape (chambers,)."""
     pressures: Array
-    """The mean of each step, of shape (steps, chambers)."""
+    """The mean pressures of each step, of shape (steps, chambers)."""
     payload: Array
     step: float
     slots: Slots
-    """For each edge of a step, where to write the state, or -1 if it is not wanted."""
+    """The row to which the state at each edge of a step is written, or -1 if it is not wanted."""
 
 
 class Mechanics(ABC):
@@ -40,7 +44,7 @@ class Mechanics(ABC):
     """
 
     shortest_step: ClassVar[float]
-    """Of the inputs, in s. Samples that are closer are averaged."""
+    """The shortest step of the inputs, in s. Samples that are closer are averaged."""
 
     @abstractmethod
     def settle(
@@ -62,6 +66,45 @@ class Mechanics(ABC):
     @abstractmethod
     def swept(self, twin: Any, states: Array) -> Array:
         """The volume that each chamber has gained (rows, chambers), for one twin's states (rows, size)."""
+
+
+@functools.cache
+def compile_replay(body_of: Callable[..., Any], move: Callable[..., Any], record: Callable[..., None]) -> Any:
+    """Build the kernel that runs a robot's mechanics on a `Drive`, and writes `states` (slots, twins, size).
+
+    `body_of` and `move` are as in a stepper's `Model`, but `move` must be smooth in the parameters.
+    `record(body, out, index)` stores the states of block `index` in `out`.
+    """
+
+    def replay(
+        start: int, stop: int, workspace: Any, bodies: Any, lines: Loose, drive: Drive, substeps: int, states: Array
+    ) -> int:
+        for index in range(start, stop):
+            body, tube = body_of(workspace, bodies, index), loose_block(lines, index)
+            for t in range(len(drive.pressures) + 1):
+                if t:
+                    _apply_inputs(body[0], tube, drive, t - 1)
+                    for _ in range(substeps):
+                        move(body, tube.acting, drive.step / substeps)
+                if drive.slots[t] >= 0:
+                    record(body, states[drive.slots[t]], index)
+        return 0
+
+    return kernel_for(replay, record)
+
+
+@inlined
+def _apply_inputs(robot: Record, tube: Record, drive: Drive, t: int) -> None:
+    robot.payload = drive.payload[t]
+    for i in range(len(tube.acting)):
+        tube.acting[i] = through_tube(tube.lag, tube.acting[i], drive.pressures[t, i], drive.step)
+
+
+def tubes(drive: Drive) -> Loose:
+    """Each twin's tube lag and the pressures behind its tubes, as the kernel of a replay takes them."""
+    batch = Batch(layout("lag", acting=len(drive.first)), len(drive.lags))
+    batch.write(lag=drive.lags[:, 0], acting=drive.first)
+    return loose(batch)
 
 
 def stacked(fields: Sequence[dict[str, Any]], copies: int = 1) -> dict[str, Array]:

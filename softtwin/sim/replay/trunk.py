@@ -7,27 +7,30 @@ from typing import Any
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, kernel, load, store
-from softtwin.compiled.loose import Loose, loose, loose_block, run_with_room
+from softtwin.compiled import Batch, inlined, store
+from softtwin.compiled.loose import loose, run_with_room
 from softtwin.data.layouts import bend_angles
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics import Trunk
-from softtwin.physics.air.flow import through_tube
 from softtwin.physics.trunk.motion import fixed_step
 from softtwin.physics.trunk.rod import RELAXED, STRAIN, Rod, measure_up, room_layout
 from softtwin.physics.trunk.segment import rod_of
 from softtwin.physics.trunk.statics import settle_trunks
-from softtwin.sim.replay.mechanics import Drive, Mechanics, stacked
+from softtwin.sim.replay.mechanics import Drive, Mechanics, compile_replay, stacked, tubes
+from softtwin.sim.trunk import MODEL
 
 _PHASE_PER_STEP = 0.4
-"""Radians of the trunk's own oscillation. The steps are of second order."""
+"""The most of the trunk's own oscillation, in rad, that one step may cover. The steps are of second order."""
 _MOST_SUBSTEPS = 4
 """The steps are implicit, so they need not resolve motion that the samples cannot show."""
 _TIP, _HEADING, _SWEPT = np.s_[..., :3], np.s_[..., 3:6], np.s_[..., 6:]
 
 
 class TrunkMechanics(Mechanics):
-    """A state is the tip's position and direction, and the swept volumes. All twins have the first one's geometry."""
+    """The replay of a trunk. A state is the tip's position and direction, and the swept volumes.
+
+    All twins have the first one's geometry.
+    """
 
     shortest_step = 0.01
 
@@ -61,9 +64,9 @@ class TrunkMechanics(Mechanics):
         rod, rate = _rod(twins[0].trunk), max(natural_frequency(twin.trunk) for twin in twins)
         substeps = min(math.ceil(drive.step * rate / _PHASE_PER_STEP), _MOST_SUBSTEPS)
         seconds = 1e-8 * len(rod.nodes) ** 3 * len(drive.slots) * substeps
-        run_with_room(
-            _move, room_layout(len(rod.nodes)), len(twins), seconds, rod, loose(bodies), drive, substeps, states
-        )
+        replay = compile_replay(MODEL.body, _move, _record)
+        arguments = (loose(bodies), rod, 0.0), tubes(drive), drive, substeps, states
+        run_with_room(replay, room_layout(len(rod.nodes)), len(twins), seconds, *arguments)
 
     def outputs(self, twins: Sequence[Any], states: Array, positions: bool) -> Array:
         return np.concatenate([states[_TIP], bend_angles(states[_HEADING])], axis=-1)
@@ -73,7 +76,7 @@ class TrunkMechanics(Mechanics):
 
 
 def natural_frequency(trunk: Trunk, payload: float = 0.0) -> float:
-    """About the lowest that it has without gravity, in rad/s."""
+    """An estimate of a trunk's lowest natural frequency without gravity, in rad/s."""
     first = trunk.segments[0]
     stiffness = np.mean(first.bending_stiffness) * first.taper
     return math.sqrt(3 * stiffness / (trunk.length**3 * (0.243 * trunk.mass + payload)))
@@ -87,25 +90,20 @@ def _rod(trunk: Trunk) -> Rod:
     return rod_of(trunk.segments, _node_count(trunk))
 
 
-@kernel
-def _move(
-    start: int, stop: int, rooms: Loose, rod: Rod, trunks: Loose, drive: Drive, substeps: int, states: Array
-) -> int:
-    room = loose_block(rooms, 0)
-    for index in range(start, stop):
-        trunk, lag = loose_block(trunks, index), load(drive.lags, index, 0)
-        for t in range(len(drive.pressures) + 1):
-            if t:
-                trunk.payload = drive.payload[t - 1]
-                for i in range(len(trunk.pressure)):
-                    trunk.pressure[i] = through_tube(lag, trunk.pressure[i], drive.pressures[t - 1, i], drive.step)
-                for _ in range(substeps):
-                    fixed_step(rod, trunk, room, drive.step / substeps)
-            if drive.slots[t] >= 0:
-                measure_up(rod, trunk, room)
-                column = 0
-                for part in (trunk.tip, trunk.heading, trunk.swept):
-                    for i in range(len(part)):
-                        store(states[drive.slots[t]], index, column + i, part[i])
-                    column += len(part)
-    return 0
+@inlined
+def _move(body: Any, pressures: Any, step: float) -> None:
+    trunk, rod, workspace, _ = body
+    for chamber in range(len(pressures)):
+        trunk.pressure[chamber] = pressures[chamber]
+    fixed_step(rod, trunk, workspace, step)
+
+
+@inlined
+def _record(body: Any, out: Array, index: int) -> None:
+    trunk, rod, workspace, _ = body
+    measure_up(rod, trunk, workspace)
+    column = 0
+    for part in (trunk.tip, trunk.heading, trunk.swept):
+        for i in range(len(part)):
+            store(out, index, column + i, part[i])
+        column += len(part)
