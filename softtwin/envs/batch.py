@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 Info = dict[str, Any]
 Channels = dict[str, NDArray[Any]]
 
+_PREPARED_FROM = 8
+"""The smallest batch whose next episodes are prepared together."""
+
 
 class EnvState(NamedTuple):
     """All that changes as an env runs, as `get_state` returns it. It can be pickled, and restored many times."""
@@ -72,6 +75,7 @@ class RobotBatch(ABC):
         self.settings = self.settings_for(rig=rig, **settings)
         self.rig = self._open(self.default_rig if rig is None else rig, estimator is not None or self.settings.pixels)
         self._recorder: Recorder | None = None
+        self._next_episodes: tuple[Any, Keys] | None = None
         try:
             self._fit_to_rig(estimator)
             # `get_state` copies every other attribute.
@@ -108,8 +112,6 @@ class RobotBatch(ABC):
             self._seeds = np.where(chosen, seeds_for(seed, self.size), self._seeds)
             self._episodes[chosen] = 0
         seeds = mix(mix(self._seeds) + self._episodes)
-        if self._loaded:
-            self._loaded.set_load(payload=self._payloads(seeds), tip_force=0.0, mask=chosen)
         self.reading = self._reset_rig(seeds, chosen)
         if self._sensing:
             self._sensing.forget(chosen)
@@ -200,7 +202,7 @@ class RobotBatch(ABC):
     def __getstate__(self) -> dict[str, Any]:
         """Refuse to copy hardware, and leave any recording to the original."""
         self._rig_with("step")
-        return vars(self) | {"_recorder": None}
+        return vars(self) | {"_recorder": None, "_next_episodes": None}
 
     @property
     def robot(self) -> Robot:
@@ -224,7 +226,29 @@ class RobotBatch(ABC):
         return open_rig(rig, self.robot_name, self.size, settings.randomization, cameras, settings.control_rate)
 
     def _reset_rig(self, seeds: Keys, chosen: Mask) -> Reading:
+        if (
+            isinstance(self.rig, TwinRig)
+            and self.rig.copies_robots
+            and self.size >= _PREPARED_FROM
+            and not chosen.all()
+        ):
+            return self.rig.copy_robots(self._prepared(seeds, chosen), chosen)
+        if self._loaded:
+            self._loaded.set_load(payload=self._payloads(seeds), tip_force=0.0, mask=chosen)
         return self._driven.reset(seeds, chosen)
+
+    def _prepared(self, seeds: Keys, chosen: Mask) -> TwinRig:
+        """A second rig, whose `chosen` robots are at the start of the episodes of these seeds.
+
+        Resetting a few robots costs nearly as much as resetting many. So where episodes end one by one, the next
+        episode of every robot is prepared at once.
+        """
+        rig, ready = self._next_episodes or (copy.deepcopy(self.rig), ~seeds)
+        if (chosen & (stale := ready != seeds)).any():
+            rig.set_load(payload=self._payloads(seeds), tip_force=0.0, mask=stale)
+            rig.reset(seeds, stale)
+            self._next_episodes = rig, seeds
+        return rig
 
     def _terminate(self, mask: Mask) -> None:
         self.terminated = self.terminated | mask

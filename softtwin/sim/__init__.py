@@ -3,6 +3,8 @@
 from softtwin.sim.arm import ArmRig, ArmTwin
 from softtwin.sim.bend import BendRig, BendTwin
 from softtwin.sim.catalog import load_twin, twin_of
+from softtwin.sim.custom import CustomTwin
+from softtwin.sim.linear import LinearModel
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.trunk import TrunkRig, TrunkTwin
 from softtwin.sim.twin import Twin, TwinRig
@@ -12,6 +14,8 @@ __all__ = [
     "ArmTwin",
     "BendRig",
     "BendTwin",
+    "CustomTwin",
+    "LinearModel",
     "Randomization",
     "TrunkRig",
     "TrunkTwin",

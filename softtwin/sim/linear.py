@@ -82,7 +82,9 @@ def linearize(
     weights = np.repeat([1 / peak, _PRESSURE_WEIGHT], [len(pose), chambers])[:, None]
     a, b, c, error = _realise(responses * weights, len(pose))
     c = c / weights
-    return LinearModel(a, b / amplitude, amplitude * c[: len(pose)], ensemble.rig.spec.dt, amplitude * c[len(pose) :], pose, error)
+    return LinearModel(
+        a, b / amplitude, amplitude * c[: len(pose)], ensemble.rig.spec.dt, amplitude * c[len(pose) :], pose, error
+    )
 
 
 def _settle(ensemble: Ensemble, level: Array, payload: float) -> Array:
@@ -96,7 +98,9 @@ def _settle(ensemble: Ensemble, level: Array, payload: float) -> Array:
     for share in 0.5 - 0.5 * np.cos(np.linspace(0, np.pi, round(_RAMP / rig.spec.dt))):
         rig.step(np.tile(share * level, (rig.spec.size, 1)))
     origin = np.r_[start, level]
-    outputs, motion = _until_rest(rig, np.tile(level, (rig.spec.size, 1)), len(start), lambda each: each[:, :1] - origin)
+    outputs, motion = _until_rest(
+        rig, np.tile(level, (rig.spec.size, 1)), len(start), lambda each: each[:, :1] - origin
+    )
     if motion > _RESTLESS and np.ptp(outputs[-round(_STRETCH / rig.spec.dt) :, 0, : len(start)], axis=0).max() > 1e-4:
         raise SolverError(f"the twin does not come to rest in {_LONGEST:g} s under these setpoints")
     rows = ensemble.read()

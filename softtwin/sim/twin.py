@@ -1,18 +1,19 @@
 """The base classes of every robot's twin, and of the rig that simulates it."""
 
 import dataclasses
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import pairwise
 from types import SimpleNamespace
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from softtwin import checks
 from softtwin.checks import Array, Mask
-from softtwin.compiled import WIDTH, Batch, run_blocks
+from softtwin.compiled import WIDTH, Batch, kernel, run_blocks
 from softtwin.compiled.batch import Indices, pieces
 from softtwin.compiled.random import Keys, Seed, seeds_for, stream
 from softtwin.errors import InvalidValueError, RigError, SolverError, unknown
@@ -28,6 +29,12 @@ from softtwin.sim.randomization import Randomization
 from softtwin.sim.readout import measure_rest, report, sensor_layout
 from softtwin.sim.stepper import Clock, Model, clock_for, compile_stepper, spans
 
+if TYPE_CHECKING:
+    from softtwin.sim.replay.mechanics import Mechanics
+
+if TYPE_CHECKING:
+    from softtwin.sim.linear import LinearModel
+
 MAX_SIZE = 1_000_000
 
 _NO_SETPOINTS = np.empty((0, 0))
@@ -40,6 +47,8 @@ class Twin(Parameters):
     pneumatics: Pneumatics
     pose_sensor: PoseSensor = PoseSensor()
     calibration: Calibration | None = None
+    _replay: ClassVar[str]
+    """The name of the class that replays its mechanics, which is imported only when it is needed."""
 
     def rig(self, size: int = 1, randomization: Randomization | None = None, control_rate: float = CONTROL_RATE) -> Any:
         """A `TwinRig` of `size` simulated robots, which takes `control_rate` steps a second."""
@@ -53,9 +62,33 @@ class Twin(Parameters):
         """A batch of `size` simulated robots with their cameras."""
         return self.film(self.rig(size, randomization, control_rate), randomization is not None)
 
+    def linearize(
+        self,
+        setpoints: ArrayLike,
+        payload: float = 0.0,
+        control_rate: float = CONTROL_RATE,
+        amplitude: float | None = None,
+    ) -> "LinearModel":
+        """The linear model, air included, about the equilibrium under these setpoints and over one control step.
+
+        It leaves out hysteresis, as `equilibrium` does, and the sensors' delay and noise.
+
+        Args:
+            setpoints: one for each chamber, in Pa gauge.
+            amplitude: the size in Pa of the steps that the model is fitted to. The default is 2 % of `max_pressure`.
+        """
+        from softtwin.sim.linear import linearize
+
+        return linearize(self, setpoints, payload, control_rate, amplitude)
+
     def film(self, rig: Any, randomize: bool = False) -> FilmedRig:
         """Put this robot's cameras on a simulated rig. With `randomize`, their build varies between episodes."""
         raise InvalidValueError(f"the twin of the {self.robot} robot has no cameras")
+
+    def replay_mechanics(self) -> "Mechanics":
+        """What runs twins of this robot on recorded pressures, for calibration and validation."""
+        mechanics: Mechanics = pkgutil.resolve_name(self._replay)()
+        return mechanics
 
     @abstractmethod
     def _rig(self, size: int, randomization: Randomization | None) -> "TwinRig":
@@ -86,6 +119,8 @@ class TwinRig(ABC):
     force_size: int
     body_state: ClassVar[tuple[str, ...]]
     """The fields of `body` that carry its state from one control step to the next."""
+    copies_robots: ClassVar[bool] = True
+    """Whether `copy_robots` works. It does not if an outside engine holds part of the state."""
     _interval_ticks: int
     """The most ticks of the air in one interval of the mechanics."""
     _longest_step = np.inf
@@ -134,6 +169,15 @@ class TwinRig(ABC):
         for robots in pieces(mask):
             self._restart(robots, seeds[robots])
         self._ready = True
+        return self._last_reading()
+
+    def copy_robots(self, other: "TwinRig", mask: Mask) -> Reading:
+        """Give the robots in `mask` the state that they have in `other`, which is a copy of this rig."""
+        for own, others in ((self.body, other.body), (self.air, other.air), (self._sensor, other._sensor)):
+            _copy_lanes(own.blocks.view(np.uint64), others.blocks.view(np.uint64), len(own.blocks), mask)
+        return self._last_reading()
+
+    def _last_reading(self) -> Reading:
         out = np.empty(self._shape)
         run_blocks(report, self.spec.size, 1e-8, self.air.blocks, self._sensor.blocks, self._clock.rate, out)
         return self._reading(out)
@@ -217,9 +261,9 @@ class TwinRig(ABC):
     def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
         """Run the ticks from `first` up to `last` of a control step with `_run_stepper`, and return the status."""
 
-    def _run_stepper(self, model: Model, seconds_each: float, bodies: Any, *span: Any) -> int:
+    def _run_stepper(self, model: Model, seconds_each: float, bodies: Any, *span: Any, workspace: Any = None) -> int:
         """Run the stepper over the batch. A robot takes about `seconds_each` for 20 ms."""
-        arguments = None, bodies, self.air.blocks, self._sensor.blocks, self._clock
+        arguments = workspace, bodies, self.air.blocks, self._sensor.blocks, self._clock
         return run_blocks(compile_stepper(model, self._stiff), self.spec.size, seconds_each, *arguments, *span)
 
     def _step(self, advance: Callable[..., int], setpoints: Array, during: Callable[[float], None] | None) -> Reading:
@@ -280,3 +324,14 @@ class TwinRig(ABC):
     def _reading(self, out: Array) -> Reading:
         setpoints, pressures, pose, true_pose = self._columns
         return Reading(out[:, 0], out[setpoints], out[pressures], out[:, 1], out[pose], out[:, 2], out[true_pose])
+
+
+@kernel
+def _copy_lanes(target: NDArray[np.uint64], source: NDArray[np.uint64], blocks: int, mask: Mask) -> None:
+    """Copy the robots in `mask` between the memory of two batches. Spare lanes go with the last robot."""
+    size = len(target) // blocks
+    for lane in range(blocks * WIDTH):
+        if mask[min(lane, len(mask) - 1)]:
+            first = lane // WIDTH * size + lane % WIDTH
+            for word in range(first, first + size - lane % WIDTH, WIDTH):
+                target[word] = source[word]

@@ -80,7 +80,8 @@ def calibrate(
     if moved and driven:
         _log.info("Refitting the mechanics and the valves, with the pressure simulated between the samples")
         air = refit_air(subject, twin, driven, air)
-        fit = Fit(air.twin, fit.priors, *comparison(moved, partial(Replay, subject.mechanics, air=air.twin))).solve()
+        replay = partial(Replay, twin.replay_mechanics(), air=air.twin)
+        fit = Fit(air.twin, fit.priors, *comparison(moved, replay)).solve()
         fit = _corrected(subject, fit, [], moved, constraints) if residual else fit
         twin = fit.twin
     if moved:
@@ -109,8 +110,8 @@ def _start(subject: Subject, start: FilePath | Twin | None, trials: Sequence[Tri
         twin = start if isinstance(start, Twin) else load_twin(start)
     elif stored:
         twin = type(twin).from_table(tomlkit.parse(stored.parameters).unwrap(), stored.source)
-    if twin.robot != subject.name:
-        raise InvalidValueError(f"the start describes the {twin.robot!r} robot, not {subject.name!r}")
+    if twin.robot != subject.robot.name:
+        raise InvalidValueError(f"the start describes the {twin.robot!r} robot, not {subject.robot.name!r}")
     return twin.replace(calibration=Calibration()), start is not None or stored is not None
 
 
@@ -140,17 +141,17 @@ def _check_motion(subject: Subject, trials: Sequence[Trial]) -> None:
 def _fit_mechanics(
     subject: Subject, twin: Any, trials: Sequence[Trial], described: bool, constraints: Constraints, residual: bool
 ) -> Fit:
-    compared = comparison(trials, partial(Replay, subject.mechanics))
+    compared = comparison(trials, partial(Replay, twin.replay_mechanics()))
     durations = [float(np.ptp(trial.time)) for trial in trials if trial.time is not None]
-    if durations:
+    if durations and subject.material:
         creep_time, width = min(1.0, max(durations) / 4), 0.2 * unknowns.motion_std(trials)
         usual = Material(creep=0.15, creep_time=creep_time, hysteresis=0.1, hysteresis_width=width)
-        twin = with_values(twin, {f"{subject.body}.material": usual})
+        twin = with_values(twin, {subject.material: usual})
 
     def fit_from(guess: Any) -> Fit:
         guess = constraints.restore(guess)
         own = [each for each in subject.unknowns(guess, trials, described) if durations or "damping" not in each.name]
-        shared = unknowns.material(subject.body, trials) + unknowns.delay(trials)
+        shared = (unknowns.material(subject.material, trials) if subject.material else []) + unknowns.delay(trials)
         return Fit(guess, constraints.free(own + shared), *compared)
 
     lag_free, *lagging = linear_models(trials)

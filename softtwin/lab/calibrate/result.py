@@ -21,7 +21,7 @@ _MIN_SPREAD = 0.05
 """The smallest relative range for domain randomisation. A robot drifts by more than a good fit's intervals."""
 _RANDOMIZED = {
     "stiffness": "stiffness",
-    "gain": "per_pressure",
+    "gain": r"per_pressure|\.gain\b",
     "damping": "damping",
     "creep": r"creep$",
     "hysteresis": r"hysteresis$",

@@ -16,18 +16,18 @@ _TIMING = 1e-4
 """The timing uncertainty of a replay that runs in ticks of 1 ms, in s."""
 
 
-def material(body: str, trials: Sequence[Trial]) -> list[Unknown]:
+def material(path: str, trials: Sequence[Trial]) -> list[Unknown]:
     """The unknowns of the material in the group `body`: its pressure law and, for timed data, creep and hysteresis."""
     share, width = pressure_share(trials), motion_std(trials)
     law = [
-        Unknown(f"{body}.material.quadratic", 2 / share, size=0.05 / share, center=0.0),
-        Unknown(f"{body}.material.cubic", 2 / share**2, size=0.05 / share**2, center=0.0),
+        Unknown(f"{path}.quadratic", 2 / share, size=0.05 / share, center=0.0),
+        Unknown(f"{path}.cubic", 2 / share**2, size=0.05 / share**2, center=0.0),
     ]
     creep_and_hysteresis = [
-        Unknown(f"{body}.material.creep", 0.7, 0.0, 10.0, size=0.05, center=0.0),
-        Unknown(f"{body}.material.creep_time", 1.5, 0.01, 300.0, log=True),
-        Unknown(f"{body}.material.hysteresis", 0.7, 0.0, 10.0, size=0.05, center=0.0),
-        Unknown(f"{body}.material.hysteresis_width", 1.5, 1e-3 * width, 3 * width, log=True),
+        Unknown(f"{path}.creep", 0.7, 0.0, 10.0, size=0.05, center=0.0),
+        Unknown(f"{path}.creep_time", 1.5, 0.01, 300.0, log=True),
+        Unknown(f"{path}.hysteresis", 0.7, 0.0, 10.0, size=0.05, center=0.0),
+        Unknown(f"{path}.hysteresis_width", 1.5, 1e-3 * width, 3 * width, log=True),
     ]
     return law + creep_and_hysteresis if any(trial.time is not None for trial in trials) else law
 

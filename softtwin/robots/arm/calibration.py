@@ -1,4 +1,4 @@
-"""The spherical arm, to a calibration."""
+"""The arm's parameters that calibration fits, and their starting values."""
 
 import math
 from collections.abc import Sequence
@@ -12,13 +12,12 @@ from softtwin.lab.calibrate.guesses import Linear, highest_frequency
 from softtwin.lab.calibrate.parameter_paths import with_values
 from softtwin.lab.calibrate.subject import Subject
 from softtwin.lab.calibrate.unknowns import DEGREE, motion_std, pressure_share
-from softtwin.sim.replay.arm import ArmMechanics
 
 
 class ArmSubject(Subject):
     """Any robot that three chambers tilt about two axes."""
 
-    name, body, mechanics = "arm", "arm", ArmMechanics()
+    material = "arm.material"
     safe_angle, absurd_angle = 40 * DEGREE, 0.6 * math.tau
 
     def guesses(self, twin: Any, model: Linear, trials: Sequence[Trial], described: bool) -> list[Any]:

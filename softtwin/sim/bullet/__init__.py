@@ -66,6 +66,8 @@ class BulletRig(ArmRig):
     `longest_step` bounds PyBullet's time step, in s: 0.004 is the quickest, and suits gentle motion.
     """
 
+    copies_robots = False
+
     _interval_ticks = 4
 
     def __init__(
