@@ -1,4 +1,4 @@
-"""The envs, through each of their faces, beside MuJoCo. Every effect is on, and resets are counted.
+"""The envs, through each of their adapters, beside MuJoCo. Every effect is on, and resets are counted.
 
 MuJoCo has no air, material or sensors. The arm's errors are RMS values of the mechanics alone, each simulator against
 itself at a far shorter step, and errors below 0.01° count as equal.

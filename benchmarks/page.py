@@ -18,6 +18,7 @@ SECTIONS = {
     "motion": "Beam motion",
     "trunk": "Trunk",
     "envs": "Environments",
+    "tasks": "A user's task",
     "learning": "Learning and control",
     "fit": "Spiral fit",
     "render": "Bellow cameras",

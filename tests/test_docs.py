@@ -75,7 +75,7 @@ def test_each_help_has_an_example_that_is_understood(command):
     parse(words)
 
 
-@pytest.mark.parametrize(("name", "most"), [("track.py", 4), ("plain_sb3.py", 4.5)])
+@pytest.mark.parametrize(("name", "most"), [("track.py", 4), ("lqr.py", 0.1), ("plain_sb3.py", 4.5)])
 def test_an_example_runs(name, most, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples" / name))

@@ -17,7 +17,7 @@ _TIMING = 1e-4
 
 
 def material(path: str, trials: Sequence[Trial]) -> list[Unknown]:
-    """The unknowns of the material in the group `body`: its pressure law and, for timed data, creep and hysteresis."""
+    """The unknowns of the `Material` at `path`: its pressure law and, for timed data, creep and hysteresis."""
     share, width = pressure_share(trials), motion_std(trials)
     law = [
         Unknown(f"{path}.quadratic", 2 / share, size=0.05 / share, center=0.0),
