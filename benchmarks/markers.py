@@ -17,16 +17,16 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         PayloadModel.train(drawn_samples(BendTwin(), 90, 0)).save(path := Path(folder) / "payload.onnx")
         model = PayloadModel.load(path)
-    random, jobs, misses = np.random.default_rng(0), [], []
+    random, jobs, errors = np.random.default_rng(0), [], []
     for backdrop in range(10):
         twin = BendTwin().replace(camera={"backdrop": backdrop, "marker_noise": 0})
         pictures = SidePictures(twin.camera, twin.beam)
         for frame, (pressure, payload) in enumerate(random.uniform((20e3, LIGHTEST), (100e3, HEAVIEST), (10, 2))):
             shape = twin.beam.equilibrium(pressure, payload)
             jobs.append(partial(model.estimate, pictures.picture(np.append(shape.modes, payload), frame), pressure))
-            misses.append(jobs[-1]().pixels - pictures.lens.to_pixels(twin.camera.markers.on(shape)))
+            errors.append(jobs[-1]().pixels - pictures.lens.to_pixels(twin.camera.markers.on(shape)))
     times = race(*jobs)
     print(
         f"Image to payload, over {len(jobs)} images on 10 backdrops: {duration(np.median(times))}, and at worst "
-        f"{duration(max(times))}. The markers' centres are {np.sqrt(np.nanmean(np.square(misses))):.3f} pixels off.\n"
+        f"{duration(max(times))}. The markers' centres are {np.sqrt(np.nanmean(np.square(errors))):.3f} pixels off.\n"
     )

@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks.timing import Row, print_rows, race
 from softtwin.agents.vision import VisionEstimator
+from softtwin.agents.vision.frames import FrameSet
 from softtwin.agents.vision.networks import DefaultNetwork, PaperNetwork, torch
 from softtwin.data import Recording
-from softtwin.data.frames import FrameSet
 from softtwin.lab.run import run
 from softtwin.robots.arm.collect import collect
 from softtwin.robots.arm.evaluate import evaluate, rmse_deg
@@ -87,7 +87,7 @@ def runtime(model, paper, unseen):
     estimators = VisionEstimator(model), VisionEstimator(paper)
     for estimator, network, path in zip(estimators, (DefaultNetwork(), PaperNetwork()), (model, paper), strict=True):
         network.load_onnx(path)
-        gap = estimator(images) - network(network.shrink(torch.from_numpy(images)), None).detach().numpy()
+        gap = estimator(images) - network(torch.from_numpy(images)).detach().numpy()
         print(f"{type(network).__name__}: ONNX and torch differ by at most {np.degrees(abs(gap).max()):.0e} deg")
     for size, frame in (("160×120", images[0]), ("640×480", images[0].repeat(4, 1).repeat(4, 2))):
         ours, theirs = race(*(lambda each=each, frame=frame: each(frame) for each in estimators), rounds=500)

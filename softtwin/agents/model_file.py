@@ -1,4 +1,4 @@
-"""Trained models: one ONNX file that says what it is, and runs without torch."""
+"""Model files: one ONNX file that holds a trained model and its description, and runs without torch."""
 
 import json
 import logging
@@ -23,19 +23,19 @@ _KEY = "softtwin"
 
 @dataclass(frozen=True)
 class ModelCard:
-    """What a model file says about itself, as JSON in its ONNX metadata."""
+    """The description of a model, stored as JSON in its file's ONNX metadata."""
 
     kind: str
-    """Such as "shape", "payload" or "vision"."""
+    """The kind of model, such as "shape", "payload" or "vision"."""
     robot: str
     origin: Origin
-    """Of the data that it was last trained on."""
+    """The origin of the data that the model was last trained on."""
     details: Mapping[str, Any] = field(default_factory=dict)
-    """What is particular to the kind: units, the range of the training data, how it was trained."""
+    """Facts that depend on the kind of model, such as its units, its training range and how it was trained."""
 
 
 class ModelFile:
-    """A model in ONNX Runtime, on one thread. `kinds` are those that the caller can use; none means any."""
+    """A model file, run by ONNX Runtime on one thread. If `kinds` are given, a model of another kind is refused."""
 
     def __init__(self, path: FilePath, *kinds: str) -> None:
         self.path = path
@@ -79,16 +79,29 @@ class ModelFile:
             )
 
     def __call__(self, **inputs: NDArray[Any]) -> list[NDArray[Any]]:
-        """The outputs, in the graph's order."""
+        """Run the model, and return its outputs in the graph's order."""
         return list(self.session.run(None, inputs))
 
 
-def export_module(module: Any, inputs: Mapping[str, Any], outputs: Sequence[str]) -> Any:
-    """A torch module as an ONNX model. `inputs` are examples, with a batch of two or more as their first axis."""
+def export_module(
+    module: Any,
+    inputs: Mapping[str, Any],
+    outputs: Sequence[str],
+    axes: Mapping[str, Mapping[int, str]] | None = None,
+    **options: Any,
+) -> Any:
+    """Convert a torch module to an ONNX model.
+
+    Args:
+        inputs: an example of each input, whose first axis is a batch of two or more.
+        axes: for an input, the names of any other axes whose size is free.
+        options: further arguments of `torch.onnx.export`.
+    """
     import torch
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists the optional libraries that it lacks.
-    batch = torch.export.Dim("batch")
+    free = [{0: "batch", **(axes or {}).get(name, {})} for name in inputs]
+    sizes = {name: torch.export.Dim(name) for each in free for name in each.values()}
     examples = tuple(torch.as_tensor(np.asarray(example)) for example in inputs.values())
     with warnings.catch_warnings(action="ignore"):  # The exporter warns about its own internals.
         program = torch.onnx.export(
@@ -96,8 +109,9 @@ def export_module(module: Any, inputs: Mapping[str, Any], outputs: Sequence[str]
             examples,
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_shapes=tuple({0: batch} for _ in examples),
+            dynamic_shapes=tuple({axis: sizes[name] for axis, name in each.items()} for each in free),
             verbose=False,
+            **options,
         )
     assert program is not None
     return program.model_proto

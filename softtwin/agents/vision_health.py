@@ -19,8 +19,8 @@ from numpy.typing import ArrayLike
 
 from softtwin import checks
 from softtwin.agents.vision import checked_frames
+from softtwin.agents.vision.frames import CAMERA_NAMES, CAMERAS
 from softtwin.checks import Array
-from softtwin.data.frames import CAMERA_NAMES, CAMERAS
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.sim.cameras.filming import Images
 

@@ -179,18 +179,19 @@ def estimate(
     Example: softtwin estimate payload.onnx photo.png --pressure 60kPa
     """
     from softtwin.agents.spiral_models import PayloadModel
-    from softtwin.hw.markers import media as marker_media
+    from softtwin.data.readers.images import read_image, write_image
+    from softtwin.hw.markers.overlay import overlay as draw_overlay
     from softtwin.hw.markers.tracker import MarkerTracker
 
     if overlay:
         check_free(overlay, overwrite)
-    loaded, image = PayloadModel.load(model), marker_media.read_image(photo)
+    loaded, image = PayloadModel.load(model), read_image(photo)
     if tracker:
         loaded.use(MarkerTracker.load(tracker))
     found = loaded.estimate(image, pressure)
     curve = found.shape
     if overlay:
-        marker_media.write_image(overlay, marker_media.overlay(loaded.tracker, image, found.pixels, curve), overwrite)
+        write_image(overlay, draw_overlay(loaded.tracker, image, found.pixels, curve), overwrite)
     (x, y), angle = 1e3 * curve.position(curve.length), math.degrees(curve.angle(curve.length))
     grams = [None if mass is None else 1e3 * mass for mass in (found.payload, found.low, found.high)]
     result: dict[str, Any] = dict(zip(("payload_g", "low_g", "high_g"), grams, strict=True))
@@ -236,7 +237,8 @@ def learn(
     Example: softtwin markers learn photo.png --length 150mm --at 238,238 --at 317,240 --at 396,251 --at 470,268
     --at 500,276 --out tracker.toml
     """
-    from softtwin.hw.markers.media import overlay, read_image, write_image
+    from softtwin.data.readers.images import read_image, write_image
+    from softtwin.hw.markers.overlay import overlay
     from softtwin.hw.markers.setup import calibrate_lens, learn_tracker
 
     if (board is None) != (square is None):

@@ -1,8 +1,6 @@
 """Training a policy on randomised twins, from an env's name to one ONNX file."""
 
-import io
 import logging
-import pickle
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +11,7 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from softtwin import checks
+from softtwin.agents.checkpoint import CHECKPOINTS, checkpoint_path, load_checkpoint, save_checkpoint
 from softtwin.agents.control.tuning import WIDE_SPREADS
 from softtwin.agents.policy_export import export_policy
 from softtwin.agents.policy_learning import Recipe, learner, recipe_for, torch
@@ -25,16 +24,14 @@ from softtwin.registry import find_task
 MAX_STEPS = 10**10
 
 _FIRST_SEED = 1 << 41
-"""Of the envs: far from the seeds that people choose, so that no score comes from an episode that was trained on."""
-_CHECKS = 25
-"""Times that a run adds to its learning curve, and saves a checkpoint."""
+"""The envs' first seed. It is far from those that people choose, so that no scored episode was trained on."""
 
 _log = logging.getLogger("softtwin")
 
 
 @dataclass(frozen=True)
 class Trained:
-    """What training made."""
+    """The result of training a policy."""
 
     out: FilePath
     learning_curve: Path
@@ -43,8 +40,9 @@ class Trained:
     steps: int
     seconds: float
     first_reward: float
+    """The mean reward of a step, with exploration, at the first point of the learning curve."""
     reward: float
-    """The mean for each step, with exploration, over the first and the last stretch of training."""
+    """The mean reward of a step, with exploration, at the last point of the learning curve."""
 
 
 @protects_inputs
@@ -59,7 +57,7 @@ def train(
     recipe: Recipe | None = None,
     **settings: Any,
 ) -> Trained:
-    """Train a policy. If it is interrupted, the same call resumes it. `settings` are the env's.
+    """Train a policy. If it is interrupted, the same call resumes it. `settings` go to the env.
 
     `rig` is a twin or its file, or a hardware file, whose calibrated twin then stands in for it.
     """
@@ -72,10 +70,10 @@ def train(
     settings["rig"] = stand_in(rig)
 
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # More gain little on so small a network, and change the result.
+    torch.set_num_threads(1)  # More threads gain little on so small a network, and change the result.
     try:
         model = learner(task.id, algorithm, recipe, seed, **settings)
-        run = _Run(model, steps, seed, Path(f"{out}.checkpoint"), recipe)
+        run = _Run(model, steps, seed, checkpoint_path(out), recipe)
         run.learn()
     finally:
         torch.set_num_threads(threads)
@@ -89,7 +87,7 @@ def train(
 
 
 def learning_plot(curve: list[tuple[int, float]]) -> Figure:
-    """The learning curve, from a policy's `details["curve"]`."""
+    """Plot the learning curve in a policy's `details["curve"]`."""
     figure, (axes,) = panels()
     steps, rewards = np.transpose(curve)
     axes.plot(steps / 1e6, rewards, marker=".")
@@ -98,7 +96,7 @@ def learning_plot(curve: list[tuple[int, float]]) -> Figure:
 
 
 class _Run:
-    """One call of `learn`, with progress, a learning curve, and checkpoints that hold only numbers and text."""
+    """One training run of an SB3 model, with a progress bar, a learning curve and checkpoints."""
 
     def __init__(self, model: Any, steps: int, seed: int, checkpoint: Path, recipe: Recipe) -> None:
         self._model, self._steps, self._seed, self.checkpoint = model, steps, seed, checkpoint
@@ -107,8 +105,12 @@ class _Run:
         self._identity = repr((task.notes, task.rig.spec, type(model), steps, seed, recipe))
         self.curve: list[tuple[int, float]] = []
         self.seconds = 0.0
-        if checkpoint.exists():
-            self._resume()
+        if state := load_checkpoint(checkpoint, self._identity):
+            self.curve, self.seconds = state["curve"], state["seconds"]
+            model.set_parameters(state["parameters"])
+            model.num_timesteps = self.curve[-1][0]
+            if state["temperature"] is not None:
+                model.log_ent_coef.data.copy_(state["temperature"])
 
     def learn(self) -> None:
         """Take the steps that are left."""
@@ -125,7 +127,7 @@ class _Run:
     def _on_step(self, *_: Any) -> bool:
         steps = self._model.num_timesteps
         self._bar.update(min(steps, self._steps) - self._bar.n)
-        due = steps * _CHECKS >= (len(self.curve) + 1) * self._steps
+        due = steps * CHECKPOINTS >= (len(self.curve) + 1) * self._steps
         if due and len(self._envs.rewards) % self._period == 0:
             self._check()
         return True
@@ -139,23 +141,5 @@ class _Run:
         self._bar.set_postfix_str(report)
         if self._bar.disable:
             _log.info(report)
-        state = {"identity": self._identity, "curve": self.curve, "seconds": self.seconds}
-        state |= {"parameters": model.get_parameters(), "temperature": getattr(model, "log_ent_coef", None)}
-        torch.save(state, content := io.BytesIO())  # On a full disk, torch's own writer does not give the cause.
-        with atomic(self.checkpoint, overwrite=True) as draft:
-            draft.write_bytes(content.getvalue())
-
-    def _resume(self) -> None:
-        try:
-            state = torch.load(self.checkpoint, weights_only=True)
-        except (RuntimeError, OSError, EOFError, KeyError, pickle.UnpicklingError):
-            state = None
-        if not isinstance(state, dict) or state.get("identity") != self._identity:
-            _log.info("Starting afresh: %s is not from this env and these options", self.checkpoint)
-            return
-        model, self.curve, self.seconds = self._model, state["curve"], state["seconds"]
-        model.set_parameters(state["parameters"])
-        model.num_timesteps = self.curve[-1][0]
-        if state["temperature"] is not None:
-            model.log_ent_coef.data.copy_(state["temperature"])
-        _log.info("Resuming from %s, after %s steps", self.checkpoint, f"{model.num_timesteps:,}")
+        state = {"parameters": model.get_parameters(), "temperature": getattr(model, "log_ent_coef", None)}
+        save_checkpoint(self.checkpoint, self._identity, self.seconds, curve=self.curve, **state)

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
+from softtwin.agents.vision.frames import FrameSet
 from softtwin.agents.vision_health import Baseline, HealthMonitor, thumbnails
-from softtwin.data.frames import FrameSet
 from softtwin.robots.arm.collect import collect
 from softtwin.sim import ArmTwin
 

@@ -11,10 +11,10 @@ from softtwin.agents.spiral_models import PayloadModel, ShapeModel, load_model
 from softtwin.agents.spiral_models import networks as spiral_networks
 from softtwin.agents.spiral_models.samples import Samples
 from softtwin.cli import main
+from softtwin.data.readers.images import write_image
 from softtwin.demos.stages import bend as demo_bend
 from softtwin.demos.studies import bend as reproduce_bend
 from softtwin.errors import MissingExtraError
-from softtwin.hw.markers.media import write_image
 from softtwin.sim import BendTwin
 from tests.references_bend import drawn_samples
 

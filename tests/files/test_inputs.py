@@ -10,9 +10,9 @@ from click.testing import CliRunner
 
 from softtwin.cli import main
 from softtwin.data.export import export_csv
+from softtwin.data.readers.images import write_image
 from softtwin.errors import FileError
 from softtwin.files.inputs import OUTPUTS
-from softtwin.hw.markers.media import write_image
 from softtwin.lab.excite import excite
 from softtwin.lab.importing.log import import_log
 from softtwin.lab.show import show

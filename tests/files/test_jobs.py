@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import softtwin.lab
+from softtwin.data.readers.images import write_image
 from softtwin.errors import FileError, MissingExtraError
 from softtwin.files.inputs import OUTPUTS
-from softtwin.hw.markers.media import write_image
 
 NO_INPUT_FILE = {"check_import", "summary", "write_samples", "write_template", "demo", "reproduce"}
 """These take no file to read, or are steps of a job that is protected as a whole."""

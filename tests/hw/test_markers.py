@@ -3,8 +3,8 @@ import numpy as np
 import PIL.Image
 import pytest
 
+from softtwin.data.readers.images import list_photos, read_image, read_images, read_video, write_image
 from softtwin.errors import FileError, InvalidValueError
-from softtwin.hw.markers.media import frames, read_image, write_image
 from softtwin.hw.markers.setup import calibrate_lens, learn_tracker
 from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
 from softtwin.sim import BendTwin
@@ -160,8 +160,23 @@ def test_a_folder_is_read_in_counting_order_and_a_video_gives_the_same_markers(t
         video.write(image[..., ::-1])
     video.release()
     for source in (tmp_path, tmp_path / "film.avi"):
-        found = [TRACKER.measure(image).markers for _, image in frames(source)]
+        found = [TRACKER.measure(image).markers for _, image in read_images(source)]
         np.testing.assert_allclose(found, true_markers([20e3, 90e3, 100e3]), atol=0.003 * L)
+
+
+def test_photos_are_listed_as_a_file_manager_lists_them(tmp_path):
+    names = ["shot.png", "shot01.png", "shot1.png", "Shot2.TIF", "shot10.webp"]
+    for name in (*names[::-1], "._shot3.png", "labels.csv"):
+        (tmp_path / name).touch()
+    assert [file.name for file in list_photos(tmp_path)] == names
+
+
+def test_a_videos_frames_have_their_times(tmp_path):
+    video = cv2.VideoWriter(str(tmp_path / "film.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 25, (64, 48))
+    for _ in range(4):
+        video.write(np.zeros((48, 64, 3), np.uint8))
+    video.release()
+    assert [time for time, _ in read_video(tmp_path / "film.avi")] == pytest.approx([0, 0.04, 0.08, 0.12])
 
 
 def test_a_photo_is_turned_as_its_camera_was_held(tmp_path):
@@ -176,4 +191,4 @@ def test_what_is_no_picture_is_named(tmp_path, name):
     if name.startswith("cut"):
         (tmp_path / name).write_bytes(cv2.imencode(".png", painted([]))[1].tobytes()[:5000])
     with pytest.raises((FileError, InvalidValueError), match=tmp_path.name):
-        list(frames(tmp_path / name))
+        list(read_images(tmp_path / name))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from softtwin.agents.control import tuning
-from softtwin.data.frames import FrameSet
+from softtwin.agents.vision.frames import FrameSet
 from softtwin.errors import FileError, RigError
 from softtwin.robots.arm.collect import collect
 from softtwin.sim import ArmTwin

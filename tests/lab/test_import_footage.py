@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from softtwin.agents.spiral_models.samples import Samples
-from softtwin.data.frames import FrameSet
+from softtwin.agents.vision.frames import FrameSet
+from softtwin.data.readers.images import write_image
 from softtwin.errors import SofttwinError
-from softtwin.hw.markers.media import write_image
 from softtwin.hw.markers.tracker import MarkerTracker
 from softtwin.lab.importing.footage import import_footage
 from softtwin.sim import BendTwin

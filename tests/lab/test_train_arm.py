@@ -6,6 +6,7 @@ import math
 import subprocess
 import sys
 from itertools import count
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -14,6 +15,7 @@ from click.testing import CliRunner
 
 from softtwin.agents.model_file import ModelCard, save_model
 from softtwin.agents.vision import VisionEstimator
+from softtwin.agents.vision.frames import FrameSet
 from softtwin.agents.vision.networks import NETWORKS, DefaultNetwork, PaperNetwork, torch
 from softtwin.cli import main
 from softtwin.demos.stages import arm as demo_arm
@@ -26,6 +28,7 @@ from softtwin.robots.arm.evaluate import evaluate
 from softtwin.robots.arm.train import train
 from softtwin.sim import ArmTwin, Randomization
 
+RELEASED = Path(__file__).parents[1] / "released" / "00c8ca6"
 FRAMES = np.zeros((3, 120, 160), np.uint8)
 
 
@@ -89,7 +92,7 @@ def test_the_papers_network_is_as_printed():
     printed = nn.Sequential(*layers, nn.Flatten(), ours.hidden, nn.ReLU(), ours.out)
     images = torch.tensor(ArmTwin().filmed().reset(0).images)
     assert sum(weights.numel() for weights in ours.parameters()) == 9378
-    torch.testing.assert_close(ours(ours.shrink(images), None), math.radians(20) * printed(images / 127.5 - 1))
+    torch.testing.assert_close(ours(images), math.radians(20) * printed(images / 127.5 - 1))
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -103,9 +106,29 @@ def test_onnx_agrees_with_torch(tmp_path, name, cameras, lower_pressure, width):
     save_model(tmp_path / "m.onnx", network.to_onnx(), card)
     twin = ArmTwin().replace(vision={"camera": {"width": width, "height": width * 3 // 4}})
     images, pressures = twin.filmed(3, Randomization()).reset(0).images, 1e4 * torch.arange(9.0).reshape(3, 3)
-    expected = np.degrees(network(network.shrink(torch.tensor(images)), pressures).numpy())
+    expected = np.degrees(network(torch.tensor(images), pressures).numpy())
     assert expected.std(axis=0).min() > 0.1
     assert abs(np.degrees(VisionEstimator(tmp_path / "m.onnx")(images, pressures.numpy())) - expected).max() < 1e-3
+    again = NETWORKS[name](cameras, lower_pressure)
+    again.load_onnx(tmp_path / "m.onnx")
+    np.testing.assert_allclose(np.degrees(again(torch.tensor(images), pressures).detach().numpy()), expected, atol=1e-3)
+
+
+def test_the_released_model_loads_into_torch_and_can_be_fine_tuned(made, tmp_path):
+    released, network = RELEASED / "arm-vision.onnx", DefaultNetwork().requires_grad_(False)
+    network.load_onnx(released)
+    with FrameSet(RELEASED / "arm-samples.h5") as data:
+        images = data.images[:]
+    assert np.degrees(abs(network(torch.tensor(images)).numpy() - VisionEstimator(released)(images))).max() < 1e-3
+    assert train(made / "few.h5", tmp_path / "tuned.onnx", start=released, epochs=2).rmse_deg < 1
+
+
+def test_a_checkpoint_in_the_released_format_is_passed_over(made, tmp_path, caplog):
+    with (tmp_path / "m.onnx.checkpoint").open("wb") as file:
+        np.savez(file, identity="", progress="{}")
+    with caplog.at_level(logging.INFO, "softtwin"):
+        assert train(made / "few.h5", tmp_path / "m.onnx", epochs=1).epochs == 1
+    assert "Starting afresh" in caplog.text
 
 
 def test_a_run_that_is_stopped_resumes_to_the_same_model(made, tmp_path, caplog):
@@ -189,7 +212,7 @@ def test_a_bad_command_gets_one_line(made, monkeypatch, options, cause):
 
 def test_without_torch_the_demo_shows_the_views_and_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    for name in ("lab.train_arm", "agents.vision_networks"):
+    for name in ("robots.arm.train", "agents.vision.networks"):
         monkeypatch.delitem(sys.modules, f"softtwin.{name}")
     *_, views, last = demo_arm.vision(tmp_path, 0).parts
     assert isinstance(views, Picture) and "[train]" in last

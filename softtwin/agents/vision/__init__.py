@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from softtwin import checks
 from softtwin.agents.model_file import ModelFile
+from softtwin.agents.vision.frames import CAMERAS
 from softtwin.checks import Array
-from softtwin.data.frames import CAMERAS
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 from softtwin.sim.cameras.filming import Images

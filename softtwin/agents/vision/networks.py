@@ -1,20 +1,19 @@
-"""The networks that estimate the arm's pose from its cameras, in torch and as ONNX graphs.
-
-Each graph is written out beside its module. That keeps the weights' names in the file, so a model can be
-fine-tuned from its ONNX file alone.
-"""
+"""The torch networks that estimate the arm's pose from its cameras, and their export to ONNX."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
+from softtwin.agents.model_file import export_module
 from softtwin.agents.vision import HEIGHT, WIDTH
-from softtwin.data.frames import CAMERAS
+from softtwin.agents.vision.frames import CAMERAS
 from softtwin.errors import InvalidValueError, MissingExtraError
 from softtwin.files import FilePath
 
 try:
     import onnx
+    import onnxscript  # noqa: F401  (Only the export needs it, but its absence must show before training.)
     import torch
     from torch import Tensor, nn
     from torch.nn import functional
@@ -22,15 +21,16 @@ except ImportError:
     raise MissingExtraError("training a vision estimator", "train") from None
 
 POSE_SCALE = math.radians(20)
+"""The pose in rad that a network's output of 1 stands for."""
 PRESSURE_SCALE = 30e3
-"""What makes a network's outputs and its input p̄ about 1."""
+"""The lower pressure p̄ in Pa that a network's input of 1 stands for."""
 
 _POOLS = (5, 4, 2)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How AdamW trains a network."""
+    """The settings with which AdamW trains a network."""
 
     epochs: int
     batch: int
@@ -39,23 +39,22 @@ class Recipe:
     anneal: bool
     """Whether the learning rate falls to zero by the end."""
     max_samples: float = math.inf
-    """Over all epochs. It bounds the time that a large data set takes, and keeps the run repeatable."""
+    """The most samples to train on, over all epochs. Unlike a time limit, it keeps the run repeatable."""
 
     def steps(self, rows: int) -> int:
-        """Of a whole run on a data set of this many rows."""
+        """Return the number of optimiser steps in a whole run on a data set of this many rows."""
         return int(min(self.epochs * max(1, rows // self.batch), self.max_samples / self.batch))
 
 
 class Network(nn.Module):
-    """From the frames of some `cameras`, and perhaps the lower pressure p̄, to the pose.
+    """A network that estimates the pose from the frames of some `cameras`, and optionally the lower pressure p̄.
 
-    `shrink` has no weights, so training applies it once to a data set. `forward` takes its result.
+    Its stages are `preprocess`, `features` and `head`. The first has no weights, so training applies it only once
+    to a data set.
     """
 
     recipe: ClassVar[Recipe]
-    nodes: ClassVar[str]
-    """ONNX text from `frames` (n, cameras, 120, 160) to `features`."""
-    activation: ClassVar[str]
+    activation: Callable[[Tensor], Tensor]
     hidden: nn.Linear
     out: nn.Linear
 
@@ -63,172 +62,114 @@ class Network(nn.Module):
         super().__init__()
         self.cameras, self.lower_pressure = cameras, lower_pressure
 
-    def shrink(self, images: Tensor) -> Tensor:
-        """From uint8 frames (n, 3, height, width) to what the weights see, in grey levels."""
-        frames = images[:, list(self.cameras)].float()
-        same = frames.shape[-2:] == (HEIGHT, WIDTH)
-        return frames if same else functional.interpolate(frames, (HEIGHT, WIDTH), mode="bilinear")
+    def preprocess(self, images: Tensor) -> Tensor:
+        """Select the cameras from uint8 frames (n, 3, height, width), and resize them. The result is in grey levels."""
+        if len(self.cameras) < CAMERAS:
+            images = images.index_select(1, torch.tensor(self.cameras))
+        if not torch.compiler.is_compiling() and images.shape[-2:] == (HEIGHT, WIDTH):
+            return images.float()
+        return functional.interpolate(images.float(), (HEIGHT, WIDTH), mode="bilinear")
 
-    def features(self, shrunk: Tensor) -> Tensor:
-        """What the last two layers take."""
+    def features(self, frames: Tensor) -> Tensor:
+        """Return the input of the last two layers, from preprocessed frames."""
         raise NotImplementedError
 
-    def head(self, features: Tensor, pressures: Tensor) -> Tensor:
-        """The pose over `POSE_SCALE`."""
-        if self.lower_pressure:
+    def head(self, features: Tensor, pressures: Tensor | None) -> Tensor:
+        """Return the pose divided by `POSE_SCALE`."""
+        if self.lower_pressure and pressures is not None:
             features = torch.cat([features, pressures.amin(1, keepdim=True) / PRESSURE_SCALE], 1)
-        return self.out(getattr(functional, self.activation)(self.hidden(features)))
+        return self.out(self.activation(self.hidden(features)))
 
-    def forward(self, shrunk: Tensor, pressures: Tensor) -> Tensor:
-        """The pose in rad."""
-        return POSE_SCALE * self.head(self.features(shrunk), pressures)
+    def forward(self, images: Tensor, pressures: Tensor | None = None) -> Tensor:
+        """Return poses (n, 2) in rad, from uint8 frames (n, 3, height, width) and pressures (n, 3) in Pa gauge."""
+        return POSE_SCALE * self.head(self.features(self.preprocess(images)), pressures)
 
-    def loss(self, shrunk: Tensor, pressures: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
-        """What training minimises, and the mean squared error over `POSE_SCALE` squared."""
-        error = functional.mse_loss(self.head(self.features(shrunk), pressures), poses / POSE_SCALE)
+    def loss(self, frames: Tensor, pressures: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the loss to minimise, and the mean squared error of the pose divided by `POSE_SCALE`."""
+        error = functional.mse_loss(self.head(self.features(frames), pressures), poses / POSE_SCALE)
         return error, error
 
     def to_onnx(self) -> onnx.ModelProto:
-        """The whole way from `images`, and `pressures` if it uses them, to `pose`."""
-        choose = f"cameras = Constant<value_ints={list(self.cameras)}>() chosen = Gather<axis=1>(images, cameras)"
-        join = f"""
-            last_axis = Constant<value_ints=[1]>()
-            pressure_scale = Constant<value_float={PRESSURE_SCALE}>()
-            lowest = ReduceMin(pressures, last_axis)
-            level = Div(lowest, pressure_scale)
-            joined = Concat<axis=1>(features, level)"""
-        activate = {"relu": "active = Relu(sums)", "silu": "gate = Sigmoid(sums) active = Mul(sums, gate)"}
-        # From opset 19 on, ONNX Runtime's AveragePool is several times slower.
-        model = onnx.parser.parse_model(f"""
-            <ir_version: 8, opset_import: ["": 18]>
-            vision (uint8[n, 3, height, width] images {", float[n, 3] pressures" * self.lower_pressure})
-                => (float[n, 2] pose)
-            {{
-                size = Constant<value_ints=[{HEIGHT}, {WIDTH}]>()
-                pose_scale = Constant<value_float={POSE_SCALE}>()
-                {choose if len(self.cameras) < CAMERAS else "chosen = Identity(images)"}
-                grey = Cast<to=1>(chosen)
-                leading = Shape<end=2>(grey)
-                sizes = Concat<axis=0>(leading, size)
-                frames = Resize<mode="linear">(grey, , , sizes)
-                {self.nodes}
-                {join if self.lower_pressure else "joined = Identity(features)"}
-                sums = Gemm<transB=1>(joined, hidden_weight, hidden_bias)
-                {activate[self.activation]}
-                scaled = Gemm<transB=1>(active, out_weight, out_bias)
-                pose = Mul(scaled, pose_scale)
-            }}""")
-        for name, weights in self._exported().items():
-            model.graph.initializer.append(onnx.numpy_helper.from_array(weights.cpu().numpy(), name))
-        return model
+        """Export `forward` as an ONNX model, which takes frames of any resolution."""
+        examples = {"images": torch.zeros(2, CAMERAS, HEIGHT, WIDTH, dtype=torch.uint8)}
+        if self.lower_pressure:
+            examples["pressures"] = torch.zeros(2, CAMERAS)
+        # The exporter's optimiser would fold and rename the weights that `load_onnx` looks for. ONNX Runtime
+        # optimises the graph anyway. From opset 19 on, its AveragePool is several times slower.
+        axes = {"images": {2: "height", 3: "width"}}
+        return export_module(self, examples, ["pose"], axes, optimize=False, opset_version=18)
 
     def load_onnx(self, path: FilePath) -> None:
-        """Take the weights of a file that `to_onnx` made."""
+        """Load the layers' weights from a model file, to fine-tune them."""
         graph = onnx.load(path, format="protobuf", load_external_data=False).graph
-        stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
-        for name, weights in self._exported().items():
-            if name not in stored or stored[name].shape != weights.shape:
+        # Older files have the weights' names with underscores, and call the `embed` layer `code`.
+        stored = {tensor.name.replace("_", ".").replace("code.", "embed."): tensor for tensor in graph.initializer}
+        for name, weights in self.state_dict().items():
+            if "." not in name:  # A parameter outside the layers is used only by the loss.
+                continue
+            if name not in stored or tuple(stored[name].dims) != weights.shape:
                 raise InvalidValueError(f"{path} has been changed since it was trained: it lacks the weights {name}")
-            weights.copy_(torch.tensor(stored[name]))
-
-    def _exported(self) -> dict[str, Tensor]:
-        """The layers' weights. A bare parameter serves training alone."""
-        return {name.replace(".", "_"): weights for name, weights in self.state_dict().items() if "." in name}
+            weights.copy_(torch.tensor(onnx.numpy_helper.to_array(stored[name])))
 
 
 class PaperNetwork(Network):
     """The network of Hofer et al., with their recipe. With three cameras and no p̄ it has 9,378 parameters."""
 
     recipe = Recipe(epochs=100, batch=128, learning_rate=1e-3, weight_decay=0.01, anneal=False)
-    activation = "relu"
-    nodes = """
-        half = Constant<value_float=127.5>()
-        unit = Constant<value_float=1.0>()
-        doubled = Div(frames, half)
-        pool0 = Sub(doubled, unit)
-        """ + "".join(
-        f"""
-        conv{i} = Conv<pads=[1, 1, 1, 1]>(pool{i}, convs_{i}_weight, convs_{i}_bias)
-        relu{i} = Relu(conv{i})
-        pool{i + 1} = MaxPool<kernel_shape=[{size}, {size}], strides=[{size}, {size}]>(relu{i})
-        """
-        for i, size in enumerate(_POOLS)
-    ) + "features = Flatten(pool3)"  # fmt: skip
+    activation = staticmethod(functional.relu)
 
     def __init__(self, cameras: tuple[int, ...] = (0, 1, 2), lower_pressure: bool = False) -> None:
         super().__init__(cameras, lower_pressure)
         self.convs = nn.ModuleList(nn.Conv2d(*pair, 3, padding=1) for pair in ((len(cameras), 4), (4, 8), (8, 16)))
         self.hidden, self.out = nn.Linear(192 + lower_pressure, 40), nn.Linear(40, 2)
 
-    def features(self, shrunk: Tensor) -> Tensor:
-        """Three times a convolution, ReLU and max pooling. The last two commute, and this order is quicker."""
-        maps = shrunk.to(torch.float32, memory_format=torch.channels_last, copy=True).div_(127.5).sub_(1)
+    def features(self, frames: Tensor) -> Tensor:
+        """Apply three rounds of convolution, ReLU and max pooling. The last two commute, so pooling goes first."""
+        maps = frames.to(torch.float32, memory_format=torch.channels_last, copy=True).div_(127.5).sub_(1)
         for conv, size in zip(self.convs, _POOLS, strict=True):
             maps = functional.max_pool2d(conv(maps), size).relu()
         return maps.flatten(1)
 
 
 class DefaultNetwork(Network):
-    """One encoder that all cameras share, so that each sample teaches it three times, and a head that joins them.
+    """A network with one encoder that all cameras share, and a head that joins their embeddings.
 
-    Each frame is halved and divided by its mean, which removes the LEDs' brightness. Cut into patches of 4 × 4
-    pixels, it has enough channels to keep a CPU's vector units busy from the first layer on.
+    Sharing lets each sample train the encoder three times. Each frame is halved in size and divided by its mean,
+    which removes the LEDs' brightness.
     """
 
     recipe = Recipe(epochs=80, batch=32, learning_rate=3e-3, weight_decay=0.1, anneal=True, max_samples=1e6)
-    activation = "silu"
-    nodes = """
-        each = Constant<value_ints=[-1, 1, 60, 80]>()
-        unit = Constant<value_float=1.0>()
-        halved = AveragePool<kernel_shape=[2, 2], strides=[2, 2]>(frames)
-        single = Reshape(halved, each)
-        mean = GlobalAveragePool(single)
-        divisor = Add(mean, unit)
-        relative = Div(single, divisor)
-        centred = Sub(relative, unit)
-        patches = SpaceToDepth<blocksize=4>(centred)
-        conv0 = Conv(patches, fine_weight, fine_bias)
-        relu0 = Relu(conv0)
-        conv1 = Conv<strides=[2, 2]>(relu0, coarse_weight, coarse_bias)
-        relu1 = Relu(conv1)
-        last = Transpose<perm=[0, 2, 3, 1]>(relu1)
-        flat = Flatten(last)
-        sums0 = Gemm<transB=1>(flat, gather_weight, gather_bias)
-        gate0 = Sigmoid(sums0)
-        active0 = Mul(sums0, gate0)
-        sums1 = Gemm<transB=1>(active0, code_weight, code_bias)
-        gate1 = Sigmoid(sums1)
-        active1 = Mul(sums1, gate1)
-        rest = Constant<value_ints=[-1]>()
-        by_camera = Concat<axis=0>(leading, rest)
-        codes = Reshape(active1, by_camera)
-        features = Flatten(codes)
-        """
+    activation = staticmethod(functional.silu)
 
     def __init__(self, cameras: tuple[int, ...] = (0, 1, 2), lower_pressure: bool = False) -> None:
         super().__init__(cameras, lower_pressure)
         self.fine, self.coarse = nn.Conv2d(16, 32, 2), nn.Conv2d(32, 32, 3, stride=2)
-        self.gather, self.code = nn.Linear(32 * 6 * 9, 96), nn.Linear(96, 64)
+        self.gather, self.embed = nn.Linear(32 * 6 * 9, 96), nn.Linear(96, 64)
         self.hidden, self.out = nn.Linear(64 * len(cameras) + lower_pressure, 128), nn.Linear(128, 2)
         self.alone = nn.Parameter(torch.zeros(len(cameras), 64, 2))
-        for conv in (self.fine, self.coarse):
-            conv.weight.data = conv.weight.data.contiguous(memory_format=torch.channels_last)
+        self.coarse.weight.data = self.coarse.weight.data.contiguous(memory_format=torch.channels_last)
 
-    def shrink(self, images: Tensor) -> Tensor:
-        """Patches of shape (n, cameras, 15, 20, 16)."""
-        halved = functional.avg_pool2d(super().shrink(images), 2)
-        return halved.unflatten(3, (-1, 4)).unflatten(2, (-1, 4)).transpose(3, 4).flatten(4)
+    def preprocess(self, images: Tensor) -> Tensor:
+        """Return frames of half the size, of shape (n, cameras, 60, 80)."""
+        return functional.avg_pool2d(super().preprocess(images), 2)
 
-    def features(self, shrunk: Tensor) -> Tensor:
-        """Each camera's code, side by side."""
-        patches = shrunk.flatten(0, 1).to(torch.float32, copy=True)
-        maps = patches.div_(patches.mean((1, 2, 3), keepdim=True) + 1).sub_(1).permute(0, 3, 1, 2)
-        sums = self.gather(self.coarse(self.fine(maps).relu_()).relu_().permute(0, 2, 3, 1).flatten(1))
-        return functional.silu(self.code(functional.silu(sums))).reshape(len(shrunk), -1)
+    def features(self, frames: Tensor) -> Tensor:
+        """Return the cameras' embeddings, side by side."""
+        maps = frames.reshape(-1, 1, HEIGHT // 2, WIDTH // 2).to(torch.float32, copy=True)
+        maps = maps.div_(maps.mean((1, 2, 3), keepdim=True) + 1).sub_(1)
+        # `fine` is a 2 × 2 convolution over patches of 4 × 4 pixels. It runs faster as the equal 8 × 8 convolution.
+        kernel = functional.pixel_shuffle(self.fine.weight, 4).clone(memory_format=torch.channels_last)
+        maps = self.coarse(functional.conv2d(maps, kernel, self.fine.bias, stride=4).relu_()).relu_()
+        hidden = functional.silu(self.gather(maps.permute(0, 2, 3, 1).flatten(1)))
+        return functional.silu(self.embed(hidden)).reshape(-1, self.embed.out_features * len(self.cameras))
 
-    def loss(self, shrunk: Tensor, pressures: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
-        """The RMS error, and a share of that of each camera `alone`, which makes the encoder learn sooner."""
-        features, targets = self.features(shrunk), poses / POSE_SCALE
+    def loss(self, frames: Tensor, pressures: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the loss and the mean squared error, like `Network.loss`.
+
+        The loss is the RMS error, plus half that of a linear estimate from each camera alone. The second term makes
+        the encoder learn sooner.
+        """
+        features, targets = self.features(frames), poses / POSE_SCALE
         error = functional.mse_loss(self.head(features, pressures), targets)
         alone = features.unflatten(1, (-1, 64)).transpose(0, 1) @ self.alone
         return (error + 1e-12).sqrt() + 0.5 * ((alone - targets).square().mean() + 1e-12).sqrt(), error

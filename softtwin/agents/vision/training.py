@@ -1,35 +1,32 @@
 """Training a vision network from disk, within a time limit, so that it can be stopped and resumed."""
 
-import json
 import logging
 import math
 import time
-import zipfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from tqdm import tqdm
 
+from softtwin.agents.checkpoint import CHECKPOINTS, load_checkpoint, save_checkpoint
+from softtwin.agents.vision.frames import CAMERAS, FrameSet, Rows
 from softtwin.agents.vision.networks import POSE_SCALE, Network, Recipe, Tensor, torch
-from softtwin.data.frames import CAMERAS, FrameSet, Rows
 from softtwin.errors import SolverError
-from softtwin.files import atomic
 
-_CHECKS = 25
-"""Times that a run validates, and saves a checkpoint."""
-_CHECKED_ROWS = 512
+_VALIDATION_ROWS = 512
 _WARM_UP = 0.04
+"""The share of a run over which an annealed learning rate rises."""
 _GRACE = 0.03
-"""Share of the time limit that may pass before it has a say, so that a slow start leaves a run repeatable."""
+"""The share of the time limit that does not count as progress, so that a slow start leaves a run repeatable."""
 
 _log = logging.getLogger("softtwin")
 
 
 class Samples:
-    """A data set as a network sees it. The shrunk frames are kept in the file `cache`, not in memory."""
+    """A data set that is preprocessed for one network. The frames are kept in the file `cache`, not in memory."""
 
     def __init__(self, data: FrameSet, network: Network, cache: IO[bytes]) -> None:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -37,38 +34,38 @@ class Samples:
         pressures = data.table("pressures", CAMERAS) if network.lower_pressure else np.zeros((len(data), CAMERAS))
         self._pressures = torch.tensor(pressures, dtype=torch.float32)
         self._images, self._cache = data.images, cache
-        self._shape = tuple(network.shrink(torch.from_numpy(data.images[:1])).shape[1:])
+        self._shape = tuple(network.preprocess(torch.from_numpy(data.images[:1])).shape[1:])
         self._cached = self._shape != data.images.shape[1:]
         if self._cached:
             for _, images in data.blocks("Reading"):
                 for part in torch.from_numpy(images).split(16):
-                    cache.write(network.shrink(part).round_().byte().numpy().tobytes())
+                    cache.write(network.preprocess(part).round_().byte().numpy().tobytes())
 
     def __getitem__(self, rows: Rows) -> tuple[Tensor, ...]:
-        """The shrunk frames, pressures and poses of `rows`."""
-        shrunk = np.empty((len(rows), *self._shape), np.uint8)
-        for sample, row in zip(shrunk, rows.tolist(), strict=True):
+        """Return the preprocessed frames, the pressures and the poses of `rows`."""
+        frames = np.empty((len(rows), *self._shape), np.uint8)
+        for sample, row in zip(frames, rows.tolist(), strict=True):
             if self._cached:
                 self._cache.seek(row * sample.nbytes)
                 self._cache.readinto(sample)  # type: ignore[attr-defined]
             else:
                 sample[:] = self._images[row]
-        parts = torch.from_numpy(shrunk), self._pressures[rows], self.poses[rows]
+        parts = torch.from_numpy(frames), self._pressures[rows], self.poses[rows]
         return tuple(part.to(self.device) for part in parts)
 
 
 @dataclass
 class Progress:
-    """How far a run has come."""
+    """How far a training run has come."""
 
     steps: int = 0
     seconds: float = 0.0
     curve: list[tuple[float, float, float]] = field(default_factory=list)
-    """Epochs, and the RMS errors in degrees of training and validation."""
+    """The loss curve. Each point holds the epochs, and the RMS training and validation errors in degrees."""
 
 
 class Training:
-    """One run. It ends after the recipe's steps or after `seconds`, and keeps the weights that validated best.
+    """One training run, which ends after the recipe's steps or a time limit and keeps the best validated weights.
 
     It saves its state to `checkpoint` as it goes, and a later run with the same `identity` carries on from there.
     """
@@ -81,8 +78,10 @@ class Training:
         self._optimizer = torch.optim.AdamW(network.parameters(), weight_decay=recipe.weight_decay, fused=True)
         self._best = {name: weights.clone() for name, weights in network.state_dict().items()}
         self.progress = Progress()
-        if checkpoint.exists():
-            self._resume()
+        if state := load_checkpoint(checkpoint, identity):
+            network.load_state_dict(state["weights"])
+            self._optimizer.load_state_dict(state["optimizer"])
+            self._best, self.progress = state["best"], Progress(state["steps"], state["seconds"], state["curve"])
 
     def run(
         self, training: Rows, validation: Rows, seconds: float, clock: Callable[[], float] = time.monotonic
@@ -90,19 +89,19 @@ class Training:
         """Train on the rows `training` until the steps are done or `clock` has counted `seconds`."""
         recipe, progress = self._recipe, self.progress
         per_epoch, steps = max(1, len(training) // recipe.batch), recipe.steps(len(training))
-        checked = validation[:: math.ceil(len(validation) / _CHECKED_ROWS)]
+        checked = validation[:: math.ceil(len(validation) / _VALIDATION_ROWS)]
         began, done, order, errors = clock() - progress.seconds, self._done(steps, seconds), None, []
         style = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
         with tqdm(total=1.0, initial=done, desc="Training", bar_format=style, disable=None) as bar:
             while done < 1:
-                epoch, place = divmod(progress.steps, per_epoch)
-                if order is None or not place:
+                epoch, index = divmod(progress.steps, per_epoch)
+                if order is None or not index:
                     order = np.random.default_rng([self._seed, epoch]).permutation(training)
                 share = min(done / _WARM_UP + 0.01, 1 - done) if recipe.anneal else 1.0
-                errors.append(self._step(order[place * recipe.batch :][: recipe.batch], share * recipe.learning_rate))
+                errors.append(self._step(order[index * recipe.batch :][: recipe.batch], share * recipe.learning_rate))
                 progress.steps, progress.seconds = progress.steps + 1, clock() - began
                 before, done = done, self._done(steps, seconds)
-                if int(done * _CHECKS) > int(before * _CHECKS):
+                if int(done * CHECKPOINTS) > int(before * CHECKPOINTS):
                     self._check(progress.steps / per_epoch, errors, checked)
                     report = "epoch {:.1f}: training {:.3f} deg, validation {:.3f} deg".format(*progress.curve[-1])
                     if bar.disable:
@@ -138,34 +137,5 @@ class Training:
         if all(validation < earlier for *_, earlier in self.progress.curve):
             self._best = {name: weights.clone() for name, weights in self.network.state_dict().items()}
         self.progress.curve.append((epochs, training, validation))
-        self._save()
-
-    def _groups(self) -> dict[str, dict[str, Tensor]]:
-        moments = {f"moments {index}": state for index, state in self._optimizer.state_dict()["state"].items()}
-        return {"now": self.network.state_dict(), "best": self._best, **moments}
-
-    def _save(self) -> None:
-        arrays: dict[str, Any] = {
-            f"{group}:{name}": tensor.cpu().numpy()
-            for group, tensors in self._groups().items()
-            for name, tensor in tensors.items()
-        }
-        with atomic(self._checkpoint, overwrite=True) as draft, draft.open("wb") as file:
-            np.savez(file, identity=self._identity, progress=json.dumps(asdict(self.progress)), **arrays)
-
-    def _resume(self) -> None:
-        try:
-            with self._checkpoint.open("rb") as file, np.load(file) as archive:
-                saved = dict(archive)
-        except (ValueError, EOFError, zipfile.BadZipFile):
-            saved = {}
-        if str(saved.get("identity")) != self._identity:
-            _log.info("Starting afresh: %s is not from this data and these options", self._checkpoint)
-            return
-        # A step of no length makes the optimiser lay out its moments, which the saved ones then fill.
-        self._step(np.arange(2), 0.0)
-        for group, tensors in self._groups().items():
-            for name, tensor in tensors.items():
-                tensor.copy_(torch.from_numpy(saved[f"{group}:{name}"]))
-        self.progress = Progress(**json.loads(str(saved["progress"])))
-        _log.info("Resuming from %s, after %.0f s of training", self._checkpoint, self.progress.seconds)
+        state = {"weights": self.network.state_dict(), "optimizer": self._optimizer.state_dict(), "best": self._best}
+        save_checkpoint(self._checkpoint, self._identity, **asdict(self.progress), **state)

@@ -10,9 +10,9 @@ from scipy.stats import binned_statistic_2d
 
 from softtwin.agents import pi_for
 from softtwin.agents.vision import VisionEstimator
+from softtwin.agents.vision.frames import CAMERA_NAMES, FrameSet
 from softtwin.checks import Array
 from softtwin.data import Recording
-from softtwin.data.frames import CAMERA_NAMES, FrameSet
 from softtwin.envs import open_task
 from softtwin.errors import MissingExtraError
 from softtwin.lab.reports.html import Picture, Section, Table

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from softtwin.agents.spiral_models.graphs import import_torch
+from softtwin.data.readers.images import write_image
 from softtwin.demos.studies.bend import DEFAULT, ORDERS, describe, run_study
 from softtwin.errors import MissingExtraError
-from softtwin.hw.markers.media import overlay, write_image
+from softtwin.hw.markers.overlay import overlay
 from softtwin.lab.collect_bend import collect_bend
 from softtwin.lab.protocol_bend import Protocol
 from softtwin.lab.reports.html import Picture, Section

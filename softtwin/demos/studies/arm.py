@@ -13,9 +13,9 @@ import h5py
 import numpy as np
 
 from softtwin import checks
+from softtwin.agents.vision.frames import CAMERA_NAMES, FrameSet
 from softtwin.agents.vision_health import Health
 from softtwin.compiled.random import MAX_SEED
-from softtwin.data.frames import CAMERA_NAMES, FrameSet
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.files import FilePath, scratch_folder
 from softtwin.robots.arm.collect import MAX_SAMPLES, collect

@@ -1,6 +1,5 @@
-"""Photo folders and videos, with a table of labels, as data to train estimators on."""
+"""Importing photo folders and videos, with a table of labels, as data to train estimators on."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
 from pathlib import Path
@@ -8,34 +7,31 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 from tqdm import tqdm
 
 from softtwin.data.clocks import estimate_delay, resample
 from softtwin.data.mapping import Log, Mapping, read_log
 from softtwin.data.readers import read_table
-from softtwin.errors import FileError, InvalidValueError
+from softtwin.data.readers.images import Image, list_photos, read_image, read_video
+from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath, protect, protects_inputs, together
-from softtwin.hw.markers.media import read_image
 from softtwin.lab.importing.log import Imported, check_import, summary
 from softtwin.registry import find_robot, robots
 
-Image = NDArray[np.uint8]
-
-_PHOTOS = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 _THUMBNAIL = (16, 12)
 _COMPONENTS = 3
+"""The principal components of the frames' thumbnails from which a video's delay is estimated."""
 
 
 class Footage(NamedTuple):
-    """How one robot is filmed."""
+    """How one robot's photos and videos are imported."""
 
     columns: tuple[str, ...]
     """The columns of the labels that name each camera's photo."""
     labels: tuple[str, ...]
-    """The channels that an image must have."""
+    """The channels that every image must be labelled with."""
     write: Callable[[Iterator[list[Image]], Log, FilePath | None, FilePath, bool], Any]
-    """Writes the data set, and returns the rows that it kept."""
+    """A function that writes the data set, and returns the rows that it kept."""
 
 
 @protects_inputs
@@ -48,13 +44,13 @@ def import_footage(
     delay: float | None = None,
     overwrite: bool = False,
 ) -> Imported:
-    """Write a data set for `train`.
+    """Import labelled photos or videos as a data set for `train`.
 
     Args:
         sources: a folder or a video for each camera; or one folder, if the labels name the photos.
-        labels: a plain table, or one that `mapping` describes. The arm needs the pose; the bending actuator needs
-            the pressure and the payload. For videos it needs the time too.
-        tracker: the file that finds a bending actuator's markers.
+        labels: a plain table, or one that `mapping` describes. It needs the channels in the robot's `Footage.labels`,
+            and for videos also the time.
+        tracker: the marker tracker's file, for a robot with markers.
         delay: what a video's clock reads when that of the labels reads zero, in s. The default is to estimate it.
     """
     log, paths = read_log(labels, mapping), [Path(source) for source in sources]
@@ -67,19 +63,19 @@ def import_footage(
         photos = _photos(paths, log, mapping)
         protect(file for files in photos for file in files)
         check_import(labels, mapping, out, overwrite)
-        shots: Iterator[Any] = ([read_image(file) for file in files] for files in photos)
+        images: Iterator[Any] = ([read_image(file) for file in files] for files in photos)
     else:
         check_import(labels, mapping, out, overwrite)
         _check_count(paths, log, "video")
         delay = _label_frames(paths[0], log, delay)
-        shots = ([frame for _, frame in frames] for frames in zip(*map(_frames, paths), strict=False))
+        images = ([frame for _, frame in frames] for frames in zip(*map(read_video, paths), strict=False))
     labelled = np.all([np.isfinite(log.channels[name].reshape(len(log), -1)).all(axis=1) for name in needed], axis=0)
     if not labelled.any():
         raise InvalidValueError(f"{labels} labels none of the images")
     log.channels = {name: values[labelled] for name, values in log.channels.items()}
-    shots = iter(tqdm(compress(shots, labelled), "Reading images", len(log), delay=1, disable=None))
+    images = iter(tqdm(compress(images, labelled), "Reading images", len(log), delay=1, disable=None))
     with together():
-        kept = _footage_of(log).write(shots, log, tracker, out, overwrite)
+        kept = _footage_of(log).write(images, log, tracker, out, overwrite)
         log.channels = {name: values[kept] for name, values in log.channels.items()}
         return summary(log, out, overwrite, delay)
 
@@ -99,7 +95,7 @@ def _check_count(paths: Sequence[Path], log: Log, kind: str) -> None:
 
 
 def _photos(folders: Sequence[Path], log: Log, mapping: Mapping | None) -> list[tuple[Path, ...]]:
-    """Each row's photos: those that it names, or else each folder's in the order of their names' numbers."""
+    """Return the photos of each row: those that it names, or else the next one in each folder."""
     table, columns = read_table(log.source, mapping.sheet if mapping else None), _footage_of(log).columns
     if all(column in table for column in columns):
         folders = [*folders] * len(columns) if len(folders) == 1 else folders
@@ -109,12 +105,7 @@ def _photos(folders: Sequence[Path], log: Log, mapping: Mapping | None) -> list[
             zip(*([folder / str(cell).strip() for cell in table[name].cells] for folder, name in named), strict=True)
         )
     _check_count(folders, log, "folder")
-    cameras = [
-        sorted(
-            (file for file in folder.iterdir() if file.suffix.lower() in _PHOTOS and file.name[0] != "."), key=_numbered
-        )
-        for folder in folders
-    ]
+    cameras = [list_photos(folder) for folder in folders]
     for folder, files in zip(folders, cameras, strict=True):
         if len(files) != len(log):
             raise InvalidValueError(
@@ -124,37 +115,23 @@ def _photos(folders: Sequence[Path], log: Log, mapping: Mapping | None) -> list[
     return list(zip(*cameras, strict=True))
 
 
-def _numbered(file: Path) -> list[Any]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", file.name.lower()))]
-
-
-def _frames(path: Path) -> Iterator[tuple[float, Any]]:
-    """A video's RGB frames with their times."""
-    video = cv2.VideoCapture(str(path)) if path.is_file() else None
-    if video is None or not video.isOpened():
-        raise FileError(f"{path} is not a video that can be read")
-    try:
-        while (frame := video.read())[0]:
-            yield video.get(cv2.CAP_PROP_POS_MSEC) / 1e3, cv2.cvtColor(frame[1], cv2.COLOR_BGR2RGB)
-    finally:
-        video.release()
-
-
 def _label_frames(path: Path, log: Log, delay: float | None) -> float:
-    """Give `log` one row for each frame. Return the delay."""
+    """Resample `log` to one row for each frame of the video, and return the video's delay."""
     if "time" not in log.channels:
         raise InvalidValueError(f"{log.source} needs a time column or a rate to label a video")
-    seen = [
-        (time, cv2.resize(frame, _THUMBNAIL, interpolation=cv2.INTER_AREA).ravel()) for time, frame in _frames(path)
+    stamped = [
+        (time, cv2.resize(frame, _THUMBNAIL, interpolation=cv2.INTER_AREA).ravel()) for time, frame in read_video(path)
     ]
-    if len(seen) < 2:
-        raise InvalidValueError(f"{path} has {len(seen)} frames")
-    times, thumbnails = (np.array(part, float) for part in zip(*seen, strict=True))
+    if len(stamped) < 2:
+        raise InvalidValueError(f"{path} has {len(stamped)} frames")
+    times, thumbnails = (np.array(part, float) for part in zip(*stamped, strict=True))
     clock = log.channels.pop("time")
     if delay is None:
         thumbnails -= thumbnails.mean(axis=0)
-        looks = thumbnails @ np.linalg.eigh(thumbnails.T @ thumbnails)[1][:, -_COMPONENTS:]
-        delay = estimate_delay(clock, log.channels["pose" if "pose" in log.channels else "pressures"], times, looks)
+        components = thumbnails @ np.linalg.eigh(thumbnails.T @ thumbnails)[1][:, -_COMPONENTS:]
+        delay = estimate_delay(
+            clock, log.channels["pose" if "pose" in log.channels else "pressures"], times, components
+        )
     at_frames = {
         name: resample(times - delay, clock, values.reshape(len(clock), -1)).reshape(-1, *values.shape[1:])
         for name, values in log.channels.items()

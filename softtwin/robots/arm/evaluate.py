@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from softtwin.agents.vision import VisionEstimator
+from softtwin.agents.vision.frames import CAMERAS, FrameSet, Rows
 from softtwin.agents.vision_health import Guarded
 from softtwin.checks import Array
-from softtwin.data.frames import CAMERAS, FrameSet, Rows
 from softtwin.files import FilePath
 
 

@@ -6,9 +6,10 @@ import cv2
 
 from softtwin.data import Header, write_recording
 from softtwin.data.mapping import Log
+from softtwin.data.readers.images import Image
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
-from softtwin.lab.importing.footage import Footage, Image
+from softtwin.lab.importing.footage import Footage
 
 
 def _write_images(

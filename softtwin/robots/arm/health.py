@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from softtwin.agents.vision.frames import CAMERA_NAMES, CAMERAS, FrameSet
 from softtwin.agents.vision_health import Baseline, Health, HealthMonitor, thumbnails
 from softtwin.checks import Array
-from softtwin.data.frames import CAMERA_NAMES, CAMERAS, FrameSet
 from softtwin.files import FilePath
 
 

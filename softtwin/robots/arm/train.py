@@ -13,34 +13,35 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
 from softtwin import checks
+from softtwin.agents.checkpoint import checkpoint_path
 from softtwin.agents.model_file import ModelCard, save_model
 from softtwin.agents.vision import KIND, VisionEstimator, check_aspect
+from softtwin.agents.vision.frames import CAMERA_NAMES, FrameSet
 from softtwin.agents.vision.networks import NETWORKS, Network, Recipe, torch
 from softtwin.agents.vision.training import Samples, Training
 from softtwin.compiled.random import MAX_SEED
-from softtwin.data.frames import CAMERA_NAMES, FrameSet
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.files import FilePath, atomic, check_free, check_outputs, naming_full_disk, protects_inputs
 from softtwin.lab.reports.plots import panels
 from softtwin.robots.arm.evaluate import estimates, rmse_deg
 
 SECONDS = 540.0
-"""The default limit on training. It leaves a minute of ten to read the paper's 69,000 samples, and to validate."""
+"""The default time limit in s. With reading and validating the paper's 69,000 samples, a run takes ten minutes."""
 
 _FINE_TUNING = 0.2
-"""Share of the learning rate. At the full rate, a model forgets the poses that a short recording lacks."""
+"""The learning rate's factor in fine-tuning. At the full rate, a model forgets poses that a short recording lacks."""
 
 
 @dataclass(frozen=True)
 class Trained:
-    """What training made."""
+    """The result of training a vision estimator."""
 
     out: FilePath
     loss_curves: Path
     network: str
     parameters: int
     rmse_deg: float
-    """Of the ONNX file, on the stretches that were held out to choose the best weights."""
+    """The ONNX file's RMS error on the validation set, which also chose the best weights."""
     samples: int
     epochs: float
     seconds: float
@@ -64,23 +65,23 @@ def train(
     recipe: Recipe | None = None,
     clock: Callable[[], float] = time.monotonic,
 ) -> Trained:
-    """Train until the epochs are done or the seconds are up. If it is interrupted, the same call resumes it.
+    """Train an estimator until its epochs or its time are used up. If it is interrupted, the same call resumes it.
 
     Args:
         network: "default" or "paper".
-        cameras: those that it looks at, such as "AB". If left out, all three.
-        lower_pressure: give it p̄, the least of the measured pressures, as an input.
+        cameras: the cameras to use, such as "AB". The default is all three.
+        lower_pressure: give the network p̄, the least of the measured pressures, as an input.
         start: a model to fine-tune, which settles the three choices above.
-        epochs: in place of the recipe's length. It also lifts the default limit on the time.
+        epochs: the number of epochs, in place of the recipe's. It also lifts the default limit on the time.
         seconds: a limit on the time. A run that it shortens or hurries is not repeatable.
-        recipe: in place of the network's own.
-        clock: what counts the seconds; `time.process_time` makes them CPU time.
+        recipe: the training settings, in place of the network's own.
+        clock: the function that counts the seconds; `time.process_time` makes them CPU time.
     """
     seed = checks.whole("seed", seed, 0, MAX_SEED)
     epochs = None if epochs is None else checks.whole("epochs", epochs, 1, 1_000_000)
     limit = math.inf if epochs else SECONDS
     seconds = limit if seconds is None else checks.positive("seconds", seconds)
-    checkpoint, curves = Path(f"{out}.checkpoint"), Path(out).with_suffix(".loss.png")
+    checkpoint, curves = checkpoint_path(out), Path(out).with_suffix(".loss.png")
     check_outputs([out, checkpoint, curves], overwrite=True)
     check_free(out, overwrite)
     with FrameSet(data) as frames, torch.random.fork_rng([]):
@@ -123,7 +124,7 @@ def train(
 
 
 def loss_plot(curve: Sequence[Sequence[float]]) -> Figure:
-    """The paper's Figure 7, from a model's `details["curve"]`."""
+    """Plot the loss curves in a model's `details["curve"]`, as the paper's Figure 7 does."""
     figure, (axes,) = panels()
     epochs, *errors = np.transpose(curve)
     for error, label in zip(errors, ("training", "validation"), strict=True):

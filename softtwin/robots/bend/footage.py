@@ -8,10 +8,11 @@ import numpy as np
 from softtwin.agents.spiral_models.samples import Samples
 from softtwin.checks import Array
 from softtwin.data.mapping import Log
+from softtwin.data.readers.images import Image
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
-from softtwin.lab.importing.footage import Footage, Image
+from softtwin.lab.importing.footage import Footage
 
 
 def _write_markers(

@@ -3,15 +3,15 @@
 import csv
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from softtwin.data.readers.images import list_photos, read_images, write_image
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath, atomic, check_outputs, protect, protects_inputs, together
-from softtwin.hw.markers.media import PHOTO_SUFFIXES, frames, overlay, write_image
+from softtwin.hw.markers.overlay import overlay
 from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
 
 
@@ -27,21 +27,21 @@ class TrackResult:
 def track(
     tracker: MarkerTracker, source: FilePath, out: FilePath, picture: FilePath | None = None, overwrite: bool = False
 ) -> TrackResult:
-    """Write a CSV table with a row for each picture. What is not seen stays empty.
+    """Write a CSV table with a row for each picture. The cells of hidden markers stay empty.
 
     `picture` gets the overlay of the first picture that is refused, or else of the first of all. If every
     picture is refused, that is an error.
     """
-    protect(file for file in Path(source).glob("[!.]*") if file.suffix.lower() in PHOTO_SUFFIXES)
+    protect(list_photos(source))
     check_outputs([out] if picture is None else [out, picture], overwrite)
-    places = [f"{name} {axis} [mm]" for name in tracker.markers.names for axis in "xy"]
+    columns = [f"{name} {axis} [mm]" for name in tracker.markers.names for axis in "xy"]
     refusals: list[tuple[str, tuple[str, ...]]] = []
     shown: Any = None
     pictures = 0
     with together(), atomic(out, overwrite) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
-        table.writerow(["picture", "tip_angle [deg]", "residual [mm]", *map(_as_text, places)])
-        for name, image in tqdm(frames(source), desc="Tracking", unit="picture", delay=1, disable=None):
+        table.writerow(["picture", "tip_angle [deg]", "residual [mm]", *map(_as_text, columns)])
+        for name, image in tqdm(read_images(source), desc="Tracking", unit="picture", delay=1, disable=None):
             pictures += 1
             values: Any = []
             try:
@@ -53,7 +53,7 @@ def track(
                 refusals.append((f"{name}: {error}", error.missing))
             except InvalidValueError as error:
                 raise InvalidValueError(f"{name}: {error}") from None
-            cells = ["" if np.isnan(value) else f"{value:.4f}" for value in values] or [""] * (2 + len(places))
+            cells = ["" if np.isnan(value) else f"{value:.4f}" for value in values] or [""] * (2 + len(columns))
             table.writerow([_as_text(name), *cells])
         if picture is not None and shown:
             write_image(picture, overlay(tracker, *shown), overwrite)
@@ -63,5 +63,5 @@ def track(
 
 
 def _as_text(cell: str) -> str:
-    """A name that a spreadsheet will not take for a formula."""
+    """Escape a name so that a spreadsheet does not take it for a formula."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
