@@ -17,12 +17,12 @@ ERRORS = *SHAPE_SCORES, "payload_error_pct"
 
 
 def collected(twin, samples, seed):
-    """With one reading for each pressure, so that its error is the sensor's."""
+    """Collect samples with one reading for each pressure, so that its error is the sensor's."""
     return collect_bend(None, Protocol(samples=samples, smoothing=0.0), twin, seed)
 
 
 def print_row(name, sets, held, method="beam", order=2):
-    """The mean scores of the models that each of these sets gives."""
+    """Return the mean scores of the models that each of these sets gives."""
     start, scores = time.process_time(), []
     for samples in sets:
         models = [kind.train(samples, method, order) for kind in (ShapeModel, PayloadModel)]

@@ -27,7 +27,7 @@ STRANGE = ArmTwin().replace(
         "camera": {"offset": 0.007, "tilt": math.radians(30), "light": 0.6, "blur": math.radians(2), "noise": 4.0},
     }
 )
-"""Each of these values is outside the randomised range."""
+"""A build whose every changed value is outside the randomised range."""
 
 
 def data(path, samples, **options):
@@ -51,7 +51,7 @@ def error(model, unseen):
 
 
 def new_build(folder, model):
-    """Two minutes of one walk, labelled by the noisy pose sensor, as on a rig."""
+    """Fine-tune on two minutes of one walk, labelled by the noisy pose sensor, as on a rig."""
     short = data(folder / "short.h5", 1200, rig=STRANGE, seed=2, batched=False)
     unseen = data(folder / "test.h5", 3000, rig=STRANGE, seed=3)
     tuned, alone = train(short, folder / "tuned.onnx", start=model), train(short, folder / "alone.onnx")
@@ -60,7 +60,7 @@ def new_build(folder, model):
 
 
 def control(folder, model, randomize):
-    """Randomised, each episode has a plant and a build that the model has not seen."""
+    """Compare control by vision and by motion capture. If randomised, each episode has an unseen plant and build."""
     for kind in ("steps", "ramps", "sines"):
         errors, poses = [], []
         for estimator in (model, None):
@@ -73,7 +73,7 @@ def control(folder, model, randomize):
 
 
 def defaults(folder):
-    """`softtwin train vision` with no options, on a data set of the paper's size."""
+    """Run `softtwin train vision` with no options, on a data set of the paper's size."""
     learnt = data(folder / "train.h5", 69_000, randomize=True)
     unseen = data(folder / "test.h5", 3000, seed=1, randomize=True)
     trained = train(learnt, folder / "defaults.onnx", clock=time.process_time)

@@ -1,6 +1,6 @@
 """A health signal for each bellow and its camera.
 
-Every score is over its limit, so 1 or more is a fault:
+Every score is divided by its limit, so 1 or more is a fault:
 
 - dark: the frame has lost its contrast.
 - frozen: the frame repeats pixel for pixel, which a live sensor's noise never allows.
@@ -25,25 +25,25 @@ from softtwin.errors import InvalidValueError, RigError
 from softtwin.sim.cameras.filming import Images
 
 MIN_BASELINE = 600
-"""Samples: a minute at 10 Hz."""
+"""The fewest samples in a baseline: a minute at 10 Hz."""
 
 _CONTRAST = 8.0
 """The standard deviation of a thumbnail, in grey levels, below which it shows no pattern."""
 _REPEATS = 2
-_MEMORY = 15
-"""Frames over which the signals that need a baseline are averaged."""
+_AVERAGED_FRAMES = 15
+"""The number of frames over which the signals that need a baseline are averaged."""
 _FOLDS = 5
 _CHANGE_RATIO = 5.0
-"""The limit of a picture's change, over that of the least changed of the others."""
+"""The limit of "changed": the ratio of a picture's change to that of the least changed of the others."""
 _LEAK_MARGIN = 5.0
-"""The limit of "leak", over its RMS in the baseline."""
+"""The limit of "leak", as a multiple of its RMS in the baseline."""
 _THUMBNAIL = (20, 15)
-_DIRECTIONS = 100
+_COMPONENTS = 100
 _RIDGE = 1e-4
 
 
 class Health(NamedTuple):
-    """The scores of bellows A, B and C."""
+    """The health scores of bellows A, B and C. A score of 1 or more is a fault."""
 
     dark: Array
     frozen: Array
@@ -52,12 +52,12 @@ class Health(NamedTuple):
 
     @property
     def faults(self) -> list[str]:
-        """What is wrong, such as "B dark"."""
+        """The faults, such as "B dark"."""
         return [f"{CAMERA_NAMES[camera]} {self._fields[kind]}" for kind, camera in np.argwhere(np.array(self) >= 1)]
 
 
 def thumbnails(images: Images) -> Array:
-    """Frames (..., height, width) as rows (..., 300) of grey levels."""
+    """Downsample frames (..., height, width) to rows (..., 300) of grey levels."""
     frames = images.reshape(-1, *images.shape[-2:])
     small = [cv2.resize(frame.astype(np.float32), _THUMBNAIL, interpolation=cv2.INTER_AREA) for frame in frames]
     return np.array(small, float).reshape(*images.shape[:-2], -1)
@@ -66,9 +66,10 @@ def thumbnails(images: Images) -> Array:
 class Baseline:
     """How one build looks while it is healthy, from frames in time order that cover its work. It needs no labels.
 
-    A camera's healthy thumbnails fill few directions of their space, so what lies outside those is a change.
+    A camera's healthy thumbnails span few principal components, so the residual outside those measures a change.
     A linear fit reads the pressure from them. In a pose that the baseline lacks, all three pictures change and
-    that fit is poor. So a change counts only beside the other bellows', and a lack of pressure beside the change.
+    that fit is poor. So a change is scored relative to the other bellows', and a lack of pressure
+    relative to the change.
 
     Args:
         small: `thumbnails` of the frames, of shape (N, 3, 300).
@@ -80,41 +81,43 @@ class Baseline:
             raise InvalidValueError(f"a baseline needs at least {MIN_BASELINE} samples, got {len(small)}")
         if (small.std(axis=-1) < _CONTRAST).any():
             raise InvalidValueError("a camera is dark in the baseline: record it while the arm is healthy")
-        # What is usual comes from stretches that a fit has not seen, as later frames will be.
-        unseen = []
+        # The healthy levels are cross-validated, because later frames will not have been fitted either.
+        held_out = []
         for fold in np.array_split(np.arange(len(small)), _FOLDS):
             self._fit(np.delete(small, fold, axis=0), np.delete(pressures, fold, axis=0))
-            unseen.append(self._misfits(small[fold], pressures[fold]))
-        change, lacking = np.concatenate(unseen, axis=1)
-        self._usual_change, self._leak_limit = change.mean(axis=0), _LEAK_MARGIN * np.sqrt(np.mean(lacking**2)) + 1e-9
+            held_out.append(self._residuals(small[fold], pressures[fold]))
+        change, deficit = np.concatenate(held_out, axis=1)
+        self._usual_change, self._leak_limit = change.mean(axis=0), _LEAK_MARGIN * np.sqrt(np.mean(deficit**2)) + 1e-9
         self._fit(small, pressures)
 
     def scores(self, small: Array, pressures: Array) -> Array:
-        """The signals "changed" and "leak" of each frame, before they are averaged. The shape is (2, n, 3)."""
-        change, lacking = self._misfits(small, pressures)
+        """Return the signals "changed" and "leak" of each frame, before averaging, with shape (2, n, 3)."""
+        change, deficit = self._residuals(small, pressures)
         change -= self._usual_change
         change -= np.minimum(np.roll(change, 1, axis=1), np.roll(change, 2, axis=1))
-        return np.array([change / math.log(_CHANGE_RATIO), lacking / self._leak_limit])
+        return np.array([change / math.log(_CHANGE_RATIO), deficit / self._leak_limit])
 
-    def _misfits(self, small: Array, pressures: Array) -> Array:
-        """The log of each picture's change, and the pressure that each bellow seems to lack over that change."""
+    def _residuals(self, small: Array, pressures: Array) -> Array:
+        """Return the log of each picture's change, and each bellow's apparent pressure deficit divided by it."""
         pictures = _relative(small) - self._picture
-        change = np.linalg.norm(pictures @ self._unseen, axis=-1).T + 1e-6
-        lacking = pressures - self._pressure - (pictures @ self._gauge)[..., 0].T
-        return np.array([np.log(change), lacking / change])
+        change = np.linalg.norm(pictures @ self._residual_basis, axis=-1).T + 1e-6
+        deficit = pressures - self._pressure - (pictures @ self._pressure_weights)[..., 0].T
+        return np.array([np.log(change), deficit / change])
 
     def _fit(self, small: Array, pressures: Array) -> None:
         pictures = _relative(small)
         self._picture, self._pressure = pictures.mean(axis=1, keepdims=True), pressures.mean(axis=0)
         pictures -= self._picture
         scatter = pictures.mT @ pictures
-        self._unseen = np.linalg.eigh(scatter).eigenvectors[..., :-_DIRECTIONS]
+        self._residual_basis = np.linalg.eigh(scatter).eigenvectors[..., :-_COMPONENTS]
         ridge = _RIDGE * len(small) * np.eye(scatter.shape[-1])
-        self._gauge = np.linalg.solve(scatter + ridge, pictures.mT @ (pressures - self._pressure).T[..., None])
+        self._pressure_weights = np.linalg.solve(
+            scatter + ridge, pictures.mT @ (pressures - self._pressure).T[..., None]
+        )
 
 
 class HealthMonitor:
-    """Scores the frames of one arm as they come."""
+    """A monitor that scores the health of one arm's frames as they arrive."""
 
     def __init__(self, baseline: Baseline | None = None) -> None:
         self._baseline = baseline
@@ -122,7 +125,7 @@ class HealthMonitor:
         self._repeats, self._averages = np.zeros(CAMERAS), np.zeros((2, CAMERAS))
 
     def __call__(self, images: Any, pressures: ArrayLike | None = None) -> Health:
-        """The health after a new frame (3, height, width). A baseline also needs the pressures (3,)."""
+        """Return the health after a new frame (3, height, width). A baseline also needs the pressures (3,)."""
         frames = checked_frames(images)
         if frames.ndim != 3:
             raise InvalidValueError(f"a monitor takes one arm's frames at a time, got shape {frames.shape}")
@@ -133,7 +136,7 @@ class HealthMonitor:
             if pressures is None:
                 raise InvalidValueError("a monitor with a baseline needs the pressures of each frame")
             given = checks.table("pressures", np.atleast_2d(pressures), 1, CAMERAS)
-            self._averages += (self._baseline.scores(small[None], given)[:, 0] - self._averages) / _MEMORY
+            self._averages += (self._baseline.scores(small[None], given)[:, 0] - self._averages) / _AVERAGED_FRAMES
         dark = _CONTRAST / np.maximum(small.std(axis=1), 0.1)
         return Health(dark, self._repeats / _REPEATS, *np.maximum(self._averages, 0))
 
@@ -153,7 +156,7 @@ class Guarded:
         self._monitor = HealthMonitor()
 
     def __call__(self, images: Any, pressures: Array) -> Array:
-        """The estimator's pose (1, 2), from frames (1, 3, height, width)."""
+        """Return the estimator's pose (1, 2), from frames (1, 3, height, width)."""
         poses = self._estimator(images, pressures)
         if poses.shape != (1, 2):
             raise InvalidValueError(f"Guarded watches a batch of one arm, got frames of shape {np.shape(images)}")
@@ -164,5 +167,5 @@ class Guarded:
 
 
 def _relative(small: Array) -> Array:
-    """By camera, (3, n, 300), and without the LEDs' brightness, which drifts as they warm."""
+    """Divide out the LEDs' brightness, which drifts as they warm. The result has shape (3, n, 300)."""
     return (small / (small.mean(axis=-1, keepdims=True) + 1)).swapaxes(0, 1)

@@ -46,12 +46,12 @@ def collect_arm(as_json: bool, **options: Any) -> None:
 @groups.train.command("vision")
 @click.argument("data", type=PATH)
 @click.option("--out", type=PATH, required=True, help="The model to write (.onnx).")
-@click.option("--network", type=click.Choice(["default", "paper"]), help="Ours, or that of Hofer et al.")
+@click.option("--network", type=click.Choice(["default", "paper"]), help="The default network, or that of Hofer et al.")
 @click.option("--from", "start", type=PATH, help="Fine-tune this model.")
-@click.option("--cameras", help="Use only these, such as AB.")
+@click.option("--cameras", help="Use only these cameras, such as AB.")
 @click.option("--lower-pressure", is_flag=True, help="Give the network the lowest pressure as an input.")
 @click.option("--epochs", type=int, help="Passes over the data.  [default: 80, up to a million samples; paper: 100]")
-@click.option("--seconds", type=float, help="End by this time.  [default: 540; with --epochs, no limit]")
+@click.option("--seconds", type=float, help="A time limit.  [default: 540; with --epochs, no limit]")
 @seed_option
 @overwrite_option
 @json_option
@@ -77,7 +77,7 @@ def vision() -> None:
 
 @vision.command()
 @click.argument("question", type=click.Choice(["pressure", "cameras", "pushes", "health"]))
-@click.option("--samples", type=int, default=2000, show_default=True, help="That each model learns from.")
+@click.option("--samples", type=int, default=2000, show_default=True, help="Training samples for each model.")
 @click.option("--twin", type=PATH, help="The TOML file of a twin, in place of the default.")
 @seed_option
 @json_option

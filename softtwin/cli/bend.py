@@ -25,7 +25,7 @@ from softtwin.units import Unit
 
 
 class _Quantity(click.ParamType):
-    """A number with its unit, as an SI float."""
+    """An option's type that converts a number with its unit to an SI float."""
 
     def __init__(self, name: str, si: str, shown: str) -> None:
         self.name, self._unit = name, Unit(si, shown)
@@ -38,7 +38,7 @@ class _Quantity(click.ParamType):
 
 
 class _Numbers(click.ParamType):
-    """Numbers between commas. Each may be a fraction, such as 1/3."""
+    """An option's type for numbers separated by commas. Each may be a fraction, such as 1/3."""
 
     def __init__(self, name: str, count: int | None = None) -> None:
         self.name, self._count = name, count
@@ -62,11 +62,11 @@ _LENGTH, _TIME, _ANGLE = _Quantity("length", "m", "mm"), _Quantity("time", "s", 
 @click.option("--samples", type=int, default=900, show_default=True, help="Up to 9 pressures under each payload.")
 @rig_option
 @click.option("--out", type=PATH, required=True, help="The data set to write (.h5).")
-@click.option("--tracker", type=PATH, help="From `markers learn`. If left out, the rig's own.")
-@click.option("--lowest-pressure", type=_PRESSURE, help="[default: a fifth of the highest]")
-@click.option("--highest-pressure", type=_PRESSURE, help="[default: the rig's limit]")
-@click.option("--lightest", type=_MASS, help="[default: 3.61g]")
-@click.option("--heaviest", type=_MASS, help="[default: 29.05g]")
+@click.option("--tracker", type=PATH, help="A tracker from `markers learn`.  [default: the rig's own]")
+@click.option("--lowest-pressure", type=_PRESSURE, help="The lowest setpoint.  [default: a fifth of the highest]")
+@click.option("--highest-pressure", type=_PRESSURE, help="The highest setpoint.  [default: the rig's limit]")
+@click.option("--lightest", type=_MASS, help="The lightest payload.  [default: 3.61g]")
+@click.option("--heaviest", type=_MASS, help="The heaviest payload.  [default: 29.05g]")
 @click.option("--settle", type=_TIME, help="The least wait before each picture.  [default: 3s]")
 @click.option("--smoothing", type=_TIME, help="Sigma of the pressure's Gaussian average.  [default: 0.1s]")
 @click.option("--resume", is_flag=True, help="Go on with an unfinished run on a real rig.")
@@ -111,7 +111,7 @@ def _training(function: Callable[..., None]) -> click.Command:
             show_default=True,
             help="A beam that the data correct, or the network of Mei et al.",
         ),
-        click.option("--order", type=int, default=2, show_default=True, help="N of the paper's spiral."),
+        click.option("--order", type=int, default=2, show_default=True, help="The order N of the paper's spiral."),
         seed_option,
         overwrite_option,
         json_option,
@@ -160,8 +160,8 @@ def _train(kind: Any, data: Path, out: Path, overwrite: bool, as_json: bool, **o
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("photo", type=PATH)
-@click.option("--pressure", type=_PRESSURE, required=True, help="Gauge, with its unit.")
-@click.option("--tracker", type=PATH, help="If the camera has moved since the model was trained.")
+@click.option("--pressure", type=_PRESSURE, required=True, help="The gauge pressure, with its unit.")
+@click.option("--tracker", type=PATH, help="A new tracker, if the camera has moved since training.")
 @click.option("--overlay", type=PATH, help="Write the photo with what was found drawn on it.")
 @overwrite_option
 @json_option
@@ -213,9 +213,11 @@ def markers() -> None:
 @markers.command()
 @click.argument("photo", type=PATH)
 @click.option("--at", "near", type=_Numbers("x,y", 2), multiple=True, required=True, help="A pixel in each marker.")
-@click.option("--length", type=_LENGTH, required=True, help="From the base marker to the tip.")
-@click.option("--fractions", type=_Numbers("0,a,b,..."), help="Of the length.  [default: 0,1/3,2/3,1,17/15]")
-@click.option("--base-angle", type=_ANGLE, help="Of the clamp. If left out, it is read from the photo.")
+@click.option("--length", type=_LENGTH, required=True, help="The length from the base marker to the tip.")
+@click.option(
+    "--fractions", type=_Numbers("0,a,b,..."), help="Markers' shares of the length.  [default: 0,1/3,2/3,1,17/15]"
+)
+@click.option("--base-angle", type=_ANGLE, help="The clamp's direction.  [default: read from the photo]")
 @click.option("--board", type=PATH, help="A photo of a chessboard in the bending plane, to correct the lens.")
 @click.option("--corners", type=(int, int), default=(9, 6), show_default=True, help="The board's inner corners.")
 @click.option("--square", type=_LENGTH, help="The side of the board's squares.")
@@ -258,7 +260,7 @@ def learn(
 
 @markers.command()
 @click.argument("source", type=PATH)
-@click.option("--tracker", type=PATH, help="From `markers learn`. If left out, that of the default twin.")
+@click.option("--tracker", type=PATH, help="A tracker from `markers learn`.  [default: that of the default twin]")
 @click.option("--out", type=PATH, required=True, help="The table to write (.csv).")
 @click.option("--overlay", type=PATH, help="Write the first refused picture, or else the first, with what was found.")
 @overwrite_option

@@ -1,4 +1,4 @@
-"""Running the protocol on a rig, and labelling each sample from its picture."""
+"""Collecting the bending actuator's data set: running the protocol on a rig, and labelling samples from pictures."""
 
 import logging
 import math
@@ -33,14 +33,15 @@ from softtwin.sim.bend import BendRig
 from softtwin.sim.cameras.filming import FilmedRig
 
 Ask = Callable[[float], float]
-"""Asks a person to hang a payload in kg, waits, and returns the payload that they hung."""
+"""A function that asks a person to hang a payload in kg, waits, and returns the payload that they hung."""
 
-_PATIENCE = 60.0
-"""Seconds to wait for the actuator to come to rest, or to vent."""
+_TIMEOUT = 60.0
+"""The longest wait in s for the actuator to come to rest, or to vent."""
 _WINDOW = 25
-_STILL = 2e-3
-"""In rad: what the tip may drift or swing, beyond its sensor's noise, in a window of steps."""
+_REST_TOLERANCE = 2e-3
+"""How far in rad the tip may drift or swing at rest, beyond its sensor's noise, in a window of steps."""
 _VENTED = 0.03
+"""The share of the pressure limit below which the actuator counts as vented."""
 _TRIES = 8
 
 _log = logging.getLogger("softtwin")
@@ -76,28 +77,28 @@ def collect_bend(
         spec, simulated = opened.spec, isinstance(opened, SimulatedRig)
         if not simulated and ask is None:
             raise InvalidValueError("this rig cannot change its own payload: give `ask`, to prompt a person")
-        bench = _Bench(opened, tracker or _tracker_of(opened), protocol, viewer)
+        collector = _Collector(opened, tracker or _tracker_of(opened), protocol, viewer)
         notes = {**spec.notes, "protocol": protocol.to_toml()}
         header = Header("bend", spec.origin, seed, spec.twin.to_toml() if spec.twin else "", notes)
         random = np.random.default_rng(seed)
         sweeps = protocol.sweeps(spec.max_pressure, random if simulated else None)
         seeds = random.integers(MAX_SEED // 2, size=len(sweeps)).tolist()
-        parts, done = _earlier(draft, header, bench.tracker, resume)
+        parts, done = _earlier(draft, header, collector.tracker, resume)
         sharded = None
         if opened is not rig and isinstance(opened, FilmedRig) and isinstance(spec.twin, BendTwin) and not viewer:
-            job, shards = _Sweeps(spec.twin, bench.tracker, protocol), list(zip(sweeps, seeds, strict=True))[done:]
+            job, shards = _Sweeps(spec.twin, collector.tracker, protocol), list(zip(sweeps, seeds, strict=True))[done:]
             sharded = stack.enter_context(map_shards(job, shards, workers, out))
         progress: Any = {"desc": "Collecting", "unit": "payload", "delay": 1, "disable": None if simulated else True}
         for index in tqdm(range(done, len(sweeps)), **progress):
             sweep = sweeps[index]
             if ask and not simulated:
-                bench.vent()
+                collector.vent()
                 _log.info("Payload %d of %d. The actuator is vented.", index + 1, len(sweeps))
                 sweep = sweep._replace(payload=float(checks.finite("payload", ask(sweep.payload), 0.0)))
-            channels: Any = next(sharded) if sharded else bench.sweep(sweep, seeds[index])
-            parts.append(Samples(bench.tracker, spec.origin, **channels))
+            channels: Any = next(sharded) if sharded else collector.sweep(sweep, seeds[index])
+            parts.append(Samples(collector.tracker, spec.origin, **channels))
             if draft and not simulated:
-                bench.vent()
+                collector.vent()
                 marked = replace(header, notes={**notes, "sweeps_done": index + 1})
                 replace(Samples.joined(parts), header=marked).save(draft, overwrite=True)
         opened.close()
@@ -117,7 +118,7 @@ def _tracker_of(rig: Rig) -> MarkerTracker:
 
 
 def _earlier(draft: Path | None, header: Header, tracker: MarkerTracker, resume: bool) -> tuple[list[Samples], int]:
-    """The samples of an unfinished run, and the number of its sweeps."""
+    """Return the samples of an unfinished run, and the number of its sweeps."""
     if draft is None or not draft.exists():
         if resume:
             raise FileError(f"there is nothing to resume: {draft or 'an unfinished run'} does not exist")
@@ -142,15 +143,15 @@ class _Sweeps:
     protocol: Protocol
 
     @cached_property
-    def _bench(self) -> "_Bench":
-        return _Bench(self.twin.filmed(), self.tracker, self.protocol, View(None))
+    def _collector(self) -> "_Collector":
+        return _Collector(self.twin.filmed(), self.tracker, self.protocol, View(None))
 
     def __call__(self, shard: tuple[Sweep, int]) -> dict[str, Array]:
-        return self._bench.sweep(*shard)
+        return self._collector.sweep(*shard)
 
 
-class _Bench:
-    """One actuator under the protocol."""
+class _Collector:
+    """The steps of the protocol, carried out on one rig."""
 
     def __init__(self, rig: Rig, tracker: MarkerTracker, protocol: Protocol, viewer: View) -> None:
         self.rig, self.tracker, self.protocol, self._viewer = rig, tracker, protocol, viewer
@@ -166,12 +167,12 @@ class _Bench:
         """Return only once the measured pressure is down, with the rig in its reset state."""
         self.rig.reset()
         limit = _VENTED * self.rig.spec.max_pressure
-        if not any(abs(reading.pressures).max() < limit for reading in islice(self._held(0.0), int(_PATIENCE / STEP))):
-            raise RigError(f"the actuator is still above {limit / 1e3:g} kPa after {_PATIENCE:g} s: do not touch it")
+        if not any(abs(reading.pressures).max() < limit for reading in islice(self._held(0.0), int(_TIMEOUT / STEP))):
+            raise RigError(f"the actuator is still above {limit / 1e3:g} kPa after {_TIMEOUT:g} s: do not touch it")
         self.rig.reset()
 
     def sweep(self, sweep: Sweep, seed: int) -> dict[str, Array]:
-        """The samples of one payload. One whose markers cannot be seen is left out, with a warning."""
+        """Measure the samples of one payload. One whose markers cannot be seen is left out, with a warning."""
         if isinstance(self.rig, SimulatedRig):
             self.rig.set_load(payload=sweep.payload, tip_force=0.0)
         self._frames, self._viewer.payload = count(), sweep.payload
@@ -181,32 +182,32 @@ class _Bench:
             try:
                 rows.append(self._sample(self._held(setpoint), setpoint))
             except MissingMarkersError as error:
-                place = f"{setpoint / 1e3:.1f} kPa and {sweep.payload * 1e3:.2f} g"
+                condition = f"{setpoint / 1e3:.1f} kPa and {sweep.payload * 1e3:.2f} g"
                 if not rows and setpoint == sweep.setpoints[-1]:
                     raise MissingMarkersError(
-                        f"at {place}, and at every pressure before, {error}", error.missing
+                        f"at {condition}, and at every pressure before, {error}", error.missing
                     ) from None
-                _log.warning("Left out the sample at %s: %s", place, error)
+                _log.warning("Left out the sample at %s: %s", condition, error)
         channels = {name: np.array([row[name] for row in rows]) for name in rows[0]}
         return channels | {"payload": np.full(len(rows), sweep.payload)}
 
     def _sample(self, held: Iterator[Reading], setpoint: float) -> dict[str, Any]:
-        reach = math.ceil(3 * self.protocol.smoothing / STEP)
-        readings = list(islice(held, max(round(self.protocol.settle / STEP), 2 * _WINDOW, reach + 1)))
+        half_width = math.ceil(3 * self.protocol.smoothing / STEP)
+        readings = list(islice(held, max(round(self.protocol.settle / STEP), 2 * _WINDOW, half_width + 1)))
         while not _at_rest(readings[-2 * _WINDOW :]):
-            if len(readings) * STEP > self.protocol.settle + _PATIENCE:
+            if len(readings) * STEP > self.protocol.settle + _TIMEOUT:
                 raise RigError(f"the actuator still moves after {len(readings) * STEP:g} s at {setpoint / 1e3:.1f} kPa")
             readings += islice(held, _WINDOW)
-        row: dict[str, Any] = {"pixels": self._look(held, readings)}
+        row: dict[str, Any] = {"pixels": self._find_markers(held, readings)}
         if isinstance(self._plant, BendRig):
             shape = self._plant.shape()[0]
             row["true_points"] = shape.position(REFERENCE_FRACTIONS * shape.length)
             row["true_pressure"] = self._plant.true_state().pressures[0, 0]
-        around = [reading.pressures[0, 0] for reading in [*readings[-reach - 1 :], *islice(held, reach)]]
-        return row | {"pressure": smooth_pressure(around, self.protocol.smoothing)[reach]}
+        around = [reading.pressures[0, 0] for reading in [*readings[-half_width - 1 :], *islice(held, half_width)]]
+        return row | {"pressure": smooth_pressure(around, self.protocol.smoothing)[half_width]}
 
-    def _look(self, held: Iterator[Reading], readings: list[Reading]) -> Array:
-        """The markers' pixels. Something in the way may pass, so a few frames are tried for one that shows all."""
+    def _find_markers(self, held: Iterator[Reading], readings: list[Reading]) -> Array:
+        """Find the markers' pixels. An occlusion may pass, so a few frames are tried for one that shows all."""
         pixels = None
         for _ in range(_TRIES):
             with suppress(MissingMarkersError):
@@ -237,4 +238,6 @@ def _at_rest(readings: list[Reading]) -> bool:
     angles = np.array([reading.pose[0, 0] for reading in readings])
     noise = math.sqrt(np.mean(np.diff(angles, 2) ** 2) / 6)
     before, after = angles[:_WINDOW], angles[_WINDOW:]
-    return bool(abs(after.mean() - before.mean()) < _STILL + noise and after.std() < _STILL + 2.5 * noise)
+    return bool(
+        abs(after.mean() - before.mean()) < _REST_TOLERANCE + noise and after.std() < _REST_TOLERANCE + 2.5 * noise
+    )

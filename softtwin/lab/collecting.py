@@ -15,7 +15,7 @@ from softtwin.rig import Rig
 
 @dataclass(frozen=True)
 class Collected:
-    """What was recorded."""
+    """A summary of a data set that was collected."""
 
     out: FilePath
     samples: int

@@ -10,7 +10,7 @@ from softtwin.checks import Array
 from softtwin.errors import InvalidValueError
 from softtwin.parameters import Duration, Mass, Parameters, Pressure
 
-_MOST_PRESSURES = 9
+_MAX_PRESSURES = 9
 
 
 class Sweep(NamedTuple):
@@ -21,13 +21,13 @@ class Sweep(NamedTuple):
 
 
 class Protocol(Parameters):
-    """What to measure. The defaults are those of Mei et al.: 9 pressures from 20 kPa by 100 payloads."""
+    """The pressures and payloads to measure. The defaults are Mei et al.'s: 9 pressures from 20 kPa by 100 payloads."""
 
     samples: Annotated[int, Field(ge=1, le=1_000_000)] = 900
     lowest_pressure: Pressure | None = None
-    """If left out, a fifth of the highest."""
+    """Lowest setpoint. If left out, a fifth of the highest."""
     highest_pressure: Pressure | None = None
-    """If left out, the rig's limit."""
+    """Highest setpoint. If left out, the rig's limit."""
     lightest: Mass = 3.61e-3
     heaviest: Mass = 29.05e-3
     settle: Annotated[Duration, Field(le=600)] = 3.0
@@ -42,7 +42,7 @@ class Protocol(Parameters):
         return self
 
     def sweeps(self, limit: float, jitter: np.random.Generator | None = None) -> list[Sweep]:
-        """Exactly `samples` points on a grid. `jitter` moves each by up to half a step, within the ranges."""
+        """Plan exactly `samples` points on a grid. `jitter` moves each by up to half a step, within the ranges."""
         high = limit if self.highest_pressure is None else self.highest_pressure
         low = high / 5 if self.lowest_pressure is None else self.lowest_pressure
         if not low <= high <= limit:
@@ -50,7 +50,7 @@ class Protocol(Parameters):
                 f"the pressures must rise, and stay within the rig's limit of {limit / 1e3:g} kPa; "
                 f"got {low / 1e3:g} to {high / 1e3:g} kPa"
             )
-        count = math.ceil(self.samples / min(math.isqrt(self.samples), _MOST_PRESSURES))
+        count = math.ceil(self.samples / min(math.isqrt(self.samples), _MAX_PRESSURES))
         shares = _levels(count, jitter)
         if count > 1:
             shares[[0, -1]] = 0, 1  # Payload errors are in percent of this range, so it stays whole.
@@ -62,7 +62,7 @@ class Protocol(Parameters):
 
 
 def _levels(count: int, jitter: np.random.Generator | None) -> Array:
-    """Even steps from 0 to 1. Jitter that would leave that range is mirrored into it."""
+    """Return even steps from 0 to 1. Jitter that would leave that range is mirrored into it."""
     levels = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
     if jitter is not None:
         levels += jitter.uniform(-0.5, 0.5, count) / max(count - 1, 1)

@@ -75,7 +75,7 @@ def test_the_papers_networks_have_its_sizes_and_their_files_compute_the_same(mon
     samples = drawn_samples(TWIN, 50, 0)
     forward, inverse = (kind.train(samples, "paper") for kind in (ShapeModel, PayloadModel))
     for model, widths in ((forward, [2, 64, 32, 16]), (inverse, [4, 16, 8])):
-        assert [len(value) for name, value in model._run.known.items() if name.startswith("weight")] == widths
+        assert [len(value) for name, value in model._run.constants.items() if name.startswith("weight")] == widths
         model.save(f"{model.kind}.onnx")
     loads, seen = (samples.pressure, samples.payload), (samples.markers, samples.pressure)
     np.testing.assert_allclose(load_model("shape.onnx").predict(*loads)[0].modes, forward.predict(*loads)[0].modes)

@@ -1,4 +1,4 @@
-"""The actuator's shape and payload models as users meet them: train, save, load and predict."""
+"""The bending actuator's shape and payload models: training, saving, loading and predicting."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
@@ -26,26 +26,27 @@ _ROWS_AT_ONCE = 2048
 
 
 class ShapePrediction(NamedTuple):
-    """What a shape model says."""
+    """The prediction of a shape model."""
 
     shape: Spiral
     outside: Mask
-    """Where the pressure or the payload is outside the training range."""
+    """True where the pressure or the payload is outside the training range."""
 
 
 class PayloadPrediction(NamedTuple):
-    """What a payload model says, in kg."""
+    """The prediction of a payload model, in kg."""
 
     payload: Array
     low: Array | None
+    """The lower end of the 95 % interval. The paper's network gives none."""
     high: Array | None
-    """The 95 % interval. The paper's network gives none."""
+    """The upper end of the 95 % interval. The paper's network gives none."""
     outside: Mask
-    """Where the pressure, the payload or the shape is unlike those of the training data."""
+    """True where the pressure, the payload or the shape is unlike those of the training data."""
 
 
 class Estimate(NamedTuple):
-    """What one image and one pressure say. See `PayloadPrediction`."""
+    """The shape and the payload estimated from one image and one pressure. `PayloadPrediction` explains the fields."""
 
     shape: FittedSpiral
     payload: float
@@ -53,11 +54,11 @@ class Estimate(NamedTuple):
     high: float | None
     outside: bool
     pixels: Array
-    """Where the markers were seen."""
+    """The markers' positions in the image, of shape (M, 2)."""
 
 
 class _Model:
-    """A model is also an `Estimator` for BendTrack, through the marker tracker that it carries."""
+    """The base class of both models. A model holds a marker tracker, which makes it an `Estimator` for BendTrack."""
 
     kind: ClassVar[str]
     robot = "bend"
@@ -120,16 +121,16 @@ class _Model:
             )
 
     def use(self, tracker: MarkerTracker) -> None:
-        """Look through another camera at the same actuator."""
+        """Switch to the tracker of another camera that sees the same actuator."""
         self.check(tracker)
         self.tracker = tracker
 
     def __call__(self, images: Any, pressures: Array) -> Array:
-        """Tip angles (n, 1) in rad, from images (n, cameras, height, width, 3)."""
+        """Return tip angles (n, 1) in rad, from images (n, cameras, height, width, 3)."""
         return self.tracker(images)
 
     def _outputs(self, batch: tuple[int, ...], **inputs: Array) -> list[Array]:
-        """The graph's outputs for flat inputs, in the batch shape."""
+        """Run the graph on flat inputs, and return its outputs in the batch shape."""
         starts = range(0, max(len(inputs["pressure"]), 1), _ROWS_AT_ONCE)
         parts = [self._run(**{name: x[at : at + _ROWS_AT_ONCE] for name, x in inputs.items()}) for at in starts]
         return [np.concatenate(each).reshape(batch + each[0].shape[1:]) for each in zip(*parts, strict=True)]
@@ -145,7 +146,7 @@ class ShapeModel(_Model):
     kind = "shape"
 
     def predict(self, pressure: ArrayLike, payload: ArrayLike) -> ShapePrediction:
-        """The shapes at these pressures in Pa gauge and payloads in kg, which broadcast to a batch."""
+        """Predict the shapes at these pressures in Pa gauge and payloads in kg, which broadcast to a batch."""
         pressure, payload = checks.finite("pressure", pressure), checks.finite("payload", payload, 0.0)
         batch = checks.common_shape(pressure=pressure.shape, payload=payload.shape)
         pressure, payload = np.broadcast_arrays(pressure, payload)
@@ -160,7 +161,7 @@ class PayloadModel(_Model):
     kind = "payload"
 
     def predict(self, markers: ArrayLike, pressure: ArrayLike) -> PayloadPrediction:
-        """The payloads, from markers (..., M, 2) in m, NaN where hidden, and pressures (...) in Pa gauge."""
+        """Predict payloads from markers (..., M, 2) in m, NaN where hidden, and pressures (...) in Pa gauge."""
         markers, pressure = self.tracker.checked(markers), checks.finite("pressure", pressure)
         batch = checks.common_shape(markers=markers.shape[:-2], pressure=pressure.shape)
         pressure = np.broadcast_to(pressure, batch)
@@ -176,20 +177,20 @@ class PayloadModel(_Model):
         return PayloadPrediction(payload[()], payload - margin, payload + margin, outside)
 
     def estimate(self, image: Image, pressure: float) -> Estimate:
-        """The shape and the payload, from an RGB image and the pressure in Pa gauge.
+        """Estimate the shape and the payload from an RGB image and the pressure in Pa gauge.
 
         Raises:
             MissingMarkersError: the image shows too few markers.
         """
         if np.ndim(pressure):
             raise InvalidValueError(f"pressure must be one number for one image, got shape {np.shape(pressure)}")
-        sighting = self.tracker.measure(image)
-        payload, *interval, outside = self.predict(sighting.markers, pressure)
+        detection = self.tracker.measure(image)
+        payload, *interval, outside = self.predict(detection.markers, pressure)
         low, high = (None if mass is None else float(mass) for mass in interval)
-        return Estimate(sighting.shape, float(payload), low, high, bool(outside), sighting.pixels)
+        return Estimate(detection.shape, float(payload), low, high, bool(outside), detection.pixels)
 
 
 def load_model(path: FilePath) -> ShapeModel | PayloadModel:
-    """Open a model of either kind."""
+    """Open a shape model or a payload model."""
     file = ModelFile(path, ShapeModel.kind, PayloadModel.kind)
     return (ShapeModel if file.card.kind == ShapeModel.kind else PayloadModel)(file, file.card, path)

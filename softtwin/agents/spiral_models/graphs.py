@@ -1,6 +1,6 @@
-"""What the actuator's models compute. Each function runs on NumPy arrays, and on torch tensors for export.
+"""The functions that the actuator's models compute. Each runs on NumPy arrays, and on torch tensors for export.
 
-`xp` is the array library and `known` holds a model's constants. All are float64, and inputs are in SI units.
+`xp` is the array library and `constants` holds a model's constants. All are float64, and inputs are in SI units.
 A table holds the coefficients of a bicubic B-spline over the pressure and the payload, both scaled to run from −1 to 1.
 """
 
@@ -29,27 +29,27 @@ class Graph:
 
     kind: str
     function: Callable[..., tuple[Any, ...]]
-    known: Mapping[str, Array]
+    constants: Mapping[str, Array]
     features: int = 0
     """The width of a payload model's `shape` input."""
 
     def __call__(self, **inputs: Array) -> list[Array]:
-        """The outputs, in the order of the kind's signature."""
-        return list(self.function(np, self.known, *(inputs[name] for name in SIGNATURES[self.kind][0])))
+        """Run the model, and return its outputs in the order of `SIGNATURES`."""
+        return list(self.function(np, self.constants, *(inputs[name] for name in SIGNATURES[self.kind][0])))
 
     def to_onnx(self) -> Any:
-        """The same as an ONNX model."""
+        """Export the function and its constants as an ONNX model."""
         torch, graph = import_torch("Writing a model file"), self
 
         class Module(torch.nn.Module):  # type: ignore[name-defined]
             def __init__(self) -> None:
                 super().__init__()
-                for name, value in graph.known.items():
-                    self.register_buffer(f"known_{name}", torch.tensor(np.array(value, float)))
+                for name, value in graph.constants.items():
+                    self.register_buffer(f"constant_{name}", torch.tensor(np.array(value, float)))
 
             def forward(self, first: Any, second: Any) -> tuple[Any, ...]:
-                known = {name: getattr(self, f"known_{name}") for name in graph.known}
-                return graph.function(torch, known, first, second)
+                constants = {name: getattr(self, f"constant_{name}") for name in graph.constants}
+                return graph.function(torch, constants, first, second)
 
         inputs, outputs = SIGNATURES[self.kind]
         examples = {name: np.zeros((3, self.features) if name == "shape" else 3) for name in inputs}
@@ -57,7 +57,7 @@ class Graph:
 
 
 def import_torch(feature: str) -> Any:
-    """torch, if the whole [train] extra is there."""
+    """Import and return torch, or raise an error that names `feature` if the [train] extra is incomplete."""
     try:
         import onnxscript  # noqa: F401
         import torch
@@ -66,78 +66,80 @@ def import_torch(feature: str) -> Any:
     return torch
 
 
-def table_shape(xp: Any, known: Constants, pressure: Any, payload: Any) -> tuple[Any, ...]:
-    """The shape, from a table."""
-    pressures, _ = splines(xp, known["pressure_knots"], _scaled(known, 0, pressure))
-    payloads, _ = splines(xp, known["payload_knots"], _scaled(known, 1, payload))
-    return (_at_payload(payloads, _at_pressure(pressures, known["table"])),)
+def table_shape(xp: Any, constants: Constants, pressure: Any, payload: Any) -> tuple[Any, ...]:
+    """Interpolate the shape in a table."""
+    pressures, _ = splines(xp, constants["pressure_knots"], _scaled(constants, 0, pressure))
+    payloads, _ = splines(xp, constants["payload_knots"], _scaled(constants, 1, payload))
+    return (_at_payload(payloads, _at_pressure(pressures, constants["table"])),)
 
 
-def table_payload(xp: Any, known: Constants, pressure: Any, markers: Any) -> tuple[Any, ...]:
-    """The most likely payload, given noise in the markers and in the pressure. Hidden markers are NaN.
+def table_payload(xp: Any, constants: Constants, pressure: Any, markers: Any) -> tuple[Any, ...]:
+    """Return the most likely payload, given noise in the markers and in the pressure. Hidden markers are NaN.
 
     The table gives the markers in units of their noise. The search starts at the best of a row of payloads,
     and takes Gauss-Newton steps. A pressure error moves the markers along `drift`, so that direction counts less.
-    The table `doubt` is the log of how much the model's own uncertainty widens the interval.
+    The table `widening` is the log of how much the model's own uncertainty widens the interval.
     """
     hidden = xp.isnan(markers)
     seen = xp.where(hidden, xp.zeros_like(markers), xp.ones_like(markers))
-    markers = xp.where(hidden, xp.zeros_like(markers), markers) / known["noise"]
-    pressures, by_pressure = splines(xp, known["pressure_knots"], _scaled(known, 0, pressure))
-    places = _at_pressure(pressures, known["table"]) * seen[:, None]
-    drifts = _at_pressure(by_pressure * known["pressure_noise"], known["table"]) * seen[:, None]
-    misses = places[:, 1:-1] - markers[:, None]
-    payload = known["payload_knots"][1:-1][(misses * misses).sum(-1).argmin(-1)]
+    markers = xp.where(hidden, xp.zeros_like(markers), markers) / constants["noise"]
+    pressures, by_pressure = splines(xp, constants["pressure_knots"], _scaled(constants, 0, pressure))
+    positions = _at_pressure(pressures, constants["table"]) * seen[:, None]
+    drifts = _at_pressure(by_pressure * constants["pressure_noise"], constants["table"]) * seen[:, None]
+    residuals = positions[:, 1:-1] - markers[:, None]
+    payload = constants["payload_knots"][1:-1][(residuals * residuals).sum(-1).argmin(-1)]
     for _ in range(3):
         payload = xp.clip(payload, -1.0, 1.0)
-        payloads, by_payload = splines(xp, known["payload_knots"], payload)
-        miss = markers - _at_payload(payloads, places)
-        slope, drift = _at_payload(by_payload, places), _at_payload(payloads, drifts)
-        information, pull = _product(slope, slope, drift) + 1e-9, _product(slope, miss, drift)
-        payload = payload + pull / information
-    squares = (_product(miss, miss, drift) - pull * pull / information) / (seen.sum(-1) - 1.0)
-    middle, half = known["middle"][1], known["half"][1]
-    reach = known["coverage"] * xp.exp(_at_payload(payloads, _at_pressure(pressures, known["doubt"]))[:, 0])
-    return middle + half * payload, half * reach / xp.sqrt(information), xp.sqrt(abs(squares)) / (1.5 * reach)
+        payloads, by_payload = splines(xp, constants["payload_knots"], payload)
+        residual = markers - _at_payload(payloads, positions)
+        slope, drift = _at_payload(by_payload, positions), _at_payload(payloads, drifts)
+        information, gradient = _product(slope, slope, drift) + 1e-9, _product(slope, residual, drift)
+        payload = payload + gradient / information
+    squares = (_product(residual, residual, drift) - gradient * gradient / information) / (seen.sum(-1) - 1.0)
+    middle, half = constants["middle"][1], constants["half"][1]
+    multiplier = constants["coverage"] * xp.exp(
+        _at_payload(payloads, _at_pressure(pressures, constants["widening"]))[:, 0]
+    )
+    return middle + half * payload, half * multiplier / xp.sqrt(information), xp.sqrt(abs(squares)) / (1.5 * multiplier)
 
 
 def splines(xp: Any, knots: Any, at: Any) -> tuple[Any, Any]:
-    """The cubic B-splines on evenly spaced `knots`, and their slopes, each of shape (B, knots)."""
+    """Evaluate the cubic B-splines on evenly spaced `knots`, and their slopes, each of shape (B, knots)."""
     spacing = knots[1] - knots[0]
-    away = (xp.clip(at, -1.0, 1.0)[:, None] - knots) / spacing
-    outer, inner = _positive(2.0 - abs(away)), _positive(1.0 - abs(away))
+    offset = (xp.clip(at, -1.0, 1.0)[:, None] - knots) / spacing
+    outer, inner = _positive(2.0 - abs(offset)), _positive(1.0 - abs(offset))
     values = (outer * outer * outer - 4.0 * inner * inner * inner) / 6.0
-    return values, xp.sign(away) * (4.0 * inner * inner - outer * outer) / (2.0 * spacing)
+    return values, xp.sign(offset) * (4.0 * inner * inner - outer * outer) / (2.0 * spacing)
 
 
-def network_shape(xp: Any, known: Constants, pressure: Any, payload: Any) -> tuple[Any, ...]:
-    """The paper's forward model."""
-    return (_network(xp, known, xp.stack([pressure, payload], -1)),)
+def network_shape(xp: Any, constants: Constants, pressure: Any, payload: Any) -> tuple[Any, ...]:
+    """Run the paper's forward network, from pressure and payload to shape."""
+    return (_network(xp, constants, xp.stack([pressure, payload], -1)),)
 
 
-def network_payload(xp: Any, known: Constants, pressure: Any, shape: Any) -> tuple[Any, ...]:
-    """The paper's inverse model. It has no interval. A novelty of 1 is at the edge of the shapes that it has seen."""
-    payload = _network(xp, known, xp.concatenate([shape, pressure[:, None]], -1))[:, 0]
-    return payload, payload * known["no_margin"], xp.amax(abs(shape - known["middle"]) / known["half"], -1)
+def network_payload(xp: Any, constants: Constants, pressure: Any, shape: Any) -> tuple[Any, ...]:
+    """Run the paper's inverse network, which gives no interval. A novelty of 1 is at the edge of its training data."""
+    payload = _network(xp, constants, xp.concatenate([shape, pressure[:, None]], -1))[:, 0]
+    return payload, payload * constants["no_margin"], xp.amax(abs(shape - constants["middle"]) / constants["half"], -1)
 
 
-def _network(xp: Any, known: Constants, inputs: Any) -> Any:
-    values = (inputs - known["input_mean"]) / known["input_scale"]
-    for layer in range(sum(name.startswith("weight") for name in known)):
-        values = (_positive(values) if layer else values) @ known[f"weight{layer}"] + known[f"bias{layer}"]
-    return values * known["output_scale"] + known["output_mean"]
+def _network(xp: Any, constants: Constants, inputs: Any) -> Any:
+    values = (inputs - constants["input_mean"]) / constants["input_scale"]
+    for layer in range(sum(name.startswith("weight") for name in constants)):
+        values = (_positive(values) if layer else values) @ constants[f"weight{layer}"] + constants[f"bias{layer}"]
+    return values * constants["output_scale"] + constants["output_mean"]
 
 
 def _positive(values: Any) -> Any:
     return (values + abs(values)) / 2.0
 
 
-def _scaled(known: Constants, axis: int, values: Any) -> Any:
-    return (values - known["middle"][axis]) / known["half"][axis]
+def _scaled(constants: Constants, axis: int, values: Any) -> Any:
+    return (values - constants["middle"][axis]) / constants["half"][axis]
 
 
 def _at_pressure(weights: Any, table: Any) -> Any:
-    """Tables over the payload alone, of shape (B, knots, outputs)."""
+    """Interpolate in the pressure. The result is a table over the payload alone, of shape (B, knots, outputs)."""
     return (weights @ table.reshape(len(table), -1)).reshape(-1, *table.shape[1:])
 
 
@@ -146,5 +148,5 @@ def _at_payload(weights: Any, tables: Any) -> Any:
 
 
 def _product(a: Any, b: Any, drift: Any) -> Any:
-    """aᵀ (I + drift driftᵀ)⁻¹ b."""
+    """Return the inner product aᵀ (I + drift driftᵀ)⁻¹ b."""
     return (a * b).sum(-1) - (a * drift).sum(-1) * (b * drift).sum(-1) / (1.0 + (drift * drift).sum(-1))

@@ -20,38 +20,38 @@ EPOCHS, BATCH, LEARNING_RATE, DECAY = 200, 32, 1e-3, 5e-6
 
 
 def as_vector(shape: Spiral) -> Array:
-    """The origin, the base angle and the modes, of shape (..., order + 4)."""
+    """Pack a spiral's origin, base angle and modes into a vector of shape (..., order + 4)."""
     return np.concatenate([shape.origin, shape.base_angle[..., None], shape.modes], axis=-1)
 
 
 def train_forward(samples: Samples, order: int, seed: int) -> Graph:
-    """From pressure and payload to the spiral of this order."""
+    """Train the network that predicts a spiral of this order from the pressure and the payload."""
     shapes = as_vector(hermite_fit(samples.tracker, samples.markers, order))
-    known = _train(np.column_stack([samples.pressure, samples.payload]), shapes, FORWARD_LAYERS, seed)
-    return Graph("shape", network_shape, known)
+    constants = _train(np.column_stack([samples.pressure, samples.payload]), shapes, FORWARD_LAYERS, seed)
+    return Graph("shape", network_shape, constants)
 
 
 def train_inverse(samples: Samples, order: int, seed: int) -> Graph:
-    """From the spiral of this order and the pressure to the payload."""
+    """Train the network that predicts the payload from a spiral of this order and the pressure."""
     modes = hermite_fit(samples.tracker, samples.markers, order).modes
-    known = _train(np.column_stack([modes, samples.pressure]), samples.payload[:, None], INVERSE_LAYERS, seed)
+    constants = _train(np.column_stack([modes, samples.pressure]), samples.payload[:, None], INVERSE_LAYERS, seed)
     low, high = modes.min(axis=0), modes.max(axis=0)
-    known |= {"middle": (low + high) / 2, "half": 0.6 * (high - low) + 1e-9, "no_margin": np.array(np.nan)}
-    return Graph("payload", network_payload, known, order + 1)
+    constants |= {"middle": (low + high) / 2, "half": 0.6 * (high - low) + 1e-9, "no_margin": np.array(np.nan)}
+    return Graph("payload", network_payload, constants, order + 1)
 
 
 def _train(inputs: Array, targets: Array, layers: Sequence[int], seed: int) -> dict[str, Array]:
-    """ReLU layers, He-uniform weights, Adam and the mean absolute error. Return the constants of `_network`."""
+    """Train ReLU layers from He-uniform weights, by Adam on the mean absolute error. Return the graph's constants."""
     torch = import_torch("Training the paper's networks")
-    known = {
+    constants = {
         "input_mean": inputs.mean(axis=0),
         "input_scale": np.where(np.ptp(inputs, axis=0) > 0, inputs.std(axis=0), 1.0),
         "output_mean": targets.mean(axis=0),
         "output_scale": targets.std(axis=0),
     }
-    varies = known["output_scale"] > 1e-12  # The base is fixed: there is nothing to learn of it.
-    x = torch.tensor((inputs - known["input_mean"]) / known["input_scale"]).float()
-    y = torch.tensor((targets - known["output_mean"])[:, varies] / known["output_scale"][varies]).float()
+    varies = constants["output_scale"] > 1e-12  # The base is fixed: there is nothing to learn of it.
+    x = torch.tensor((inputs - constants["input_mean"]) / constants["input_scale"]).float()
+    y = torch.tensor((targets - constants["output_mean"])[:, varies] / constants["output_scale"][varies]).float()
 
     generator = torch.Generator().manual_seed(seed)
     sizes = list(pairwise([x.shape[1], *layers, y.shape[1]]))
@@ -72,6 +72,6 @@ def _train(inputs: Array, targets: Array, layers: Sequence[int], seed: int) -> d
 
     for layer, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
         outputs = np.eye(len(varies))[varies] if layer == len(layers) else np.eye(len(bias))
-        known[f"weight{layer}"] = weight.detach().numpy().T @ outputs
-        known[f"bias{layer}"] = bias.detach().numpy() @ outputs
-    return known
+        constants[f"weight{layer}"] = weight.detach().numpy().T @ outputs
+        constants[f"bias{layer}"] = bias.detach().numpy() @ outputs
+    return constants

@@ -1,8 +1,8 @@
 """The default models: the beam prior, corrected by a Gaussian process in whatever the data show it to lack.
 
 The correction is a sum of smooth fields over pressure and payload: one adds to the beam's moment, one to the
-pull on its tip, and one to each marker coordinate. The beam's own parameters stay open beside them, so that
-the payload's interval knows how loosely a small data set fixes them.
+force on its tip, and one to each marker coordinate. The beam's own parameters are fitted with them, so that
+the payload's interval includes their uncertainty on a small data set.
 """
 
 import logging
@@ -21,15 +21,15 @@ from softtwin.checks import Array
 from softtwin.hw.markers.tracker import MarkerTracker
 from softtwin.physics import fit_spiral
 
-REACH = 0.25
-"""How far past its data a model still computes, as a share of their range."""
+MARGIN = 0.25
+"""How far a model's domain extends past its training data, as a share of their range."""
 
 _DEGREES = np.array([(i, j) for i in range(9) for j in range(5) if i + j <= 8])
-"""Of the fields' Legendre terms, in the pressure and the payload."""
-_MOST_NUMBERS = 30_000
-"""Marker coordinates that are trained on. More would not lower the error, which is by then the markers' own."""
+"""The degrees of the fields' Legendre terms, in the pressure and in the payload."""
+_MAX_COORDINATES = 30_000
+"""The most marker coordinates to train on. More would not lower the error, which marker noise then dominates."""
 _KNOTS = [np.arange(-steps - 1, steps + 2) / steps for steps in (40, 14)]
-"""Of the tables, in the scaled pressure and payload. One lies past each end of the domain."""
+"""The tables' knots, in the scaled pressure and payload. One lies past each end of the domain."""
 
 
 @dataclass(frozen=True)
@@ -39,22 +39,24 @@ class Posterior:
     tracker: MarkerTracker
     prior: BeamPrior
     largest: Array
+    """The largest pressure in Pa and payload in kg in the data."""
     middle: Array
+    """The pressure and the payload at the middle of the domain."""
     half: Array
-    """Each of these three holds a pressure in Pa and a payload in kg. The domain is middle ± half."""
+    """Half the domain's width in the pressure and in the payload."""
     regression: Regression
 
     @classmethod
     def fit(cls, samples: Samples, seed: int = 0) -> Self:
-        """Learn from `samples`. Those far from what the others say are left out, with a warning."""
+        """Fit the prior and its correction to `samples`. Outliers are left out, with a warning."""
         tracker = samples.tracker
         samples = samples[
-            np.random.default_rng(seed).permutation(len(samples))[: _MOST_NUMBERS // samples.pixels[0].size]
+            np.random.default_rng(seed).permutation(len(samples))[: _MAX_COORDINATES // samples.pixels[0].size]
         ]
         loads = np.column_stack([samples.pressure, samples.payload])
         largest = np.maximum(abs(loads).max(axis=0), 1e-9)
         middle = (loads.min(axis=0) + loads.max(axis=0)) / 2
-        half = (0.5 + REACH) * np.maximum(np.ptp(loads, axis=0), 0.2 * largest)
+        half = (0.5 + MARGIN) * np.maximum(np.ptp(loads, axis=0), 0.2 * largest)
         markers = samples.markers.reshape(len(samples), -1) / tracker.length
         prior = BeamPrior.fit(tracker, markers, *(loads / largest).T)
 
@@ -64,7 +66,7 @@ class Posterior:
         fields = np.minimum(np.arange(2 + markers.shape[1]), 2).repeat(len(_DEGREES))
         exponents = np.zeros((design.shape[2], 5))
         exponents[: len(fields)] = np.column_stack([np.eye(3)[fields], -np.tile(_DEGREES, (2 + markers.shape[1], 1))])
-        regression = regress(design, markers - beam.markers, beam.by_pressure * seen, beam.by_pull * seen, exponents)
+        regression = regress(design, markers - beam.markers, beam.by_pressure * seen, beam.by_force * seen, exponents)
         if regression.dropped:
             logging.getLogger("softtwin").warning(
                 "Left out %d of %d samples, which disagree with the rest.", regression.dropped, len(samples)
@@ -72,7 +74,7 @@ class Posterior:
         return cls(tracker, prior, largest, middle, half, regression)
 
     def shape_graph(self) -> Graph:
-        """The forward model."""
+        """Tabulate the forward model, from pressure and payload to shape."""
         tracker, (markers, _) = self.tracker, self._on_grid()
         order, points = min(markers.shape[1] // 2 - 2, 4), markers.reshape(len(markers), -1, 2) * tracker.length
         options: dict[str, Any] = {"noise": self.regression.noise.marker * tracker.length, "length": tracker.length}
@@ -82,52 +84,52 @@ class Posterior:
         return Graph("shape", table_shape, self._constants(as_vector(shapes)))
 
     def payload_graph(self) -> Graph:
-        """The inverse model."""
-        noise, (markers, doubt) = self.regression.noise, self._on_grid()
-        known = self._constants(markers / noise.marker) | {
+        """Tabulate the inverse model, from markers and pressure to payload."""
+        noise, (markers, variance_ratio) = self.regression.noise, self._on_grid()
+        constants = self._constants(markers / noise.marker) | {
             "noise": np.array(noise.marker * self.tracker.length),
             "pressure_noise": np.array(noise.pressure * self.largest[0] / self.half[0]),
-            "doubt": _table(np.log1p(doubt) / 2),
+            "widening": _table(np.log1p(variance_ratio) / 2),
             "coverage": np.array(self.regression.coverage),
         }
-        return Graph("payload", table_payload, known, markers.shape[1])
+        return Graph("payload", table_payload, constants, markers.shape[1])
 
     def facts(self) -> dict[str, float]:
-        """The noise that the data showed."""
+        """Return the noise levels that were estimated from the data."""
         return {
             "marker_noise_m": self.regression.noise.marker * self.tracker.length,
             "pressure_noise_pa": self.regression.noise.pressure * float(self.largest[0]),
         }
 
     def _on_grid(self) -> tuple[Array, Array]:
-        """At the knots of the domain: the markers, and the regression's `doubt`."""
+        """Return the markers and the regression's `variance_ratio` at the knots of the domain."""
         grid = np.stack(np.meshgrid(*(knots[1:-1] for knots in _KNOTS), indexing="ij"), axis=-1).reshape(-1, 2)
-        markers, doubts = [], []
-        for places in np.array_split(grid, 8):  # The design of the whole grid would be large.
-            beam = self.prior.linearised(*((self.middle + self.half * places) / self.largest).T)
-            design = _design(places, beam)
+        markers, ratios = [], []
+        for points in np.array_split(grid, 8):  # The design of the whole grid would be large.
+            beam = self.prior.linearised(*((self.middle + self.half * points) / self.largest).T)
+            design = _design(points, beam)
             markers.append(beam.markers + design @ self.regression.weights)
-            doubts.append(self.regression.doubt(design, beam.by_pressure, beam.by_pull))
-        return np.concatenate(markers), np.concatenate(doubts)
+            ratios.append(self.regression.variance_ratio(design, beam.by_pressure, beam.by_force))
+        return np.concatenate(markers), np.concatenate(ratios)
 
     def _constants(self, values: Array) -> dict[str, Array]:
         knots = dict(zip(("pressure_knots", "payload_knots"), _KNOTS, strict=True))
         return {"table": _table(values), "middle": self.middle, "half": self.half, **knots}
 
 
-def _design(places: Array, beam: Linearised) -> Array:
-    """What each weight does to the markers at these places of the domain, of shape (N, 2 M, weights)."""
+def _design(points: Array, beam: Linearised) -> Array:
+    """Return the design matrix (N, 2 M, weights): each weight's effect on the markers at these points of the domain."""
     count, size = beam.markers.shape
     terms = (
-        legendre.legvander(places[:, 0], 8)[:, _DEGREES[:, 0]] * legendre.legvander(places[:, 1], 8)[:, _DEGREES[:, 1]]
+        legendre.legvander(points[:, 0], 8)[:, _DEGREES[:, 0]] * legendre.legvander(points[:, 1], 8)[:, _DEGREES[:, 1]]
     )
     own = np.broadcast_to(np.eye(size), (count, size, size))
-    fields = np.concatenate([beam.by_moment[..., None], beam.by_pull[..., None], own], axis=2)
+    fields = np.concatenate([beam.by_moment[..., None], beam.by_force[..., None], own], axis=2)
     return np.concatenate([(fields[..., None] * terms[:, None, None]).reshape(count, size, -1), beam.by_parameters], 2)
 
 
 def _table(values: Array) -> Array:
-    """The spline through values at the knots of the domain, of shape (pressure knots, payload knots, outputs)."""
+    """Return the spline coefficients (pressure knots, payload knots, outputs) that interpolate values at the knots."""
     inverses = []
     for knots in _KNOTS:
         not_a_knot = np.diff(np.eye(len(knots)), 4, axis=0)[[0, -1]]

@@ -19,7 +19,7 @@ from softtwin.physics import Spiral, fit_spiral
 from softtwin.rig import STEP, Origin
 
 REFERENCE_FRACTIONS = np.array([1 / 3, 2 / 3, 1.0])
-"""Where the paper scores a shape, over the length."""
+"""The arc lengths at which the paper scores a shape, as shares of the length."""
 
 _MEASURED = {"pixels": "px", "pressure": "Pa", "payload": "kg"}
 _TRUE = {"true_points": "m", "true_pressure": "Pa"}
@@ -33,13 +33,13 @@ class Samples:
     tracker: MarkerTracker
     origin: Origin
     pixels: Array
-    """Of shape (N, M, 2). A hidden marker is NaN, or zeros."""
+    """The markers' positions in the image, of shape (N, M, 2). A hidden marker is NaN, or zeros."""
     pressure: Array
-    """Measured, in Pa gauge, of shape (N,)."""
+    """The measured pressures, in Pa gauge, of shape (N,)."""
     payload: Array
-    """In kg, of shape (N,)."""
+    """The payloads, in kg, of shape (N,)."""
     true_points: Array | None = None
-    """At `REFERENCE_FRACTIONS`, in m, of shape (N, 3, 2)."""
+    """The true backbone's points at `REFERENCE_FRACTIONS`, in m, of shape (N, 3, 2)."""
     true_pressure: Array | None = None
     header: Header | None = field(default=None, repr=False)
 
@@ -58,11 +58,11 @@ class Samples:
 
     @property
     def markers(self) -> Array:
-        """In the bending plane, in m, of shape (N, M, 2)."""
+        """The markers' positions in the bending plane, in m, of shape (N, M, 2)."""
         return self.tracker.lens.to_plane(self.pixels)
 
     def reference_points(self) -> Array:
-        """The true points if they are known, or else those of the curves through the markers."""
+        """Return the true points if they are known, or else those of the curves through the markers."""
         if self.true_points is not None:
             return self.true_points
         return self.tracker.fit(self.markers).position(REFERENCE_FRACTIONS * self.tracker.length)
@@ -76,7 +76,7 @@ class Samples:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """Several sets from one camera, as one."""
+        """Concatenate several data sets from one camera."""
         changes: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._channels()}
         return replace(parts[-1], **changes)
 
@@ -108,7 +108,7 @@ class Samples:
 
 
 def tracker_from(text: object, source: object) -> MarkerTracker:
-    """The tracker whose TOML a data set or a model carries."""
+    """Parse the tracker that a data set or a model holds as TOML."""
     try:
         return MarkerTracker.from_table(tomllib.loads(str(text)), source)
     except tomllib.TOMLDecodeError as error:
@@ -116,7 +116,7 @@ def tracker_from(text: object, source: object) -> MarkerTracker:
 
 
 def hermite_fit(tracker: MarkerTracker, markers: Array, order: int) -> Spiral:
-    """The paper's label: the spiral that the base, the tip and their two directions give.
+    """Fit the paper's label: the spiral that is fixed by the base, the tip and their two directions.
 
     The curve through all markers only counts whole turns, stands in for a tip or a pointer that is not seen, and
     chooses between the two mirrored spirals of order 2. Above that order the ends leave a whole family of spirals,
@@ -141,7 +141,7 @@ def hermite_fit(tracker: MarkerTracker, markers: Array, order: int) -> Spiral:
 
 
 def smooth_pressure(pressure: ArrayLike, width: float = 0.1, dt: float = STEP) -> Array:
-    """The paper's Gaussian-weighted moving average, along the first axis. `width` is its σ in s, and may be 0."""
+    """Apply the paper's Gaussian moving average along the first axis. `width` is its σ in s, and may be 0."""
     pressure, sigma = (
         checks.finite("pressure", pressure),
         checks.finite("width", width, 0.0) / checks.positive("dt", dt),

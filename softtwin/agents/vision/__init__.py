@@ -1,4 +1,4 @@
-"""The arm's pose from the cameras in its bellows, by a trained model. It needs no torch."""
+"""Estimating the arm's pose from the cameras in its bellows with a trained model. This needs no torch."""
 
 import math
 from typing import Any
@@ -16,10 +16,10 @@ from softtwin.sim.cameras.filming import Images
 
 KIND = "vision"
 HEIGHT, WIDTH = 120, 160
-"""What every model first resamples its frames to."""
+"""The size in pixels to which every model first resamples its frames."""
 
-_AT_ONCE = 16
-"""Samples in one run of the model, which keeps its memory small and in the cache."""
+_BATCH = 16
+"""The most samples in one run of the model. A small batch stays in the CPU's cache."""
 
 
 class VisionEstimator:
@@ -27,7 +27,7 @@ class VisionEstimator:
 
     Attributes:
         robot: "arm".
-        origin: of the data that it was last trained on.
+        origin: the origin of the data that it was last trained on.
         details: how it was made, with the `cameras` that it looks at and the `aspect` of its frames.
         needs_pressures: whether p̄ is one of its inputs.
     """
@@ -41,7 +41,7 @@ class VisionEstimator:
         self.needs_pressures: bool = card.details["lower_pressure"]
 
     def __call__(self, images: Any, pressures: ArrayLike | None = None) -> Array:
-        """Poses (n, 2) in rad, from grey uint8 frames (n, 3, height, width) and pressures (n, 3) in Pa gauge.
+        """Return poses (n, 2) in rad, from grey uint8 frames (n, 3, height, width) and pressures (n, 3) in Pa gauge.
 
         The frames are those of cameras A, B and C, of any resolution. Without the first axis, it gives one pose.
         """
@@ -55,14 +55,14 @@ class VisionEstimator:
             table = checks.table("pressures", np.atleast_2d(checks.numbers("pressures", pressures)), size, CAMERAS)
             inputs["pressures"] = table.astype(np.float32)
         poses = np.empty((size, 2))
-        for first in range(0, size, _AT_ONCE):
-            rows = slice(first, first + _AT_ONCE)
+        for first in range(0, size, _BATCH):
+            rows = slice(first, first + _BATCH)
             poses[rows] = self._model(**{name: values[rows] for name, values in inputs.items()})[0]
         return poses if frames.ndim == 4 else poses[0]
 
 
 def checked_frames(images: Any) -> Images:
-    """`images` as an array of shape ([n,] 3, height, width)."""
+    """Check `images`, and return them as a uint8 array of shape ([n,] 3, height, width)."""
     try:
         frames = np.asarray(images)
     except ValueError:

@@ -1,4 +1,4 @@
-"""A recording of camera frames with their poses, checked once and then read from disk as it is needed."""
+"""A recording of the arm's camera frames with their poses, checked once and then read from disk as it is needed."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,16 +18,17 @@ Rows = NDArray[np.intp]
 CAMERA_NAMES = "ABC"
 CAMERAS = len(CAMERA_NAMES)
 MIN_SAMPLES = 20
-"""The fewest that can be split."""
+"""The fewest samples that can be split into a training and a validation set."""
 
 _STRETCH = 50
+"""The most consecutive rows that are held out together."""
 _GAP = 5
-"""Rows beside a held-out stretch that nothing uses: half a second at 10 Hz."""
+"""The number of unused rows on each side of a held-out stretch: half a second at 10 Hz."""
 _BLOCK_BYTES = 8 << 20
 
 
 class FrameSet(Recording):
-    """The arm's `images` (N, 3, height, width), with `pose`, `pressures` and `episode` where it has them."""
+    """A recording of the arm's `images` (N, 3, height, width), with optional `pose`, `pressures` and `episode`."""
 
     def __init__(self, path: FilePath) -> None:
         super().__init__(path)
@@ -50,18 +51,18 @@ class FrameSet(Recording):
         return self
 
     def table(self, name: str, columns: int) -> Array:
-        """A whole channel, such as the poses, as finite numbers."""
+        """Read a whole channel, such as the poses, and check that it is finite."""
         return checks.table(f"{name} in {self.path}", self[name][: len(self)], len(self), columns)
 
     def poses(self) -> Array:
-        """The labels (N, 2), in rad."""
+        """Read the pose labels (N, 2), in rad."""
         poses = self.table("pose", 2)
         if abs(poses).max() > np.pi:
             raise InvalidValueError(f"the poses in {self.path} reach {abs(poses).max():.3g}, so they are not in rad")
         return poses
 
     def blocks(self, task: str, rows: Rows | None = None) -> Iterator[tuple[slice, Any]]:
-        """The images of `rows`, or all, a few megabytes at a time with their slice, and a progress bar."""
+        """Yield the images of `rows`, or all, in blocks of a few megabytes with their slices. Show a progress bar."""
         rows = np.arange(len(self)) if rows is None else rows
         size = max(1, _BLOCK_BYTES // self.images[0].nbytes)
         with tqdm(total=len(rows), desc=task, unit="sample", delay=1, leave=False, disable=None) as progress:
@@ -72,7 +73,7 @@ class FrameSet(Recording):
                     progress.update(block.stop - first)
 
     def split(self, share: float = 0.1) -> tuple[Rows, Rows]:
-        """Rows to train on, and about `share` of them to validate on, in stretches spread evenly over the file.
+        """Split the rows for training and validation. The latter gets about `share`, in evenly spread stretches.
 
         A stretch is a short episode, or a piece of a long one. Rows of the same episode that lie within half
         a second of a held-out stretch go to neither side.

@@ -1,4 +1,4 @@
-"""Finding round patches of colour in a picture, with centres finer than a pixel."""
+"""Finding round patches of colour in a picture, with sub-pixel centres."""
 
 import functools
 import math
@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 Image = NDArray[np.uint8]
-"""RGB, of shape (height, width, 3)."""
+"""An RGB image, of shape (height, width, 3)."""
 
 HUE_TOLERANCE = 13
-"""In OpenCV's units, of which a turn has 180."""
-_MOST_BLOBS = 24
+"""How far a pixel's hue may be from a marker's, in OpenCV's units of 2 degrees."""
+_MAX_BLOBS = 24
 
 
 class Blob(NamedTuple):
@@ -23,25 +23,25 @@ class Blob(NamedTuple):
     y: float
     diameter: float
     roundness: float
-    """Its short axis over its long one."""
+    """The ratio of the patch's short axis to its long axis."""
 
 
 class Palette(NamedTuple):
-    """What tells the markers' colours from each other and from the background."""
+    """The thresholds that tell the markers' colours from each other and from the background."""
 
     kinds: list[int]
-    """For each marker, its kind of colour. Markers of nearly one hue share a kind."""
+    """Each marker's colour class. Markers of nearly the same hue share a class."""
     by_hue: Image
-    """For each hue, 1 + the kind that it belongs to, or 0."""
+    """A look-up table from a hue to 1 + its colour class, or to 0 if it has none."""
     least: tuple[int, int, int]
-    """Hue, saturation and value."""
+    """The lowest hue, saturation and value of a marker's pixel."""
     axes: NDArray[np.float32]
-    """For each kind, the direction in RGB in which it differs from grey."""
+    """The direction in RGB in which each colour class differs from grey."""
 
 
 @functools.lru_cache(maxsize=16)
 def palette(colours: tuple[str, ...]) -> Palette:
-    """The palette of markers with these colours, such as "#d82428"."""
+    """Return the palette of markers with these colours, such as "#d82428"."""
     rgb = np.array([list(bytes.fromhex(colour[1:])) for colour in colours], np.uint8)
     hsv = cv2.cvtColor(rgb[None], cv2.COLOR_RGB2HSV)[0].astype(int)
     apart = abs((np.arange(256)[:, None] - hsv[:, 0] + 90) % 180 - 90)  # Hue is a circle: 179 is beside 0.
@@ -55,7 +55,7 @@ def palette(colours: tuple[str, ...]) -> Palette:
 
 
 def find_blobs(image: Image, colours: Palette, diameter: float) -> dict[int, list[Blob]]:
-    """For each kind of colour, its patches of roughly this diameter. The search skips pixels; the centres use all."""
+    """Find each colour class's patches of about this diameter. The search skips pixels; the centres use all."""
     step = max(1, round(diameter / 5.5))
     rows, columns = image.shape[0] // step, image.shape[1] // step
     small = cv2.resize(image[: rows * step, : columns * step], (columns, rows), interpolation=cv2.INTER_NEAREST)
@@ -76,16 +76,16 @@ def find_blobs(image: Image, colours: Palette, diameter: float) -> dict[int, lis
             if size < 1.7 * diameter and area > 0.4 * (max(width, height) - 1) ** 2:
                 centre = step * (x + (width - 1) / 2), step * (y + (height - 1) / 2)
                 patches.append((abs(size - diameter), *centre, size))
-        blobs = (measure_blob(image, *patch[1:], colours.axes[kind]) for patch in sorted(patches)[:_MOST_BLOBS])
+        blobs = (measure_blob(image, *patch[1:], colours.axes[kind]) for patch in sorted(patches)[:_MAX_BLOBS])
         found[kind] = [blob for blob in blobs if blob]
     return found
 
 
 def measure_blob(image: Image, x: float, y: float, diameter: float, axis: Any) -> Blob | None:
-    """The patch around (x, y), from how much of each pixel it covers. Grey of any brightness counts as none."""
-    reach = math.ceil(0.65 * diameter) + 2
-    left, top = max(round(x) - reach, 0), max(round(y) - reach, 0)
-    window = image[top : round(y) + reach + 1, left : round(x) + reach + 1]
+    """Measure the patch around (x, y) from how much of each pixel it covers. Any grey counts as uncovered."""
+    radius = math.ceil(0.65 * diameter) + 2
+    left, top = max(round(x) - radius, 0), max(round(y) - radius, 0)
+    window = image[top : round(y) + radius + 1, left : round(x) + radius + 1]
     strength: Any = cv2.transform(window.astype(np.float32), axis[None])
     rim = np.concatenate([strength[0], strength[-1], strength[:, 0], strength[:, -1]])
     rim.sort()
@@ -102,6 +102,6 @@ def measure_blob(image: Image, x: float, y: float, diameter: float, axis: Any) -
     area, spread = moments["m00"], moments["mu20"] + moments["mu02"]
     if spread <= 0:
         return None
-    stretch = math.hypot(moments["mu20"] - moments["mu02"], 2 * moments["mu11"])
-    roundness = math.sqrt(max(spread - stretch, 0) / (spread + stretch))
+    elongation = math.hypot(moments["mu20"] - moments["mu02"], 2 * moments["mu11"])
+    roundness = math.sqrt(max(spread - elongation, 0) / (spread + elongation))
     return Blob(left + moments["m10"] / area, top + moments["m01"] / area, math.sqrt(4 * area / math.pi), roundness)

@@ -9,10 +9,10 @@ from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
 
 
 class TrackedPose:
-    """A pose driver that tracks each new frame once. Too few markers make it fall silent."""
+    """A pose driver that tracks each new frame once. A frame with too few markers gives no new pose."""
 
     independent = False
-    """An estimator sees the same frames, so this pose is no ground truth for it."""
+    """Whether the pose is ground truth for an estimator. It is not, because both use the same frames."""
 
     def __init__(self, setup: Setup, frames: Sensor) -> None:
         if not setup.robot.has_markers:
@@ -24,7 +24,7 @@ class TrackedPose:
         self._pose: Sample | None = None
 
     def read(self) -> Sample | None:
-        """The tip's angle in the newest frame that showed it."""
+        """Return the tip's angle in the newest frame that showed it."""
         frame = self._frames.read()
         if frame and frame.time != self._seen:
             self._seen = frame.time
@@ -35,4 +35,4 @@ class TrackedPose:
         return self._pose
 
     def close(self) -> None:
-        """The camera has another owner."""
+        """Do nothing: the rig closes the camera."""

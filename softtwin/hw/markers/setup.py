@@ -16,9 +16,9 @@ from softtwin.hw.markers.blobs import Blob, Image, measure_blob
 from softtwin.hw.markers.tracker import MarkerTracker
 from softtwin.physics import Lens, MarkerLayout, fit_spiral
 
-_LEAST_CHROMA = 25
-_WORST_BOARD = 1.5
-"""Pixels of mean error past which the corners cannot be those of a flat board."""
+_MIN_CHROMA = 25
+_MAX_BOARD_ERROR = 1.5
+"""The mean reprojection error in pixels past which the corners cannot be those of a flat board."""
 
 
 def learn_tracker(
@@ -29,15 +29,15 @@ def learn_tracker(
     lens: Lens | None = None,
     base_angle: float | None = None,
 ) -> MarkerTracker:
-    """A tracker from one RGB picture of the actuator, best taken nearly straight.
+    """Make a tracker from one RGB picture of the actuator, best taken nearly straight.
 
     Args:
         near: a pixel (column, row) inside each marker, base first.
-        length: of the body, in m.
-        fractions: the markers' arc lengths over the length. If left out, the default five.
-        lens: from `calibrate_lens`. Without one, the camera is taken to face the plane squarely and not to
+        length: the body's length, in m.
+        fractions: the markers' arc lengths as shares of the length. If left out, the default five.
+        lens: the result of `calibrate_lens`. Without one, the camera is taken to face the plane squarely and not to
             distort, and the scale comes from `length`.
-        base_angle: of the clamp, in rad. If left out, it is read from the picture.
+        base_angle: the direction of the clamp, in rad. If left out, it is read from the picture.
     """
     near, length = checks.vectors("near", near, 2).reshape(-1, 2), checks.positive("length", length)
     default = MarkerLayout()
@@ -71,7 +71,7 @@ def learn_tracker(
         lens=lens,
     )
     found = tracker.locate(image)
-    if lost := [name for name, miss in zip(names, abs(found - pixels).max(axis=1), strict=True) if not miss < 2]:
+    if lost := [name for name, error in zip(names, abs(found - pixels).max(axis=1), strict=True) if not error < 2]:
         raise InvalidValueError(
             f"the tracker does not find {', '.join(lost)} again in its own sample: check the order of the pixels, "
             "the fractions, and that the markers are of one size"
@@ -81,7 +81,7 @@ def learn_tracker(
 
 
 def calibrate_lens(image: Image, corners: tuple[int, int], square: float) -> Lens:
-    """The lens, from a picture of a chessboard that lies in the bending plane and fills much of the view.
+    """Calibrate a lens from a picture of a chessboard that lies in the bending plane and fills much of the view.
 
     `corners` counts its inner corners each way, and `square` is a square's side in m. The plane's y axis is
     the picture's up, at its centre.
@@ -102,7 +102,7 @@ def calibrate_lens(image: Image, corners: tuple[int, int], square: float) -> Len
     start = np.append(cv2.findHomography(board, plain.to_plane(pixels))[0].ravel()[:8], 0.0)
     bounds = [-np.inf] * 8 + [-0.5], [np.inf] * 8 + [0.2]
     fit = least_squares(lambda values: (lens_of(values).to_pixels(board) - pixels).ravel(), start, bounds=bounds)
-    if (error := abs(fit.fun).mean()) > _WORST_BOARD * max(1, plain.height / 480):
+    if (error := abs(fit.fun).mean()) > _MAX_BOARD_ERROR * max(1, plain.height / 480):
         raise InvalidValueError(f"the board's corners are {error:.1f} pixels from those of a flat board")
     lens = lens_of(fit.x)
     centre, right, above = lens.to_plane(np.array([plain.width, plain.height]) / 2 + [(0, 0), (1, 0), (0, -1)])
@@ -113,13 +113,13 @@ def calibrate_lens(image: Image, corners: tuple[int, int], square: float) -> Len
 
 
 def _moved(lens: Lens, change: Array) -> Lens:
-    """The same camera for a new frame of the plane. `change` takes the new coordinates to the old."""
+    """Return the lens for a new coordinate frame of the plane. `change` takes the new coordinates to the old."""
     matrix = lens.matrix @ change
     return lens.replace(homography=tuple((matrix / matrix[2, 2]).ravel()))
 
 
 def _marker_at(image: Image, name: str, x: float, y: float) -> tuple[str, Blob]:
-    """The colour and the patch of the marker that covers this pixel."""
+    """Return the colour and the patch of the marker that covers this pixel."""
     column, row = round(x), round(y)
     if not (0 <= column < image.shape[1] and 0 <= row < image.shape[0]):
         raise InvalidValueError(
@@ -127,7 +127,7 @@ def _marker_at(image: Image, name: str, x: float, y: float) -> tuple[str, Blob]:
         )
     chroma = image - image.mean(axis=2, keepdims=True, dtype=np.float32)
     size = float(np.linalg.norm(chroma[row, column]))
-    if size < _LEAST_CHROMA:
+    if size < _MIN_CHROMA:
         raise InvalidValueError(f"{name}: the picture is grey at ({column}, {row}); give a pixel inside the marker")
     alike = np.linalg.norm(chroma - chroma[row, column], axis=2) < 0.45 * size
     _, pieces, boxes, centres = cv2.connectedComponentsWithStats(alike.view(np.uint8), connectivity=4)

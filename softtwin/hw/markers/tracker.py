@@ -20,15 +20,15 @@ from softtwin.physics.curves.markers import Lens, MarkerLayout
 from softtwin.physics.curves.spiral_fit import FittedSpiral, fit_spiral
 from softtwin.sim.bend import BendTwin
 
-_BASE_REACH = 0.1
-"""How far the base marker may be from the origin, over the length."""
-_SHARPEST = 9.0
+_MAX_BASE_OFFSET = 0.1
+"""How far the base marker may be from the origin, as a share of the length."""
+_MAX_CURVATURE = 9.0
 """The greatest curvature, times the length, that is looked for."""
 _COMPRESSION = 0.12
 """The roundness that JPEG and video can take from every marker of a picture."""
 _HIDDEN_COST = 12.0
 _CHAINS = 8
-"""The partial chains that the search keeps at each marker."""
+"""The number of partial chains that the search keeps at each marker."""
 
 
 class MissingMarkersError(InvalidValueError):
@@ -39,18 +39,18 @@ class MissingMarkersError(InvalidValueError):
         self.missing = missing
 
 
-class Sighting(NamedTuple):
-    """What one picture shows. A hidden marker is NaN."""
+class Detection(NamedTuple):
+    """The markers and the shape that were measured in one picture. A hidden marker is NaN."""
 
     pixels: Array
-    """(column, row) of each marker, of shape (M, 2)."""
+    """The (column, row) of each marker, of shape (M, 2)."""
     markers: Array
-    """The same in the bending plane, in m."""
+    """The markers' positions in the bending plane, in m."""
     shape: FittedSpiral
 
 
 class MarkerTracker(Parameters):
-    """All that is needed to measure one actuator through one fixed camera.
+    """A tracker that measures one actuator's markers and shape through one fixed camera.
 
     Called with a batch of images, it returns tip angles, so it is an `Estimator` for BendTrack.
     """
@@ -58,21 +58,21 @@ class MarkerTracker(Parameters):
     robot: ClassVar[str] = "bend"
 
     length: Length = 0.15
-    """From the base marker to the tip, along the body."""
+    """Arc length from the base marker to the tip."""
     base_angle: Angle = 0.0
     """Direction of the clamp in the bending plane, where y is up."""
     roundness: Annotated[float, Field(ge=0, le=1)] = 0.92
-    """A marker's least short axis over its long one. Below it, and far below the others, it is partly covered."""
+    """Lowest ratio of a marker's axes. Below it, and far below the others' ratios, a marker is partly covered."""
     tolerance: Annotated[float, Field(gt=0, le=0.2)] = 0.015
-    """Markers further than this from any smooth curve, over the length, are not the actuator's."""
+    """Largest distance of the markers from a smooth curve, as a share of the length."""
     most_hidden: Annotated[int, Field(ge=0, le=3)] = 1
-    """A picture with more hidden markers is refused. Three must always be seen."""
+    """Most markers that may be hidden before a picture is refused. Three must always be seen."""
     markers: MarkerLayout = MarkerLayout()
     lens: Lens = Lens()
 
     @classmethod
     def of_twin(cls, twin: BendTwin | None = None) -> Self:
-        """The tracker for a twin's synthetic camera, with its exact calibration."""
+        """Return the tracker for a twin's synthetic camera, with its exact calibration."""
         twin = twin or BendTwin()
         beam, camera = twin.beam, twin.camera
         return cls(
@@ -85,7 +85,7 @@ class MarkerTracker(Parameters):
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any], source: object) -> Self:
-        """A tracker from parsed TOML. No default can stand in for a camera's calibration."""
+        """Make a tracker from parsed TOML. No default can stand in for a camera's calibration."""
         tracker = super().from_table(table, source)
         if "homography" not in table.get("lens", ()):
             raise InvalidValueError(f"{source} has no lens.homography: make a tracker with softtwin markers learn")
@@ -93,11 +93,11 @@ class MarkerTracker(Parameters):
 
     @property
     def arc_lengths(self) -> Array:
-        """Of the markers, in m."""
+        """The markers' arc lengths from the base, in m."""
         return np.multiply(self.markers.fractions, self.length)
 
     def locate(self, image: Image) -> Array:
-        """The pixels (column, row) of the markers in an RGB image, of shape (M, 2). Hidden ones are NaN."""
+        """Find the pixels (column, row) of the markers in an RGB image, of shape (M, 2). Hidden ones are NaN."""
         lens, image = self.lens, np.asarray(image)
         if image.dtype != np.uint8 or image.shape != (lens.height, lens.width, 3):
             raise InvalidValueError(
@@ -112,17 +112,19 @@ class MarkerTracker(Parameters):
             for blob in blobs
             if blob.roundness >= self.roundness - _COMPRESSION and 0.7 < blob.diameter / diameter < 1.4
         ]
-        places = lens.to_plane(np.reshape([blob[:2] for _, blob in seen], (-1, 2))) @ (1, 1j) / self.length
-        by_place = dict(zip(places.tolist(), seen, strict=True))
-        candidates = [[place for place in by_place if by_place[place][0] == kind] for kind in colours.kinds]
+        positions = lens.to_plane(np.reshape([blob[:2] for _, blob in seen], (-1, 2))) @ (1, 1j) / self.length
+        by_position = dict(zip(positions.tolist(), seen, strict=True))
+        candidates = [
+            [position for position in by_position if by_position[position][0] == kind] for kind in colours.kinds
+        ]
         chain = _best_chain(candidates, self.markers.fractions, self.base_angle)
-        blobs = [None if place is None else by_place[place][1] for place in chain]
+        blobs = [None if position is None else by_position[position][1] for position in chain]
         usual = statistics.median([blob.roundness for blob in blobs if blob] or [1.0])
         least = min(self.roundness, 1 - 3 * (1 - usual))
         return np.array([blob[:2] if blob and blob.roundness >= least else (math.nan, math.nan) for blob in blobs])
 
-    def measure(self, image: Image) -> Sighting:
-        """The markers and the shape in an RGB image. Too few markers raise `MissingMarkersError`."""
+    def measure(self, image: Image) -> Detection:
+        """Measure the markers and the shape in an RGB image. Too few markers raise `MissingMarkersError`."""
         pixels = self.locate(image)
         markers = self.checked(self.lens.to_plane(pixels))
         shape = self.fit(markers)
@@ -136,10 +138,10 @@ class MarkerTracker(Parameters):
                 * bool(names),
                 names,
             )
-        return Sighting(pixels, markers, shape)
+        return Detection(pixels, markers, shape)
 
     def checked(self, markers: ArrayLike) -> Array:
-        """Markers (..., M, 2) with NaN for each hidden one, which may come as zeros. Too few are refused by name."""
+        """Check markers (..., M, 2), and set hidden ones that come as zeros to NaN. Too few raise an error."""
         markers, count = checks.numbers("markers", markers, copy=True), len(self.markers.names)
         if markers.shape[-2:] != (count, 2) or np.isinf(markers).any():
             raise InvalidValueError(f"markers must be finite or NaN, of shape (..., {count}, 2); got {markers.shape}")
@@ -156,7 +158,7 @@ class MarkerTracker(Parameters):
         return markers
 
     def fit(self, markers: ArrayLike, order: int | None = None) -> FittedSpiral:
-        """Spirals through markers (..., M, 2) in m. The order is the highest that they fix, up to 4."""
+        """Fit spirals through markers (..., M, 2) in m. The order is the highest that they fix, up to 4."""
         markers = np.array(markers, float)
         base = markers[..., 0, :]
         base[np.isnan(base)] = 0.0  # The clamp does not move.
@@ -166,49 +168,54 @@ class MarkerTracker(Parameters):
         return fit_spiral(markers, self.arc_lengths, order, self.base_angle, length=self.length)
 
     def __call__(self, images: Any, pressures: Any = None) -> Array:
-        """Tip angles (n, 1) in rad, from the first camera of images (n, cameras, height, width, 3)."""
+        """Return tip angles (n, 1) in rad, from the first camera of images (n, cameras, height, width, 3)."""
         shapes = (self.measure(views[0]).shape for views in images)
         return np.array([self.base_angle + shape.modes[:1] for shape in shapes])
 
 
 class _Chain(NamedTuple):
-    """Markers chosen from the base on. Places are complex numbers, over the length."""
+    """A partial assignment of blobs to markers, from the base on. Positions are complex, as shares of the length."""
 
     cost: float
-    places: list[complex | None]
+    positions: list[complex | None]
     end: complex
+    """The position of the last marker that is seen."""
     reached: float
-    """The last place that is seen, and its arc length."""
+    """The arc length of the last marker that is seen."""
     direction: complex
+    """The last chord between two markers."""
     middle: float
-    """The last chord, and the arc length at which the body points along it."""
+    """The arc length at which the body points along the last chord."""
     curvature: float | None = None
 
 
 def _best_chain(candidates: list[list[complex]], fractions: tuple[float, ...], base_angle: float) -> list[Any]:
-    """One candidate, or None, for each marker: those that lie most like a smooth body of length 1 from the origin."""
+    """Choose a candidate or None for each marker, by beam search for a smooth curve of length 1 from the origin."""
     clamp = _Chain(_HIDDEN_COST, [None], 0j, 0.0, cmath.rect(1, base_angle), 0.0)
-    bases = (place for place in candidates[0] if abs(place) < _BASE_REACH)
-    chains = [clamp, *(clamp._replace(cost=3 * abs(base) / _BASE_REACH, places=[base], end=base) for base in bases)]
+    bases = (position for position in candidates[0] if abs(position) < _MAX_BASE_OFFSET)
+    chains = [
+        clamp,
+        *(clamp._replace(cost=3 * abs(base) / _MAX_BASE_OFFSET, positions=[base], end=base) for base in bases),
+    ]
     for options, fraction in zip(candidates[1:], fractions[1:], strict=True):
-        longer = [_Chain(chain.cost + _HIDDEN_COST, [*chain.places, None], *chain[2:]) for chain in chains]
-        longer += filter(None, (_extended(chain, place, fraction) for chain in chains for place in options))
+        longer = [_Chain(chain.cost + _HIDDEN_COST, [*chain.positions, None], *chain[2:]) for chain in chains]
+        longer += filter(None, (_extended(chain, position, fraction) for chain in chains for position in options))
         chains = sorted(longer, key=lambda chain: chain.cost)[:_CHAINS]
-    return chains[0].places
+    return chains[0].positions
 
 
-def _extended(chain: _Chain, place: complex, fraction: float) -> _Chain | None:
-    """The chain with one more marker, if a body can reach it."""
-    chord, arc = place - chain.end, fraction - chain.reached
-    if place in chain.places or not 0 < abs(chord) < 1.1 * arc + 0.02:
+def _extended(chain: _Chain, position: complex, fraction: float) -> _Chain | None:
+    """Return the chain with one more marker, or None if the body cannot reach it."""
+    chord, arc = position - chain.end, fraction - chain.reached
+    if position in chain.positions or not 0 < abs(chord) < 1.1 * arc + 0.02:
         return None
     middle = fraction - arc / 2
     curvature = cmath.phase(chord / chain.direction) / (middle - chain.middle)
-    if abs(curvature) > _SHARPEST:
+    if abs(curvature) > _MAX_CURVATURE:
         return None
     # The turn between two chords says how much shorter than its arc a chord should be.
     half_turn = abs(curvature) * arc / 2 + 1e-9
-    miss = (abs(chord) - arc * math.sin(half_turn) / half_turn) / (0.01 + arc * (0.03 + 0.25 * arc**2))
+    residual = (abs(chord) - arc * math.sin(half_turn) / half_turn) / (0.01 + arc * (0.03 + 0.25 * arc**2))
     change = 0.0 if chain.curvature is None else curvature - chain.curvature
-    cost = chain.cost + miss**2 + (curvature / 8) ** 2 + (change / 2) ** 2
-    return _Chain(cost, [*chain.places, place], place, fraction, chord, middle, curvature)
+    cost = chain.cost + residual**2 + (curvature / 8) ** 2 + (change / 2) ** 2
+    return _Chain(cost, [*chain.positions, position], position, fraction, chord, middle, curvature)

@@ -15,31 +15,31 @@ from softtwin.files import FilePath, atomic, check_outputs, protect, protects_in
 from softtwin.lab.reports.plots import panels
 from softtwin.units import SHOWN
 
-_MOST_POINTS = 20_000
+_MAX_POINTS = 20_000
 
 
 @dataclass(frozen=True)
 class Imported:
-    """What a new recording holds."""
+    """A summary of the recording that an import wrote."""
 
     recording: Path
     plot: Path
     robot: str
     frames: int
     rate_hz: float | None
-    """The usual one, or None for static poses."""
+    """The typical sample rate, or None for static poses."""
     channels: dict[str, str]
-    """Their units."""
+    """The unit of each channel, by its name."""
     markers: list[str]
     missing_pct: float
-    """The share of all values that are missing."""
+    """The percentage of all values that are missing."""
     delay: float | None = None
-    """In s: the offset of a merged log's clock, or of a camera's."""
+    """The offset of a merged log's clock, or of a camera's, in s."""
 
 
 @protects_inputs
 def import_log(path: FilePath, out: FilePath, mapping: Mapping | None = None, overwrite: bool = False) -> Imported:
-    """Write the recording `out`, and a PNG beside it."""
+    """Import a log as the recording `out`, and write a plot of it as a PNG beside it."""
     check_import(path, mapping, out, overwrite)
     log = read_log(path, mapping)
     notes = log.notes | {"source": Path(path).name, "mapping": (mapping or Mapping()).to_toml()}
@@ -79,9 +79,9 @@ def summary(log: Log, out: FilePath, overwrite: bool, delay: float | str | None)
 
 
 def log_plot(log: Log) -> Figure:
-    """Each channel against time, or against the row for static poses."""
+    """Plot each channel against time, or against the row for static poses."""
     names = [name for name in log.channels if log.units[name] in SHOWN]
-    rows = slice(None, None, 1 + len(log) // _MOST_POINTS)
+    rows = slice(None, None, 1 + len(log) // _MAX_POINTS)
     timed = "time" in log.channels
     across = (log.channels["time"] if timed else np.arange(len(log)))[rows]
     figure, axes = panels(len(names), height=0.6 + 1.7 * len(names), sharex=True)

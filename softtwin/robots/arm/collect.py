@@ -1,4 +1,4 @@
-"""Labelled camera frames of the arm, taken while PI control walks it over the paper's grid of set points."""
+"""Collecting labelled camera frames of the arm, while PI control moves it over the paper's grid of set points."""
 
 import copy
 import math
@@ -31,22 +31,22 @@ from softtwin.sim import ArmRig, ArmTwin, Randomization
 from softtwin.sim.cameras.filming import FilmedRig
 
 GRID = np.radians(np.arange(-30, 31, 5.0))
-"""The set points of each axis."""
+"""The set points of each axis, in rad."""
 RATE = 10
-"""Samples a second."""
+"""The sample rate, in Hz."""
 MAX_SAMPLES = 2_000_000
 UNITS = {"time": "s", "episode": "1", "images": "1", "pose": "rad", "pressures": "Pa", "setpoints": "Pa"}
 
 _EVERY = round(1 / RATE / STEP)
 _APPROACH, _HOLD = 100, 25
-"""Steps to reach the first set point, which are not recorded, and steps at each later one."""
+"""The control steps taken to reach the first set point, which are not recorded, and those spent at each later one."""
 _EPISODE = 20
-"""Samples from each arm of a batch. Short episodes let even a small data set cover the grid."""
+"""The number of samples from each arm of a batch. Short episodes let even a small data set cover the grid."""
 _BATCH = 128
 _SHARD = 4 * _BATCH
-"""Samples. A batch's episodes make a whole number of shards."""
+"""The number of samples in a shard. A batch's episodes make a whole number of shards."""
 _STALE = 0.5
-"""Seconds without a new frame after which a rig's cameras count as stopped."""
+"""The time in s without a new frame after which a rig's cameras count as stopped."""
 
 
 @protects_inputs
@@ -71,8 +71,8 @@ def collect(
         vary_lower_pressure: let p̄ rise by up to a third of the pressure limit.
         push: on a twin, the largest force on the tip along x and along y, in N.
         batched: on a twin, run many short episodes at once. Otherwise it makes one long walk, as any other rig does.
-        workers: for those batches: see `shards`. If it is interrupted, the same call resumes them.
-        view: what `View` takes.
+        workers: the processes that run those batches (see `shards`). After an interruption, the same call resumes.
+        view: where to show the run, as for `View`.
     """
     samples, seed = checks.whole("samples", samples, 1, MAX_SAMPLES), checks.whole("seed", seed, 0, MAX_SEED)
     push = float(checks.finite("push", push, 0.0))
@@ -103,14 +103,14 @@ def collect(
 
 @dataclass(frozen=True)
 class _Walk:
-    """Each arm crosses the grid in straight runs and rebounds at its edges, so it is anywhere equally often."""
+    """A random walk that covers the grid uniformly: each arm crosses it in straight runs and rebounds at its edges."""
 
     controller: PI = field(repr=False)  # Shards are named after their job's repr, and the twin settles this.
     vary_lower_pressure: bool
     push: float
 
     def readings(self, rig: Any, keys: Keys, viewer: View | None = None) -> Iterator[Reading]:
-        """The reading of every step, from the arrival at the first set point on."""
+        """Yield the reading of every step, from the arrival at the first set point on."""
         spec = rig.spec
         controller, layout = copy.deepcopy(self.controller), self.controller.layout
         observations, actions = np.zeros((spec.size, layout.size), np.float32), np.empty((spec.size, 3), np.float32)
@@ -144,7 +144,7 @@ class _Walk:
 
 
 def _controller(spec: RigSpec) -> PI:
-    """Tuned on the rig's twin. Its cameras and its damage are left out, so that they do not call for new gains."""
+    """Tune PI on the rig's twin. Its cameras and damage are left out, so that they do not call for new gains."""
     if not isinstance(spec.twin, ArmTwin):
         raise InvalidValueError(
             "this rig names no twin to tune the PI controller on: run softtwin excite and softtwin calibrate, and "
@@ -197,7 +197,7 @@ class _Batches:
 
 
 def _from_rig(rig: Rig, walk: _Walk, seed: int, viewer: View) -> Iterator[Channels]:
-    """One sample after another. Each frame waits for the poses on both sides of its exposure."""
+    """Yield a rig's samples one at a time. Each frame waits for the poses on both sides of its exposure."""
     depth = math.ceil(2 / STEP)
     history: dict[str, deque[Array]] = {name: deque(maxlen=depth) for name in ("pose", "pressures", "setpoints")}
     waiting: deque[tuple[float, Any]] = deque()
@@ -216,12 +216,12 @@ def _from_rig(rig: Rig, walk: _Walk, seed: int, viewer: View) -> Iterator[Channe
             due = max(due, now - age - STEP) + 1 / RATE
         while waiting and waiting[0][0] <= min(rows[-1][0] for rows in history.values()):
             exposure, images = waiting.popleft()
-            labels = {name: _at(exposure, np.array(rows)) for name, rows in history.items()}
+            labels = {name: _interpolate(exposure, np.array(rows)) for name, rows in history.items()}
             yield {"time": np.array([exposure]), "episode": np.zeros(1, int), "images": images, **labels}
         if waiting and now - waiting[0][0] > 2 * _STALE:
             raise RigError("the pose or the pressures have stopped arriving, so the frames cannot be labelled")
 
 
-def _at(time: float, rows: Array) -> Array:
-    """Rows of a time and its values, interpolated."""
+def _interpolate(time: float, rows: Array) -> Array:
+    """Interpolate at `time` in rows that each hold a time and its values."""
     return np.array([[np.interp(time, rows[:, 0], column) for column in rows.T[1:]]])

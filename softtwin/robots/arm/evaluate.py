@@ -12,12 +12,12 @@ from softtwin.files import FilePath
 
 
 def load_estimator(path: FilePath) -> Guarded:
-    """The estimator in a model file, with the guard that stops a rig whose camera fails."""
+    """Open the estimator in a model file, with the guard that stops a rig whose camera fails."""
     return Guarded(VisionEstimator(path))
 
 
 def evaluate(model_path: FilePath, data_path: FilePath) -> dict[str, Any]:
-    """The errors in degrees over every sample. `origin` is that of the data."""
+    """Score an estimator's file on every sample of a data set, in degrees. `origin` is that of the data."""
     estimator = VisionEstimator(model_path)
     with FrameSet(data_path) as data:
         errors = data.poses() - estimates(estimator, data)
@@ -33,11 +33,11 @@ def evaluate(model_path: FilePath, data_path: FilePath) -> dict[str, Any]:
 
 
 def estimates(estimator: VisionEstimator, data: FrameSet, rows: Rows | None = None) -> Array:
-    """The estimator's pose for `rows`, or for every sample."""
+    """Return the estimated poses of `rows`, or for every sample."""
     pressures = data.table("pressures", CAMERAS) if estimator.needs_pressures else np.zeros((len(data), CAMERAS))
     return np.concatenate([estimator(images, pressures[block]) for block, images in data.blocks("Estimating", rows)])
 
 
 def rmse_deg(errors: Array) -> float:
-    """The root of the mean square, over samples and axes, of errors in rad."""
+    """Return the RMS in degrees, over samples and axes, of errors in rad."""
     return float(np.degrees(np.sqrt(np.mean(errors**2))))

@@ -11,7 +11,7 @@ from softtwin.files import FilePath
 
 
 def health(data_path: FilePath, baseline: FilePath | None = None) -> dict[str, Any]:
-    """Each signal's peak, and each fault with the sample that first showed it.
+    """Return each health signal's peak, and each fault with the sample that first showed it.
 
     `baseline` is a recording of the same build while it was healthy. Without it, only dark and frozen are checked.
     """
@@ -33,19 +33,19 @@ def health(data_path: FilePath, baseline: FilePath | None = None) -> dict[str, A
 
 
 def baseline_of(path: FilePath) -> Baseline:
-    """The baseline from a recording of a healthy build."""
+    """Fit a baseline to a recording of a healthy build."""
     with FrameSet(path) as data:
         small = np.concatenate([thumbnails(images) for _, images in data.blocks("Reading")])
-        return Baseline(small, _given(data))
+        return Baseline(small, _applied_pressures(data))
 
 
 def health_scores(data: FrameSet, baseline: Baseline | None) -> Array:
-    """The `Health` of every sample, of shape (N, 4, 3)."""
+    """Return the `Health` of every sample, of shape (N, 4, 3)."""
     monitor = HealthMonitor(baseline)
     frames = (frame for _, images in data.blocks("Checking") for frame in images)
-    return np.array(list(map(monitor, frames, _given(data)) if baseline else map(monitor, frames)))
+    return np.array(list(map(monitor, frames, _applied_pressures(data)) if baseline else map(monitor, frames)))
 
 
-def _given(data: FrameSet) -> Array:
-    """Setpoints are the better measure: they also show a leak that the valve cannot keep up with."""
+def _applied_pressures(data: FrameSet) -> Array:
+    """Return the setpoints, or else the pressures. Setpoints also show a leak that the valve cannot keep up with."""
     return data.table("setpoints" if "setpoints" in data else "pressures", CAMERAS)

@@ -13,12 +13,12 @@ SHAPE_SCORES = "one_third_error_pct", "two_thirds_error_pct", "tip_error_pct"
 
 
 def evaluate(model_path: FilePath, data_path: FilePath) -> dict[str, Any]:
-    """The scores of a shape or payload model file on a data set."""
+    """Score a shape or payload model file on a data set."""
     return score(load_model(model_path), Samples.load(data_path))
 
 
 def score(model: ShapeModel | PayloadModel, samples: Samples) -> dict[str, Any]:
-    """Mean absolute errors, in percent of the length or of the model's payload range.
+    """Return a model's mean absolute errors, in percent of the length or of the model's payload range.
 
     `estimated` says that the data have no true shapes, so that the markers stood in. `outside` counts the
     samples that the model flags; they are scored too.
@@ -38,13 +38,13 @@ def score(model: ShapeModel | PayloadModel, samples: Samples) -> dict[str, Any]:
 
 
 def shape_errors(model: ShapeModel, samples: Samples) -> Array:
-    """The distances at the three reference points, in percent of the length, of shape (N, 3)."""
+    """Return the errors at the three reference points, in percent of the length, of shape (N, 3)."""
     shape = model.predict(samples.pressure, samples.payload).shape
-    misses = shape.position(REFERENCE_FRACTIONS * shape.length) - samples.reference_points()
-    return np.asarray(100 * np.linalg.norm(misses, axis=-1) / shape.length)
+    errors = shape.position(REFERENCE_FRACTIONS * shape.length) - samples.reference_points()
+    return np.asarray(100 * np.linalg.norm(errors, axis=-1) / shape.length)
 
 
 def payload_errors(model: PayloadModel, samples: Samples) -> Array:
-    """The absolute errors, in percent of the model's payload range, of shape (N,)."""
+    """Return the absolute errors, in percent of the model's payload range, of shape (N,)."""
     low, high = model.range["payload"]
     return 100 * abs(model.predict(samples.markers, samples.pressure).payload - samples.payload) / (high - low)

@@ -17,7 +17,7 @@ from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
 
 @dataclass(frozen=True)
 class TrackResult:
-    """How many pictures there were, and how many showed too few markers."""
+    """The number of pictures that were tracked, and of those that showed too few markers."""
 
     pictures: int
     refused: int

@@ -1,4 +1,4 @@
-"""Labelled motion of the trunk, while its pressures wander smoothly over their whole range."""
+"""Collecting labelled motion of the trunk, while its pressures wander smoothly over their whole range."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -26,12 +26,12 @@ from softtwin.sim import TrunkRig, TrunkTwin
 
 MAX_SAMPLES = 10_000_000
 POINTS = 13
-"""Of `backbone`, evenly from the base to the tip."""
+"""The number of points in the `backbone` channel, evenly spaced from the base to the tip."""
 
 _EPISODE, _MOVE = 300, 50
-"""Steps from one reset to the next, and from one set of pressures to the next."""
+"""The control steps from one reset to the next, and from one set of pressures to the next."""
 _BATCH = 32
-"""Episodes that a twin runs at once."""
+"""The number of episodes that a twin runs at once."""
 _LEFT_OUT = ("step", "reward", "return", "terminated", "truncated", "running")
 """The task's channels, which mean nothing while the pressures wander."""
 
@@ -52,8 +52,8 @@ def collect(
 
     Args:
         randomize: on a simulated rig, give each episode its own plant.
-        workers: for a twin's batches: see `shards`. If it is interrupted, the same call resumes them.
-        view: what `View` takes.
+        workers: the processes that run a twin's batches (see `shards`). After an interruption, the same call resumes.
+        view: where to show the run, as for `View`.
     """
     samples, seed = checks.whole("samples", samples, 1, MAX_SAMPLES), checks.whole("seed", seed, 0, MAX_SEED)
     check_free(out, overwrite)
@@ -73,7 +73,7 @@ def collect(
 
 
 class _Labelled(TrunkReach):
-    """The task, recording the trunk's shape in place of a goal."""
+    """The reaching task, changed to record the trunk's shape in place of its goal."""
 
     units: ClassVar[Mapping[str, str]] = {"backbone": "m"}
 
