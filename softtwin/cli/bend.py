@@ -214,9 +214,7 @@ def markers() -> None:
 @click.argument("photo", type=PATH)
 @click.option("--at", "near", type=_Numbers("x,y", 2), multiple=True, required=True, help="A pixel in each marker.")
 @click.option("--length", type=_LENGTH, required=True, help="The length from the base marker to the tip.")
-@click.option(
-    "--fractions", type=_Numbers("0,a,b,..."), help="Markers' shares of the length.  [default: 0,1/3,2/3,1,17/15]"
-)
+@click.option("--fractions", type=_Numbers("0,a,b,..."), help="Arc length shares.  [default: 0,1/3,2/3,1,17/15]")
 @click.option("--base-angle", type=_ANGLE, help="The clamp's direction.  [default: read from the photo]")
 @click.option("--board", type=PATH, help="A photo of a chessboard in the bending plane, to correct the lens.")
 @click.option("--corners", type=(int, int), default=(9, 6), show_default=True, help="The board's inner corners.")

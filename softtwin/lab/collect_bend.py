@@ -38,7 +38,7 @@ Ask = Callable[[float], float]
 _TIMEOUT = 60.0
 """The longest wait in s for the actuator to come to rest, or to vent."""
 _WINDOW = 25
-_REST_TOLERANCE = 2e-3
+_MAX_DRIFT = 2e-3
 """How far in rad the tip may drift or swing at rest, beyond its sensor's noise, in a window of steps."""
 _VENTED = 0.03
 """The share of the pressure limit below which the actuator counts as vented."""
@@ -238,6 +238,4 @@ def _at_rest(readings: list[Reading]) -> bool:
     angles = np.array([reading.pose[0, 0] for reading in readings])
     noise = math.sqrt(np.mean(np.diff(angles, 2) ** 2) / 6)
     before, after = angles[:_WINDOW], angles[_WINDOW:]
-    return bool(
-        abs(after.mean() - before.mean()) < _REST_TOLERANCE + noise and after.std() < _REST_TOLERANCE + 2.5 * noise
-    )
+    return bool(abs(after.mean() - before.mean()) < _MAX_DRIFT + noise and after.std() < _MAX_DRIFT + 2.5 * noise)

@@ -97,10 +97,8 @@ def table_payload(xp: Any, constants: Constants, pressure: Any, markers: Any) ->
         payload = payload + gradient / information
     squares = (_product(residual, residual, drift) - gradient * gradient / information) / (seen.sum(-1) - 1.0)
     middle, half = constants["middle"][1], constants["half"][1]
-    multiplier = constants["coverage"] * xp.exp(
-        _at_payload(payloads, _at_pressure(pressures, constants["widening"]))[:, 0]
-    )
-    return middle + half * payload, half * multiplier / xp.sqrt(information), xp.sqrt(abs(squares)) / (1.5 * multiplier)
+    z = constants["coverage"] * xp.exp(_at_payload(payloads, _at_pressure(pressures, constants["widening"]))[:, 0])
+    return middle + half * payload, half * z / xp.sqrt(information), xp.sqrt(abs(squares)) / (1.5 * z)
 
 
 def splines(xp: Any, knots: Any, at: Any) -> tuple[Any, Any]:

@@ -125,10 +125,10 @@ class PaperNetwork(Network):
 
     def features(self, frames: Tensor) -> Tensor:
         """Apply three rounds of convolution, ReLU and max pooling. The last two commute, so pooling goes first."""
-        maps = frames.to(torch.float32, memory_format=torch.channels_last, copy=True).div_(127.5).sub_(1)
+        maps = frames.to(torch.float32, memory_format=torch.channels_last, copy=True).mul_(1 / 127.5).sub_(1)
         for conv, size in zip(self.convs, _POOLS, strict=True):
             maps = functional.max_pool2d(conv(maps), size).relu()
-        return maps.flatten(1)
+        return maps.contiguous().view(-1, 192)  # `flatten` exports to a slower graph.
 
 
 class DefaultNetwork(Network):

@@ -138,4 +138,4 @@ class Training:
             self._best = {name: weights.clone() for name, weights in self.network.state_dict().items()}
         self.progress.curve.append((epochs, training, validation))
         state = {"weights": self.network.state_dict(), "optimizer": self._optimizer.state_dict(), "best": self._best}
-        save_checkpoint(self._checkpoint, self._identity, **asdict(self.progress), **state)
+        save_checkpoint(self._checkpoint, self._identity, **(asdict(self.progress) | state))

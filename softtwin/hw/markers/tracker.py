@@ -20,7 +20,7 @@ from softtwin.physics.curves.markers import Lens, MarkerLayout
 from softtwin.physics.curves.spiral_fit import FittedSpiral, fit_spiral
 from softtwin.sim.bend import BendTwin
 
-_MAX_BASE_OFFSET = 0.1
+_BASE_RANGE = 0.1
 """How far the base marker may be from the origin, as a share of the length."""
 _MAX_CURVATURE = 9.0
 """The greatest curvature, times the length, that is looked for."""
@@ -114,9 +114,7 @@ class MarkerTracker(Parameters):
         ]
         positions = lens.to_plane(np.reshape([blob[:2] for _, blob in seen], (-1, 2))) @ (1, 1j) / self.length
         by_position = dict(zip(positions.tolist(), seen, strict=True))
-        candidates = [
-            [position for position in by_position if by_position[position][0] == kind] for kind in colours.kinds
-        ]
+        candidates = [[at for at in by_position if by_position[at][0] == kind] for kind in colours.kinds]
         chain = _best_chain(candidates, self.markers.fractions, self.base_angle)
         blobs = [None if position is None else by_position[position][1] for position in chain]
         usual = statistics.median([blob.roundness for blob in blobs if blob] or [1.0])
@@ -192,11 +190,8 @@ class _Chain(NamedTuple):
 def _best_chain(candidates: list[list[complex]], fractions: tuple[float, ...], base_angle: float) -> list[Any]:
     """Choose a candidate or None for each marker, by beam search for a smooth curve of length 1 from the origin."""
     clamp = _Chain(_HIDDEN_COST, [None], 0j, 0.0, cmath.rect(1, base_angle), 0.0)
-    bases = (position for position in candidates[0] if abs(position) < _MAX_BASE_OFFSET)
-    chains = [
-        clamp,
-        *(clamp._replace(cost=3 * abs(base) / _MAX_BASE_OFFSET, positions=[base], end=base) for base in bases),
-    ]
+    bases = (position for position in candidates[0] if abs(position) < _BASE_RANGE)
+    chains = [clamp, *(clamp._replace(cost=3 * abs(base) / _BASE_RANGE, positions=[base], end=base) for base in bases)]
     for options, fraction in zip(candidates[1:], fractions[1:], strict=True):
         longer = [_Chain(chain.cost + _HIDDEN_COST, [*chain.positions, None], *chain[2:]) for chain in chains]
         longer += filter(None, (_extended(chain, position, fraction) for chain in chains for position in options))
