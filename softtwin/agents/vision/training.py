@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from tqdm import tqdm
@@ -137,5 +137,5 @@ class Training:
         if all(validation < earlier for *_, earlier in self.progress.curve):
             self._best = {name: weights.clone() for name, weights in self.network.state_dict().items()}
         self.progress.curve.append((epochs, training, validation))
-        state = {"weights": self.network.state_dict(), "optimizer": self._optimizer.state_dict(), "best": self._best}
-        save_checkpoint(self._checkpoint, self._identity, **(asdict(self.progress) | state))
+        state: dict[str, Any] = asdict(self.progress) | {"weights": self.network.state_dict(), "best": self._best}
+        save_checkpoint(self._checkpoint, self._identity, optimizer=self._optimizer.state_dict(), **state)
