@@ -30,10 +30,8 @@ from softtwin.sim.readout import measure_rest, report, sensor_layout
 from softtwin.sim.stepper import Clock, Model, clock_for, compile_stepper, spans
 
 if TYPE_CHECKING:
-    from softtwin.sim.replay.mechanics import Mechanics
-
-if TYPE_CHECKING:
     from softtwin.sim.linear import LinearModel
+    from softtwin.sim.replay.mechanics import Mechanics
 
 MAX_SIZE = 1_000_000
 

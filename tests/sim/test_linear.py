@@ -28,6 +28,7 @@ def test_it_settles_as_statics_says(twin, chambers, rate):
 
 def test_the_poles_of_an_ideal_arm_are_those_of_its_spring_and_damper():
     twin = ARM.replace(arm={"material": {"creep": 0, "quadratic": 0}, "droop": 0, "gravity": (0, 0, 0)})
+    twin = twin.replace(pneumatics={"chamber": {"volume": 3e-3}, "valve": {"conductance": 3e-7, "dead_band": 0}})
     arm, model = twin.arm, twin.linearize([20e3] * 3)
     poles = np.log(np.linalg.eigvals(model.A).astype(complex)) / model.dt
     expected = np.roots([arm.mass * (arm.gyration * arm.length) ** 2, arm.damping, arm.stiffness])[0]
@@ -35,22 +36,22 @@ def test_the_poles_of_an_ideal_arm_are_those_of_its_spring_and_damper():
 
 
 @pytest.mark.parametrize("twin", [ARM, BEND, BEND.replace(pneumatics={"valve": {"bandwidth": 2.0}})])
-def test_it_predicts_a_motion_that_it_was_not_fitted_to(twin):
+def test_it_predicts_a_step_that_it_was_not_fitted_to(twin):
     body = "arm" if twin.robot == "arm" else "beam"
     twin = twin.replace(**{body: {"material": {"hysteresis": 0}}})
-    rig, random = twin.rig(), np.random.default_rng(0)
+    rig = twin.rig()
     level = np.full(rig.spec.chambers, 30e3)
     model = twin.linearize(level)
     rig.reset(0)
     for _ in range(500):
         rig.step([level])
     state, poses, pressures = np.zeros(len(model.A)), [], []
-    for change in np.repeat(random.choice([-1e3, 1e3], (20, len(level))), 8, axis=0):
+    for change in np.tile(np.array([1e3, -700, 400])[: len(level)], (100, 1)):
         state, reading = model.A @ state + model.B @ change, rig.step([level + change])
         poses.append([model.C @ state, reading.true_pose[0] - model.pose])
         pressures.append([model.C_pressures @ state, rig.true_state().pressures[0] - level])
-    for pairs, share in ((np.array(poses), 0.08), (np.array(pressures), 0.15)):
-        assert np.std(pairs[:, 0] - pairs[:, 1]) < share * np.std(pairs[:, 1])
+    for pairs, share in ((np.array(poses), 0.08), (np.array(pressures), 0.1)):
+        assert np.linalg.norm(pairs[:, 0] - pairs[:, 1]) < share * np.linalg.norm(pairs[:, 1])
 
 
 def test_a_vented_robot_has_the_model_of_its_first_rise():

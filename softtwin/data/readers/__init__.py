@@ -7,7 +7,6 @@ from typing import Any
 
 import h5py
 import numpy as np
-import pandas as pd
 
 from softtwin.data.readers.delimited import read_delimited
 from softtwin.data.readers.table import Column, Table, key
@@ -49,6 +48,8 @@ def read_table(path: FilePath, sheet: str | None = None, take: int | None = None
 
 
 def _workbook(path: Path, sheet: str | None) -> Table:
+    import pandas as pd  # It is slow to load, and reading images does not need it.
+
     with pd.ExcelFile(path) as book:
         names = {key(str(name)): name for name in book.sheet_names}
         if sheet and key(sheet) not in names:

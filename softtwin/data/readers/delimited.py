@@ -6,8 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-import pandas as pd
-
 from softtwin.data.readers.table import NUMBER, Column, Table, key, split_unit
 from softtwin.errors import InvalidValueError
 
@@ -22,6 +20,8 @@ _VICON_SECTION = re.compile(r'^"?(trajectories|devices|model outputs|joints|segm
 
 def read_delimited(text: str, source: str) -> Table:
     """Parse the table in `text`, whose lines end in a line feed. Errors name `source`."""
+    import pandas as pd
+
     if "\0" in text:
         raise InvalidValueError(f"{source} is not text in UTF-8: save it as CSV UTF-8")
     text, skipped = _trajectories(text)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from softtwin.checks import Array
 from softtwin.errors import InvalidValueError, unknown
@@ -65,6 +64,8 @@ class Table:
         """A column as floats, with NaN where a cell is empty."""
         cells = np.asarray(self[name].cells)
         if cells.dtype.kind not in "fiub":
+            import pandas as pd
+
             text = pd.Series(cells).fillna("").astype(str).str.strip().str.replace("−", "-")
             plain = text.str.replace(".", "?").str.replace(",", ".") if self.decimal == "," else text
             cells = pd.to_numeric(plain, errors="coerce").to_numpy(float)
@@ -111,5 +112,7 @@ def _iso_seconds(cells: Any) -> Array | None:
     """Seconds since 1970 for ISO 8601 dates with a time of day, or None if the cells are something else."""
     if np.asarray(cells).dtype.kind in "fiub" or not re.match(r"\s*\d{4}-\d\d-\d\d[T ]\d", str(cells[0])):
         return None
+    import pandas as pd
+
     stamps = pd.to_datetime(pd.Series(cells).str.strip(), format="ISO8601", utc=True, errors="coerce")
     return np.asarray((stamps - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), float)
