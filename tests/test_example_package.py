@@ -74,7 +74,7 @@ def test_the_robot_goes_from_a_hidden_rig_to_a_policy(python, softtwin):
 
 
 def test_the_task_is_trained_and_compared(softtwin):
-    softtwin("train policy Point --steps 500000 --out point.onnx")
+    softtwin("train policy Point --steps 300000 --out point.onnx")
     idle, policy = softtwin("compare Point --controller idle --controller point.onnx --rig virtual --episodes 4")[
         "results"
     ]
