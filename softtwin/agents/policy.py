@@ -29,7 +29,7 @@ class Policy:
         self._model, task = ModelFile(path, KIND), task_of(env)
         self.details, self._layout = self._model.card.details, task.layout
         try:
-            _check_terms(self.details, terms_of(task))
+            _check_interface(self.details, interface_of(task))
             self.reset()
             self(np.zeros(self._layout.size, np.float32))  # The first run is slow: not while a rig waits.
         except InvalidValueError as error:
@@ -52,7 +52,7 @@ class Policy:
         return action.reshape(*observation.shape[:-1], -1)
 
 
-def terms_of(task: TaskEnv) -> dict[str, Any]:
+def interface_of(task: TaskEnv) -> dict[str, Any]:
     """What gives a policy's observations and actions their meaning."""
     layout, twin = task.layout, task.rig.spec.twin
     extremes = task.setpoints(np.array([[-1], [1]], np.float32).repeat(layout.action_size, axis=1))
@@ -62,12 +62,12 @@ def terms_of(task: TaskEnv) -> dict[str, Any]:
         "scale": layout.scale,
         "control_rate": task.settings.control_rate,
         "pressures": [float(extremes.min()), float(extremes.max()), task.pressure_scale],
-        "pushes": None if twin is None else _pushes(twin_of(twin)).round(4).tolist(),
+        "pushes": None if twin is None else _push_directions(twin_of(twin)).round(4).tolist(),
     }
 
 
-def _pushes(twin: Any) -> Array:
-    """For each chamber, the direction in which it moves the pose."""
+def _push_directions(twin: Any) -> Array:
+    """The direction in which each chamber moves the pose."""
     chambers = twin.rig().spec.chambers
     rig = twin.rig(1 + chambers)
     rig.reset(0)
@@ -77,7 +77,7 @@ def _pushes(twin: Any) -> Array:
     return np.asarray(moves / np.maximum(np.linalg.norm(moves, axis=1, keepdims=True), 1e-12))
 
 
-def _check_terms(trained: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+def _check_interface(trained: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     if trained["env"] != now["env"]:
         raise InvalidValueError(f"it was trained for {trained['env']}, not {now['env']}")
     if not math.isclose(rate := trained.get("control_rate", CONTROL_RATE), now["control_rate"]):

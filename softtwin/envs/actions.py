@@ -37,7 +37,10 @@ class Allocation:
 
 
 class Antagonistic(Allocation):
-    """One action for each pair of chambers. It raises the first and lowers the second, from the middle pressure."""
+    """An allocation with one action for each pair of chambers, which raises the first and lowers the second.
+
+    At zero, both have the middle pressure.
+    """
 
     def __init__(self, chambers: int, lower: float, limit: float) -> None:
         if chambers % 2:

@@ -78,7 +78,7 @@ class SB3VecEnv(EnvAdapter, VecEnv):
         self._release()
 
     def get_images(self) -> Sequence[np.ndarray]:
-        """One picture for each env."""
+        """Draw a picture of each env."""
         return [self._viewer.frame(env) for env in range(self.num_envs)]
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:

@@ -17,7 +17,7 @@ class TaskSettings(Parameters):
     """The keyword arguments of every task, beside `rig`, `estimator` and `render_mode`."""
 
     control_rate: Annotated[float, Unit("Hz"), Field(ge=MIN_CONTROL_RATE, le=MAX_CONTROL_RATE)] = CONTROL_RATE
-    """Steps a second."""
+    """The number of steps a second."""
     episode_seconds: Annotated[Duration, Field(ge=1 / MAX_CONTROL_RATE, le=MAX_EPISODE_SECONDS)] = 10.0
     """An episode is truncated after this time."""
     payload: Annotated[float | tuple[float, float], Unit("kg", "g")] = 0.0

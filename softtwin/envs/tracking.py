@@ -71,7 +71,7 @@ class TrackSettings(TaskSettings):
     """The keyword arguments of every tracking task."""
 
     reference: Literal["steps", "ramps", "sines"] | None = None
-    """One built-in kind. If it is left out, the three take turns. The env also takes a function or a table."""
+    """The kind of built-in reference. By default the three take turns. The env also takes a function or a table."""
 
 
 class Tracking(TaskEnv):
@@ -160,7 +160,7 @@ class Tracking(TaskEnv):
 
     @property
     def least_steps(self) -> int:
-        """One step is enough for a score."""
+        """The length of the shortest run that has a score, which is one step."""
         return 1
 
     @property

@@ -12,7 +12,7 @@ from softtwin.sim import Twin, twin_of
 
 @runtime_checkable
 class Controller(Protocol):
-    """Turns observations into actions, for one env or for a batch along the first axis."""
+    """Anything that turns observations into actions, for one env or for a batch along the first axis."""
 
     def reset(self) -> None:
         """Forget the past, at the start of an episode."""

@@ -25,7 +25,7 @@ class Gains(NamedTuple):
 
 
 class PI:
-    """One PI loop for each axis of the pose. Its integral stops at the action's limits.
+    """A controller with one PI loop for each axis of the pose. Its integral stops at the action's limits.
 
     Args:
         layout: the env's `layout`.

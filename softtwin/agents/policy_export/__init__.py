@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 
 from softtwin.agents.model_file import ModelCard, export_module, save_model
-from softtwin.agents.policy import KIND, terms_of
+from softtwin.agents.policy import KIND, interface_of
 from softtwin.agents.policy_export.wrappers import overridden, refusal, unwrap
 from softtwin.agents.policy_learning import Strides, torch
 from softtwin.envs.observation import BOUND
@@ -47,7 +47,7 @@ def export_policy(model: Any, path: FilePath, overwrite: bool = False, notes: Ma
         raise refusal(model.policy, f"PyTorch cannot convert its network ({_own_parts(actor)}) to ONNX") from error
     if not _agrees(exported, model, wrappers, task.layout, graph.history_size):
         raise refusal(model.policy, f"the graph of its network ({_own_parts(actor)}) does not act as `predict` does")
-    details = {**terms_of(task), "history_size": graph.history_size, "steps": model.num_timesteps, **(notes or {})}
+    details = {**interface_of(task), "history_size": graph.history_size, "steps": model.num_timesteps, **(notes or {})}
     card = ModelCard(KIND, task.robot_name, task.rig.spec.origin, details)
     save_model(path, exported, card, overwrite)
 
@@ -113,7 +113,7 @@ class _ActorHalf(torch.nn.Module):
 
 
 class _Graph(torch.nn.Module):
-    """From an observation and the history, which starts as zeros, to the action and the next history."""
+    """The exported function from an observation and the history, which starts as zeros, to the action and next history."""
 
     def __init__(self, actor: torch.nn.Module, wrappers: list[Any], layout: Any) -> None:
         super().__init__()

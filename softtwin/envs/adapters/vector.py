@@ -68,7 +68,7 @@ class VectorEnv(EnvAdapter, gymnasium.vector.VectorEnv):
         return env.shown(observations), np.ascontiguousarray(rewards), terminated, truncated, self._marked(info)
 
     def render(self) -> Any:
-        """One picture for each env in "rgb_array" mode. In "human" mode each step draws the first env."""
+        """Draw a picture of each env in "rgb_array" mode. In "human" mode each step draws the first env."""
         return tuple(map(self._viewer.frame, range(self.num_envs))) if self.render_mode == "rgb_array" else None
 
     def set_attr(self, name: str, values: Any) -> None:

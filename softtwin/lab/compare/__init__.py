@@ -44,7 +44,7 @@ _MEASURES = (
 
 @dataclass(frozen=True)
 class Entry:
-    """One controller on one rig."""
+    """The results of one controller on one rig."""
 
     env: str
     controller: str

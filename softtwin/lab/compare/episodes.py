@@ -24,7 +24,7 @@ from softtwin.registry import Robot, Task, find_robot
 
 
 class Episode(NamedTuple):
-    """One seed on one rig, for every controller."""
+    """An episode that every controller plays, given by its rig's index and its seed."""
 
     rig: int
     seed: int

@@ -18,7 +18,7 @@ class ArmTrackSettings(TrackSettings):
 
     @property
     def extra_actions(self) -> int:
-        """One if p̄ is an action, and otherwise none."""
+        """The number of further actions, which is one if p̄ is an action."""
         return int(self.stiffness_action)
 
 

@@ -32,7 +32,7 @@ class TrunkSubject(Subject):
     safe_angle, absurd_angle = 45 * DEGREE, math.pi
 
     def blank(self, trials: Sequence[Trial]) -> Any:
-        """It hangs, and has equal segments of three chambers each; or one segment, if the count does not fit."""
+        """A hanging trunk with equal segments of three chambers each, or with one segment if the count does not fit."""
         chambers = trials[0].pressures.shape[1]
         count = chambers // 3 if chambers % 3 == 0 and chambers <= 18 else 1
         tips = np.linalg.norm(np.vstack([trial.outputs[:, :3] for trial in trials]), axis=1)

@@ -23,7 +23,7 @@ _DAMPING = 0.05
 
 
 class StaticsController:
-    """At each step it moves the pressures one Gauss-Newton step towards those that hold the twin at the goal.
+    """A controller that moves the pressures by Gauss-Newton steps towards those that hold the twin at the goal.
 
     The twin's error, from the unknown payload for one, is integrated and taken off the goal. Nothing winds up, so
     for a goal out of reach the tip comes to rest as near as it can. It needs no tuning, and takes a batch.
