@@ -17,7 +17,7 @@ MAX_SECONDS = 1_000_000
 
 
 def numbers(name: str, value: ArrayLike, dtype: type = np.float64, copy: bool | None = None) -> NDArray[Any]:
-    """`value` as an array of floats."""
+    """Return `value` as an array of floats."""
     try:
         return np.asarray(value, dtype, "C", copy=copy)
     except (TypeError, ValueError) as error:
@@ -25,7 +25,7 @@ def numbers(name: str, value: ArrayLike, dtype: type = np.float64, copy: bool | 
 
 
 def finite(name: str, value: ArrayLike, minimum: float | None = None) -> Array:
-    """`value` as an array of finite floats, none below `minimum`."""
+    """Return `value` as an array of finite floats, none below `minimum`."""
     array = numbers(name, value)
     _require(np.isfinite(array), array, f"{name} must be finite")
     if minimum is not None:
@@ -34,7 +34,7 @@ def finite(name: str, value: ArrayLike, minimum: float | None = None) -> Array:
 
 
 def vectors(name: str, value: ArrayLike, size: int) -> Array:
-    """`value` as finite floats of shape (..., size)."""
+    """Return `value` as finite floats of shape (..., size)."""
     array = finite(name, value)
     if array.shape[-1:] != (size,):
         raise InvalidValueError(f"{name} must have shape (..., {size}), got shape {array.shape}")
@@ -42,7 +42,7 @@ def vectors(name: str, value: ArrayLike, size: int) -> Array:
 
 
 def positive(name: str, value: float) -> float:
-    """`value` as one finite float above zero."""
+    """Return `value` as one finite float above zero."""
     array = finite(name, value)
     if array.ndim or array <= 0:
         raise InvalidValueError(f"{name} must be one number above zero, got {value!r}")
@@ -50,7 +50,7 @@ def positive(name: str, value: float) -> float:
 
 
 def whole(name: str, value: Any, low: int, high: int) -> int:
-    """`value` as an integer from `low` to `high`."""
+    """Return `value` as an integer from `low` to `high`."""
     if not isinstance(value, Integral) or not low <= int(value) <= high:
         raise InvalidValueError(f"{name} must be a whole number from {low:,} to {high:,}, got {value!r}")
     return int(value)
@@ -63,7 +63,7 @@ def duration(samples: int, dt: float) -> None:
 
 
 def shaped(name: str, array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-    """`array` broadcast to `shape`."""
+    """Return `array` broadcast to `shape`."""
     try:
         return np.broadcast_to(array, shape)
     except ValueError:
@@ -71,7 +71,7 @@ def shaped(name: str, array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[An
 
 
 def table(name: str, value: ArrayLike, rows: int, columns: int) -> Array:
-    """`value` as finite, contiguous floats of exactly this shape. It is quick enough for every step."""
+    """Return `value` as finite, contiguous floats of exactly this shape. It is quick enough for every step."""
     array = numbers(name, value)
     if array.shape != (rows, columns):
         raise InvalidValueError(f"{name} must have shape {(rows, columns)}, got shape {array.shape}")
@@ -81,12 +81,12 @@ def table(name: str, value: ArrayLike, rows: int, columns: int) -> Array:
 
 
 def all_finite(array: Array) -> bool:
-    """Whether every value is finite. It is quick enough for every step."""
+    """Return whether every value is finite. It is quick enough for every step."""
     return math.isfinite(sum(array.ravel().tolist()) if array.size < 32 else array.max() - array.min())
 
 
 def mask(value: ArrayLike | None, size: int) -> Mask:
-    """A choice among `size` robots; None is all of them."""
+    """Return `value` as a boolean mask over `size` robots. None chooses all of them."""
     chosen = np.ones(size, bool) if value is None else np.asarray(value)
     if chosen.dtype != bool or chosen.shape != (size,):
         raise InvalidValueError(f"mask must be {size} booleans, got {chosen.dtype} of shape {chosen.shape}")
@@ -94,7 +94,7 @@ def mask(value: ArrayLike | None, size: int) -> Mask:
 
 
 def common_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
-    """The batch shape that the named shapes broadcast to."""
+    """Return the batch shape that the named shapes broadcast to."""
     try:
         return np.broadcast_shapes(*shapes.values())
     except ValueError:
@@ -102,7 +102,7 @@ def common_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
         raise InvalidValueError(f"these batch shapes do not broadcast together: {listed}") from None
 
 
-def room(shape: tuple[int, ...]) -> None:
+def result_size(shape: tuple[int, ...]) -> None:
     """Refuse a result of floats that is past the size limit."""
     size = 8 * math.prod(shape)
     if size > MAX_RESULT_BYTES:
@@ -113,8 +113,8 @@ def room(shape: tuple[int, ...]) -> None:
 
 
 def result(shape: tuple[int, ...]) -> Array:
-    """An empty array for a result, if there is `room`."""
-    room(shape)
+    """Return an empty array for a result, unless it is past the size limit."""
+    result_size(shape)
     return np.empty(shape)
 
 

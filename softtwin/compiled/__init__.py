@@ -1,16 +1,40 @@
-"""What the compiled physics is written with: Numba, and a number type that holds several robots at once."""
+"""The tools that kernels are written with: Numba, and a number type that holds several robots at once."""
 
 from softtwin.compiled.batch import Batch, layout, run_blocks
-from softtwin.compiled.jit import inlined, kernel, subroutine
-from softtwin.compiled.lanes import WIDTH, Lanes, Record
+from softtwin.compiled.extension import WIDTH
+from softtwin.compiled.jit import inlined, kernel, on_arrays, subroutine
+from softtwin.compiled.lanes import (
+    Blocks,
+    Constants,
+    DynamicBlocks,
+    Flags,
+    Lanes,
+    Lanes1D,
+    Lanes2D,
+    Lanes3D,
+    Real,
+    Record,
+    Table,
+    Words,
+)
 from softtwin.compiled.maths import any_lane, clip, floor, lane_sum, maximum, minimum, nearest, sincos, sqrt, where
 from softtwin.compiled.memory import block, load, scratch, store
 
 __all__ = [
     "WIDTH",
     "Batch",
+    "Blocks",
+    "Constants",
+    "DynamicBlocks",
+    "Flags",
     "Lanes",
+    "Lanes1D",
+    "Lanes2D",
+    "Lanes3D",
+    "Real",
     "Record",
+    "Table",
+    "Words",
     "any_lane",
     "block",
     "clip",
@@ -23,6 +47,7 @@ __all__ = [
     "maximum",
     "minimum",
     "nearest",
+    "on_arrays",
     "run_blocks",
     "scratch",
     "sincos",

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from softtwin.checks import Mask, result
-from softtwin.compiled.lanes import WIDTH
+from softtwin.compiled.extension import INTERPRETED, WIDTH
 from softtwin.errors import InvalidValueError
 
 Indices = NDArray[np.intp]
@@ -20,7 +20,7 @@ Indices = NDArray[np.intp]
 _PIECE = 4096
 _ALIGNMENT = 8 * WIDTH
 _SECONDS_PER_THREAD = 100e-6
-"""Waking a thread takes about half of this."""
+"""The least work that is worth a thread of its own. Waking a thread takes about half of it."""
 
 
 def layout(*scalars: str, words: Any = (), **arrays: int | tuple[int, ...]) -> np.dtype:
@@ -34,9 +34,10 @@ def layout(*scalars: str, words: Any = (), **arrays: int | tuple[int, ...]) -> n
 
 
 class Batch:
-    """Named fields for `size` robots, zero at first. Kernels take `blocks`, and open each with `block`.
+    """The fields of `size` robots, as `Record.layout` describes them, all zero at first.
 
-    Keep the batch, never a view of `blocks`: `copy.deepcopy` and `pickle` turn a view into an array of its own.
+    Kernels take `blocks`, and open each with `block`. Keep the batch, never a view of `blocks`: `copy.deepcopy` and
+    `pickle` turn a view into an array of its own.
     """
 
     def __init__(self, fields: np.dtype, size: int) -> None:
@@ -48,7 +49,7 @@ class Batch:
         self.blocks: NDArray[Any] = memory[start : start + count * fields.itemsize].view(fields)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        """A copy of a field, of shape (size, ...)."""
+        """Return a copy of a field, of shape (size, ...)."""
         field = self._by_robot(name)
         return field.copy().reshape(-1, *field.shape[2:])[: self.size]
 
@@ -62,7 +63,7 @@ class Batch:
             field[chosen] = value[robots[chosen]] if per_robot else value
 
     def read(self, name: str, robots: Indices) -> NDArray[Any]:
-        """A copy of a field for some robots."""
+        """Return a copy of a field for some robots."""
         return self._by_robot(name)[np.divmod(robots, WIDTH)]
 
     def read_columns(self, columns: Indices) -> NDArray[np.float64]:
@@ -70,7 +71,7 @@ class Batch:
         return self._words().view(np.float64)[..., columns].reshape(-1, len(columns))[: self.size]
 
     def write_columns(self, columns: Indices, rows: NDArray[np.float64]) -> None:
-        """Set those columns from a row for each robot, or from a single row for all."""
+        """Set the columns that `read_columns` reads, from a row for each robot, or from a single row for all."""
         if rows.ndim == 2:
             rows = rows[self._robots()] if self.size % WIDTH else rows.reshape(-1, WIDTH, len(columns))
         self._words().view(np.float64)[..., columns] = rows
@@ -93,7 +94,7 @@ class Batch:
         return self.blocks.dtype.names or ()
 
     def _robots(self) -> Indices:
-        """The robot in each lane. Spare lanes repeat the last one, so that they hold sane numbers."""
+        """Return the robot in each lane. Spare lanes repeat the last one, so that they hold valid numbers."""
         return np.minimum(np.arange(len(self.blocks) * WIDTH), self.size - 1).reshape(-1, WIDTH)
 
     def _words(self) -> NDArray[np.uint64]:
@@ -107,16 +108,19 @@ class Batch:
         return self.size, self.blocks
 
     def __setstate__(self, state: tuple[int, NDArray[Any]]) -> None:
-        """Copy into aligned memory: kernels crash on any other."""
+        """Copy the blocks into aligned memory, because kernels crash on unaligned lanes."""
         size, blocks = state
         if blocks.dtype[0].shape[-1] != WIDTH:
-            raise InvalidValueError("a simulated rig cannot move to another kind of processor: send its parameters")
+            raise InvalidValueError(
+                "a simulated rig cannot move to another kind of processor, or into or out of NUMBA_DISABLE_JIT: "
+                "send its parameters"
+            )
         Batch.__init__(self, blocks.dtype, size)
         self.blocks[:] = blocks
 
 
 def pieces(mask: Mask, size: int = _PIECE) -> list[Indices]:
-    """The robots in `mask`, in groups small enough that a copy of one costs little memory."""
+    """Return the robots in `mask`, in groups small enough that a copy of one costs little memory."""
     robots = np.flatnonzero(mask)
     return [robots[start : start + size] for start in range(0, len(robots), size)]
 
@@ -131,7 +135,7 @@ def run_blocks(function: Callable[..., int], size: int, seconds_each: float, *ar
         return function(0, 1, *arguments)
     blocks = (size + WIDTH - 1) // WIDTH
     useful = min(blocks, int(size * seconds_each / _SECONDS_PER_THREAD))
-    threads = min(useful, numba.get_num_threads()) if useful > 1 else 1
+    threads = min(useful, numba.get_num_threads()) if useful > 1 and not INTERPRETED else 1
     if threads == 1:
         return function(0, blocks, *arguments)
     edges = [blocks * share // threads for share in range(threads + 1)]

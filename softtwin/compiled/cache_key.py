@@ -12,13 +12,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-import llvmlite
-import numba
-import numpy as np
-from llvmlite.binding import get_host_cpu_name
-from numba.core.codegen import get_host_cpu_features
-
-from softtwin.compiled.lanes import WIDTH
+from softtwin.compiled.extension import WIDTH, describe_target
 
 _HOME = Path(__file__).parents[1]
 # A regular expression is far quicker than parsing the files. A false match in prose can only add a file to the key.
@@ -37,23 +31,13 @@ def cache_key(file: Path) -> str:
 
 
 def _key(file: Path) -> str:
-    queue, reached, key = [file], {file}, hashlib.sha256(repr((WIDTH, _target())).encode())
+    queue, reached, key = [file], {file}, hashlib.sha256(repr((WIDTH, describe_target())).encode())
     for each in queue:
         digest, imported = (_scan_once if _is_ours(each) else _scan)(each)
         key.update(digest)
         queue += [found for found in imported if found not in reached]
         reached.update(imported)
     return key.hexdigest()[:16]
-
-
-@functools.cache
-def _target() -> tuple[object, ...]:
-    """Describe the processor and the compiler, so that machines that share a cache never write to the same file."""
-    config = numba.config
-    features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    versions = numba.__version__, llvmlite.__version__, np.__version__
-    options = repr(config.OPT), config.BOUNDSCHECK, config.LOOP_VECTORIZE, config.SLP_VECTORIZE
-    return sys.platform, config.CPU_NAME or get_host_cpu_name(), features, versions, options
 
 
 @functools.cache

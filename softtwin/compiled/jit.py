@@ -1,4 +1,7 @@
-"""The three ways in which a function is compiled. None of them may allocate or raise."""
+"""The decorators that compile a function. Compiled functions may neither allocate nor raise.
+
+With NUMBA_DISABLE_JIT=1 nothing is compiled: a block holds one robot, and its lanes are NumPy scalars.
+"""
 
 import functools
 import logging
@@ -7,10 +10,11 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+import numpy as np
 from numba.extending import register_jitable
 
 from softtwin.compiled.cache_key import cache_key, compiled_packages
+from softtwin.compiled.extension import INTERPRETED, on_compile
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,23 +23,36 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 def kernel(function: Function) -> Function:
     """Compile an entry point from Python. It releases the GIL, and is cached on disk if its source is a file."""
-    file = Path(_noted(function).__code__.co_filename).absolute()
+    if INTERPRETED:
+        return np.errstate(all="ignore")(function)  # Compiled code overflows and divides by zero silently.
+    file = Path(_tracked(function).__code__.co_filename).absolute()
     if cached := file.is_file():
         function.__qualname__ += "_" + cache_key(file)  # Numba names the cache's files after the function.
     return cast(Function, numba.njit(cache=cached, nogil=True, **_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
-    """A helper that is merged into its callers. Called from Python, it runs on NumPy arrays."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(_noted(function)))
+    """Compile a helper that is merged into each kernel that calls it."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(_tracked(function)))
 
 
 def subroutine(function: Function) -> Function:
-    """A helper too large to merge into each of its callers."""
-    return cast(Function, register_jitable(**_OPTIONS)(_noted(function)))
+    """Compile a helper that is too large to merge into each of its callers."""
+    return cast(Function, register_jitable(**_OPTIONS)(_tracked(function)))
 
 
-def _noted(function: Function) -> Function:
+def on_arrays(helper: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a helper for Python to call, with arrays in place of lanes and any object in place of a record."""
+    return helper
+
+
+def compiled_as(intrinsic: Any) -> Callable[[Function], Function]:
+    """Replace a function by an intrinsic. The function gives the signature, and runs when nothing is compiled."""
+    return lambda function: function if INTERPRETED else intrinsic
+
+
+def _tracked(function: Function) -> Function:
+    """Add the function's package to those whose sources count in a cache key."""
     compiled_packages.add(function.__module__.partition(".")[0])
     return function
 
@@ -45,16 +62,4 @@ def _announce() -> None:
     logging.getLogger("softtwin").info("Compiling the physics. This takes some seconds, once; it is then cached.")
 
 
-class _Announcer(event.Listener):
-    """Says why the first start is slow."""
-
-    def on_start(self, started: Any) -> None:
-        dispatcher = started.data["dispatcher"]
-        if dispatcher.py_func.__module__.startswith("softtwin.") and dispatcher.targetoptions.get("nogil"):
-            _announce()
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Announcer())
+on_compile(lambda module: _announce() if module.startswith("softtwin.") else None)

@@ -1,94 +1,170 @@
-"""`Lanes`: four or eight numbers, one for each of as many robots, that compiled code treats as one.
+"""The types that kernels are written with: lanes, arrays of lanes, and records of both.
 
-An operator on lanes is one SIMD instruction, so physics that reads as if for one robot runs for
-all. A lane never affects another: a robot gives the same bits alone and in any batch. Plain
-numbers mix in freely. There is no `if` on lanes; use `where`.
+Lanes are four or eight numbers, one for each of as many robots, that compiled code treats as one. An operator on them
+is one SIMD instruction, so physics that reads as if for one robot runs for all. A lane never affects another: a robot
+gives the same bits alone and in any batch.
+
+The classes here tell mypy what compiled code can do. Their only instances are the declarations of a record's fields.
 """
 
-import operator
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
-from llvmlite import ir
-from numba import types
-from numba.core.codegen import get_host_cpu_features
-from numba.core.typeconv import Conversion
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin, lower_cast, models, register_model
+import numpy as np
+from numpy.typing import NDArray
 
-WIDTH = 8 if "+avx512f" in get_host_cpu_features() else 4
-"""The float64 values in one of the processor's registers. Wider lanes would not stay in them."""
-
-Lanes = Any
-"""Annotates a value that is lanes in compiled code, and a NumPy array in plain Python."""
-
-Record = Any
-"""Annotates a block of a `Batch` in compiled code: its fields are lanes, or small arrays of lanes."""
+from softtwin.compiled.extension import WIDTH
 
 
-class LanesType(types.Type):
-    """Numba's type for lanes of one scalar type."""
+class _Field:
+    """The declaration of a field. Each size is a number, or the name of an argument of `Record.layout`."""
 
-    def __init__(self, scalar: Any) -> None:
-        self.scalar = scalar
-        self.bitwidth = 64 * WIDTH
-        super().__init__(f"Lanes({scalar})")
-
-    def can_convert_from(self, typingctx: Any, other: Any) -> Any:
-        return Conversion.safe if isinstance(other, types.Integer | types.Float | types.Boolean) else None
+    def __init__(self, *sizes: int | str) -> None:
+        self._sizes = sizes
 
 
-FLOATS, WORDS, FLAGS = LanesType(types.float64), LanesType(types.uint64), LanesType(types.boolean)
+class Flags:
+    """One truth value for each lane, from a comparison. In place of `if`, use `where` or `any_lane`."""
+
+    if TYPE_CHECKING:
+
+        def __and__(self, other: "Flags | bool") -> "Flags": ...
+        def __invert__(self) -> "Flags": ...
+
+        __rand__ = __or__ = __ror__ = __and__
 
 
-@register_model(LanesType)
-class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: LanesType) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager[kind.scalar].get_value_type(), WIDTH))
+class Lanes(_Field):
+    """One float for each lane. Plain numbers mix in freely."""
+
+    if TYPE_CHECKING:
+
+        def __add__(self, other: "Real") -> "Lanes": ...
+        def __neg__(self) -> "Lanes": ...
+        def __lt__(self, other: "Real") -> Flags: ...
+        def __eq__(self, other: "Real") -> Flags: ...  # type: ignore[override]
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+        __abs__ = __neg__
+        __le__ = __gt__ = __ge__ = __lt__
 
 
-@lower_cast(types.Boolean, LanesType)
-@lower_cast(types.Number, LanesType)
-def _splat(context: Any, builder: Any, source: Any, target: LanesType, value: Any) -> Any:
-    undefined = ir.Constant(context.get_value_type(target), ir.Undefined)
-    first = builder.insert_element(undefined, context.cast(builder, value, source, target.scalar), ir.IntType(32)(0))
-    return builder.shuffle_vector(first, undefined, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None))
+Real = Lanes | float
+"""Lanes, or one number that stands for the same value in every lane."""
 
 
-def instruction(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> tuple[Any, Any]:
-    """What an `intrinsic` returns, for a body that is `emit(builder, *values)`."""
-    return result(*arguments), lambda context, builder, signature, values: emit(builder, *values)
+class Words(_Field):
+    """One unsigned 64-bit integer for each lane, for random generators. Its arithmetic wraps around."""
+
+    if TYPE_CHECKING:
+
+        def __add__(self, other: "Words | np.uint64 | int") -> "Words": ...
+
+        __mul__ = __and__ = __or__ = __xor__ = __rshift__ = __add__
 
 
-def define(function: Any, operands: tuple[LanesType, ...], result: Any, emit: Callable[..., Any]) -> None:
-    """Compile `function` to `emit(builder, *values)` wherever one of its operands is such lanes."""
+class _LanesArray(_Field):
+    if TYPE_CHECKING:
+        shape: tuple[int, ...]
 
-    @infer_global(function)
-    class Template(AbstractTemplate):
-        def generic(self, given: tuple[Any, ...], keywords: Any) -> Any:
-            if len(given) != len(operands) or not any(map(operator.eq, given, operands)):
-                return None
-            fits = all(map(self.context.can_convert, given, operands))
-            return result(*operands) if fits else None
-
-    lower_builtin(function, *operands)(instruction(result, operands, emit)[1])
+        def __len__(self) -> int: ...
 
 
-def _operator(name: str, operand: LanesType, result: LanesType, emit: Callable[..., Any]) -> None:
-    for function in (getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__", None)):
-        if function:
-            define(function, (operand, operand), result, emit)
+class Lanes1D(_LanesArray):
+    """A vector of lanes."""
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __getitem__(self, index: int) -> Lanes: ...
+        @overload
+        def __getitem__(self, index: slice) -> Self: ...
+        def __getitem__(self, index: Any) -> Any: ...
+        def __setitem__(self, index: int, value: Real) -> None: ...
 
 
-# "contract" allows fused multiply-adds and nothing else: NaN and infinity keep their meaning.
-for _name, _llvm in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    _operator(_name, FLOATS, FLOATS, partial(getattr(ir.IRBuilder, _llvm), flags=("contract",)))
-for _name, _llvm in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
-    _operator(_name, FLOATS, FLAGS, lambda builder, a, b, test=_llvm: builder.fcmp_ordered(test, a, b))
-for _name, _llvm in {"and": "and_", "or": "or_", "xor": "xor", "add": "add", "mul": "mul", "rshift": "lshr"}.items():
-    _operator(_name, WORDS, WORDS, getattr(ir.IRBuilder, _llvm))
-_operator("and", FLAGS, FLAGS, ir.IRBuilder.and_)
-_operator("or", FLAGS, FLAGS, ir.IRBuilder.or_)
-define(operator.invert, (FLAGS,), FLAGS, ir.IRBuilder.not_)
-define(operator.neg, (FLOATS,), FLOATS, ir.IRBuilder.fneg)
+class Lanes2D(_LanesArray):
+    """A matrix of lanes."""
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __getitem__(self, index: int) -> Lanes1D: ...
+        @overload
+        def __getitem__(self, index: tuple[int, int]) -> Lanes: ...
+        @overload
+        def __getitem__(self, index: tuple[slice, slice]) -> Self: ...
+        def __getitem__(self, index: Any) -> Any: ...
+        def __setitem__(self, index: tuple[int, int], value: Real) -> None: ...
+
+
+class Lanes3D(_LanesArray):
+    """A stack of matrices of lanes."""
+
+    if TYPE_CHECKING:
+
+        def __getitem__(self, index: tuple[int, int, int]) -> Lanes: ...
+        def __setitem__(self, index: tuple[int, int, int], value: Real) -> None: ...
+
+
+class Record:
+    """The base class of a robot's fields. One declaration gives both their layout in memory and their types.
+
+    class Spring(Record):
+        stiffness = damping = Lanes()
+        position = velocity = Lanes1D("axes")
+
+    springs = Batch(Spring.layout(axes=2), size)
+    """
+
+    @classmethod
+    @functools.cache
+    def layout(cls, **sizes: int) -> np.dtype:
+        """Return the dtype of one block of these records, given the sizes that the fields name."""
+        fields = []
+        for name, field in sorted(_declared(cls).items(), key=lambda item: isinstance(item[1], _LanesArray)):
+            shape = [sizes[size] if isinstance(size, str) else size for size in field._sizes]
+            fields.append((name, np.uint64 if isinstance(field, Words) else np.float64, (*shape, WIDTH)))
+        return np.dtype(fields, align=True)
+
+
+class Constants:
+    """The base class of a record of plain numbers and arrays, which all robots share. Each field has a default."""
+
+    @classmethod
+    def table(cls, shape: int | tuple[int, ...], **values: Any) -> Any:
+        """Return an array of these records. The shapes of their fields are part of its type, so loops unroll."""
+        fields = {name: np.asarray(value) for name, value in (_declared(cls) | values).items()}
+        kind = np.dtype([(name, field.dtype, field.shape) for name, field in fields.items()], align=True)
+        return np.full(shape, np.array(tuple(fields.values()), kind)).view((np.record, kind))
+
+
+def _declared(record: type) -> dict[str, Any]:
+    """Return the fields that a class and its bases declare."""
+    fields = (item for base in record.__mro__ for item in vars(base).items())
+    return {name: field for name, field in fields if isinstance(field, _Field | float | int | np.ndarray)}
+
+
+AnyRecord = TypeVar("AnyRecord", bound=Record, covariant=True)
+_AnyConstants = TypeVar("_AnyConstants", bound=Constants, covariant=True)
+
+
+class Blocks(Generic[AnyRecord]):
+    """The type of `Batch.blocks` in a kernel, which opens each block with `block`."""
+
+
+class DynamicBlocks(Generic[AnyRecord]):
+    """The type of `dynamic(batch)` in a kernel, which opens each block with `dynamic_block`."""
+
+
+class Table(Generic[_AnyConstants]):
+    """The type of `Constants.table` in a kernel. In Python, a field's name gives that field of every record."""
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __getitem__(self, index: int | tuple[int, int]) -> _AnyConstants: ...
+        @overload
+        def __getitem__(self, index: str) -> NDArray[Any]: ...
+        def __getitem__(self, index: Any) -> Any: ...
+        def __len__(self) -> int: ...

@@ -1,14 +1,13 @@
 """Small symmetric systems, solved in every lane at once. Only the lower triangle is used."""
 
-from typing import Any
-
+from softtwin.checks import Array
 from softtwin.compiled.jit import inlined
-from softtwin.compiled.lanes import Lanes
+from softtwin.compiled.lanes import Lanes, Lanes1D, Lanes2D, Real
 from softtwin.compiled.maths import maximum
 
 
 @inlined
-def factorise(matrix: Any, pivots: Any, floor: Lanes) -> None:
+def factorise(matrix: Lanes2D, pivots: Lanes1D, floor: Real) -> None:
     """Replace `matrix` by its L D Lᵀ factors: L below the diagonal, and 1/D on it.
 
     D takes the size of each pivot, at least `floor`, so that the factors are always those of a positive
@@ -28,10 +27,11 @@ def factorise(matrix: Any, pivots: Any, floor: Lanes) -> None:
 
 
 @inlined
-def factorise_by_fours(matrix: Any, pivots: Any, floor: Lanes) -> None:
-    """The same for a large matrix whose size is a multiple of four. It overwrites the upper triangle with D Lᵀ.
+def factorise_by_fours(matrix: Lanes2D, pivots: Lanes1D, floor: Real) -> None:
+    """Factorise, as `factorise` does, a large matrix whose size is a multiple of four.
 
-    Four sums at a time stay in registers, where `factorise` would go to memory for each product.
+    It overwrites the upper triangle with D Lᵀ. Four sums at a time stay in registers, where `factorise` would go to
+    memory for each product.
     """
     for j in range(0, len(pivots), 4):
         for i in range(j, len(pivots)):
@@ -53,7 +53,7 @@ def factorise_by_fours(matrix: Any, pivots: Any, floor: Lanes) -> None:
 
 
 @inlined
-def solve(factors: Any, vector: Any) -> None:
+def solve(factors: Lanes2D, vector: Lanes1D) -> None:
     """Replace `vector` by the solution x of L D Lᵀ x = vector."""
     for j in range(len(vector)):
         known = vector[j]
@@ -64,7 +64,7 @@ def solve(factors: Any, vector: Any) -> None:
 
 
 @inlined
-def solve_transposed(factors: Any, vector: Any) -> None:
+def solve_transposed(factors: Lanes2D, vector: Lanes1D) -> None:
     """Replace `vector` by the solution x of Lᵀ x = vector."""
     for j in range(len(vector) - 1, 0, -1):
         known = vector[j]
@@ -73,8 +73,8 @@ def solve_transposed(factors: Any, vector: Any) -> None:
 
 
 @inlined
-def dot(row: Any, vector: Any) -> Lanes:
-    """The scalar product of a row of numbers or lanes with a row of lanes."""
+def dot(row: Array | Lanes1D, vector: Lanes1D) -> Lanes:
+    """Return the scalar product of a row of numbers or lanes with a row of lanes."""
     total = row[0] * vector[0]
     for i in range(1, len(vector)):
         total += row[i] * vector[i]

@@ -8,13 +8,15 @@ import math
 import secrets
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from softtwin.checks import whole
+from softtwin.checks import Array, whole
+from softtwin.compiled.extension import WIDTH
 from softtwin.compiled.jit import inlined, kernel
-from softtwin.compiled.lanes import WIDTH, Lanes
+from softtwin.compiled.lanes import Lanes, Words
 from softtwin.compiled.maths import bits_of, float_of, with_lane
 from softtwin.compiled.memory import load, store
 from softtwin.errors import InvalidValueError
@@ -31,7 +33,7 @@ _ALTERNATE = np.uint64(0x0000FFFF0000FFFF)
 
 
 def seeds_for(seed: Seed | None, size: int) -> Keys:
-    """One seed for each robot: `seed`, `seed + 1`, ... from an integer, and unpredictable ones from None."""
+    """Return one seed for each robot: `seed`, `seed + 1`, ... from an integer, and unpredictable ones from None."""
     if seed is None:
         seed = secrets.randbits(62)
     if isinstance(seed, np.ndarray) and seed.dtype == np.uint64 and seed.shape == (size,):
@@ -44,12 +46,12 @@ def seeds_for(seed: Seed | None, size: int) -> Keys:
 
 
 def stream(keys: Keys, purpose: str) -> Keys:
-    """Keys for one purpose, independent of those for any other."""
+    """Return the keys for one purpose, which are independent of those for any other."""
     return _salted(keys, _salt(purpose))
 
 
-def draw(keys: Keys, purpose: str, low: Lanes = 0.0, high: Lanes = 1.0, count: int | None = None) -> Lanes:
-    """Uniform numbers for one purpose, of shape (robots,) or (robots, count)."""
+def draw(keys: Keys, purpose: str, low: Any = 0.0, high: Any = 1.0, count: int | None = None) -> Array:
+    """Draw uniform numbers from `low` to `high` for one purpose, of shape (robots,) or (robots, count)."""
     unit = np.empty((len(keys), 1 if count is None else count))
     _fill(np.array(keys, np.uint64).view(np.float64).reshape(-1, 1), _salt(purpose), unit)
     return low + (high - low) * (unit[:, 0] if count is None else unit)
@@ -60,8 +62,11 @@ def _salt(purpose: str) -> np.uint64:
 
 
 @kernel
-def _fill(keys: Lanes, salt: np.uint64, unit: Lanes) -> None:
-    """A reset draws a score of times, which NumPy would make most of its cost. `keys` holds their bits as floats."""
+def _fill(keys: Array, salt: np.uint64, unit: Array) -> None:
+    """Fill `unit` with uniform numbers, from keys whose bits are given as floats.
+
+    A reset draws about twenty times, which in NumPy would be most of its cost.
+    """
     for index in range((len(keys) + WIDTH - 1) // WIDTH):
         key = _salted(bits_of(load(keys, index, 0)), salt)
         for column in range(unit.shape[1]):
@@ -69,27 +74,27 @@ def _fill(keys: Lanes, salt: np.uint64, unit: Lanes) -> None:
 
 
 @inlined
-def _salted(keys: Lanes, salt: np.uint64) -> Lanes:
+def _salted(keys: Any, salt: np.uint64) -> Any:
     return mix(mix(keys) + salt)
 
 
 @inlined
-def mix(word: Lanes) -> Lanes:
-    """A one-to-one scramble in which each input bit affects every output bit."""
+def mix(word: Any) -> Any:
+    """Scramble words, keys or one integer one-to-one, so that each input bit affects every output bit."""
     word = (word ^ (word >> 30)) * _FIRST
     word = (word ^ (word >> 27)) * _SECOND
     return word ^ (word >> 31)
 
 
 @inlined
-def uniform(key: Lanes, index: Lanes) -> Lanes:
-    """Number `index` of the key's sequence in [0, 1)."""
+def uniform(key: Words, index: Lanes) -> Lanes:
+    """Return number `index` of the key's sequence, which is uniform in [0, 1)."""
     return float_of((mix(key + mix(bits_of(index + 1.0))) >> 12) | _ONE) - 1.0
 
 
 @inlined
-def noise(state: Lanes) -> tuple[Lanes, Lanes]:
-    """The generator's next state, and a sample of mean 0 and deviation 1.
+def noise(state: Words) -> tuple[Words, Lanes]:
+    """Return the generator's next state, and a sample of mean 0 and standard deviation 1.
 
     The sample sums four uniform 16-bit numbers: close to normal, and within ±3.5.
     """

@@ -1,9 +1,7 @@
 """Vectors in space and unit quaternions (w, x, y, z), as tuples of lanes."""
 
-from typing import Any
-
 from softtwin.compiled.jit import inlined
-from softtwin.compiled.lanes import Lanes
+from softtwin.compiled.lanes import Lanes, Lanes1D, Lanes2D, Real
 from softtwin.compiled.maths import sincos, sqrt
 
 Vector = tuple[Lanes, Lanes, Lanes]
@@ -11,43 +9,43 @@ Quaternion = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 @inlined
-def vector(row: Any, at: int) -> Vector:
-    """Three neighbours in an array."""
+def vector(row: Lanes1D, at: int) -> Vector:
+    """Read three consecutive entries of an array as a vector."""
     return row[at], row[at + 1], row[at + 2]
 
 
 @inlined
-def put(row: Any, at: int, a: Vector) -> None:
-    """The inverse of `vector`."""
+def put(row: Lanes1D, at: int, a: Vector) -> None:
+    """Write a vector to three consecutive entries of an array."""
     row[at], row[at + 1], row[at + 2] = a
 
 
 @inlined
-def scaled(factor: Lanes, a: Vector) -> Vector:
-    """factor a."""
+def scaled(factor: Real, a: Vector) -> Vector:
+    """Return the vector `a` times a factor."""
     return factor * a[0], factor * a[1], factor * a[2]
 
 
 @inlined
-def added(a: Vector, factor: Lanes, b: Vector) -> Vector:
-    """a + factor b."""
+def added(a: Vector, factor: Real, b: Vector) -> Vector:
+    """Return the vector a + factor b."""
     return a[0] + factor * b[0], a[1] + factor * b[1], a[2] + factor * b[2]
 
 
 @inlined
 def inner(a: Vector, b: Vector) -> Lanes:
-    """a · b."""
+    """Return the scalar product a · b."""
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
 @inlined
 def cross(a: Vector, b: Vector) -> Vector:
-    """a × b."""
+    """Return the cross product a × b."""
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
 @inlined
-def add_outer(matrix: Any, row: int, column: int, diagonal: Lanes, a: Vector, b: Vector) -> None:
+def add_outer(matrix: Lanes2D, row: int, column: int, diagonal: Lanes, a: Vector, b: Vector) -> None:
     """Add diagonal I + a bᵀ to the 3×3 block of `matrix` that starts at this row and column."""
     for i in range(3):
         matrix[row + i, column + i] += diagonal
@@ -55,17 +53,17 @@ def add_outer(matrix: Any, row: int, column: int, diagonal: Lanes, a: Vector, b:
 
 
 @inlined
-def exponential(turn: Vector) -> Quaternion:
-    """The rotation about `turn` by its length."""
-    angle = sqrt(inner(turn, turn) + 1e-60)
+def exponential(rotation: Vector) -> Quaternion:
+    """Return the quaternion of a rotation vector, which turns about its direction by its length."""
+    angle = sqrt(inner(rotation, rotation) + 1e-60)
     sine, cosine = sincos(0.5 * angle)
-    x, y, z = scaled(sine / angle, turn)
+    x, y, z = scaled(sine / angle, rotation)
     return cosine, x, y, z
 
 
 @inlined
 def product(p: Quaternion, q: Quaternion) -> Quaternion:
-    """The frame `p`, turned by `q` about its own axes."""
+    """Return the quaternion product: the frame `p`, rotated by `q` about its own axes."""
     a, b = (p[1], p[2], p[3]), (q[1], q[2], q[3])
     x, y, z = added(added(cross(a, b), p[0], b), q[0], a)
     return p[0] * q[0] - inner(a, b), x, y, z
@@ -73,7 +71,7 @@ def product(p: Quaternion, q: Quaternion) -> Quaternion:
 
 @inlined
 def axes(q: Quaternion) -> tuple[Vector, Vector, Vector]:
-    """Where a rotation takes x, y and z."""
+    """Return the x, y and z axes of a rotated frame."""
     w, x, y, z = q
     x2, y2, z2 = x + x, y + y, z + z
     return (

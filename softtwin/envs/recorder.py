@@ -48,7 +48,7 @@ class Recorder:
         self._env: TaskEnv = env
         live = env.rig.spec.origin != "simulated"
         self._capacity = env.episode_steps if env.size > 1 else _LIVE_ROWS if live else _SIMULATED_ROWS
-        checks.room((self._capacity, env.size, 2 * env.layout.size))
+        checks.result_size((self._capacity, env.size, 2 * env.layout.size))
         self._pending: list[Channels] = []
         self._held: Channels = {}
         self._counts, self._running = np.zeros(env.size, int), np.zeros(env.size, bool)

@@ -4,13 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from softtwin.compiled import Lanes, Record, clip, inlined
+from softtwin.compiled import Lanes, Real, Record, clip, inlined
 from softtwin.parameters import Angle, Duration, Parameters
 
 REFERENCE_PRESSURE = 100e3
-
-MATERIAL_FIELDS = ("quadratic", "cubic", "quartic", "creep", "creep_time", "hysteresis", "hysteresis_width")
-"""What a robot's record must hold for the functions below."""
 
 
 class Material(Parameters):
@@ -36,49 +33,55 @@ class Material(Parameters):
     quartic: float = 0.0
     """Relative gain added at 100 kPa, in proportion to the pressure cubed: a wall that balloons."""
     creep: Annotated[float, Field(ge=0, le=10)] = 0.0
-    """Extra stiffness that relaxes away, over the lasting stiffness."""
+    """Extra stiffness that relaxes away, as a fraction of the long-term stiffness."""
     creep_time: Annotated[Duration, Field(gt=0)] = 1.0
-    """Time constant of that relaxation."""
+    """Time constant of the creep."""
     hysteresis: Annotated[float, Field(ge=0, le=10)] = 0.0
-    """Extra stiffness just after a reversal, over the lasting stiffness."""
+    """Extra stiffness just after a reversal, as a fraction of the long-term stiffness."""
     hysteresis_width: Annotated[Angle, Field(ge=0)] = 0.0
-    """Strain after which that extra stiffness slips."""
+    """Strain after a reversal at which the hysteresis starts to slip."""
+
+
+class MaterialRecord(Record):
+    """The fields of a `Material`, which every robot's record includes."""
+
+    quadratic = cubic = quartic = creep = creep_time = hysteresis = hysteresis_width = Lanes()
 
 
 @inlined
-def effective_pressure(material: Record, pressure: Lanes) -> Lanes:
-    """The pressure that a linear robot would need for the same effect."""
+def effective_pressure(material: MaterialRecord, pressure: Lanes) -> Lanes:
+    """Return the pressure that a linear robot would need for the same effect."""
     x = pressure * (1 / REFERENCE_PRESSURE)
     return pressure * (1.0 + x * (material.quadratic + x * (material.cubic + x * material.quartic)))
 
 
 @inlined
-def steepest_gain(material: Record, pressure: Lanes) -> Lanes:
-    """An upper bound on the slope of `effective_pressure`, up to this pressure."""
+def steepest_gain(material: MaterialRecord, pressure: Lanes) -> Lanes:
+    """Return an upper bound on the slope of `effective_pressure`, up to this pressure."""
     x = pressure * (1 / REFERENCE_PRESSURE)
     return 1.0 + x * (2.0 * abs(material.quadratic) + x * (3.0 * abs(material.cubic) + 4.0 * x * abs(material.quartic)))
 
 
 @inlined
-def stress(material: Record, strain: Lanes, relaxed: Lanes, slipped: Lanes) -> Lanes:
-    """The restoring load over the elastic stiffness."""
+def stress(material: MaterialRecord, strain: Lanes, relaxed: Lanes, slipped: Lanes) -> Lanes:
+    """Return the restoring load divided by the elastic stiffness."""
     held = strain - slip(material, strain, slipped)
     return strain + material.creep * (strain - relaxed) + material.hysteresis * held
 
 
 @inlined
-def slip(material: Record, strain: Lanes, slipped: Lanes) -> Lanes:
-    """The play operator's state once the strain has moved to `strain`."""
+def slip(material: MaterialRecord, strain: Lanes, slipped: Lanes) -> Lanes:
+    """Return the play operator's state once the strain has moved to `strain`."""
     return clip(slipped, strain - material.hysteresis_width, strain + material.hysteresis_width)
 
 
 @inlined
-def relaxation(material: Record, step: Lanes) -> Lanes:
-    """The share of (strain − relaxed) that `relaxed` gains in one implicit time step."""
+def relaxation(material: MaterialRecord, step: Real) -> Lanes:
+    """Return the fraction of (strain − relaxed) that `relaxed` gains in one implicit time step."""
     return step / (material.creep_time + step)
 
 
 @inlined
-def stiffening(material: Record) -> Lanes:
-    """The stiffness against a sudden, small motion, over the lasting stiffness."""
+def stiffening(material: MaterialRecord) -> Lanes:
+    """Return the stiffness against a sudden, small motion, divided by the long-term stiffness."""
     return 1.0 + material.creep + material.hysteresis

@@ -70,7 +70,7 @@ class BendRig(TwinRig):
 
     def __init__(self, twin: BendTwin, size: int = 1, randomization: Randomization | None = None) -> None:
         self.beam = twin.beam
-        if self.beam.rings():
+        if self.beam.is_undamped():
             raise InvalidValueError(
                 f"damping_time = {self.beam.damping_time:g} s is too small for a twin: with a damping ratio "
                 "under 0.2 % the beam and its air would ring for ever. Beam.simulate can do without damping"

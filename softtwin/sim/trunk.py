@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from softtwin.checks import Array
 from softtwin.compiled import Batch, Lanes, block, inlined, kernel
-from softtwin.compiled.loose import Loose, loose, loose_block, run_with_room
+from softtwin.compiled.dynamic import dynamic, dynamic_block, run_with_workspace
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics.air.flow import TICK, follow, tick
 from softtwin.physics.air.pneumatics import Chamber, Pneumatics, Regulator
@@ -18,7 +18,16 @@ from softtwin.physics.sensors import PositionSensor
 from softtwin.physics.trunk.inverse import Reach, inverse_statics
 from softtwin.physics.trunk.model import MOTION_GRIDS, Trunk
 from softtwin.physics.trunk.motion import advance, response
-from softtwin.physics.trunk.rod import RATE, STRAIN, Rod, measure_up, room_layout, straining, swept_by, too_sharp
+from softtwin.physics.trunk.rod import (
+    RATE,
+    STRAIN,
+    Rod,
+    strain_rates,
+    swept_by,
+    too_sharp,
+    update_outputs,
+    workspace_layout,
+)
 from softtwin.physics.trunk.segment import rod_of
 from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.sim.randomization import Randomization
@@ -60,7 +69,7 @@ class TrunkRig(TwinRig):
     def __init__(self, twin: TrunkTwin, size: int = 1, randomization: Randomization | None = None) -> None:
         self.trunk, self.chambers = twin.trunk, twin.trunk.chambers
         self.trunk.require_mass()
-        if self.trunk.rings():
+        if self.trunk.is_undamped():
             raise InvalidValueError(
                 f"damping_time = {self.trunk.damping_time:g} s is too small for a twin: with a damping ratio "
                 "under 0.2 % the trunk and its air would ring for ever. Trunk.simulate can do without damping"
@@ -98,8 +107,10 @@ class TrunkRig(TwinRig):
 
     def _run(self, function: Any, *arguments: Any) -> int:
         nodes, limit = len(self._rod.nodes), 6 * MOTION_GRIDS[self._count]
-        parts = self._rod, limit, loose(self._body), self._air.blocks, self._sensor.blocks
-        return run_with_room(function, room_layout(nodes), self.spec.size, 4e-8 * nodes**3, *parts, *arguments)
+        parts = self._rod, limit, dynamic(self._body), self._air.blocks, self._sensor.blocks
+        return run_with_workspace(
+            function, workspace_layout(nodes), self.spec.size, 4e-8 * nodes**3, *parts, *arguments
+        )
 
     def _velocity(self) -> Array:
         state, nodes = self._body["state"].reshape(self.spec.size, 3, -1, 4), self._rod.nodes
@@ -112,10 +123,10 @@ class TrunkRig(TwinRig):
 def _step(
     start: int,
     stop: int,
-    rooms: Loose,
+    workspaces: Any,
     rod: Rod,
     limit: float,
-    trunks: Loose,
+    trunks: Any,
     airs: Any,
     sensors: Any,
     first: int,
@@ -123,9 +134,9 @@ def _step(
     setpoints: Array,
     out: Array,
 ) -> int:
-    room, status = loose_block(rooms, 0), FINE
+    workspace, status = dynamic_block(workspaces, 0), FINE
     for index in range(start, stop):
-        trunk, air, sensor = loose_block(trunks, index), block(airs, index), block(sensors, index)
+        trunk, air, sensor = dynamic_block(trunks, index), block(airs, index), block(sensors, index)
         if last - first == STEP_TICKS:
             begin(air, setpoints, index)
         for count in range(first, last):
@@ -133,9 +144,9 @@ def _step(
             if (count + 1) % _TICKS == 0:
                 for chamber in range(len(air.mean)):
                     trunk.pressure[chamber] = air.mean[chamber]
-                if not advance(rod, trunk, room, _TICKS * TICK):
+                if not advance(rod, trunk, workspace, _TICKS * TICK):
                     return DIVERGED
-                measure_up(rod, trunk, room)
+                update_outputs(rod, trunk, workspace)
                 follow(air, trunk.swept)
                 watch(sensor, trunk.tip, count // _TICKS, STEP_TICKS // _TICKS)
         if last == STEP_TICKS:
@@ -145,30 +156,30 @@ def _step(
 
 @kernel
 def _stiff_step(
-    start: int, stop: int, rooms: Loose, rod: Rod, limit: float, trunks: Loose, airs: Any, sensors: Any, ticks: Any
+    start: int, stop: int, workspaces: Any, rod: Rod, limit: float, trunks: Any, airs: Any, sensors: Any, ticks: Any
 ) -> int:
-    room, status = loose_block(rooms, 0), FINE
+    workspace, status = dynamic_block(workspaces, 0), FINE
     for index in range(start, stop):
-        trunk, air, sensor = loose_block(trunks, index), block(airs, index), block(sensors, index)
-        body, bounds = (rod, trunk, room, limit), response(rod, trunk, air.max_pressure)
+        trunk, air, sensor = dynamic_block(trunks, index), block(airs, index), block(sensors, index)
+        body, bounds = (rod, trunk, workspace, limit), response(rod, trunk, air.max_pressure)
         status |= stiff_ticks((_move, _sweep, _locate), body, air, sensor, bounds, TICK, ticks, index)
     return status
 
 
 @inlined
 def _move(body: Any, pressures: Any, step: Lanes) -> bool:
-    rod, trunk, room, _ = body
+    rod, trunk, workspace, _ = body
     for chamber in range(len(pressures)):
         trunk.pressure[chamber] = pressures[chamber]
-    return advance(rod, trunk, room, step)
+    return advance(rod, trunk, workspace, step)
 
 
 @inlined
 def _sweep(body: Any, volumes: Any, rates: Any) -> None:
-    rod, trunk, room, _ = body
-    measure_up(rod, trunk, room)
-    straining(rod, room, trunk.state[RATE])
-    swept_by(rod, trunk, room.flow, rates)
+    rod, trunk, workspace, _ = body
+    update_outputs(rod, trunk, workspace)
+    strain_rates(rod, workspace, trunk.state[RATE])
+    swept_by(rod, trunk, workspace.flow, rates)
     for chamber in range(len(volumes)):
         volumes[chamber] = trunk.swept[chamber]
 

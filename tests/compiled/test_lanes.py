@@ -5,11 +5,37 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from softtwin.compiled import WIDTH, Batch, block, jit, layout, run_blocks, scratch, sincos
+from softtwin.compiled import (
+    WIDTH,
+    Batch,
+    Lanes,
+    Lanes1D,
+    Lanes2D,
+    Record,
+    Words,
+    block,
+    jit,
+    run_blocks,
+    scratch,
+    sincos,
+)
 from softtwin.compiled.linear import factorise, solve
 from softtwin.compiled.random import draw, noise, seeds_for, stream, uniform
 
-FIELDS = layout("x", "sine", "cosine", "sample", words=("generator",), matrix=(4, 4), vector=4)
+
+class Exercise(Record):
+    x = sine = cosine = sample = Lanes()
+    generator = Words()
+    matrix = Lanes2D("size", "size")
+    vector = Lanes1D("size")
+
+
+class Point(Record):
+    x = Lanes()
+    vector = Lanes1D(3)
+
+
+FIELDS = Exercise.layout(size=4)
 
 
 @jit.kernel
@@ -75,7 +101,7 @@ def test_a_copy_is_aligned_for_the_kernels(clone):
 
 @pytest.mark.parametrize("size", [3, WIDTH, 11])
 def test_columns_are_the_fields_side_by_side(size):
-    batch, columns = Batch(layout("x", vector=3), size), np.array([0, 2])
+    batch, columns = Batch(Point.layout(), size), np.array([0, 2])
     rows = np.arange(2.0 * size).reshape(size, 2)
     batch.write_columns(columns, rows)
     np.testing.assert_array_equal(np.column_stack([batch["x"], batch["vector"][:, 1]]), rows)

@@ -9,36 +9,39 @@ from pydantic import Field
 
 from softtwin import checks
 from softtwin.checks import Array
-from softtwin.compiled import Batch, run_blocks
+from softtwin.compiled import Batch, on_arrays, run_blocks
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.parameters import Length, Mass, Parameters
 from softtwin.physics.arm.motion import arm_layout, play, settle
+from softtwin.physics.arm.poses import with_source
 from softtwin.physics.material import Material, effective_pressure, stiffening
+from softtwin.physics.runs import Run, Source, State
 from softtwin.units import Unit
 
 BELLOWS = 3
 
 _PHASE_PER_STEP = 0.01
-"""Radians of the arm's own oscillation in one step of `simulate`. The phase error is 4e-6 of the phase."""
+"""The phase of the arm's own oscillation in one step of `simulate`, in rad. The phase error is 4e-6 of the phase."""
 _FASTEST = 1e5
-"""rad/s."""
+"""The highest natural frequency that can be simulated, in rad/s."""
 
 
 Terms = Annotated[tuple[float, float, float, float, float, float], Unit("rad", "deg")]
 
 
 class Residual(Parameters):
-    """What calibration adds where a robot is not quite a link on three like bellows. The default adds nothing.
+    """Corrections that calibration adds where a robot departs from the arm's model. The default adds nothing.
 
-    With a, b and c the pressures over 100 kPa, each axis's rest pose moves by its six coefficients times
+    With a, b and c the pressures divided by 100 kPa, each axis's rest pose moves by its six coefficients times
     a², ab, b², ac, bc and c².
     """
 
     lever: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """0 if a bellow loses its lever as the link tilts; 1 if it keeps it, as in a segment that curves."""
+    """0 if a bellow's lever arm shrinks as the link tilts; 1 if it stays, as in a segment that curves."""
     alpha: Terms = (0.0,) * 6
-    """Times a², ab, b², ac, bc and c², with the pressures over 100 kPa."""
+    """Shift of the rest alpha for each of a², ab, b², ac, bc and c², with pressures in units of 100 kPa."""
     beta: Terms = (0.0,) * 6
+    """Shift of the rest beta for each of those products of pressures."""
 
 
 class Arm(Parameters):
@@ -49,36 +52,36 @@ class Arm(Parameters):
     """
 
     length: Length = 0.35
-    """From the pivot to the tip."""
+    """Distance from the pivot to the tip."""
     mass: Annotated[Mass, Field(gt=0)] = 0.2
-    """Of the moving link."""
+    """Mass of the moving link."""
     center_of_mass: Annotated[float, Field(ge=0, le=1)] = 0.5
-    """Its distance from the pivot, over the length."""
+    """Distance from the pivot to the centre of mass, as a fraction of the length."""
     gyration: Annotated[float, Field(gt=0, le=2)] = 0.577
-    """Radius of gyration about the pivot, over the length."""
+    """Radius of gyration about the pivot, as a fraction of the length."""
     axial_gyration: Annotated[float, Field(gt=0, le=2)] = 0.1
-    """Radius of gyration about the link's own axis, over the length."""
+    """Radius of gyration about the link's own axis, as a fraction of the length."""
     stiffness: Annotated[float, Unit("N*m/rad"), Field(gt=0)] = 3.0
-    """Of each axis of the joint, when vented."""
+    """Stiffness of each axis of the joint, when vented."""
     damping: Annotated[float, Unit("N*m*s/rad"), Field(ge=0)] = 0.09
-    """Of each axis."""
+    """Viscous damping of each axis of the joint."""
     torque_per_pressure: Annotated[tuple[float, float, float], Unit("N*m/Pa", "N*mm/kPa")] = (6e-5,) * 3
-    """Of bellows A, B and C, with the link straight."""
+    """Torque for each unit of pressure in bellows A, B and C, with the link straight."""
     bellow_angles: Annotated[tuple[float, float, float], Unit("rad", "deg")] = (0.0, math.tau / 3, -math.tau / 3)
-    """Where the bellows stand, from +x towards +y."""
+    """Directions of the bellows from the pivot, from +x towards +y."""
     droop: Annotated[float, Field(ge=-1, le=1)] = 0.4
-    """Share of its torque that a bellow loses for each radian that it opens."""
+    """Fraction of its torque that a bellow loses for each radian that it opens."""
     rest_pose: Annotated[tuple[float, float], Unit("rad", "deg")] = (0.0, 0.0)
     """Alpha and beta at which the joint is unstrained."""
     limit: Annotated[float, Unit("rad", "deg"), Field(gt=0, le=math.tau)] = math.pi / 4
     """Angle at which each axis meets its end stop."""
     gravity: Annotated[tuple[float, float, float], Unit("m/s^2")] = (0.0, 0.0, -9.81)
-    """In the base's frame: along -z for an arm that stands, along +z for one that hangs."""
+    """Gravity in the base's frame: along -z for an arm that stands, along +z for one that hangs."""
     material: Material = Material()
     residual: Residual = Residual()
 
     def tip(self, pose: ArrayLike) -> Array:
-        """The tip's position in the base's frame, in m, for poses of shape (..., 2)."""
+        """Return the tip's position in the base's frame, in m, for poses of shape (..., 2)."""
         alpha, beta = np.moveaxis(checks.vectors("pose", pose, 2), -1, 0)
         direction = np.sin(beta) * np.cos(alpha), -np.sin(alpha), np.cos(beta) * np.cos(alpha)
         return self.length * np.stack(direction, axis=-1)
@@ -86,7 +89,7 @@ class Arm(Parameters):
     def equilibrium(
         self, pressure: ArrayLike, payload: ArrayLike = 0.0, tip_force: ArrayLike = (0.0, 0.0, 0.0)
     ) -> Array:
-        """The stable pose (..., 2) that the arm settles into from rest. Arrays broadcast to a batch.
+        """Return the stable pose (..., 2) that the arm settles into from rest. Arrays broadcast to a batch.
 
         Args:
             pressure: of bellows A, B and C, in Pa gauge, of shape (..., 3).
@@ -94,42 +97,41 @@ class Arm(Parameters):
             tip_force: a push of fixed direction in the base's frame, in N, of shape (..., 3).
         """
         pressure = checks.vectors("pressure", pressure, BELLOWS)
-        shape, arms = self._batch(pressure.shape[:-1], payload, tip_force)
+        shape, loads = self._loads(pressure.shape[:-1], payload, tip_force)
+        arms = self._batch(loads)
         settle_arms(arms, np.broadcast_to(pressure, (*shape, BELLOWS)).reshape(-1, BELLOWS).copy())
-        return arms["pose"].reshape(*shape, 2)
+        return with_source(arms["pose"].reshape(*shape, 2), Source(self))
 
     def simulate(
-        self, pressure: ArrayLike, dt: float, payload: ArrayLike = 0.0, tip_force: ArrayLike = (0.0, 0.0, 0.0)
+        self,
+        pressure: ArrayLike,
+        dt: float,
+        payload: ArrayLike = 0.0,
+        tip_force: ArrayLike = (0.0, 0.0, 0.0),
+        start: Array | None = None,
     ) -> Array:
-        """The motion from the rest pose: poses of shape (T, ..., 2), the state after each `dt`.
+        """Simulate the arm's motion, and return its poses after each `dt`, of shape (T, ..., 2).
 
         Args:
             pressure: in Pa gauge, of shape (T, ..., 3). Each is held for `dt`.
             dt: in s. It sets only the sampling; the solver chooses its own steps.
             payload, tip_force: constant in time, and broadcast over the batch.
+            start: a result of this arm's `simulate` to continue, or of its `equilibrium` to start from at rest. If it
+                is left out, the arm starts at rest in its rest pose.
         """
         pressure, dt = checks.vectors("pressure", pressure, BELLOWS), checks.positive("dt", dt)
         if pressure.ndim == 1:
             raise InvalidValueError(f"pressure must have shape (T, 3) or (T, B, 3), got shape {pressure.shape}")
-        shape, arms = self._batch(pressure.shape[1:-1], payload, tip_force)
-        samples = len(pressure)
-        checks.duration(samples, dt)
-        poses = checks.result((samples, arms.size, 2))
-        histories = np.moveaxis(np.broadcast_to(np.moveaxis(pressure, 0, -2), (*shape, samples, BELLOWS)), -2, 0)
-        histories = np.require(histories.reshape(samples, arms.size, BELLOWS), requirements=("C", "W"))
-        rate = self.fastest_rate(abs(pressure).max(initial=0), abs(arms["force"]).max(initial=0))
-        substeps = math.ceil(dt * rate / _PHASE_PER_STEP)
-        run_blocks(play, arms.size, 8e-9 * samples * substeps, arms.blocks, histories, dt, substeps, poses)
-        if not np.isfinite(poses).all():
-            raise SolverError("the arm's motion diverged: check pressure, payload and tip_force")
-        return poses.reshape(samples, *shape, 2)
+        shape, loads = self._loads(pressure.shape[1:-1], payload, tip_force)
+        run = Run.of(self, shape, pressure, dt, loads, start)
+        return with_source(self._integrate(run).reshape(len(pressure), *run.shape, 2), Source(self, run))
 
     def fastest_rate(self, pressure: float, push: float = 0.0) -> float:
-        """About how fast the arm can oscillate or be damped, in rad/s, up to this pressure and push."""
+        """Estimate how fast the arm can oscillate or be damped, in rad/s, up to this pressure and push."""
         inertia = self.mass * (self.gyration * self.length) ** 2
-        bellow = max(map(abs, self.torque_per_pressure)) * abs(effective_pressure(self.material, pressure))
+        bellow = max(map(abs, self.torque_per_pressure)) * abs(on_arrays(effective_pressure)(self.material, pressure))
         weight = self.mass * self.center_of_mass * math.hypot(*self.gravity)
-        stiffness = self.stiffness * stiffening(self.material) + bellow + (weight + push) * self.length
+        stiffness = self.stiffness * on_arrays(stiffening)(self.material) + bellow + (weight + push) * self.length
         rate = max(math.sqrt(stiffness / inertia), 0.1 * self.damping / inertia)
         if not rate <= _FASTEST:
             raise SolverError(
@@ -139,7 +141,7 @@ class Arm(Parameters):
         return rate
 
     def fields(self) -> dict[str, Any]:
-        """The parameters, and the state at rest, under their names in `arm_layout`."""
+        """Return the parameters, and the state at rest, under their names in `ArmRecord`."""
         same = "length mass center_of_mass gyration axial_gyration stiffness damping droop limit gravity"
         return {
             **{name: getattr(self, name) for name in same.split()},
@@ -154,16 +156,41 @@ class Arm(Parameters):
             "pose": self.rest_pose,
         }
 
-    def _batch(self, shape: tuple[int, ...], payload: ArrayLike, force: ArrayLike) -> tuple[tuple[int, ...], Batch]:
+    def _loads(
+        self, shape: tuple[int, ...], payload: ArrayLike, force: ArrayLike
+    ) -> tuple[tuple[int, ...], dict[str, Array]]:
+        """Return the batch shape, and the fields that hold the loads, with one row for each of its members."""
         payload, force = checks.finite("payload", payload, 0.0), checks.vectors("tip_force", force, 3)
         shape = checks.common_shape(pressure=shape, payload=payload.shape, tip_force=force.shape[:-1])
-        arms = Batch(arm_layout(BELLOWS), math.prod(shape))
-        arms.write(
-            **self.fields(),
-            payload=np.broadcast_to(payload, shape).ravel(),
-            force=np.broadcast_to(force, (*shape, 3)).reshape(-1, 3),
-        )
-        return shape, arms
+        payload, force = np.broadcast_to(payload, shape), np.broadcast_to(force, (*shape, 3))
+        return shape, {"payload": payload.ravel(), "force": force.reshape(-1, 3)}
+
+    def _batch(self, loads: dict[str, Array]) -> Batch:
+        arms = Batch(arm_layout(BELLOWS), len(loads["payload"]))
+        arms.write(**self.fields(), **loads)
+        return arms
+
+    def _integrate(self, run: Run) -> Array:
+        """Return the poses of a run, of shape (T, B, 2)."""
+        arms, samples = self._batch(run.loads), len(run.pressure)
+        if run.start is not None:
+            pose, rate, relaxed, slipped = run.start.values.swapaxes(0, 1)
+            arms.write(pose=pose, rate=rate, relaxed=relaxed - self.rest_pose, slipped=slipped - self.rest_pose)
+        poses = checks.result((samples, arms.size, 2))
+        fastest = self.fastest_rate(abs(run.pressure).max(initial=0), abs(run.loads["force"]).max(initial=0))
+        substeps = math.ceil(run.dt * fastest / _PHASE_PER_STEP)
+        run_blocks(play, arms.size, 8e-9 * samples * substeps, arms.blocks, run.pressure, run.dt, substeps, poses)
+        if not np.isfinite(poses).all():
+            raise SolverError("the arm's motion diverged: check pressure, payload and tip_force")
+        run.ends.append((np.arange(arms.size), arms))
+        return poses
+
+    def _state(self, arms: Batch) -> State:
+        rows = arms["pose"], arms["rate"], arms["relaxed"] + self.rest_pose, arms["slipped"] + self.rest_pose
+        return State(np.stack(rows, axis=1), 0.0, 0)
+
+    def _at_rest(self, poses: Array) -> tuple[tuple[int, ...], Array]:
+        return poses.shape[:-1], checks.vectors("start", poses, 2).reshape(-1, 2)
 
 
 def settle_arms(arms: Batch, pressures: Array) -> None:

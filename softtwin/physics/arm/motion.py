@@ -9,21 +9,20 @@ e = −d · n, and sweeps the volume gain (e − ½ droop e²). Its torque is it
 of that volume, so it weakens as the bellow opens, and an equal pressure in all three adds stiffness.
 """
 
-import functools
-from typing import Any
-
 import numpy as np
 
 from softtwin.checks import Array
 from softtwin.compiled import (
+    Blocks,
     Lanes,
-    Record,
+    Lanes1D,
+    Lanes2D,
+    Real,
     any_lane,
     block,
     clip,
     inlined,
     kernel,
-    layout,
     load,
     maximum,
     minimum,
@@ -35,8 +34,8 @@ from softtwin.compiled import (
 )
 from softtwin.physics.air.coupling import Response
 from softtwin.physics.material import (
-    MATERIAL_FIELDS,
     REFERENCE_PRESSURE,
+    MaterialRecord,
     effective_pressure,
     relaxation,
     slip,
@@ -45,30 +44,34 @@ from softtwin.physics.material import (
 )
 
 STOP_STIFFNESS = 30.0
-"""Past its limit an axis is this many times stiffer: a bellow has folded flat."""
+"""How many times stiffer an axis is past its limit, where a bellow has folded flat."""
 STOP_DAMPING = 10.0
-"""And its damping grows by up to this many times."""
+"""The largest growth of an axis's damping past its limit, as a multiple of its usual damping."""
 
 _SETTLING_STEPS = 200_000
-_INSTANT = 1e-7
+_DIFFERENCE_TIME = 1e-7
 
 
-@functools.cache
-def arm_layout(bellows: int) -> np.dtype:
+class ArmRecord(MaterialRecord):
     """An arm's parameters, loads and state."""
-    return layout(
-        *("length", "mass", "center_of_mass", "gyration", "axial_gyration", "stiffness", "damping"),
-        *("droop", "limit", "payload", "corrected", "lever", *MATERIAL_FIELDS),
-        **dict.fromkeys(("gain", "bellow_x", "bellow_y", "swept"), bellows),
-        **dict.fromkeys(("rest", "pose", "rate", "relaxed", "slipped"), 2),
-        residual=(2, bellows * (bellows + 1) // 2),
-        gravity=3,
-        force=3,
-    )
+
+    length = mass = center_of_mass = gyration = axial_gyration = stiffness = damping = Lanes()
+    droop = limit = payload = corrected = lever = Lanes()
+    gain = bellow_x = bellow_y = swept = Lanes1D("bellows")
+    rest = pose = rate = relaxed = slipped = Lanes1D(2)
+    residual = Lanes2D(2, "products")
+    gravity = force = Lanes1D(3)
+
+
+def arm_layout(bellows: int) -> np.dtype:
+    """Return the layout of an `ArmRecord` with this many bellows."""
+    return ArmRecord.layout(bellows=bellows, products=bellows * (bellows + 1) // 2)
 
 
 @kernel
-def play(start: int, stop: int, arms: Any, pressures: Array, dt: float, substeps: int, poses: Array) -> int:
+def play(
+    start: int, stop: int, arms: Blocks[ArmRecord], pressures: Array, dt: float, substeps: int, poses: Array
+) -> int:
     """Hold each of `pressures` (T, B, bellows) for `dt`, and write `poses` (T, B, 2) after it."""
     for index in range(start, stop):
         arm = block(arms, index)
@@ -84,8 +87,8 @@ def play(start: int, stop: int, arms: Any, pressures: Array, dt: float, substeps
 
 
 @kernel
-def settle(start: int, stop: int, arms: Any, pressures: Array) -> int:
-    """Let each arm slide down its potential energy to rest. Return whether one has not got there."""
+def settle(start: int, stop: int, arms: Blocks[ArmRecord], pressures: Array) -> int:
+    """Find each arm's equilibrium by gradient descent on its energy. Return whether one has not converged."""
     for index in range(start, stop):
         arm = block(arms, index)
         held = scratch(arm.gain)
@@ -95,7 +98,7 @@ def settle(start: int, stop: int, arms: Any, pressures: Array) -> int:
             held[i] = load(pressures, index, i)
             bound += 2.0 * abs(arm.gain[i] * effective_pressure(arm, held[i])) * (1.0 + 2.0 * abs(arm.droop))
         for k in range(3):
-            bound += 2.0 * abs(_pull(arm, k))
+            bound += 2.0 * abs(_outside_load(arm, k))
         bound += STOP_STIFFNESS * arm.stiffness
         for axis in range(2):
             # Start just off the rest pose, so that an arm that cannot stand falls over.
@@ -120,8 +123,8 @@ def settle(start: int, stop: int, arms: Any, pressures: Array) -> int:
 
 
 @inlined
-def advance(arm: Record, pressures: Any, step: Lanes) -> None:
-    """One leapfrog step, of second order: half a drift, a kick with implicit damping, half a drift."""
+def advance(arm: ArmRecord, pressures: Lanes1D, step: Real) -> None:
+    """Take one leapfrog step, of second order: half a drift, a kick with implicit damping, half a drift."""
     half = 0.5 * step
     alpha, beta = arm.pose[0] + half * arm.rate[0], arm.pose[1] + half * arm.rate[1]
     torque_alpha, torque_beta, sine, cosine = applied(arm, pressures, alpha, beta)
@@ -150,11 +153,11 @@ def advance(arm: Record, pressures: Any, step: Lanes) -> None:
 
 
 @inlined
-def applied(arm: Record, pressures: Any, alpha: Lanes, beta: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """The torques of bellows, gravity and push about α and β, then sin α and cos α. It updates `swept`."""
+def applied(arm: ArmRecord, pressures: Lanes1D, alpha: Lanes, beta: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """Return the torques of bellows, gravity and push about α and β, then sin α and cos α. Update `swept`."""
     sin_alpha, cos_alpha = sincos(alpha)
     sin_beta, cos_beta = sincos(beta)
-    pull_x, pull_y, pull_z = _pull(arm, 0), _pull(arm, 1), _pull(arm, 2)
+    pull_x, pull_y, pull_z = _outside_load(arm, 0), _outside_load(arm, 1), _outside_load(arm, 2)
     for i in range(len(arm.gain)):
         stretch = _stretch(arm, i, sin_alpha, sin_beta * cos_alpha)
         arm.swept[i] = _bellow_volume(arm, i, stretch)
@@ -180,8 +183,8 @@ def applied(arm: Record, pressures: Any, alpha: Lanes, beta: Lanes) -> tuple[Lan
 
 
 @inlined
-def swept_volume(arm: Record, i: int, alpha: Lanes, beta: Lanes) -> Lanes:
-    """The volume that bellow i has gained at this pose."""
+def swept_volume(arm: ArmRecord, i: int, alpha: Lanes, beta: Lanes) -> Lanes:
+    """Return the volume that bellow i has gained at this pose."""
     sin_alpha, cos_alpha = sincos(alpha)
     across = sincos(beta)[0] * cos_alpha
     volume = _bellow_volume(arm, i, _stretch(arm, i, sin_alpha, across))
@@ -189,18 +192,18 @@ def swept_volume(arm: Record, i: int, alpha: Lanes, beta: Lanes) -> Lanes:
 
 
 @subroutine
-def sweep(arm: Record, volumes: Any, rates: Any) -> None:
+def sweep(arm: ArmRecord, volumes: Lanes1D, rates: Lanes1D) -> None:
     """Write the volumes that the bellows have swept, and their rates by a forward difference."""
     alpha, beta = arm.pose[0], arm.pose[1]
     for i in range(len(volumes)):
         volumes[i] = swept_volume(arm, i, alpha, beta)
-        later = swept_volume(arm, i, alpha + _INSTANT * arm.rate[0], beta + _INSTANT * arm.rate[1])
-        rates[i] = (later - volumes[i]) * (1 / _INSTANT)
+        later = swept_volume(arm, i, alpha + _DIFFERENCE_TIME * arm.rate[0], beta + _DIFFERENCE_TIME * arm.rate[1])
+        rates[i] = (later - volumes[i]) * (1 / _DIFFERENCE_TIME)
 
 
 @inlined
-def response(arm: Record, pressure: Lanes) -> Response:
-    """How the swept volumes answer pressures up to this one, with no payload."""
+def response(arm: ArmRecord, pressure: Lanes) -> Response:
+    """Return bounds on how the swept volumes respond to pressures up to this one, with no payload."""
     along = across = mixed = 0.0 * arm.mass
     for i in range(len(arm.gain)):
         x, y = arm.gain[i] * arm.bellow_x[i], arm.gain[i] * arm.bellow_y[i]
@@ -212,31 +215,31 @@ def response(arm: Record, pressure: Lanes) -> Response:
 
 
 @inlined
-def _stretch(arm: Record, i: int, alpha: Lanes, beta: Lanes) -> Lanes:
-    """How far bellow i opens under small tilts about the two axes."""
+def _stretch(arm: ArmRecord, i: int, alpha: Lanes, beta: Lanes) -> Lanes:
+    """Return how far bellow i opens under small tilts about the two axes."""
     return arm.bellow_y[i] * alpha - arm.bellow_x[i] * beta
 
 
 @inlined
-def _bellow_volume(arm: Record, i: int, stretch: Lanes) -> Lanes:
+def _bellow_volume(arm: ArmRecord, i: int, stretch: Lanes) -> Lanes:
     return arm.gain[i] * stretch * (1.0 - 0.5 * arm.droop * stretch)
 
 
 @inlined
-def _lever_volume(arm: Record, i: int, excess_alpha: Lanes, excess_beta: Lanes) -> Lanes:
-    """The volume that the lever term adds, from how far the arc of each tilt exceeds its sine."""
+def _lever_volume(arm: ArmRecord, i: int, excess_alpha: Lanes, excess_beta: Lanes) -> Lanes:
+    """Return the volume that the lever term adds, from how far the arc of each tilt exceeds its sine."""
     return arm.lever * arm.gain[i] * _stretch(arm, i, excess_alpha, excess_beta)
 
 
 @inlined
-def _pull(arm: Record, k: int) -> Lanes:
-    """Component k of the outside loads, as a force on the unit vector d."""
+def _outside_load(arm: ArmRecord, k: int) -> Lanes:
+    """Return component k of the outside loads, as a force on the unit vector d."""
     return arm.length * ((arm.mass * arm.center_of_mass + arm.payload) * arm.gravity[k] + arm.force[k])
 
 
 @inlined
-def joint(arm: Record, axis: int, angle: Lanes, relaxing: Lanes) -> tuple[Lanes, Lanes]:
-    """The restoring torque and the damping of one axis. It moves the material's memory on by one step."""
+def joint(arm: ArmRecord, axis: int, angle: Lanes, relaxing: Lanes) -> tuple[Lanes, Lanes]:
+    """Return the restoring torque and the damping of one axis, and advance its creep and hysteresis by one step."""
     strain, stop = angle - arm.rest[axis], _stop(arm, angle)
     creeping = relaxing * (strain - arm.relaxed[axis])
     torque = arm.stiffness * (stress(arm, strain, arm.relaxed[axis] + creeping, arm.slipped[axis]) + stop)
@@ -246,6 +249,6 @@ def joint(arm: Record, axis: int, angle: Lanes, relaxing: Lanes) -> tuple[Lanes,
 
 
 @inlined
-def _stop(arm: Record, angle: Lanes) -> Lanes:
-    """The end stop's torque over the joint's stiffness."""
+def _stop(arm: ArmRecord, angle: Lanes) -> Lanes:
+    """Return the end stop's torque divided by the joint's stiffness."""
     return STOP_STIFFNESS * (angle - clip(angle, -arm.limit, arm.limit))

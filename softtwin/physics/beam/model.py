@@ -9,24 +9,28 @@ from pydantic import Field
 
 from softtwin import checks
 from softtwin.checks import Array
-from softtwin.compiled import Batch, run_blocks
+from softtwin.compiled import Batch, on_arrays, run_blocks
+from softtwin.compiled.batch import Indices
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.parameters import Angle, Duration, Length, Mass, Parameters
-from softtwin.physics.beam.motion import NODE_COUNTS, beam_layout, play, unresolved
+from softtwin.physics.beam.motion import NODE_COUNTS, RELAXED, beam_layout, play, unresolved
 from softtwin.physics.beam.statics import NORMAL_X, REACTION, scaled_loads, solve_statics
-from softtwin.physics.curves.legendre import grid
+from softtwin.physics.curves import legendre
 from softtwin.physics.curves.spiral import Spiral
 from softtwin.physics.material import Material, effective_pressure
-from softtwin.physics.solvers.stepping import rings
+from softtwin.physics.runs import Run, Source, State, resized
+from softtwin.physics.solvers.stepping import is_undamped
 from softtwin.units import Unit
+
+_effective_pressure = on_arrays(effective_pressure)
 
 
 class Contact(NamedTuple):
-    """A beam against an obstacle."""
+    """The equilibrium of a beam against an obstacle."""
 
     shape: Spiral
     force: Array
-    """What the obstacle exerts on the tip, in N, of shape (..., 2). Zero where they do not touch."""
+    """The force of the obstacle on the tip, in N, of shape (..., 2). It is zero where they do not touch."""
 
 
 class Beam(Parameters):
@@ -41,25 +45,25 @@ class Beam(Parameters):
 
     length: Length = 0.15
     mass: Mass = 0.02586
-    """Spread evenly along the beam."""
+    """Mass of the beam, spread evenly along it."""
     bending_stiffness: Annotated[float, Unit("N*m^2"), Field(gt=0)] = 5e-3
-    """EI."""
+    """Bending stiffness EI."""
     moment_per_pressure: Annotated[float, Unit("N*m/Pa", "N*mm/kPa")] = 1.047e-6
-    """c: the bending moment of one unit of pressure."""
+    """Bending moment c for each unit of pressure."""
     damping_time: Duration = 0.01
-    """τ: viscosity over stiffness."""
+    """Damping time τ: the viscosity divided by the stiffness."""
     base_angle: Angle = 0.0
     """Direction of the clamp: 0 is level, 90 deg is upright."""
     rest_curvature: Annotated[float, Unit("1/m")] = 0.0
-    """Of the beam when nothing loads it."""
+    """Curvature of the beam when nothing loads it."""
     gravity: Annotated[float, Unit("m/s^2")] = 9.81
-    """Acts along -y."""
+    """Acceleration of gravity, which acts along -y."""
     material: Material = Material()
 
     def equilibrium(
         self, pressure: ArrayLike = 0.0, payload: ArrayLike = 0.0, tip_force: ArrayLike = (0.0, 0.0)
     ) -> Spiral:
-        """The stable shape that the beam settles into from straight. Arrays broadcast to a batch.
+        """Return the stable shape that the beam settles into from straight. Arrays broadcast to a batch.
 
         Args:
             pressure: in Pa gauge.
@@ -68,7 +72,7 @@ class Beam(Parameters):
         """
         if _plain(pressure, payload, tip_force):
             modes = solve_statics(np.array([self._loads(pressure, payload, *tip_force)]))  # type: ignore[misc]
-            return Spiral.from_modes(modes[0], self.length, self.base_angle)
+            return Spiral.from_modes(modes[0], self.length, self.base_angle, (0.0, 0.0), Source(self))
         shape, table = self._table(pressure, payload, tip_force)
         return self._spiral(solve_statics(table), shape)
 
@@ -80,7 +84,7 @@ class Beam(Parameters):
         payload: ArrayLike = 0.0,
         tip_force: ArrayLike = (0.0, 0.0),
     ) -> Contact:
-        """The equilibrium with a fixed, flat, frictionless obstacle that only the tip can touch.
+        """Return the equilibrium with a fixed, flat, frictionless obstacle that only the tip can touch.
 
         Args:
             point: any point of the obstacle's surface, in m, of shape (..., 2).
@@ -101,34 +105,35 @@ class Beam(Parameters):
         return Contact(self._spiral(modes, shape), force.reshape(*shape, 2))
 
     def simulate(
-        self, pressure: ArrayLike, dt: float, payload: ArrayLike = 0.0, tip_force: ArrayLike = (0.0, 0.0)
+        self,
+        pressure: ArrayLike,
+        dt: float,
+        payload: ArrayLike = 0.0,
+        tip_force: ArrayLike = (0.0, 0.0),
+        start: Spiral | None = None,
     ) -> Spiral:
-        """The motion from straight and at rest: a spiral of shape (T, ...), the state after each `dt`.
+        """Simulate the beam's motion, and return its shapes after each `dt`, as a spiral of shape (T, ...).
 
         Args:
             pressure: the chamber's, in Pa gauge, of shape (T, ...). Each is held for `dt`.
             dt: in s. It sets only the sampling; the solver chooses its own steps.
             payload, tip_force: constant in time, and broadcast over the batch.
+            start: a result of this beam's `simulate` to continue, or of its `equilibrium` to start from at rest. If it
+                is left out, the beam starts straight and at rest.
         """
         pressure, dt = checks.finite("pressure", pressure), checks.positive("dt", dt)
         payload, tip_force = checks.finite("payload", payload, 0.0), checks.vectors("tip_force", tip_force, 2)
         if pressure.ndim == 0:
             raise InvalidValueError("pressure must have shape (T,) or (T, B), got one number")
-        checks.duration(len(pressure), dt)
         shape = checks.common_shape(pressure=pressure.shape[1:], payload=payload.shape, tip_force=tip_force.shape[:-1])
-        size = math.prod(shape)
-        checks.room((len(pressure), *shape, NODE_COUNTS[0]))
-        histories = np.broadcast_to(np.moveaxis(pressure, 0, -1), (*shape, len(pressure)))
-        modes = self._move(
-            np.require(histories.reshape(size, len(pressure)), requirements=("C", "W")),
-            dt,
-            np.broadcast_to(payload, shape).ravel(),
-            np.broadcast_to(tip_force, (*shape, 2)).reshape(size, 2),
-        )
-        return self._spiral(modes, (len(pressure), *shape))
+        checks.result_size((len(pressure), *shape, NODE_COUNTS[0]))
+        payload, tip_force = np.broadcast_to(payload, shape), np.broadcast_to(tip_force, (*shape, 2))
+        loads = {"payload": payload.ravel(), "force": tip_force.reshape(-1, 2)}
+        run = Run.of(self, shape, pressure[..., None], dt, loads, start)
+        return self._spiral(self._integrate(run), (len(pressure), *run.shape), run)
 
     def fields(self) -> dict[str, float]:
-        """The parameters under their names in `beam_layout`."""
+        """Return the parameters under their names in `BeamRecord`."""
         if self.mass == 0:
             raise InvalidValueError("mass must be above zero for a beam to move; equilibrium does not need it")
         return {
@@ -143,44 +148,67 @@ class Beam(Parameters):
             **dict(self.material),
         }
 
-    def rings(self) -> bool:
-        """Whether the beam is all but undamped."""
-        return rings(self.damping_time, self.bending_stiffness, self.mass, self.length)
+    def is_undamped(self) -> bool:
+        """Return whether the beam has almost no damping."""
+        return is_undamped(self.damping_time, self.bending_stiffness, self.mass, self.length)
 
     def node_count(self, max_pressure: float) -> int:
-        """The coarsest grid that resolves the beam at rest up to this pressure, carrying its own mass again."""
+        """Return the fewest nodes that resolve the beam at rest up to this pressure, with a payload of its own mass."""
         modes = self.equilibrium(np.linspace(0, max_pressure, 9), self.mass).modes
         modes = np.pad(modes, ((0, 0), (0, NODE_COUNTS[-1])))
         return next((n for n in NODE_COUNTS if not unresolved(modes[:, :n]).any()), NODE_COUNTS[-1])
 
-    def _move(self, pressure: Array, dt: float, payload: Array, force: Array, level: int = 0) -> Array:
-        """Modes of shape (T, B, count). Beams that the grid cannot resolve are solved again on a finer one."""
-        count, (size, samples) = NODE_COUNTS[level], pressure.shape
-        modes = checks.result((samples, size, count))
-        beams = Batch(beam_layout(count), size)
-        beams.write(**self.fields(), payload=payload, force=force)
-        seconds = samples * (1e-8 + dt * 1e-6) * count**2
-        if run_blocks(play, size, seconds, grid(count), beams.blocks, pressure, dt, modes):
+    def _integrate(self, run: Run) -> Array:
+        """Return the modes of a run, of shape (T, B, count). A beam that a grid cannot resolve goes to a finer one."""
+        samples, size, _ = run.pressure.shape
+        modes, pending = np.zeros((samples, size, 0)), np.ones(size, bool)
+        for count in NODE_COUNTS:
+            robots = np.flatnonzero(pending if run.start is None else pending & (run.start.nodes <= count))
+            found = self._integrate_on(count, run, robots)
+            if len(robots) == size:
+                modes = found
+            else:
+                modes = resized(modes, count)
+                modes[:, robots] = found
+            # Without damping the shortest waves persist on any grid, so only the mean shape can be resolved.
+            judged = found.mean(axis=0, keepdims=True) if self.is_undamped() and samples else found
+            pending[robots] = unresolved(judged).any(axis=0)
+            if not pending.any():
+                return modes
+        raise SolverError("the beam bends too sharply to follow: its loads are too large, or damping_time too small")
+
+    def _integrate_on(self, count: int, run: Run, robots: Indices) -> Array:
+        """Return the modes of some robots of a run, on a grid of `count` nodes."""
+        modes, grid = checks.result((len(run.pressure), len(robots), count)), legendre.grid(count)
+        beams = Batch(beam_layout(count), len(robots))
+        beams.write(**self.fields(), **run.loads_of(robots))
+        if run.start is not None:
+            start = run.start.of(robots)
+            series = resized(start.values, count)
+            angles = legendre.transformed(legendre.integrals(grid[0].nodes, count), series[:, :2])
+            strains = legendre.transformed(legendre.values(grid[0].nodes, count), series[:, 2:])
+            beams.write(state=np.hstack([angles, strains[:, :1]]), slipped=strains[:, 1], step=start.step)
+        seconds = len(modes) * (1e-8 + run.dt * 1e-6) * count**2
+        if run_blocks(play, beams.size, seconds, grid, beams.blocks, run.pressure.take(robots, axis=1), run.dt, modes):
             raise SolverError(
                 "the motion needs time steps under 1 µs: damping_time is too small for this bending_stiffness, length "
                 "and mass, or the loads are far too large"
             )
-        # Without damping the shortest waves ring on any grid, so only the mean shape can be resolved.
-        rough = unresolved(modes.mean(axis=0, keepdims=True) if self.rings() and samples else modes).any(axis=0)
-        if not rough.any():
-            return modes
-        if count == NODE_COUNTS[-1]:
-            raise SolverError(
-                "the beam bends too sharply to follow: its loads are too large, or damping_time too small"
-            )
-        finer = self._move(pressure[rough], dt, payload[rough], force[rough], level + 1)
-        modes = np.pad(modes, ((0, 0), (0, 0), (0, finer.shape[-1] - count)))
-        modes[:, rough] = finer
+        run.ends.append((robots, beams))
         return modes
 
+    def _state(self, beams: Batch) -> State:
+        state, count = beams["state"], beams["slipped"].shape[1]
+        angles = legendre.transformed(legendre.grid(count)[0].modes, state[:, :RELAXED])
+        strains = legendre.transformed(legendre.to_series(count), np.stack([state[:, RELAXED], beams["slipped"]], 1))
+        return State(np.hstack([angles, strains]), beams["step"], count)
+
+    def _at_rest(self, shapes: Spiral) -> tuple[tuple[int, ...], Array]:
+        return shapes.shape, shapes.modes.reshape(-1, shapes.order + 1)
+
     def _loads(self, pressure: Any, payload: Any, force_x: Any, force_y: Any) -> tuple[Any, ...]:
-        """The dimensionless columns that `solve_statics` takes."""
-        moment = self.moment_per_pressure * effective_pressure(self.material, pressure)
+        """Return the dimensionless columns that `solve_statics` takes."""
+        moment = self.moment_per_pressure * _effective_pressure(self.material, pressure)
         moment = moment + self.bending_stiffness * self.rest_curvature
         weight, lift = self.mass * self.gravity, force_y - payload * self.gravity
         return *scaled_loads(self.length, self.bending_stiffness, moment, weight, force_x, lift), self.base_angle
@@ -188,7 +216,7 @@ class Beam(Parameters):
     def _table(
         self, pressure: ArrayLike, payload: ArrayLike, tip_force: ArrayLike, *wall: ArrayLike
     ) -> tuple[tuple[int, ...], Array]:
-        """The batch shape, and one row of loads for each of its members."""
+        """Return the batch shape, and one row of loads for each of its members."""
         pressure, payload = checks.finite("pressure", pressure), checks.finite("payload", payload, 0.0)
         force = checks.vectors("tip_force", tip_force, 2)
         shapes = {"obstacle": np.shape(wall[2])} if wall else {}
@@ -201,12 +229,13 @@ class Beam(Parameters):
             table[..., index] = column
         return shape, table.reshape(-1, len(columns))
 
-    def _spiral(self, modes: Array, shape: tuple[int, ...]) -> Spiral:
-        return Spiral.from_modes(modes.reshape(*shape, modes.shape[-1]), self.length, self.base_angle)
+    def _spiral(self, modes: Array, shape: tuple[int, ...], run: Run | None = None) -> Spiral:
+        modes = modes.reshape(*shape, modes.shape[-1])
+        return Spiral.from_modes(modes, self.length, self.base_angle, source=Source(self, run))
 
 
 def _plain(pressure: Any, payload: Any, tip_force: Any) -> bool:
-    """Whether these are valid plain numbers, which need none of NumPy's slower checks."""
+    """Return whether these are valid plain numbers, which need none of NumPy's slower checks."""
     if type(tip_force) is not tuple or len(tip_force) != 2:
         return False
     for value in (pressure, payload, *tip_force):

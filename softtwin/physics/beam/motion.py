@@ -1,28 +1,31 @@
 """The motion of a beam, with its time step under error control.
 
-The unknowns φ are the angles at Gauss nodes, less the base's. With θ = θ₀ + φ and the straight beam's
+The unknowns φ are the angles at Gauss nodes, minus the base's angle. With θ = θ₀ + φ and the straight beam's
 inertia A, Lagrange's equations are
 
     Σⱼ Aᵢⱼ (cos(θᵢ − θⱼ) θ̈ⱼ + sin(θᵢ − θⱼ) θ̇ⱼ²) + elastic and viscous moments = pressure and outside loads.
 """
 
-import functools
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
 from softtwin.checks import Array, Mask
 from softtwin.compiled import (
     Batch,
+    Blocks,
+    Flags,
     Lanes,
-    Record,
+    Lanes1D,
+    Lanes2D,
+    Real,
+    Table,
     any_lane,
     block,
     inlined,
     kernel,
-    layout,
     load,
+    on_arrays,
     scratch,
     sincos,
     sqrt,
@@ -34,8 +37,8 @@ from softtwin.compiled.linear import dot, factorise, solve
 from softtwin.physics.air.coupling import Response
 from softtwin.physics.beam.statics import scaled_loads, solve_statics
 from softtwin.physics.curves import legendre
+from softtwin.physics.curves.legendre import Grid
 from softtwin.physics.material import (
-    MATERIAL_FIELDS,
     effective_pressure,
     relaxation,
     slip,
@@ -43,35 +46,35 @@ from softtwin.physics.material import (
     stiffening,
     stress,
 )
-from softtwin.physics.solvers.stepping import ORDER, controlled_steps, smooth_step
+from softtwin.physics.solvers.stepping import ORDER, FlexibleRecord, controlled_steps, smooth_step
 
 ANGLE, RATE, RELAXED = range(3)
 """The rows of a beam's `state`."""
 
 NODE_COUNTS = (7, 12, 24)
-"""The grids that motion is solved on, coarsest first."""
+"""The node counts of the grids that motion is solved on, coarsest first."""
 
 
-@functools.cache
+class BeamRecord(FlexibleRecord):
+    """A beam's parameters, loads and state."""
+
+    length = mass = stiffness = gain = base_angle = gravity = rest_curvature = payload = Lanes()
+    force = Lanes1D(2)
+
+
 def beam_layout(count: int) -> np.dtype:
-    """A beam's parameters, loads and state on a grid of `count` nodes."""
-    return layout(
-        *("length", "mass", "stiffness", "gain", "damping", "base_angle", "gravity", *MATERIAL_FIELDS),
-        *("rest_curvature", "payload", "step"),
-        force=2,
-        state=(3, count),
-        slipped=count,
-    )
+    """Return the layout of a `BeamRecord` on a grid of `count` nodes."""
+    return BeamRecord.layout(unknowns=count)
 
 
 def unresolved(modes: Array) -> Mask:
-    """Where the last two `Spiral.modes` are so large that the tip may be off by more than 0.03 % L."""
+    """Return where the last two `Spiral.modes` are so large that the tip may be off by more than 0.03 % L."""
     return abs(modes[..., -1]) + abs(modes[..., -2]) > _tail_limit(modes.shape[-1])
 
 
 @inlined
-def too_sharp(grid: Record, beam: Record) -> bool:
-    """Whether a beam is bent so far past what its grid resolves that its pose means nothing."""
+def too_sharp(grid: Grid, beam: BeamRecord) -> bool:
+    """Return whether a beam is bent so far past what its grid resolves that its pose means nothing."""
     count = len(grid.nodes)
     tail = abs(dot(grid.modes[count - 1], beam.state[ANGLE])) + abs(dot(grid.modes[count - 2], beam.state[ANGLE]))
     return any_lane(tail > 12 * _tail_limit(count))
@@ -85,27 +88,28 @@ def _tail_limit(count: int) -> float:
 def settle_beams(beams: Batch, pressures: Array | float = 0.0) -> Array:
     """Put each beam at rest in its equilibrium under its pressure. Return the bends from base to tip."""
     law = ("gain", "quadratic", "cubic", "quartic", "stiffness", "rest_curvature")
-    moment = _moment(SimpleNamespace(**{name: beams[name] for name in law}), pressures)
+    moment = on_arrays(_moment)(SimpleNamespace(**{name: beams[name] for name in law}), pressures)
     gravity, force, state = beams["gravity"], beams["force"], beams["state"]
     weight, lift = beams["mass"] * gravity, force[:, 1] - beams["payload"] * gravity
     loads = scaled_loads(beams["length"], beams["stiffness"], moment, weight, force[:, 0], lift)
     modes = solve_statics(np.column_stack([*loads, beams["base_angle"]]))
     unit = legendre.grid(state.shape[-1])[0]
-    # Not matrix products, whose rounding depends on the size of the batch.
-    angles = (modes[:, :, None] * legendre.integrals(unit["nodes"], modes.shape[1]).T).sum(axis=1)
-    strains = (angles[:, :, None] * unit["slope"].T).sum(axis=1)
+    angles = legendre.transformed(legendre.integrals(unit.nodes, modes.shape[1]), modes)
+    strains = legendre.transformed(unit.slope, angles)
     beams.write(state=np.stack([angles, 0 * angles, strains], axis=1), slipped=strains)
     return modes[:, 0]
 
 
 @kernel
-def play(start: int, stop: int, grids: Any, beams: Any, pressures: Array, dt: float, modes: Array) -> int:
-    """Hold each column of `pressures` (B, T) for `dt`, and write `Spiral.modes` (T, B, count) after it."""
+def play(
+    start: int, stop: int, grids: Table[Grid], beams: Blocks[BeamRecord], pressures: Array, dt: float, modes: Array
+) -> int:
+    """Hold each of `pressures` (T, B, 1) for `dt`, and write `Spiral.modes` (T, B, count) after it."""
     grid = grids[0]
     for index in range(start, stop):
         beam = block(beams, index)
         for t in range(len(modes)):
-            if not advance(grid, beam, load(pressures, index, t), dt):
+            if not advance(grid, beam, load(pressures[t], index, 0), dt):
                 return 1
             for k in range(len(grid.nodes)):
                 store(modes[t], index, k, dot(grid.modes[k], beam.state[ANGLE]))
@@ -113,7 +117,7 @@ def play(start: int, stop: int, grids: Any, beams: Any, pressures: Array, dt: fl
 
 
 @subroutine
-def advance(grid: Record, beam: Record, pressure: Lanes, duration: Lanes) -> bool:
+def advance(grid: Grid, beam: BeamRecord, pressure: Lanes, duration: Real) -> bool:
     """Move `beam` on by `duration` under a constant pressure. Return whether the accuracy was held."""
     moment = _moment(beam, pressure)
     frequency = sqrt(
@@ -121,41 +125,46 @@ def advance(grid: Record, beam: Record, pressure: Lanes, duration: Lanes) -> boo
     )
     loads = abs(beam.force[0]) + abs(beam.force[1]) + abs(beam.gravity) * (beam.payload + 0.5 * beam.mass)
     bend = (abs(moment) + loads * beam.length) * beam.length / beam.stiffness
-    room = scratch(beam.state), scratch(beam.state), scratch(beam.state, ORDER)
-    return controlled_steps((_euler, _size, _remember), grid, beam, moment, room, duration, (frequency, bend, 1.0))
+    workspace = scratch(beam.state), scratch(beam.state), scratch(beam.state, ORDER)
+    return controlled_steps(
+        (_euler, _size, _update_hysteresis), grid, beam, moment, workspace, duration, (frequency, bend, 1.0)
+    )
 
 
 @inlined
-def response(beam: Record, pressure: Lanes) -> Response:
-    """How the swept volume answers pressures up to this one. The shortest waves have no inertia to speak of."""
+def response(beam: BeamRecord, pressure: Lanes) -> Response:
+    """Return bounds on how the swept volume responds to pressures up to this one.
+
+    The shortest waves have almost no inertia, so viscosity alone limits the rate.
+    """
     compliance = steepest_gain(beam, pressure) * beam.gain * beam.gain * beam.length / beam.stiffness
     return compliance, compliance / beam.damping, 0.0 * compliance
 
 
 @inlined
-def fixed_step(grid: Record, beam: Record, pressure: Lanes, step: float) -> None:
-    """One step of second order with no error control, so that the motion is smooth in the parameters."""
+def fixed_step(grid: Grid, beam: BeamRecord, pressure: Lanes, step: float) -> None:
+    """Take one step of second order with no error control, so that the motion is smooth in the parameters."""
     moment = _moment(beam, pressure)
     whole, halves = scratch(beam.state), scratch(beam.state)
-    smooth_step((_euler, _size, _remember), grid, beam, moment, whole, halves, 0.0 * moment + step)
+    smooth_step((_euler, _size, _update_hysteresis), grid, beam, moment, whole, halves, 0.0 * moment + step)
 
 
 @inlined
-def _moment(beam: Record, pressure: Lanes) -> Lanes:
-    """The moment that is the same all along the beam."""
+def _moment(beam: BeamRecord, pressure: Lanes) -> Lanes:
+    """Return the moment that is the same all along the beam."""
     return beam.gain * effective_pressure(beam, pressure) + beam.stiffness * beam.rest_curvature
 
 
 @inlined
-def _remember(grid: Record, beam: Record, moved: Lanes) -> None:
+def _update_hysteresis(grid: Grid, beam: BeamRecord, moved: Flags) -> None:
     for i in range(len(grid.nodes)):
         strain = dot(grid.slope[i], beam.state[ANGLE])
         beam.slipped[i] = where(moved, slip(beam, strain, beam.slipped[i]), beam.slipped[i])
 
 
 @subroutine
-def _size(grid: Record, state: Any, frequency: Lanes) -> Lanes:
-    """The size of a state in rad: its angles, and the swing that its momentum would add."""
+def _size(grid: Grid, state: Lanes2D, frequency: Lanes) -> Lanes:
+    """Return the size of a state in rad: its angles, and the swing that its momentum would add."""
     angles = rates = 0.0 * frequency
     for i in range(len(grid.nodes)):
         angles += grid.weights[i] * state[ANGLE, i] * state[ANGLE, i]
@@ -164,7 +173,7 @@ def _size(grid: Record, state: Any, frequency: Lanes) -> Lanes:
 
 
 @subroutine
-def _euler(grid: Record, beam: Record, moment: Lanes, step: Lanes, substeps: int, out: Any) -> None:
+def _euler(grid: Grid, beam: BeamRecord, moment: Lanes, step: Lanes, substeps: int, out: Lanes2D) -> None:
     """Write to `out` the beam's state after `substeps` linearly implicit Euler steps."""
     count = len(grid.nodes)
     state, matrix = scratch(beam.state), scratch(grid.stiffness)

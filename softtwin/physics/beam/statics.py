@@ -1,6 +1,7 @@
 """The stable equilibrium of a beam: the `descent` of its potential energy, from straight.
 
-Everything here is dimensionless: lengths over L, forces over EI/L², moments over EI/L. With θ = θ₀ + φ,
+Everything here is dimensionless: lengths are in units of L, forces of EI/L², and moments of EI/L.
+With θ = θ₀ + φ,
 
     energy = ½ ∫ (dφ/ds)² ds − moment φ(1) − ∫ (fx cos θ + (fy − weight (1 − s)) sin θ) ds.
 
@@ -14,8 +15,11 @@ import numpy as np
 from softtwin import checks
 from softtwin.checks import Array
 from softtwin.compiled import (
+    Flags,
     Lanes,
-    Record,
+    Lanes1D,
+    Lanes2D,
+    Table,
     any_lane,
     inlined,
     kernel,
@@ -30,7 +34,7 @@ from softtwin.compiled import (
 )
 from softtwin.compiled.linear import dot, factorise
 from softtwin.errors import SolverError
-from softtwin.physics.curves.legendre import grid
+from softtwin.physics.curves.legendre import Grid, grid
 from softtwin.physics.solvers.descent import CONVERGED, LONGEST_STEP, move, newton_step
 
 MOMENT, WEIGHT, FORCE_X, FORCE_Y, BASE_ANGLE, NORMAL_X, NORMAL_Y, OFFSET, REACTION, _PENALTY = range(10)
@@ -38,22 +42,22 @@ MOMENT, WEIGHT, FORCE_X, FORCE_Y, BASE_ANGLE, NORMAL_X, NORMAL_Y, OFFSET, REACTI
 
 _NODE_COUNTS = (10, 20, 48)
 _TAIL = 2e-3
-"""A shape whose last two Legendre terms are below this is right to about 1e-7 L."""
+"""The size of the last two Legendre terms below which a shape is right to about 1e-7 L."""
 _LONGEST_STEP_BY_WALL = 0.2
-"""In rad. It keeps the tip from stepping through a wall and out again."""
+"""The longest step beside a wall, in rad. It keeps the tip from stepping through the wall and out again."""
 _SOFTEST_WALL, _STIFFEST_WALL = 500.0, 2e4
-"""The wall hardens as the beam settles against it: a hard one would allow only tiny steps along it."""
+"""The wall's first and last penalty. It grows as the beam settles, because a high one allows only tiny steps."""
 _ITERATIONS = 2000
 
 
 def scaled_loads(length: Any, stiffness: Any, moment: Any, weight: Any, force_x: Any, force_y: Any) -> tuple[Any, ...]:
-    """The first four columns of a table of loads, from SI."""
+    """Return the first four columns of a table of loads, from values in SI units."""
     per_force = length * length / stiffness
     return moment * length / stiffness, weight * per_force, force_x * per_force, force_y * per_force
 
 
 def solve_statics(loads: Array, level: int = 0) -> Array:
-    """The `Spiral.modes` of each row of `loads`. With a wall, this fills in the REACTION column.
+    """Return the `Spiral.modes` of each row of `loads`. With a wall, this fills in the REACTION column.
 
     Rows that the first grid cannot resolve are solved again on a finer one.
     """
@@ -61,23 +65,23 @@ def solve_statics(loads: Array, level: int = 0) -> Array:
     modes = checks.result((len(loads), count))
     if not run_blocks(_solve, len(loads), 3e-9 * count**2, grid(count), loads, modes):
         return modes
-    rough = np.isnan(modes[:, 0])
+    unresolved = np.isnan(modes[:, 0])
     if level + 1 == len(_NODE_COUNTS):
-        moment, weight, *force = loads[rough][0, :BASE_ANGLE]
+        moment, weight, *force = loads[unresolved][0, :BASE_ANGLE]
         raise SolverError(
             f"no equilibrium was found: the loads are too large for this bending_stiffness (M L/EI = "
             f"{moment:.3g}, F L²/EI = {abs(weight) + np.hypot(*force):.3g}), or an obstacle is out of bounds"
         )
-    again = loads[rough]
+    again = loads[unresolved]
     finer = solve_statics(again, level + 1)
-    loads[rough] = again
+    loads[unresolved] = again
     modes = np.pad(modes, ((0, 0), (0, finer.shape[1] - count)))
-    modes[rough] = finer
+    modes[unresolved] = finer
     return modes
 
 
 @kernel
-def _solve(start: int, stop: int, grids: Any, loads: Array, modes: Array) -> int:
+def _solve(start: int, stop: int, grids: Table[Grid], loads: Array, modes: Array) -> int:
     """Write each row's modes, with a NaN first where it has failed. Return whether any has."""
     beam = grids[0]
     count = len(beam.nodes)
@@ -102,7 +106,9 @@ def _solve(start: int, stop: int, grids: Any, loads: Array, modes: Array) -> int
 
 
 @inlined
-def _descend(beam: Record, loads: Any, walled: bool, angles: Any, step: Any, hessian: Any, pivots: Any) -> Lanes:
+def _descend(
+    beam: Grid, loads: Lanes1D, walled: bool, angles: Lanes1D, step: Lanes1D, hessian: Lanes2D, pivots: Lanes1D
+) -> Flags:
     """Minimise the energy from straight. Return the lanes that have not converged."""
     count = len(angles)
     downhill, escape = scratch(angles), scratch(angles)
@@ -135,7 +141,9 @@ def _descend(beam: Record, loads: Any, walled: bool, angles: Any, step: Any, hes
 
 
 @inlined
-def _linearise(beam: Record, loads: Any, walled: bool, angles: Any, downhill: Any, hessian: Any) -> tuple[Lanes, Lanes]:
+def _linearise(
+    beam: Grid, loads: Lanes1D, walled: bool, angles: Lanes1D, downhill: Lanes1D, hessian: Lanes2D
+) -> tuple[Lanes, Lanes]:
     """Fill in the energy's negative gradient and its Hessian. Return the energy and the wall's force."""
     count = len(angles)
     sines, cosines, turning = scratch(angles), scratch(angles), scratch(angles)

@@ -9,16 +9,16 @@ from numpy.typing import ArrayLike
 
 from softtwin import checks
 from softtwin.checks import Array
-from softtwin.compiled import kernel, load, store
-from softtwin.compiled.batch import layout
-from softtwin.compiled.loose import Loose, loose_block, run_with_room
+from softtwin.compiled import Constants, DynamicBlocks, Lanes1D, Record, Table, kernel, load, store
+from softtwin.compiled.dynamic import dynamic_block, run_with_workspace
 from softtwin.compiled.vectors import added, axes, cross, exponential, inner, product, vector
 from softtwin.errors import InvalidValueError
 from softtwin.physics.curves import legendre
+from softtwin.physics.runs import Source
 
 MAX_SEGMENTS = 6
 MAX_TURNING = 1e3
-"""Radians in one segment. It bounds the work of one position."""
+"""The most that one segment may turn, in rad. It bounds the work of finding one position."""
 
 
 class Backbone:
@@ -34,7 +34,7 @@ class Backbone:
         lengths, connectors: of each segment, and of the connector after it, in m.
     """
 
-    __slots__ = ("_connectors", "_lengths", "_modes")
+    __slots__ = ("_connectors", "_lengths", "_modes", "_source")
 
     def __init__(self, modes: ArrayLike, lengths: ArrayLike, connectors: ArrayLike = 0.0) -> None:
         self._modes = checks.vectors("modes", modes, 4).copy()
@@ -46,21 +46,25 @@ class Backbone:
         self._lengths = tuple(checks.positive("lengths", length) for length in lengths)
         connectors = checks.shaped("connectors", checks.finite("connectors", connectors, 0.0), lengths.shape)
         self._connectors = tuple(connectors.tolist())
+        self._source: Source | None = None
 
     @classmethod
-    def unchecked(cls, modes: Array, lengths: tuple[float, ...], connectors: tuple[float, ...]) -> Self:
-        """The same for solvers: it neither checks nor copies."""
+    def unchecked(
+        cls, modes: Array, lengths: tuple[float, ...], connectors: tuple[float, ...], source: Source | None = None
+    ) -> Self:
+        """Make a backbone without checking or copying its arguments. This is for solvers."""
         backbone = object.__new__(cls)
         backbone._modes, backbone._lengths, backbone._connectors = modes, lengths, connectors
+        backbone._source = source
         return backbone
 
     def with_modes(self, modes: Array) -> "Backbone":
-        """Other curves of these segments, `unchecked`."""
+        """Return curves that have the same segments and other modes, which are neither checked nor copied."""
         return self.unchecked(modes, self._lengths, self._connectors)
 
     @property
     def modes(self) -> Array:
-        """Of shape (..., segments, order + 1, 4)."""
+        """The Legendre series of each segment's strains, of shape (..., segments, order + 1, 4)."""
         return np.broadcast_to(self._modes, self._modes.shape)
 
     @property
@@ -79,19 +83,19 @@ class Backbone:
         return self.position(self.length)
 
     def position(self, s: ArrayLike) -> Array:
-        """(x, y, z) in m at arc lengths `s`; the batch shape + s's shape + (3,)."""
-        return self._follow(s, 3)
+        """Return the position (x, y, z) in m at arc lengths `s`, of the batch shape + s's shape + (3,)."""
+        return self._integrate(s, 3)
 
     def transform(self, s: ArrayLike) -> Array:
-        """The 4×4 pose of the frame at `s`: z along the tangent, x and y fixed in the cross-section."""
-        columns = self._follow(s, 12)
+        """Return the 4×4 pose of the frame at `s`: z along the tangent, x and y fixed in the cross-section."""
+        columns = self._integrate(s, 12)
         pose = np.zeros((*columns.shape[:-1], 4, 4))
         pose[..., :3, [3, 0, 1, 2]] = columns.reshape(*columns.shape[:-1], 4, 3).swapaxes(-1, -2)
         pose[..., 3, 3] = 1.0
         return pose
 
     def strain(self, s: ArrayLike) -> Array:
-        """κx, κy and twist in 1/m, and the extension, at arc lengths `s`; the batch shape + s's shape + (4,)."""
+        """Return κx, κy and twist in 1/m, and the extension, at `s`, of the batch shape + s's shape + (4,)."""
         s = self._inside(s)
         segment, fraction = _locate(self._lengths, self._connectors, s)
         flexible = (fraction <= 1 + 1e-9)[..., None]
@@ -101,8 +105,8 @@ class Backbone:
         return strain
 
     def __getitem__(self, index: Any) -> "Backbone":
-        whole = (slice(None),) * 3
-        return self.with_modes(self._modes[(*np.index_exp[index], *whole)])
+        modes = self._modes[*np.index_exp[index], :, :, :]
+        return self.unchecked(modes, self._lengths, self._connectors, self._source and self._source.indexed(index))
 
     def __len__(self) -> int:
         return len(self._modes[..., 0, 0, 0])
@@ -117,8 +121,8 @@ class Backbone:
             raise InvalidValueError(f"s must be from 0 to the length, {self.length:g} m, got {s[~inside][0]:g}")
         return np.clip(s, 0.0, self.length)
 
-    def _follow(self, s: ArrayLike, width: int) -> Array:
-        """The first `width` of the position and the frame's three axes."""
+    def _integrate(self, s: ArrayLike, width: int) -> Array:
+        """Return the first `width` of twelve numbers at each `s`: the position, and the frame's three axes."""
         s, curves = self._inside(s), math.prod(self.shape)
         segments, count, _ = self._modes.shape[-3:]
         modes = np.require(self._modes.reshape(curves, segments * count * 4), requirements=("C", "W"))
@@ -130,30 +134,36 @@ class Backbone:
         steps, rows, order = _route(self._lengths, self._connectors, count, panels, s.tobytes())
         out = checks.result((curves, (order.max(initial=0) + 1) * width))
         seconds = 5e-9 * len(steps)
-        run_with_room(_trace, _room(modes.shape[1]), curves, seconds, modes, steps, rows, width, out)
+        run_with_workspace(
+            _trace, _Workspace.layout(size=modes.shape[1]), curves, seconds, modes, steps, rows, width, out
+        )
         return out.reshape(curves, out.shape[1] // width, width)[:, order].reshape(*self.shape, *s.shape, width)
 
 
 def _locate(lengths: tuple[float, ...], connectors: tuple[float, ...], s: Array) -> tuple[Any, Array]:
-    """The segment that each arc length is in, and how far along it. In a connector that is above 1."""
+    """Return the segment that each arc length is in, and how far along it. In a connector that is above 1."""
     starts = np.cumsum([0.0, *np.add(lengths, connectors)[:-1]])
     segment = np.maximum(np.searchsorted(starts, s) - 1, 0)
     return segment, (s - starts[segment]) / np.array(lengths)[segment]
 
 
-@functools.cache
-def _room(size: int) -> np.dtype:
-    return layout(modes=size)
+class _Workspace(Record):
+    modes = Lanes1D("size")
 
 
-_STEP = np.dtype([("first", np.intp), ("span", float), ("length", float), ("shown", bool)], align=True)
+class _Step(Constants):
+    """One step along a curve: its segment's `first` mode and `length`, its own `span`, and whether it is an output."""
+
+    first = 0
+    span = length = 0.0
+    is_output = False
 
 
 @functools.lru_cache(16)
 def _route(
     lengths: tuple[float, ...], connectors: tuple[float, ...], count: int, panels: int, s: bytes
 ) -> tuple[Any, Array, Any]:
-    """Short steps that pass every `s`, their `legendre.magnus` rows, and which of those shown each `s` is."""
+    """Return short steps that pass every `s`, their `legendre.magnus` rows, and which output each `s` is."""
     starts = np.cumsum([0.0, *np.add(lengths, connectors)])
     knots = starts[:-1, None] + np.outer(lengths, np.linspace(0, 1, panels + 1))
     wanted, order = np.unique(np.frombuffer(s), return_inverse=True)
@@ -162,21 +172,30 @@ def _route(
     segment, middle = _locate(lengths, connectors, stops - spans / 2)
     length = np.array(lengths)[segment]
     rows = np.stack(legendre.magnus(middle - spans / length / 2, middle + spans / length / 2, count), axis=1)
-    steps = np.empty(len(stops), _STEP)
+    steps = _Step.table(len(stops))
     steps["first"], steps["span"], steps["length"] = 4 * count * segment, spans, length
-    steps["shown"] = np.isin(stops, wanted)
+    steps["is_output"] = np.isin(stops, wanted)
     return steps, rows * (middle < 1)[:, None, None], order
 
 
 @kernel
-def _trace(start: int, stop: int, room: Loose, table: Array, steps: Any, rows: Array, width: int, out: Array) -> int:
-    """A Magnus expansion of fourth order, which is exact for a helix."""
-    modes = loose_block(room, 0).modes
+def _trace(
+    start: int,
+    stop: int,
+    workspace: DynamicBlocks[_Workspace],
+    table: Array,
+    steps: Table[_Step],
+    rows: Array,
+    width: int,
+    out: Array,
+) -> int:
+    """Integrate each curve's frame by a Magnus expansion of fourth order, which is exact for a helix."""
+    modes = dynamic_block(workspace, 0).modes
     for index in range(start, stop):
         for column in range(len(modes)):
             modes[column] = load(table, index, column)
         zero = 0.0 * modes[0]
-        place, frame, column = (zero, zero, zero), (zero + 1.0, zero, zero, zero), 0
+        position, frame, column = (zero, zero, zero), (zero + 1.0, zero, zero, zero), 0
         x, y, z = axes(frame)
         for i in range(len(steps)):
             turn = lean = (zero, zero, zero)
@@ -196,12 +215,12 @@ def _trace(start: int, stop: int, room: Loose, table: Array, steps: Any, rows: A
             shift = added(
                 shift, (1.0 - 2.0 * q[0] * inner(half, turn) * per_square) * per_square, cross(turn, sideways)
             )
-            place = added(added(added(place, shift[0], x), shift[1], y), shift[2], z)
+            position = added(added(added(position, shift[0], x), shift[1], y), shift[2], z)
             frame = product(frame, q)
             x, y, z = axes(frame)
-            if steps[i].shown:
-                shown = place + x + y + z
+            if steps[i].is_output:
+                outputs = position + x + y + z
                 for k in range(width):
-                    store(out, index, column + k, shown[k])
+                    store(out, index, column + k, outputs[k])
                 column += width
     return 0

@@ -16,20 +16,24 @@ from softtwin.physics.solvers.least_squares import minimise
 
 MAX_ORDER, MAX_MARKERS = 6, 200
 
-_USUAL = np.array([3.0, 3.0, 0.3, 0.1])
-"""What a segment's bends and twist in rad, and its extension, are expected to be. Mode k is 1 / (k + 1)² of that."""
-_USUAL_OFFSET = np.array([0.1, 0.1, 0.01])
+_MODE_PRIOR = np.array([3.0, 3.0, 0.3, 0.1])
+"""The prior's standard deviations of a segment's bends and twist in rad, and of its extension.
+
+Those of mode k are smaller by a factor of (k + 1)².
+"""
+_OFFSET_PRIOR = np.array([0.1, 0.1, 0.01])
+"""The prior's standard deviations of a marker's offset, as fractions of the length."""
 _NOISE = 1e-3
-"""Both are over the length."""
+"""A marker's default standard deviation, as a fraction of the length."""
 _FIRST_NOISE = 0.03
-"""What a fit takes the noise for at first, over the length."""
+"""The noise that a fit assumes in its first pass, as a fraction of the length."""
 _FEWEST_POSES, _MOST_POSES = 5, 24
 _FAR = 3.0
-"""No marker of a curve can be this many lengths from its base."""
+"""The distance from the base, in lengths, past which a point cannot be a marker of the curve."""
 
 
 class BackboneFit(NamedTuple):
-    """What `fit_backbone` finds."""
+    """The result of `fit_backbone`."""
 
     shape: Backbone
     residual: Array
@@ -51,16 +55,16 @@ class Markers:
         self.shape, points = points.shape[:-2], points.reshape(-1, count, 3)
         self.seen = ~np.isnan(points).any(axis=-1) & points.any(axis=-1)
         self.points = np.where(self.seen[..., None], points, 0.0)
-        if len(blind := np.flatnonzero(~(self.seen & (self.arcs > 0)).any(axis=1))):
-            raise InvalidValueError(f"pose {blind[0]} of points has no visible marker beyond the base")
+        if len(unseen := np.flatnonzero(~(self.seen & (self.arcs > 0)).any(axis=1))):
+            raise InvalidValueError(f"pose {unseen[0]} of points has no visible marker beyond the base")
         if (farthest := abs(self.points).max(initial=0.0)) > _FAR * self.length:
             raise InvalidValueError(
                 f"a marker is {farthest:.3g} m from the base of a curve of {self.length:.3g} m: points must be in "
                 "metres, in the base's frame"
             )
 
-    def misses(self, curves: Backbone, rows: Indices, upto: float = math.inf, offsets: Array | None = None) -> Array:
-        """From the markers of some rows to those of `curves` (rows, copies), flat and over the length."""
+    def residuals(self, curves: Backbone, rows: Indices, upto: float = math.inf, offsets: Array | None = None) -> Array:
+        """Return the flattened vectors from some rows' markers to those of `curves` (rows, copies), in lengths."""
         offsets = self.offsets if offsets is None else offsets
         found = marker_points(curves, self.arcs, offsets) if offsets.any() else curves.position(self.arcs)
         counted = self.seen[rows, None, :, None] & (self.arcs <= upto)[:, None]
@@ -69,13 +73,13 @@ class Markers:
         )
 
     def rms(self, curves: Backbone, rows: Indices) -> Array:
-        """The RMS distance in m, for one curve in each row."""
-        squares = np.square(self.misses(curves[:, None], rows)).sum(axis=(1, 2))
+        """Return the RMS distance to the markers in m, for one curve in each row."""
+        squares = np.square(self.residuals(curves[:, None], rows)).sum(axis=(1, 2))
         return np.asarray(self.length * np.sqrt(squares / self.seen[rows].sum(axis=1)))
 
 
 def marker_points(shape: Backbone, arc_lengths: ArrayLike, offsets: ArrayLike) -> Array:
-    """Where a backbone carries markers: the batch shape + (M, 3)."""
+    """Return the positions of markers on a backbone, in m, of the batch shape + (M, 3)."""
     frames = shape.transform(arc_lengths)[..., :3, :]
     return np.asarray(frames[..., 3] + (frames[..., :3] * np.asarray(offsets)[..., None, :]).sum(axis=-1))
 
@@ -90,7 +94,7 @@ def fit_backbone(
     connectors: ArrayLike = 0.0,
     noise: float | None = None,
 ) -> BackboneFit:
-    """The most likely backbone through some markers. What they leave open stays smooth, untwisted and unstretched.
+    """Fit the most likely backbone to some markers. What they leave open stays smooth, untwisted and unstretched.
 
     Args:
         points: in m, in the base's frame, of shape (..., M, 3). A hidden marker is NaN, or exactly (0, 0, 0).
@@ -101,7 +105,7 @@ def fit_backbone(
         noise: a marker's standard deviation in m. The default is 0.1 % of the length.
     """
     fit = _Fit(points, arc_lengths, order, offsets, lengths, connectors, noise)
-    curves, shape = fit.curves(fit.solve(fit.blurs)), fit.markers.shape
+    curves, shape = fit.curves(fit.solve(fit.inflations)), fit.markers.shape
     residual = fit.markers.rms(curves, np.arange(len(curves))).reshape(shape)
     return BackboneFit(curves.with_modes(curves.modes.reshape(*shape, *curves.modes.shape[1:])), residual)
 
@@ -115,7 +119,7 @@ def fit_offsets(
     connectors: ArrayLike = 0.0,
     noise: float | None = None,
 ) -> Array:
-    """Where the markers sit in their cross-sections, of shape (M, 3), from poses that differ widely.
+    """Find where the markers sit in their cross-sections, of shape (M, 3), from poses that differ widely.
 
     The shapes and the offsets are fitted together, on up to 24 of the poses.
     """
@@ -125,22 +129,25 @@ def fit_offsets(
         raise InvalidValueError(f"the offsets need points of at least {_FEWEST_POSES} poses, got {poses}")
     rows = np.unique(np.linspace(0, poses - 1, _MOST_POSES).astype(int))
 
-    def misses(unknowns: Array, _: Indices, blur: float) -> Array:
+    def residuals(unknowns: Array, _: Indices, inflation: float) -> Array:
         modes = unknowns[0, :, : len(rows) * size].reshape(-1, len(rows), size)
         offsets = unknowns[0, :, len(rows) * size :].reshape(len(modes), -1, 3)
-        found = markers.misses(fit.curves(modes.swapaxes(0, 1)), rows, offsets=markers.length * offsets)
-        parts = found.swapaxes(0, 1), blur * fit.prior * modes, blur * fit.noise * offsets / _USUAL_OFFSET
+        found = markers.residuals(fit.curves(modes.swapaxes(0, 1)), rows, offsets=markers.length * offsets)
+        parts = found.swapaxes(0, 1), inflation * fit.prior * modes, inflation * fit.noise * offsets / _OFFSET_PRIOR
         return np.concatenate([each.reshape(1, len(modes), -1) for each in parts], axis=-1)
 
-    # Markers that are taken to be on the axis, and exact, would tie the curves in knots.
-    unknowns = np.append(fit.solve(fit.blurs[:1])[rows], np.zeros(3 * len(markers.arcs)))[None]
-    for blur in fit.blurs:
-        unknowns, _ = minimise(partial(misses, blur=blur), unknowns, tolerance=1e-3)
+    # Markers that are taken to be on the axis, and exact, would make the curves coil.
+    unknowns = np.append(fit.solve(fit.inflations[:1])[rows], np.zeros(3 * len(markers.arcs)))[None]
+    for inflation in fit.inflations:
+        unknowns, _ = minimise(partial(residuals, inflation=inflation), unknowns, tolerance=1e-3)
     return markers.length * unknowns[0, len(rows) * size :].reshape(-1, 3)
 
 
 class _Fit:
-    """Least squares on flat modes, with the prior's residuals after the markers'. A `blur` multiplies the noise."""
+    """A least-squares problem in flat modes, with the prior's residuals after the markers'.
+
+    It is solved in passes. Each multiplies the noise by an `inflation`, which falls to 1.
+    """
 
     def __init__(
         self, points: Any, arcs: Any, order: int, offsets: Any, lengths: Any, connectors: Any, noise: float | None
@@ -153,21 +160,25 @@ class _Fit:
         self._straight = Backbone(blank, self.markers.length) if straight is None else straight
         self.noise = _NOISE if noise is None else checks.positive("noise", noise) / self.markers.length
         first = max(_FIRST_NOISE / self.noise, 1.0)
-        self.blurs = np.geomspace(first, 1.0, 1 + math.ceil(math.log(first, 6)))
-        self.prior = (blank + self.noise * np.arange(1, count + 1)[:, None] ** 2 / _USUAL).ravel()
+        self.inflations = np.geomspace(first, 1.0, 1 + math.ceil(math.log(first, 6)))
+        self.prior = (blank + self.noise * np.arange(1, count + 1)[:, None] ** 2 / _MODE_PRIOR).ravel()
 
     def curves(self, modes: Array) -> Backbone:
         return self._straight.with_modes(modes.reshape(*modes.shape[:-1], *self._straight.modes.shape))
 
-    def solve(self, blurs: Array) -> Array:
-        """The markers join from the base outwards, and count for little at first, so that a curl is wound rightly."""
+    def solve(self, inflations: Array) -> Array:
+        """Return the fitted modes. Markers are added from the base outwards, so that a curl is wound the right way."""
         modes = np.zeros((len(self.markers.points), len(self.prior)))
         for upto in np.unique(np.quantile(self.markers.arcs, [0.25, 0.5, 0.75, 1.0], method="lower")):
-            modes, _ = minimise(partial(self._misses, blur=blurs[0], upto=upto), modes, tolerance=0.05)
-        for blur in blurs:
-            tolerance = 1e-5 if blur == blurs[-1] else 0.01
-            modes, _ = minimise(partial(self._misses, blur=blur, upto=math.inf), modes, tolerance=tolerance)
+            modes, _ = minimise(partial(self._residuals, inflation=inflations[0], upto=upto), modes, tolerance=0.05)
+        for inflation in inflations:
+            tolerance = 1e-5 if inflation == inflations[-1] else 0.01
+            modes, _ = minimise(
+                partial(self._residuals, inflation=inflation, upto=math.inf), modes, tolerance=tolerance
+            )
         return modes
 
-    def _misses(self, modes: Array, rows: Indices, blur: float, upto: float) -> Array:
-        return np.concatenate([self.markers.misses(self.curves(modes), rows, upto), blur * self.prior * modes], axis=-1)
+    def _residuals(self, modes: Array, rows: Indices, inflation: float, upto: float) -> Array:
+        return np.concatenate(
+            [self.markers.residuals(self.curves(modes), rows, upto), inflation * self.prior * modes], axis=-1
+        )

@@ -19,7 +19,7 @@ class MarkerLayout(Parameters):
 
     names: tuple[str, ...] = ("base", "one third", "two thirds", "tip", "pointer")
     fractions: Annotated[tuple[float, ...], Field(min_length=3, max_length=16)] = (0.0, 1 / 3, 2 / 3, 1.0, 17 / 15)
-    """Arc lengths over the actuator's length. One above 1 is on a stiff pointer along the tip's tangent."""
+    """Arc lengths as fractions of the actuator's length. One above 1 is on a stiff pointer along the tip's tangent."""
     colours: tuple[Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")], ...] = (
         "#22a846",
         "#2450d8",
@@ -28,7 +28,7 @@ class MarkerLayout(Parameters):
         "#e6c81e",
     )
     diameter: Annotated[float, Field(gt=0, le=0.3)] = 0.05
-    """Of a marker, over the actuator's length."""
+    """Diameter of a marker, as a fraction of the actuator's length."""
 
     @model_validator(mode="after")
     def _is_a_chain(self) -> Self:
@@ -44,11 +44,11 @@ class MarkerLayout(Parameters):
         return self
 
     def rgb(self) -> Array:
-        """The colours from 0 to 255, of shape (M, 3)."""
+        """Return the colours from 0 to 255, of shape (M, 3)."""
         return np.array([list(bytes.fromhex(colour[1:])) for colour in self.colours], float)
 
     def on(self, shape: Spiral) -> Array:
-        """Where the markers are on these curves, in m, of shape (..., M, 2)."""
+        """Return the markers' positions on these curves, in m, of shape (..., M, 2)."""
         arcs = np.multiply(self.fractions, shape.length)
         angle = shape.angle([shape.length])
         beyond = np.maximum(arcs - shape.length, 0)[:, None] * np.stack([np.cos(angle), np.sin(angle)], axis=-1)
@@ -65,9 +65,9 @@ class Lens(Parameters):
     width: Pixels = 640
     height: Pixels = 480
     homography: Annotated[tuple[float, ...], Field(min_length=9, max_length=9)] = (4, 0, 0, 0, -4, 0, 0, 0, 1)
-    """By rows, from the plane in m to a perfect lens's image."""
+    """Homography by rows, from the plane in m to a perfect lens's image."""
     distortion: Annotated[float, Field(ge=-0.5, le=0.2)] = 0.0
-    """Negative for barrel distortion."""
+    """Coefficient of radial distortion; negative for barrel distortion."""
 
     @model_validator(mode="after")
     def _is_invertible(self) -> Self:
@@ -81,21 +81,21 @@ class Lens(Parameters):
         return np.array(self.homography).reshape(3, 3)
 
     def to_pixels(self, points: ArrayLike) -> Array:
-        """Pixels (column, row) of points (..., 2) in m. The middle of the first pixel is (0, 0)."""
+        """Return the pixels (column, row) of points (..., 2) in m. The middle of the first pixel is (0, 0)."""
         ideal = _project(self.matrix, np.asarray(points, float))
         root = np.sqrt(np.maximum(1 - 4 * self.distortion * (ideal * ideal).sum(-1, keepdims=True), 0))
         centre, radius = self._frame()
         return centre + radius * 2 * ideal / (1 + root)
 
     def to_plane(self, pixels: ArrayLike) -> Array:
-        """The inverse of `to_pixels`."""
+        """Return the points of the bending plane, in m, that these pixels (..., 2) show."""
         centre, radius = self._frame()
         seen = (np.asarray(pixels, float) - centre) / radius
         ideal = seen / (1 + self.distortion * (seen * seen).sum(-1, keepdims=True))
         return _project(np.asarray(np.linalg.inv(self.matrix), float), ideal)
 
     def scale(self, points: ArrayLike) -> Array:
-        """Pixels for each metre, around points (..., 2)."""
+        """Return the picture's scale in pixels per metre, around points (..., 2)."""
         step = 1e-6
         around = self.to_pixels(np.asarray(points)[..., None, :] + [(0, 0), (step, 0), (0, step)])
         return np.asarray(np.sqrt(abs(np.linalg.det(around[..., 1:, :] - around[..., :1, :]))) / step)

@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 
 from softtwin import checks
 from softtwin.checks import Array
-from softtwin.compiled import WIDTH, kernel, lane_sum, load, run_blocks, sincos
+from softtwin.compiled import WIDTH, Real, kernel, lane_sum, load, run_blocks, sincos
 from softtwin.errors import InvalidValueError
 from softtwin.physics.curves import legendre
+from softtwin.physics.runs import Source
 
 MAX_TURNING = 1e5
-"""Radians. It bounds the work of one position."""
+"""The most that a curve may turn, in rad. It bounds the work of finding one position."""
 
 _NODES = 8
 _QUADRATURE = np.column_stack(legendre.gauss(_NODES))
@@ -32,7 +33,7 @@ class Spiral:
         origin: the base's position in m, of shape (..., 2).
     """
 
-    __slots__ = ("_base_angle", "_length", "_modes", "_origin")
+    __slots__ = ("_base_angle", "_length", "_modes", "_origin", "_source")
 
     def __init__(
         self, coefficients: ArrayLike, length: float, base_angle: ArrayLike = 0.0, origin: ArrayLike = (0, 0)
@@ -49,22 +50,26 @@ class Spiral:
         )
         modes = powers * self._length ** np.arange(1, count + 1) @ legendre.from_powers(count)
         self._modes = np.broadcast_to(modes, (*shape, count))
+        self._source: Source | None = None
 
     @classmethod
-    def from_modes(cls, modes: Array, length: float, base_angle: Any = 0.0, origin: Any = (0.0, 0.0)) -> Self:
-        """A spiral from its `modes`. This is for solvers: it neither checks nor copies."""
+    def from_modes(
+        cls, modes: Array, length: float, base_angle: Any = 0.0, origin: Any = (0.0, 0.0), source: Source | None = None
+    ) -> Self:
+        """Make a spiral from its `modes`. This is for solvers: it neither checks nor copies."""
         spiral = object.__new__(cls)
         spiral._modes, spiral._length, spiral._base_angle, spiral._origin = modes, length, base_angle, origin
+        spiral._source = source
         return spiral
 
     @property
     def modes(self) -> Array:
-        """Length times curvature as a Legendre series over the curve, which is well conditioned."""
+        """The length times the curvature, as a Legendre series over the curve, which is well conditioned."""
         return np.broadcast_to(self._modes, self._modes.shape)
 
     @property
     def coefficients(self) -> Array:
-        """κ₀ … κ_N, of shape (..., N + 1)."""
+        """The curvature's coefficients κ₀ … κ_N, of shape (..., N + 1)."""
         count = self.order + 1
         return self._modes @ legendre.to_powers(count) / self._length ** np.arange(1, count + 1)
 
@@ -75,7 +80,7 @@ class Spiral:
 
     @property
     def base_angle(self) -> Array:
-        """θ₀ in rad, of the batch shape."""
+        """The base's angle θ₀ in rad, of the batch shape."""
         return np.broadcast_to(self._base_angle, self.shape)
 
     @property
@@ -85,7 +90,7 @@ class Spiral:
 
     @property
     def order(self) -> int:
-        """N, the degree of the curvature."""
+        """The degree N of the curvature's polynomial."""
         return self._modes.shape[-1] - 1
 
     @property
@@ -94,17 +99,17 @@ class Spiral:
         return self._modes.shape[:-1]
 
     def curvature(self, s: ArrayLike) -> Array:
-        """κ in 1/m at arc lengths `s`; the batch shape + s's shape."""
+        """Return the curvature κ in 1/m at arc lengths `s`, of the batch shape + s's shape."""
         return self._series(legendre.values(self._fraction(s), self.order + 1) / self._length)
 
     def angle(self, s: ArrayLike) -> Array:
-        """θ in rad at arc lengths `s`; the batch shape + s's shape."""
+        """Return the tangent's angle θ in rad at arc lengths `s`, of the batch shape + s's shape."""
         fraction = self._fraction(s)
         base_angle = self.base_angle.reshape(self.shape + (1,) * fraction.ndim)
         return self._series(legendre.integrals(fraction, self.order + 1)) + base_angle
 
     def position(self, s: ArrayLike) -> Array:
-        """(x, y) in m at arc lengths `s`; the batch shape + s's shape + (2,)."""
+        """Return the position (x, y) in m at arc lengths `s`, of the batch shape + s's shape + (2,)."""
         fraction = self._fraction(s)
         curves = math.prod(self.shape)
         points = checks.result((curves, fraction.size, 2))
@@ -117,7 +122,7 @@ class Spiral:
         return points.reshape(*self.shape, *fraction.shape, 2)
 
     def transform(self, s: ArrayLike) -> Array:
-        """The 4×4 pose of the frame at `s`: x along the tangent, y along the normal."""
+        """Return the 4×4 pose of the frame at `s`: x along the tangent, y along the normal."""
         angle = self.angle(s)
         pose = np.tile(np.eye(4), (*angle.shape, 1, 1))
         pose[..., 0, 0] = pose[..., 1, 1] = np.cos(angle)
@@ -128,7 +133,8 @@ class Spiral:
 
     def __getitem__(self, index: Any) -> "Spiral":
         rows = (*np.index_exp[index], slice(None))
-        return self.from_modes(self._modes[rows], self._length, self.base_angle[index], self.origin[rows])
+        source = self._source and self._source.indexed(index)
+        return self.from_modes(self._modes[rows], self._length, self.base_angle[index], self.origin[rows], source)
 
     def __len__(self) -> int:
         return len(self.base_angle)
@@ -172,7 +178,8 @@ def _trace(start: int, stop: int, modes: Array, bases: Array, length: float, at:
                 nodes, weights = load(_QUADRATURE, part, 0), load(_QUADRATURE, part, 1)
                 u = 2.0 * (reached + width * (panel + nodes)) - 1.0
                 angle = bases[curve, 2] + modes[curve, 0] * 0.5 * (u + 1.0)
-                before, current = 1.0, u
+                before: Real = 1.0
+                current = u
                 for k in range(1, count):
                     after = (2 * k + 1) / (k + 1) * u * current - k / (k + 1) * before
                     angle += modes[curve, k] / (4 * k + 2) * (after - before)

@@ -4,20 +4,20 @@ Each step lowers the energy and is short, so a body ends in the equilibrium that
 energy curves downwards the step follows that direction, so it never rests on a saddle.
 """
 
-from typing import Any
-
-from softtwin.compiled import Lanes, any_lane, inlined, maximum, where
+from softtwin.compiled import Flags, Lanes, Lanes1D, Lanes2D, Real, any_lane, inlined, maximum, where
 from softtwin.compiled.linear import dot, solve, solve_transposed
 
 LONGEST_STEP = 1.0
-"""In rad."""
+"""The largest change of an unknown in one step, in rad."""
 CONVERGED = 1e-6
-"""A Newton step this short leaves an error of about its square."""
+"""The step length at which the descent stops. It leaves an error of about its square."""
 
 
 @inlined
-def newton_step(factors: Any, pivots: Any, flat: Lanes, downhill: Any, escape: Any) -> tuple[Lanes, Lanes]:
-    """Replace `downhill` by the step to take. Return the lanes that are stable, and the step's largest part.
+def newton_step(
+    factors: Lanes2D, pivots: Lanes1D, flat: Real, downhill: Lanes1D, escape: Lanes1D
+) -> tuple[Flags, Lanes]:
+    """Replace `downhill` by the step to take. Return the lanes that are stable, and the step's largest entry.
 
     `factors` and `pivots` are the Hessian's, and a pivot within `flat` of zero is stable. `escape` is overwritten.
     """
@@ -46,7 +46,7 @@ def newton_step(factors: Any, pivots: Any, flat: Lanes, downhill: Any, escape: A
 
 
 @inlined
-def move(unknowns: Any, step: Any, scale: Lanes, direction: Any, overshot: Lanes, busy: Lanes) -> None:
+def move(unknowns: Lanes1D, step: Lanes1D, scale: Lanes, direction: Lanes1D, overshot: Flags, busy: Flags) -> None:
     """Take a new `step` along `direction`, or go half of the last one back where that `overshot`."""
     for i in range(len(unknowns)):
         step[i] = where(overshot, 0.5 * step[i], scale * direction[i])

@@ -13,46 +13,46 @@ from softtwin.compiled.batch import Indices, pieces
 
 Model = Callable[[Array, Indices], Array]
 
-_NUDGE = 1e-5
+_DIFFERENCE_STEP = 1e-5
 _ITERATIONS = 100
 
 
 def linearised(model: Model, x: Array, problems: Indices) -> tuple[Array, Array]:
-    """The residuals (problems, m), and their Jacobians transposed (problems, n, m)."""
-    residuals = model(x[:, None] + _NUDGE * np.eye(x.shape[1] + 1, x.shape[1], k=-1), problems)
-    return residuals[:, 0], (residuals[:, 1:] - residuals[:, :1]) / _NUDGE
+    """Return the residuals (problems, m), and their Jacobians transposed (problems, n, m)."""
+    residuals = model(x[:, None] + _DIFFERENCE_STEP * np.eye(x.shape[1] + 1, x.shape[1], k=-1), problems)
+    return residuals[:, 0], (residuals[:, 1:] - residuals[:, :1]) / _DIFFERENCE_STEP
 
 
-def damped_step(x: Array, residuals: Array, slopes: Array, damping: Array | float, low: float, high: float) -> Array:
-    """The Levenberg-Marquardt step. It leaves out the unknowns that press against a bound, and may cross one."""
-    uphill = (slopes @ residuals[..., None])[..., 0]
-    free = ~(((x <= low) & (uphill > 0)) | ((x >= high) & (uphill < 0)))[..., None]
-    matrix = (free * slopes) @ (free * slopes).swapaxes(1, 2) + np.multiply.outer(damping, np.eye(x.shape[1]))
-    return np.asarray(-np.linalg.solve(matrix, free * uphill[..., None])[..., 0])
+def damped_step(x: Array, residuals: Array, jacobians: Array, damping: Array | float, low: float, high: float) -> Array:
+    """Return the Levenberg-Marquardt step. It holds the unknowns at an active bound, and may cross other bounds."""
+    gradient = (jacobians @ residuals[..., None])[..., 0]
+    free = ~(((x <= low) & (gradient > 0)) | ((x >= high) & (gradient < 0)))[..., None]
+    matrix = (free * jacobians) @ (free * jacobians).swapaxes(1, 2) + np.multiply.outer(damping, np.eye(x.shape[1]))
+    return np.asarray(-np.linalg.solve(matrix, free * gradient[..., None])[..., 0])
 
 
 def minimise(
     model: Model, start: Array, low: float = -np.inf, high: float = np.inf, tolerance: float = 1e-7
 ) -> tuple[Array, Array]:
-    """The nearest minimum from each row of `start`, to within `tolerance`, and the length of its residual."""
+    """Return the local minimum from each row of `start`, to within `tolerance`, and the norm of its residuals."""
     x, misfit = start.copy(), np.empty(len(start))
     for busy in pieces(np.ones(len(x), bool), 1024):
-        residuals, slopes = linearised(model, x[busy], busy)
+        residuals, jacobians = linearised(model, x[busy], busy)
         misfit[busy] = np.linalg.norm(residuals, axis=1)
         damping = np.full(len(busy), 1e-3)
         for _ in range(_ITERATIONS):
-            steepest = np.square(slopes).sum(axis=2).max(axis=1) + 1e-20
-            step = damped_step(x[busy], residuals, slopes, damping * steepest, low, high)
+            steepest = np.square(jacobians).sum(axis=2).max(axis=1) + 1e-20
+            step = damped_step(x[busy], residuals, jacobians, damping * steepest, low, high)
             size = abs(step).max(axis=1)
             trial = np.clip(x[busy] + step / np.maximum(size, 1.0)[:, None], low, high)
-            new_residuals, new_slopes = linearised(model, trial, busy)
+            new_residuals, new_jacobians = linearised(model, trial, busy)
             new_misfit = np.linalg.norm(new_residuals, axis=1)
             better = new_misfit < misfit[busy]
             going = (size > tolerance) | (better & (damping > 1e-8))  # Damping alone can make a step short.
             x[busy[better]], misfit[busy[better]] = trial[better], new_misfit[better]
-            residuals[better], slopes[better] = new_residuals[better], new_slopes[better]
+            residuals[better], jacobians[better] = new_residuals[better], new_jacobians[better]
             damping = np.maximum(damping * np.where(better, 0.2, 6.0), 1e-12)
-            busy, residuals, slopes, damping = busy[going], residuals[going], slopes[going], damping[going]
+            busy, residuals, jacobians, damping = busy[going], residuals[going], jacobians[going], damping[going]
             if not len(busy):
                 break
     return x, misfit

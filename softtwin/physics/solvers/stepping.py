@@ -4,21 +4,26 @@ A step is crossed in 1, 2, 3, … Euler substeps, each implicit in stiffness and
 extrapolated to a substep of zero. That is stable for any stiffness, is untroubled by a jump in pressure,
 and estimates its own error.
 
-A body is a record with `state` of shape (3, count), `step` and `damping`. Its model is three functions:
+A body's record derives from `FlexibleRecord`. Its model is three functions:
 
 - `euler(grid, body, drive, step, substeps, out)` writes the state after some substeps to `out`;
 - `size(grid, state, frequency)` is the size of a state, or of a change in it, in rad;
-- `remember(grid, body, lanes)` updates what hysteresis remembers, once a step is taken in these lanes.
+- `update_hysteresis(grid, body, lanes)` updates the hysteresis state, once a step is taken in these lanes.
 
-`room` is an array shaped like the state, another, and ORDER more in one.
+The `workspace` is two arrays shaped like the state, and a stack of ORDER more.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
 from softtwin.compiled import (
     WIDTH,
+    Flags,
     Lanes,
-    Record,
+    Lanes1D,
+    Lanes2D,
+    Lanes3D,
+    Real,
     any_lane,
     clip,
     floor,
@@ -29,26 +34,54 @@ from softtwin.compiled import (
     sqrt,
     where,
 )
+from softtwin.physics.material import MaterialRecord
 
 ORDER = 6
-"""The most substeps."""
+"""The largest number of substeps in a step."""
 
 _TOLERANCE = 1.5e-3
-"""A step's error over the size of the motion, for each unit of damping ratio."""
+"""The error allowed in a step, relative to the size of the motion, for each unit of damping ratio."""
 _DRIFT = 1e-4
-"""The same for each radian of phase, where there is no damping."""
+"""The relative error allowed for each radian of phase, where there is no damping."""
 _SPARE_STEPS, _SHORTEST_MEAN_STEP = 2000, 1e-6
-_RINGING = 1e-3
-"""τ √(EI / m L³) at a damping ratio of 0.2 %."""
+_UNDAMPED = 1e-3
+"""The value of τ √(EI / m L³) at a damping ratio of 0.2 %."""
 
 
-def rings(damping_time: float, stiffness: float, mass: float, length: float) -> bool:
-    """Whether a clamped body is all but undamped."""
-    return damping_time**2 * stiffness < _RINGING**2 * mass * length**3
+class FlexibleRecord(MaterialRecord):
+    """The fields that every body that bends has. `step` is its next time step, and `slipped` its hysteresis state."""
+
+    damping = step = Lanes()
+    state = Lanes2D(3, "unknowns")
+    slipped = Lanes1D("unknowns")
+
+
+_Grid = TypeVar("_Grid")
+_Body = TypeVar("_Body", bound=FlexibleRecord)
+_Drive = TypeVar("_Drive")
+_Model = tuple[
+    Callable[[_Grid, _Body, _Drive, Lanes, int, Lanes2D], None],
+    Callable[[_Grid, Lanes2D, Lanes], Lanes],
+    Callable[[_Grid, _Body, Flags], None],
+]
+_Workspace = tuple[Lanes2D, Lanes2D, Lanes3D]
+
+
+def is_undamped(damping_time: float, stiffness: float, mass: float, length: float) -> bool:
+    """Return whether a clamped body has almost no damping."""
+    return damping_time**2 * stiffness < _UNDAMPED**2 * mass * length**3
 
 
 @inlined
-def controlled_steps(model: Any, grid: Any, body: Record, drive: Any, room: Any, duration: Lanes, scales: Any) -> bool:
+def controlled_steps(
+    model: _Model[_Grid, _Body, _Drive],
+    grid: _Grid,
+    body: _Body,
+    drive: _Drive,
+    workspace: _Workspace,
+    duration: Real,
+    scales: tuple[Lanes, Lanes, float],
+) -> bool:
     """Move `body` on by `duration`. Return whether the accuracy was held.
 
     `scales` are about its lowest frequency in rad/s, about how far its loads can bend it, and a factor on the
@@ -66,16 +99,24 @@ def controlled_steps(model: Any, grid: Any, body: Record, drive: Any, room: Any,
         steps = maximum(-floor(-remaining / body.step), 1.0)
         step = remaining / steps
         size = minimum(bend + model[1](grid, body.state, frequency), 1.0) + 1e-9
-        # Errors add up for as long as the motion remembers them. With no damping that is for ever.
+        # Errors add up until damping removes them, which without damping is never.
         tolerance = maximum(_TOLERANCE * damping_ratio, _DRIFT * minimum(step * frequency, 0.1))
-        taken = _try_step(model, grid, body, drive, room, step, frequency, slack * tolerance * size)
+        taken = _try_step(model, grid, body, drive, workspace, step, frequency, slack * tolerance * size)
         remaining = where(taken, step * (steps - 1.0), remaining)
     return False
 
 
 @inlined
-def smooth_step(model: Any, grid: Any, body: Record, drive: Any, whole: Any, halves: Any, step: Lanes) -> None:
-    """One step of second order with no error control, so that the motion is smooth in the parameters."""
+def smooth_step(
+    model: _Model[_Grid, _Body, _Drive],
+    grid: _Grid,
+    body: _Body,
+    drive: _Drive,
+    whole: Lanes2D,
+    halves: Lanes2D,
+    step: Lanes,
+) -> None:
+    """Take one step of second order with no error control, so that the motion is smooth in the parameters."""
     for substeps in range(1, 3):
         model[0](grid, body, drive, step / substeps, substeps, whole if substeps == 1 else halves)
     for i in range(whole.shape[1]):
@@ -86,11 +127,18 @@ def smooth_step(model: Any, grid: Any, body: Record, drive: Any, whole: Any, hal
 
 @inlined
 def _try_step(
-    model: Any, grid: Any, body: Record, drive: Any, room: Any, step: Lanes, frequency: Lanes, allowed: Lanes
-) -> Lanes:
+    model: _Model[_Grid, _Body, _Drive],
+    grid: _Grid,
+    body: _Body,
+    drive: _Drive,
+    workspace: _Workspace,
+    step: Lanes,
+    frequency: Lanes,
+    allowed: Lanes,
+) -> Flags:
     """Take `step` in the lanes where its error is `allowed`, and return those. Choose the next step."""
-    euler, size, remember = model
-    trial, change, table = room
+    euler, size, update_hysteresis = model
+    trial, change, table = workspace
     count = trial.shape[1]
     pending = step > 0.0
     for order in range(1, ORDER + 1):
@@ -121,7 +169,7 @@ def _try_step(
             for i in range(count):
                 for row in range(3):
                     body.state[row, i] = where(good, trial[row, i], body.state[row, i])
-            remember(grid, body, good)
+            update_hysteresis(grid, body, good)
         pending &= ~good
         if not any_lane(pending):
             break

@@ -1,4 +1,4 @@
-"""A trunk's statics, backwards: the pressures for a tip position, and the tip force behind a shape."""
+"""A trunk's inverse statics: the pressures for a tip position, and the tip force behind a shape."""
 
 import math
 from typing import NamedTuple
@@ -16,30 +16,30 @@ from softtwin.physics.solvers.least_squares import Model, minimise
 from softtwin.physics.trunk.model import Trunk
 
 _REACHED = 1e-4
-"""Over the length."""
+"""The distance within which a goal counts as reached, as a fraction of the length."""
 _SAMPLES, _RESTARTS = 256, 4
 
 
 class Reach(NamedTuple):
-    """What `inverse_statics` finds. Each array starts with the batch shape."""
+    """The result of `inverse_statics`. Each array starts with the batch shape."""
 
     pressure: Array
-    """In Pa gauge, of shape (..., chambers)."""
+    """The pressures in Pa gauge, of shape (..., chambers)."""
     shape: Backbone
     """The equilibrium under those pressures."""
     distance: Array
-    """From its tip to the goal, in m."""
+    """The distance from the tip to the goal, in m."""
     reached: Mask
-    """False where the goal is out of reach, and `shape` is the nearest that the trunk comes."""
+    """Whether the goal is reached. Where it is not, `shape` is the nearest that the trunk comes."""
 
 
 class TipForce(NamedTuple):
-    """What `estimate_tip_force` finds."""
+    """The result of `estimate_tip_force`."""
 
     force: Array
-    """In N, in the base's frame, of shape (..., 3)."""
+    """The force on the tip in N, in the base's frame, of shape (..., 3)."""
     shape: Backbone
-    """The equilibrium under it."""
+    """The equilibrium under that force."""
     residual: Array
     """The RMS distance from that shape's markers to the measured ones, in m. It is large if the model is wrong."""
 
@@ -47,9 +47,9 @@ class TipForce(NamedTuple):
 def inverse_statics(
     trunk: Trunk, goal: ArrayLike, max_pressure: float, payload: ArrayLike = 0.0, min_pressure: float = 0.0
 ) -> Reach:
-    """The pressures that hold the tip at `goal`, in m, of shape (..., 3), or as near to it as they can.
+    """Find the pressures that hold the tip at `goal`, in m, of shape (..., 3), or as near to it as they can.
 
-    Of the many that do, it returns those that it comes to from a third of the pressure range.
+    Many pressures may do so. These are the ones that a descent finds from a third of the pressure range.
     """
     goal, payload = checks.vectors("goal", goal, 3), checks.finite("payload", payload, 0.0)
     low = float(checks.shaped("min_pressure", checks.finite("min_pressure", min_pressure), ()))
@@ -60,23 +60,23 @@ def inverse_statics(
     goals, payloads = np.broadcast_to(goal, (*shape, 3)).reshape(-1, 3), np.broadcast_to(payload, shape).ravel()
 
     def toward(chosen: Indices) -> Model:
-        def misses(shares: Array, problems: Indices) -> Array:
-            tips = trunk.equilibrium(low + span * shares, payloads[chosen[problems], None]).tip
+        def residuals(fractions: Array, problems: Indices) -> Array:
+            tips = trunk.equilibrium(low + span * fractions, payloads[chosen[problems], None]).tip
             return np.asarray((tips - goals[chosen[problems], None]) / trunk.length)
 
-        return misses
+        return residuals
 
-    shares, misfit = minimise(toward(np.arange(len(goals))), np.full((len(goals), trunk.chambers), 1 / 3), 0.0, 1.0)
+    fractions, misfit = minimise(toward(np.arange(len(goals))), np.full((len(goals), trunk.chambers), 1 / 3), 0.0, 1.0)
     if len(missed := np.flatnonzero(misfit > _REACHED)):
-        # A curled trunk has several ways to a place: try again from the nearest of some poses at its limits.
+        # A curled trunk can reach a point in several ways: try again from the nearest of some poses at its limits.
         samples = np.random.default_rng(0).uniform(-1, 2, (_SAMPLES, trunk.chambers)).clip(0, 1)
         tips = trunk.equilibrium(low + span * samples, np.median(payloads[missed])).tip
         nearest = np.argsort((tips**2).sum(axis=1) - 2 * goals[missed] @ tips.T, axis=1)[:, :_RESTARTS]
         for start in nearest.T:
             again, its_misfit = minimise(toward(missed), samples[start], 0.0, 1.0)
             better = its_misfit < misfit[missed]
-            shares[missed[better]], misfit[missed[better]] = again[better], its_misfit[better]
-    pressure = (low + span * shares).reshape(*shape, trunk.chambers)
+            fractions[missed[better]], misfit[missed[better]] = again[better], its_misfit[better]
+    pressure = (low + span * fractions).reshape(*shape, trunk.chambers)
     misfit = misfit.reshape(shape)
     return Reach(pressure, trunk.equilibrium(pressure, payload), misfit * trunk.length, misfit <= _REACHED)
 
@@ -89,7 +89,7 @@ def estimate_tip_force(
     payload: ArrayLike = 0.0,
     offsets: ArrayLike = (0.0, 0.0, 0.0),
 ) -> TipForce:
-    """The force on the tip that best explains the markers of a trunk at rest under known pressures and payload.
+    """Find the force on the tip that best explains the markers of a trunk at rest under known pressures and payload.
 
     `points`, `arc_lengths` and `offsets` are those of `fit_backbone`. One marker at the tip is enough. The force
     along a straight trunk shows only in its extension, so it is known least well.
@@ -102,10 +102,12 @@ def estimate_tip_force(
     rows = np.broadcast_to(np.arange(math.prod(markers.shape)).reshape(markers.shape), shape).ravel()
     unit = 3 * np.min(trunk.segments[0].bending_stiffness) / trunk.length**2
 
-    def misses(forces: Array, problems: Indices) -> Array:
-        return markers.misses(trunk.equilibrium(pressures[problems], payloads[problems], unit * forces), rows[problems])
+    def residuals(forces: Array, problems: Indices) -> Array:
+        return markers.residuals(
+            trunk.equilibrium(pressures[problems], payloads[problems], unit * forces), rows[problems]
+        )
 
-    forces, _ = minimise(misses, np.zeros((len(rows), 3)))
+    forces, _ = minimise(residuals, np.zeros((len(rows), 3)))
     residual = markers.rms(trunk.equilibrium(pressures[:, 0], payloads[:, 0], unit * forces), rows).reshape(shape)
     force = unit * forces.reshape(*shape, 3)
     return TipForce(force, trunk.equilibrium(pressure, payload, force), residual)

@@ -1,7 +1,7 @@
 """The trunk: a row of soft segments that bend, twist and stretch in space."""
 
-import math
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -12,24 +12,26 @@ from softtwin import checks
 from softtwin.checks import Array, Mask
 from softtwin.compiled import Batch
 from softtwin.compiled.batch import Indices, pieces
-from softtwin.compiled.loose import loose, run_with_room
+from softtwin.compiled.dynamic import dynamic, run_with_workspace
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.parameters import Duration, Parameters
+from softtwin.physics.curves import legendre
 from softtwin.physics.curves.backbone import MAX_SEGMENTS, Backbone
 from softtwin.physics.material import Material
-from softtwin.physics.solvers.stepping import rings
+from softtwin.physics.runs import Run, Source, State, resized
+from softtwin.physics.solvers.stepping import is_undamped
 from softtwin.physics.trunk.motion import play
-from softtwin.physics.trunk.rod import SHORTEST, Rod, room_layout, trunk_layout
+from softtwin.physics.trunk.rod import RATE, SHORTEST, Rod, TrunkRecord, workspace_layout
 from softtwin.physics.trunk.segment import Segment, rod_of, segment_fields, total_mass
 from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.units import Unit
 
 STATIC_GRIDS = {7: 2e-3, 12: 5e-4, 22: 1e-2}
-"""Nodes in a segment, and the size of the last two modes up to which a shape on them is right to about 1e-6 L."""
+"""For each node count of a segment, the size of the last two modes up to which a shape is right to about 1e-6 L."""
 MOTION_GRIDS = {3: 1.2, 4: 0.5, 6: 0.6, 9: 0.7, 14: 1.5}
-"""The same for a motion, whose tip is then right to about 0.1 % L."""
+"""For each node count of a segment, the size of the last two modes up to which a motion is right to about 0.1 % L."""
 _FEWEST_NODES = 6
-"""In all the segments together."""
+"""The smallest number of nodes in all the segments together."""
 
 
 class Trunk(Parameters):
@@ -57,9 +59,9 @@ class Trunk(Parameters):
         ),
     )
     damping_time: Duration = 0.03
-    """τ: viscosity over stiffness."""
+    """Damping time τ: the viscosity divided by the stiffness."""
     gravity: Annotated[tuple[float, float, float], Unit("m/s^2")] = (0.0, 0.0, 9.81)
-    """In the base's frame: along +z for a trunk that hangs, along -z for one that stands."""
+    """Gravity in the base's frame: along +z for a trunk that hangs, along -z for one that stands."""
     material: Material = Material()
 
     @model_validator(mode="after")
@@ -71,17 +73,17 @@ class Trunk(Parameters):
 
     @property
     def length(self) -> float:
-        """Unstretched and with the connectors, in m."""
+        """The unstretched length with the connectors, in m."""
         return sum(each.length for each in self.segments) + sum(each.connector_length for each in self.segments)
 
     @property
     def mass(self) -> float:
-        """With the connectors, in kg."""
+        """The mass with the connectors, in kg."""
         return total_mass(self.segments)
 
     @property
     def chambers(self) -> int:
-        """How many there are in all."""
+        """The number of chambers in all segments."""
         return sum(len(each.chamber_angles) for each in self.segments)
 
     def equilibrium(
@@ -91,23 +93,24 @@ class Trunk(Parameters):
         tip_force: ArrayLike = (0.0, 0.0, 0.0),
         segment_forces: ArrayLike | None = None,
     ) -> Backbone:
-        """The stable shape that the trunk settles into from straight. Arrays broadcast to a batch.
+        """Return the stable shape that the trunk settles into from straight. Arrays broadcast to a batch.
 
         Args:
             pressure: in Pa gauge, of shape (..., chambers).
             payload: a point mass at the tip, in kg.
             tip_force: a force of fixed direction in the base's frame, in N, of shape (..., 3).
-            segment_forces: the same at the end of each segment's connector, of shape (..., segments, 3).
+            segment_forces: such a force at the end of each segment's connector, of shape (..., segments, 3).
         """
         pressure = checks.vectors("pressure", pressure, self.chambers)
         shape, loads = self._loads(pressure.shape[:-1], payload, tip_force, segment_forces)
         loads["pressure"] = np.broadcast_to(pressure, (*shape, self.chambers)).reshape(-1, self.chambers)
 
-        def solve(rod: Rod, trunks: Batch, _: Indices) -> Array:
-            return settle_trunks(rod, trunks)[None]
+        def solve(count: int, trunks: Batch, _: Indices) -> Array:
+            return settle_trunks(rod_of(self.segments, count), trunks)[None]
 
         failure = "no equilibrium was found: the loads are too large for the segments' stiffness"
-        return self._refined(solve, STATIC_GRIDS, loads, shape, failure)
+        modes = self._refined(solve, STATIC_GRIDS, loads, 1, failure)
+        return self.backbone(modes.reshape(*shape, *modes.shape[2:]), Source(self))
 
     def simulate(
         self,
@@ -116,13 +119,16 @@ class Trunk(Parameters):
         payload: ArrayLike = 0.0,
         tip_force: ArrayLike = (0.0, 0.0, 0.0),
         segment_forces: ArrayLike | None = None,
+        start: Backbone | None = None,
     ) -> Backbone:
-        """The motion from straight and at rest: a backbone of shape (T, ...), the state after each `dt`.
+        """Simulate the trunk's motion, and return its shapes after each `dt`, as a backbone of shape (T, ...).
 
         Args:
             pressure: in Pa gauge, of shape (T, ..., chambers). Each is held for `dt`.
             dt: in s. It sets only the sampling; the solver chooses its own steps.
             payload, tip_force, segment_forces: constant in time, and broadcast over the batch.
+            start: a result of this trunk's `simulate` to continue, or of its `equilibrium` to start from at rest. If it
+                is left out, the trunk starts straight and at rest.
         """
         pressure, dt = checks.vectors("pressure", pressure, self.chambers), checks.positive("dt", dt)
         if pressure.ndim == 1:
@@ -130,30 +136,15 @@ class Trunk(Parameters):
                 f"pressure must have shape (T, {self.chambers}) or (T, B, {self.chambers}), got shape {pressure.shape}"
             )
         self.require_mass()
-        samples = len(pressure)
-        checks.duration(samples, dt)
         shape, loads = self._loads(pressure.shape[1:-1], payload, tip_force, segment_forces)
-        checks.room((samples, *shape, len(self.segments), min(MOTION_GRIDS), 4))
-        histories = np.broadcast_to(np.moveaxis(pressure, 0, -2), (*shape, samples, self.chambers))
-        histories = histories.reshape(math.prod(shape), samples, self.chambers)
+        checks.result_size((len(pressure), *shape, len(self.segments), min(MOTION_GRIDS), 4))
+        run = Run.of(self, shape, pressure, dt, loads, start)
+        modes = self._integrate(run)
+        return self.backbone(modes.reshape(len(modes), *run.shape, *modes.shape[2:]), Source(self, run))
 
-        def solve(rod: Rod, trunks: Batch, robots: Indices) -> Array:
-            count = len(rod.nodes)
-            modes = checks.result((samples, trunks.size, 4 * (rod.nodes["mode"].max() + 1)))
-            arguments = rod, loose(trunks), np.ascontiguousarray(histories[robots].swapaxes(0, 1)), dt, modes
-            if run_with_room(play, room_layout(count), trunks.size, samples * 5e-9 * count**3, *arguments):
-                raise SolverError(
-                    "the motion needs time steps under 1 µs: damping_time is too small for the segments' stiffness "
-                    "and mass, or the loads are far too large"
-                )
-            return modes
-
-        failure = "the trunk bends too sharply to follow: its loads are too large, or damping_time too small"
-        return self._refined(solve, MOTION_GRIDS, loads, (samples, *shape), failure)
-
-    def rings(self) -> bool:
-        """Whether the trunk is all but undamped."""
-        return rings(self.damping_time, float(np.min(self.segments[0].bending_stiffness)), self.mass, self.length)
+    def is_undamped(self) -> bool:
+        """Return whether the trunk has almost no damping."""
+        return is_undamped(self.damping_time, float(np.min(self.segments[0].bending_stiffness)), self.mass, self.length)
 
     def require_mass(self) -> None:
         """Refuse a trunk that cannot move."""
@@ -161,30 +152,30 @@ class Trunk(Parameters):
             raise InvalidValueError("each segment's mass must be above zero to move; equilibrium does not need it")
 
     def node_count(self, min_pressure: float, max_pressure: float) -> int:
-        """The coarsest grid for motion that resolves it at rest, at these pressures and carrying half its mass."""
+        """Return the fewest nodes for motion that resolve it at rest, at these pressures and carrying half its mass."""
         corners = np.random.default_rng(0).choice([min_pressure, max_pressure], (32, self.chambers))
         modes, grids = self.equilibrium(corners, self.mass / 2).modes, self._usable(MOTION_GRIDS)
         return next((n for n, tail in grids.items() if not _unresolved(modes[..., :n, :], tail).any()), max(grids))
 
     def layout(self, count: int) -> np.dtype:
-        """The `trunk_layout` for `count` nodes in each segment."""
+        """Return the layout of a `TrunkRecord` with `count` nodes in each segment."""
         nodes = sum(count + (each.connector_length > 0) for each in self.segments)
-        return trunk_layout(nodes, len(self.segments), self.chambers)
+        return TrunkRecord.layout(unknowns=4 * nodes, segments=len(self.segments), chambers=self.chambers)
 
     def fields(self, count: int) -> dict[str, Any]:
-        """The parameters under their names in that layout."""
+        """Return the parameters on `count` nodes in each segment, under their names in `TrunkRecord`."""
         own = {"damping": self.damping_time, "gravity": self.gravity, **dict(self.material)}
         return segment_fields(self.segments, count) | own
 
-    def backbone(self, modes: Array) -> Backbone:
-        """The backbones of this trunk that have these `Backbone.modes`."""
+    def backbone(self, modes: Array, source: Source | None = None) -> Backbone:
+        """Return the backbones of this trunk that have these `Backbone.modes`."""
         lengths, connectors = zip(*((each.length, each.connector_length) for each in self.segments), strict=True)
-        return Backbone.unchecked(modes, lengths, connectors)
+        return Backbone.unchecked(modes, lengths, connectors, source)
 
     def _loads(
         self, shape: tuple[int, ...], payload: ArrayLike, tip_force: ArrayLike, segment_forces: ArrayLike | None
     ) -> tuple[tuple[int, ...], dict[str, Array]]:
-        """The batch shape, and the fields that hold the loads, with one row for each of its members."""
+        """Return the batch shape, and the fields that hold the loads, with one row for each of its members."""
         payload, force = checks.finite("payload", payload, 0.0), checks.vectors("tip_force", tip_force, 3)
         loads = {"payload": (payload, ()), "force": (force, (3,))}
         shapes = {"pressure": shape, "payload": payload.shape, "tip_force": force.shape[:-1]}
@@ -195,46 +186,92 @@ class Trunk(Parameters):
             loads["pull"] = np.flip(np.flip(forces, -2).cumsum(-2), -2), each
             shapes["segment_forces"] = forces.shape[:-2]
         shape = checks.common_shape(**shapes)
-        checks.room((*shape, len(self.segments), min(STATIC_GRIDS), 4))
+        checks.result_size((*shape, len(self.segments), min(STATIC_GRIDS), 4))
         return shape, {
             name: np.broadcast_to(load, shape + own).reshape(-1, *own) for name, (load, own) in loads.items()
         }
+
+    def _integrate(self, run: Run) -> Array:
+        """Return the modes of a run, of shape (T, B, segments, count, 4)."""
+        failure = "the trunk bends too sharply to follow: its loads are too large, or damping_time too small"
+        solve, fewest = partial(self._integrate_on, run), 0 if run.start is None else run.start.nodes
+        return self._refined(solve, MOTION_GRIDS, run.loads, len(run.pressure), failure, fewest)
+
+    def _integrate_on(self, run: Run, count: int, trunks: Batch, robots: Indices) -> Array:
+        """Return the flat modes of some robots of a run, on a grid of `count` nodes in each segment."""
+        rod, samples = rod_of(self.segments, count), len(run.pressure)
+        if run.start is not None:
+            _write_state(rod, trunks, count, run.start.of(robots))
+        nodes, modes = len(rod.nodes), checks.result((samples, trunks.size, 4 * len(self.segments) * count))
+        arguments = rod, dynamic(trunks), run.pressure.take(robots, axis=1), run.dt, modes
+        if run_with_workspace(play, workspace_layout(nodes), trunks.size, samples * 5e-9 * nodes**3, *arguments):
+            raise SolverError(
+                "the motion needs time steps under 1 µs: damping_time is too small for the segments' stiffness "
+                "and mass, or the loads are far too large"
+            )
+        run.ends.append((robots, trunks))
+        return modes
+
+    def _state(self, trunks: Batch) -> State:
+        """Read the state as series of shape (trunks, 4, segments, 4, count). A connector is rigid and has none."""
+        count = next(count for count in MOTION_GRIDS if self.layout(count) == trunks.blocks.dtype)
+        rod = rod_of(self.segments, count)
+        values = np.hstack([trunks["state"], trunks["slipped"][:, None]]).reshape(trunks.size, 4, -1, 4).swapaxes(2, 3)
+        values[:, RATE, :3] = legendre.transformed(rod.pairs["slope"], values[:, RATE, :3])
+        values = values[..., rod.nodes["mode"] >= 0].reshape(trunks.size, 4, 4, -1, count).swapaxes(2, 3)
+        return State(legendre.transformed(legendre.to_series(count), values), trunks["step"], count)
+
+    def _at_rest(self, shapes: Backbone) -> tuple[tuple[int, ...], Array]:
+        return shapes.shape, shapes.modes.reshape(-1, *shapes.modes.shape[-3:]).swapaxes(2, 3)
 
     def _usable(self, grids: dict[int, float]) -> dict[int, float]:
         return {count: tail for count, tail in grids.items() if count * len(self.segments) >= _FEWEST_NODES}
 
     def _refined(
         self,
-        solve: Callable[[Rod, Batch, Indices], Array],
+        solve: Callable[[int, Batch, Indices], Array],
         grids: dict[int, float],
         loads: dict[str, Array],
-        shape: tuple[int, ...],
+        samples: int,
         failure: str,
-    ) -> Backbone:
-        """Solve each trunk on the coarsest of `grids` that resolves it. `solve` returns flat modes (T, B, -1)."""
-        rough, segments = np.ones(len(loads["payload"]), bool), len(self.segments)
-        samples = math.prod(shape) // len(rough) if len(rough) else 0
-        modes = np.zeros((samples, len(rough), segments, 1, 4))
+        fewest: Array | int = 0,
+    ) -> Array:
+        """Solve each trunk on the coarsest of `grids` that resolves it and has its `fewest` nodes. Return the modes.
+
+        `solve(count, trunks, robots)` returns the flat modes of a group of trunks, of shape (T, B, -1).
+        """
+        pending, segments = np.ones(len(loads["payload"]), bool), len(self.segments)
+        modes = np.zeros((samples, len(pending), segments, 1, 4))
         for count, tail in self._usable(grids).items():
-            if not rough.any():
+            if not pending.any():
                 break
-            coarse, modes = modes, checks.result((samples, len(rough), segments, count, 4))
+            coarse, modes = modes, checks.result((samples, len(pending), segments, count, 4))
             modes[..., : coarse.shape[3], :], modes[..., coarse.shape[3] :, :] = coarse, 0.0
-            for robots in pieces(rough, 256):
+            for robots in pieces(pending & (fewest <= count), 256):
                 trunks = Batch(self.layout(count), len(robots))
                 trunks.write(**self.fields(count), **{name: load[robots] for name, load in loads.items()})
-                found = solve(rod_of(self.segments, count), trunks, robots)
+                found = solve(count, trunks, robots)
                 modes[:, robots] = found = found.reshape(samples, len(robots), segments, count, 4)
-                # Without damping the shortest waves ring on any grid, so only the mean shape can be resolved.
-                judged = found.mean(axis=0, keepdims=True) if samples > 1 and self.rings() else found
-                rough[robots] = _unresolved(judged, tail).any(axis=0)
-        if rough.any():
+                # Without damping the shortest waves persist on any grid, so only the mean shape can be resolved.
+                judged = found.mean(axis=0, keepdims=True) if samples > 1 and self.is_undamped() else found
+                pending[robots] = _unresolved(judged, tail).any(axis=0)
+        if pending.any():
             raise SolverError(failure)
         if not (modes[..., 0, 3] > SHORTEST - 1).all():
             raise SolverError("the loads squeeze a segment to nothing: they are too large for its axial_stiffness")
-        return self.backbone(modes.reshape(*shape, *modes.shape[2:]))
+        return modes
+
+
+def _write_state(rod: Rod, trunks: Batch, count: int, state: State) -> None:
+    """Put a state that `Trunk._state` has read on a grid of `count` nodes in each segment."""
+    flexible = legendre.transformed(legendre.values(legendre.gauss(count)[0], count), resized(state.values, count))
+    values = np.zeros((trunks.size, 4, 4, len(rod.nodes)))
+    values[..., rod.nodes["mode"] >= 0] = flexible.swapaxes(2, 3).reshape(trunks.size, 4, 4, -1)
+    values[:, RATE, :3] = legendre.transformed(rod.pairs["integral"], values[:, RATE, :3])
+    rows = values.swapaxes(2, 3).reshape(trunks.size, 4, -1)
+    trunks.write(state=rows[:, :3], slipped=rows[:, 3], step=state.step)
 
 
 def _unresolved(modes: Array, tail: float) -> Mask:
-    """Where `Backbone.modes` are NaN, or the last two of a segment are larger than `tail`."""
+    """Return where `Backbone.modes` are NaN, or the last two of a segment are larger than `tail`."""
     return np.asarray(~(abs(modes[..., -2:, :]).sum(axis=(-1, -2)) <= tail).all(axis=-1))

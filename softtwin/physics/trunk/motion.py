@@ -4,12 +4,24 @@ With gᵢ = (1 + εᵢ) tᵢ, the kinetic energy is ½ Σ Aᵢⱼ ġᵢ · ġⱼ
 are those of `stepping`.
 """
 
-from typing import Any
-
 from softtwin.checks import Array
-from softtwin.compiled import Lanes, Record, inlined, kernel, load, maximum, sqrt, subroutine, where
+from softtwin.compiled import (
+    DynamicBlocks,
+    Flags,
+    Lanes,
+    Lanes1D,
+    Lanes2D,
+    Real,
+    inlined,
+    kernel,
+    load,
+    maximum,
+    sqrt,
+    subroutine,
+    where,
+)
+from softtwin.compiled.dynamic import dynamic_block
 from softtwin.compiled.linear import solve
-from softtwin.compiled.loose import Loose, loose_block
 from softtwin.compiled.vectors import add_outer, added, cross, inner, put, scaled, vector
 from softtwin.physics.air.coupling import Response
 from softtwin.physics.material import relaxation, slip, steepest_gain, stiffening, stress
@@ -19,57 +31,68 @@ from softtwin.physics.trunk.rod import (
     RELAXED,
     STRAIN,
     Rod,
-    balance,
+    TrunkRecord,
+    Workspace,
+    assemble_stiffness,
     dead_load,
     factorise_matrix,
-    place,
+    forward_kinematics,
+    net_loads,
     pressurise,
-    stiffen,
     store_modes,
-    straining,
+    strain_rates,
 )
 
 _SLACK = 3.0
-"""With this the steps' error is about that of the coarsest grid."""
+"""The factor on the steps' tolerance that makes their error about that of the coarsest grid."""
 
 
 @kernel
 def play(
-    start: int, stop: int, rooms: Loose, rod: Rod, trunks: Loose, pressures: Array, dt: float, modes: Array
+    start: int,
+    stop: int,
+    workspaces: DynamicBlocks[Workspace],
+    rod: Rod,
+    trunks: DynamicBlocks[TrunkRecord],
+    pressures: Array,
+    dt: float,
+    modes: Array,
 ) -> int:
     """Hold each of `pressures` (T, B, chambers) for `dt`, and write flat `Backbone.modes` (T, B, -1) after it."""
-    room = loose_block(rooms, 0)
+    workspace = dynamic_block(workspaces, 0)
     for index in range(start, stop):
-        trunk = loose_block(trunks, index)
+        trunk = dynamic_block(trunks, index)
         for t in range(len(modes)):
             for chamber in range(len(trunk.pressure)):
                 trunk.pressure[chamber] = load(pressures[t], index, chamber)
-            if not advance(rod, trunk, room, dt):
+            if not advance(rod, trunk, workspace, dt):
                 return 1
             store_modes(rod, trunk.state[STRAIN], modes[t], index)
     return 0
 
 
 @subroutine
-def advance(rod: Rod, trunk: Record, room: Record, duration: Lanes) -> bool:
+def advance(rod: Rod, trunk: TrunkRecord, workspace: Workspace, duration: Real) -> bool:
     """Move `trunk` on by `duration` under its `pressure`. Return whether the accuracy was held."""
-    pressurise(rod, trunk, room)
+    pressurise(rod, trunk, workspace)
     compliance = bend = 0.0 * trunk.mass
     for i in range(len(rod.nodes)):
         node = rod.nodes[i]
         softness = 2.0 * node.weight / (trunk.stiffness[4 * i] + trunk.stiffness[4 * i + 1])
-        drive, force = vector(room.drive, 4 * i), dead_load(node, trunk)
+        drive, force = vector(workspace.drive, 4 * i), dead_load(node, trunk)
         compliance += node.lever * node.lever * softness
         bend += softness * (sqrt(inner(drive, drive)) + sqrt(inner(force, force)) * (node.lever / node.span))
-        bend += node.share * abs(room.drive[4 * i + 3]) / trunk.stiffness[4 * i + 3]
+        bend += node.share * abs(workspace.drive[4 * i + 3]) / trunk.stiffness[4 * i + 3]
     frequency = 1.0 / sqrt(compliance * (trunk.payload + 0.243 * trunk.mass))
-    states = room.trial, room.change, room.table
-    return controlled_steps((_euler, _size, _remember), rod, trunk, room, states, duration, (frequency, bend, _SLACK))
+    states = workspace.trial, workspace.change, workspace.table
+    return controlled_steps(
+        (_euler, _size, _update_hysteresis), rod, trunk, workspace, states, duration, (frequency, bend, _SLACK)
+    )
 
 
 @subroutine
-def response(rod: Rod, trunk: Record, pressure: Lanes) -> Response:
-    """How the swept volumes answer pressures up to this one, by Gershgorin's bound for the softest segment."""
+def response(rod: Rod, trunk: TrunkRecord, pressure: Lanes) -> Response:
+    """Return Gershgorin's bounds on how the softest segment's swept volumes respond to pressures up to this one."""
     compliance = segment = 0.0 * trunk.mass
     for i in range(len(rod.nodes)):
         node, largest = rod.nodes[i], 0.0 * trunk.mass
@@ -89,21 +112,29 @@ def response(rod: Rod, trunk: Record, pressure: Lanes) -> Response:
 
 
 @inlined
-def fixed_step(rod: Rod, trunk: Record, room: Record, step: float) -> None:
-    """The same in one `smooth_step`."""
-    pressurise(rod, trunk, room)
-    smooth_step((_euler, _size, _remember), rod, trunk, room, room.trial, room.change, 0.0 * trunk.mass + step)
+def fixed_step(rod: Rod, trunk: TrunkRecord, workspace: Workspace, step: float) -> None:
+    """Move `trunk` on by one `smooth_step` under its `pressure`, with no error control."""
+    pressurise(rod, trunk, workspace)
+    smooth_step(
+        (_euler, _size, _update_hysteresis),
+        rod,
+        trunk,
+        workspace,
+        workspace.trial,
+        workspace.change,
+        0.0 * trunk.mass + step,
+    )
 
 
 @inlined
-def _remember(rod: Rod, trunk: Record, moved: Lanes) -> None:
+def _update_hysteresis(rod: Rod, trunk: TrunkRecord, moved: Flags) -> None:
     for i in range(len(trunk.slipped)):
         trunk.slipped[i] = where(moved, slip(trunk, trunk.state[STRAIN, i], trunk.slipped[i]), trunk.slipped[i])
 
 
 @subroutine
-def _size(rod: Rod, state: Any, frequency: Lanes) -> Lanes:
-    """The size of a state in rad: its angles and extensions, and the swing that their rates would add."""
+def _size(rod: Rod, state: Lanes2D, frequency: Lanes) -> Lanes:
+    """Return the size of a state in rad: its angles and extensions, and the swing that their rates would add."""
     angles = swings = 0.0 * frequency
     for k in range(4):
         angle = speed = 0.0 * frequency
@@ -117,7 +148,7 @@ def _size(rod: Rod, state: Any, frequency: Lanes) -> Lanes:
 
 
 @subroutine
-def _euler(rod: Rod, trunk: Record, room: Record, step: Lanes, substeps: int, out: Any) -> None:
+def _euler(rod: Rod, trunk: TrunkRecord, workspace: Workspace, step: Lanes, substeps: int, out: Lanes2D) -> None:
     """Write to `out` the trunk's state after `substeps` linearly implicit Euler steps."""
     strains, rates, relaxed = out[STRAIN], out[RATE], out[RELAXED]
     for row in range(3):
@@ -126,37 +157,41 @@ def _euler(rod: Rod, trunk: Record, room: Record, step: Lanes, substeps: int, ou
     lag, relaxing = trunk.damping + step * stiffening(trunk), relaxation(trunk, step)
 
     for _ in range(substeps):
-        place(rod, room, strains)
-        straining(rod, room, rates)
+        forward_kinematics(rod, workspace, strains)
+        strain_rates(rod, workspace, rates)
         for k in range(len(strains)):
-            resisted = stress(trunk, strains[k], relaxed[k], trunk.slipped[k]) + lag * room.flow[k]
-            room.stresses[k] = rod.nodes[k >> 2].weight * (room.drive[k] - trunk.stiffness[k] * resisted)
+            resisted = stress(trunk, strains[k], relaxed[k], trunk.slipped[k]) + lag * workspace.flow[k]
+            workspace.stresses[k] = rod.nodes[k >> 2].weight * (workspace.drive[k] - trunk.stiffness[k] * resisted)
             relaxed[k] += relaxing * (strains[k] - relaxed[k])
-        stiffen(rod, trunk, room, step * lag)
-        _add_inertia(rod, trunk, room, strains, rates)
-        factorise_matrix(room, 0.0 * step)
-        solve(room.matrix, room.torques)
+        assemble_stiffness(rod, trunk, workspace, step * lag)
+        _add_inertia(rod, trunk, workspace, strains, rates)
+        factorise_matrix(workspace, 0.0 * step)
+        solve(workspace.matrix, workspace.torques)
         for k in range(len(strains)):
-            rates[k] += step * room.torques[k]
-        straining(rod, room, rates)
+            rates[k] += step * workspace.torques[k]
+        strain_rates(rod, workspace, rates)
         for k in range(len(strains)):
-            strains[k] += step * room.flow[k]
+            strains[k] += step * workspace.flow[k]
 
 
 @inlined
-def _add_inertia(rod: Rod, trunk: Record, room: Record, strains: Any, rates: Any) -> None:
-    """Add the mass to `room.matrix`, and set `room.torques` with the centrifugal and Coriolis forces in them."""
-    count, matrix, tangents, whirls = len(rod.nodes), room.matrix, room.axes[2], room.spare
+def _add_inertia(rod: Rod, trunk: TrunkRecord, workspace: Workspace, strains: Lanes1D, rates: Lanes1D) -> None:
+    """Add the mass to `workspace.matrix`, and set `workspace.torques`, centrifugal and Coriolis forces included."""
+    count, matrix, tangents, accelerations = len(rod.nodes), workspace.matrix, workspace.axes[2], workspace.spare
     for i in range(count):
         spin = vector(rates, 4 * i)
         swing = cross(spin, vector(tangents, 4 * i))
-        put(whirls, 4 * i, added(scaled(2.0 * rates[4 * i + 3], swing), 1.0 + strains[4 * i + 3], cross(spin, swing)))
+        put(
+            accelerations,
+            4 * i,
+            added(scaled(2.0 * rates[4 * i + 3], swing), 1.0 + strains[4 * i + 3], cross(spin, swing)),
+        )
     for i in range(count):
         node, tangent, stretch = rod.nodes[i], vector(tangents, 4 * i), 1.0 + strains[4 * i + 3]
         force = dead_load(node, trunk)
         for j in range(count):
             inertia = trunk.mass * rod.pairs[i, j].inertia + trunk.payload * (node.span * rod.nodes[j].span)
-            force = added(force, -inertia, vector(whirls, 4 * j))
+            force = added(force, -inertia, vector(accelerations, 4 * j))
             if j > i:
                 continue
             other, its_stretch = vector(tangents, 4 * j), 1.0 + strains[4 * j + 3]
@@ -166,12 +201,14 @@ def _add_inertia(rod: Rod, trunk: Record, room: Record, strains: Any, rates: Any
             for k in range(3):
                 matrix[4 * i + k, 4 * j + 3] = inertia * stretch * crossed[k]
             matrix[4 * i + 3, 4 * j + 3] += inertia * aligned
-        put(room.forces, 4 * i, force)
-    balance(rod, room, strains)
+        put(workspace.forces, 4 * i, force)
+    net_loads(rod, workspace, strains)
     # A round section has twice the inertia about its axis that it has about a diameter.
     for i in range(count):
         rotary, spin, tangent = trunk.mass * rod.nodes[i].rotary, vector(rates, 4 * i), vector(tangents, 4 * i)
         add_outer(matrix, 4 * i, 4 * i, rotary, scaled(rotary, tangent), tangent)
         put(
-            room.torques, 4 * i, added(vector(room.torques, 4 * i), rotary * inner(spin, tangent), cross(tangent, spin))
+            workspace.torques,
+            4 * i,
+            added(vector(workspace.torques, 4 * i), rotary * inner(spin, tangent), cross(tangent, spin)),
         )

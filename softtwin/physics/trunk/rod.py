@@ -9,14 +9,24 @@ A connector is one more node, `RIGID` times as stiff as its segment. Arrays over
 for each. No size is compiled in, so one compilation serves every trunk.
 """
 
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from softtwin.checks import Array
-from softtwin.compiled import Lanes, Record, any_lane, inlined, layout, store, subroutine
+from softtwin.compiled import (
+    Constants,
+    Lanes,
+    Lanes1D,
+    Lanes2D,
+    Lanes3D,
+    Record,
+    Table,
+    any_lane,
+    inlined,
+    store,
+    subroutine,
+)
 from softtwin.compiled.linear import factorise_by_fours
 from softtwin.compiled.vectors import (
     Vector,
@@ -31,112 +41,105 @@ from softtwin.compiled.vectors import (
     scaled,
     vector,
 )
-from softtwin.physics.material import MATERIAL_FIELDS, REFERENCE_PRESSURE, effective_pressure
-from softtwin.physics.solvers.stepping import ORDER
+from softtwin.physics.material import REFERENCE_PRESSURE, effective_pressure
+from softtwin.physics.solvers.stepping import ORDER, FlexibleRecord
 
 STRAIN, RATE, RELAXED = range(3)
 """The rows of a trunk's `state`. A node's rates are its angular velocity in the base's frame, and dε/dt."""
 
 RIGID = 1e8
 SHORTEST = 0.05
-"""The share of its length that a segment cannot be squeezed below."""
+"""The fraction of its length that a segment cannot be squeezed below."""
 
-NODE = np.dtype(
-    [(name, np.intp) for name in ("first", "last", "first_chamber", "last_chamber", "segment", "mode")]
-    + [(name, float) for name in ("weight", "span", "share", "lever", "moment", "rotary")]
-    + [("leverage", float, (4,))],
-    align=True,
-)
-"""One node. Masses are over the trunk's, and ranges leave out their `last`.
 
-- `first`, `last`: the nodes of its segment or connector. `mode`: its place among those of segments, or −1.
-- `weight`: in its segment's quadrature. `span`: the same in m. `share`: over the trunk's length.
-- `lever`: its distance from the tip. `moment`: ∫ Bᵢ dm. `rotary`: its inertia about a diameter.
-- `leverage`: how taper scales the chambers' moments and force here.
-"""
+class Node(Constants):
+    """The constants of one node. Masses are fractions of the trunk's, and ranges leave out their `last`.
 
-PAIR = np.dtype(
-    [(name, float) for name in ("climb", "slope", "modes", "inertia")] + [("turn", float, (2,)), ("lean", float, (2,))],
-    align=True,
-)
-"""Two nodes i and j.
+    - `first`, `last`: the nodes of its segment or connector. `mode`: its index among the nodes of segments, or −1.
+    - `weight`: its weight in its segment's quadrature. `span` is that weight in m, and `share` per trunk length.
+    - `lever`: its distance from the tip. `moment`: ∫ Bᵢ dm. `rotary`: its inertia about a diameter.
+    - `leverage`: how taper scales the chambers' moments and force here.
+    """
 
-- `climb` integrates strains to rotations, and `slope` is its inverse. `modes` gives their Legendre series.
-- `inertia`: ∫ Bᵢ Bⱼ dm.
-- `turn`, `lean`: `legendre.magnus` of the stretch that ends at node i, and of the one that starts there.
-"""
+    first = last = first_chamber = last_chamber = segment = mode = 0
+    weight = span = share = lever = moment = rotary = 0.0
+    leverage = np.zeros(4)
+
+
+class Pair(Constants):
+    """The entries of the rod's matrices for two nodes i and j.
+
+    - `integral` integrates strains to rotations, and `slope` is its inverse. `modes` gives their Legendre series.
+    - `inertia`: ∫ Bᵢ Bⱼ dm.
+    - `turn`, `lean`: `legendre.magnus` of the interval that ends at node i, and of the one that starts there.
+    """
+
+    integral = slope = modes = inertia = 0.0
+    turn = lean = np.zeros(2)
 
 
 class Rod(NamedTuple):
-    """The constants of one build of trunk, on one grid."""
+    """The constants of one trunk's geometry, on one grid."""
 
-    nodes: NDArray[Any]
-    pairs: NDArray[Any]
+    nodes: Table[Node]
+    pairs: Table[Pair]
 
 
-@functools.cache
-def trunk_layout(nodes: int, segments: int, chambers: int) -> np.dtype:
+class TrunkRecord(FlexibleRecord):
     """A trunk's parameters, loads and state. A chamber loads a node with `gain` × `action` × `leverage`."""
-    return layout(
-        *("mass", "damping", *MATERIAL_FIELDS, "payload", "step"),
-        gravity=3,
-        force=3,
-        pull=(segments, 3),
-        gain=chambers,
-        action=(chambers, 4),
-        residual=(chambers, 4),
-        pressure=chambers,
-        swept=chambers,
-        tip=3,
-        heading=3,
-        stiffness=4 * nodes,
-        rest=4 * nodes,
-        slipped=4 * nodes,
-        state=(3, 4 * nodes),
-    )
+
+    mass = payload = Lanes()
+    gravity = force = tip = heading = Lanes1D(3)
+    pull = Lanes2D("segments", 3)
+    gain = pressure = swept = Lanes1D("chambers")
+    action = residual = Lanes2D("chambers", 4)
+    stiffness = rest = Lanes1D("unknowns")
 
 
-@functools.cache
-def room_layout(nodes: int) -> np.dtype:
-    """What the solvers work in. `axes[k]` holds axis k of each node's frame, so `axes[2]` the tangents."""
-    size = 4 * nodes
-    return layout(
-        **dict.fromkeys(("drive", "stresses", "moments", "forces", "torques", "flow", "spare", "pivots"), size),
-        **dict.fromkeys(("axes", "springs", "trial", "change"), (3, size)),
-        matrix=(size, size + 1),  # Rows a power of two apart would share too few lines of the cache.
-        table=(ORDER, 3, size),
-    )
+class Workspace(Record):
+    """The solvers' temporary arrays. `axes[k]` holds axis k of each node's frame, so `axes[2]` holds the tangents."""
+
+    drive = stresses = moments = forces = torques = flow = spare = pivots = Lanes1D("unknowns")
+    axes = springs = trial = change = Lanes2D(3, "unknowns")
+    matrix = Lanes2D("unknowns", "columns")
+    table = Lanes3D(ORDER, 3, "unknowns")
+
+
+def workspace_layout(nodes: int) -> np.dtype:
+    """Return the layout of a `Workspace` for this many nodes in all."""
+    # The matrix has a spare column, because rows a power of two apart would share too few lines of the cache.
+    return Workspace.layout(unknowns=4 * nodes, columns=4 * nodes + 1)
 
 
 @subroutine
-def pressurise(rod: Rod, trunk: Record, room: Record) -> None:
-    """Set `room.drive`: what the pressures and the rest shape load each strain with."""
+def pressurise(rod: Rod, trunk: TrunkRecord, workspace: Workspace) -> None:
+    """Set `workspace.drive`: the load on each strain from the pressures and the rest shape."""
     for i in range(len(rod.nodes)):
         node = rod.nodes[i]
         for k in range(4):
-            room.drive[4 * i + k] = trunk.stiffness[4 * i + k] * trunk.rest[4 * i + k]
+            workspace.drive[4 * i + k] = trunk.stiffness[4 * i + k] * trunk.rest[4 * i + k]
         for chamber in range(node.first_chamber, node.last_chamber):
             push = trunk.gain[chamber] * effective_pressure(trunk, trunk.pressure[chamber])
             for k in range(4):
-                room.drive[4 * i + k] += push * trunk.action[chamber, k] * node.leverage[k]
+                workspace.drive[4 * i + k] += push * trunk.action[chamber, k] * node.leverage[k]
             own, residual = trunk.pressure[chamber], trunk.residual[chamber]
             after = trunk.pressure[chamber + 1 if chamber + 1 < node.last_chamber else node.first_chamber]
             for k in range(2):
                 bend = own * (residual[k] * own + residual[2 + k] * after) * REFERENCE_PRESSURE**-2
-                room.drive[4 * i + k] += trunk.stiffness[4 * i + k] * bend
+                workspace.drive[4 * i + k] += trunk.stiffness[4 * i + k] * bend
 
 
 @subroutine
-def measure_up(rod: Rod, trunk: Record, room: Record) -> None:
+def update_outputs(rod: Rod, trunk: TrunkRecord, workspace: Workspace) -> None:
     """Set the `tip` and its `heading`, and each chamber's `swept` volume, whose gradient is its load for each Pa."""
-    tip, heading = place(rod, room, trunk.state[STRAIN])
+    tip, heading = forward_kinematics(rod, workspace, trunk.state[STRAIN])
     put(trunk.tip, 0, tip)
     put(trunk.heading, 0, heading)
     swept_by(rod, trunk, trunk.state[STRAIN], trunk.swept)
 
 
 @inlined
-def swept_by(rod: Rod, trunk: Record, strains: Any, swept: Any) -> None:
+def swept_by(rod: Rod, trunk: TrunkRecord, strains: Lanes1D, swept: Lanes1D) -> None:
     """Write the volume that each chamber sweeps for these strains, or its rate for their rates."""
     for chamber in range(len(swept)):
         swept[chamber] = 0.0
@@ -149,8 +152,8 @@ def swept_by(rod: Rod, trunk: Record, strains: Any, swept: Any) -> None:
 
 
 @subroutine
-def place(rod: Rod, room: Record, strains: Any) -> tuple[Vector, Vector]:
-    """Set `room.axes`, and return the tip's position and direction."""
+def forward_kinematics(rod: Rod, workspace: Workspace, strains: Lanes1D) -> tuple[Vector, Vector]:
+    """Set `workspace.axes`, and return the tip's position and direction."""
     zero = 0.0 * strains[0]
     tip, frame = (zero, zero, zero), (zero + 1.0, zero, zero, zero)
     for i in range(len(rod.nodes)):
@@ -164,60 +167,60 @@ def place(rod: Rod, room: Record, strains: Any) -> tuple[Vector, Vector]:
             if half == 0:
                 frame_axes = axes(frame)
                 for k in range(3):
-                    put(room.axes[k], 4 * i, frame_axes[k])
+                    put(workspace.axes[k], 4 * i, frame_axes[k])
                 tip = added(tip, node.span * (1.0 + strains[4 * i + 3]), frame_axes[2])
     return tip, axes(frame)[2]
 
 
 @subroutine
-def straining(rod: Rod, room: Record, turns: Any) -> None:
-    """Set `room.flow`: the change in the strains that goes with these small rotations and extensions."""
+def strain_rates(rod: Rod, workspace: Workspace, turns: Lanes1D) -> None:
+    """Set `workspace.flow`: the change in the strains that goes with these small rotations and extensions."""
     zero = 0.0 * turns[0]
     for i in range(len(rod.nodes)):
         bend = (zero, zero, zero)
         for j in range(rod.nodes[i].last):
             bend = added(bend, rod.pairs[i, j].slope, vector(turns, 4 * j))
         for k in range(3):
-            room.flow[4 * i + k] = inner(vector(room.axes[k], 4 * i), bend)
-        room.flow[4 * i + 3] = turns[4 * i + 3]
+            workspace.flow[4 * i + k] = inner(vector(workspace.axes[k], 4 * i), bend)
+        workspace.flow[4 * i + 3] = turns[4 * i + 3]
 
 
 @inlined
-def dead_load(node: Record, trunk: Record) -> Vector:
-    """What the weights and the outside forces do for each unit of a node's (1 + ε) t."""
+def dead_load(node: Node, trunk: TrunkRecord) -> Vector:
+    """Return the generalised force of the weights and the outside forces on a node's (1 + ε) t."""
     outside = added(vector(trunk.force, 0), 1.0, vector(trunk.pull[node.segment], 0))
     weight = node.moment * trunk.mass + node.span * trunk.payload
     return added(scaled(weight, vector(trunk.gravity, 0)), node.span, outside)
 
 
 @subroutine
-def balance(rod: Rod, room: Record, strains: Any) -> None:
-    """Set `room.torques`, the net load on each unknown, from `room.stresses` and `room.forces`."""
+def net_loads(rod: Rod, workspace: Workspace, strains: Lanes1D) -> None:
+    """Set `workspace.torques`, the net load on each unknown, from `workspace.stresses` and `workspace.forces`."""
     count = len(rod.nodes)
     for i in range(count):
-        moment = scaled(room.stresses[4 * i], vector(room.axes[0], 4 * i))
+        moment = scaled(workspace.stresses[4 * i], vector(workspace.axes[0], 4 * i))
         for k in range(1, 3):
-            moment = added(moment, room.stresses[4 * i + k], vector(room.axes[k], 4 * i))
-        put(room.moments, 4 * i, moment)
+            moment = added(moment, workspace.stresses[4 * i + k], vector(workspace.axes[k], 4 * i))
+        put(workspace.moments, 4 * i, moment)
     for i in range(count):
-        tangent, force = vector(room.axes[2], 4 * i), vector(room.forces, 4 * i)
+        tangent, force = vector(workspace.axes[2], 4 * i), vector(workspace.forces, 4 * i)
         torque = scaled(1.0 + strains[4 * i + 3], cross(tangent, force))
         for j in range(rod.nodes[i].first, count):
-            torque = added(torque, rod.pairs[j, i].slope, vector(room.moments, 4 * j))
-        put(room.torques, 4 * i, torque)
-        room.torques[4 * i + 3] = room.stresses[4 * i + 3] + inner(tangent, force)
+            torque = added(torque, rod.pairs[j, i].slope, vector(workspace.moments, 4 * j))
+        put(workspace.torques, 4 * i, torque)
+        workspace.torques[4 * i + 3] = workspace.stresses[4 * i + 3] + inner(tangent, force)
 
 
 @subroutine
-def stiffen(rod: Rod, trunk: Record, room: Record, factor: Lanes) -> None:
-    """Set the lower blocks of `room.matrix` to `factor` times the elastic stiffness."""
-    count, matrix, springs = len(rod.nodes), room.matrix, room.springs
+def assemble_stiffness(rod: Rod, trunk: TrunkRecord, workspace: Workspace, factor: Lanes) -> None:
+    """Set the lower blocks of `workspace.matrix` to `factor` times the elastic stiffness."""
+    count, matrix, springs = len(rod.nodes), workspace.matrix, workspace.springs
     zero = 0.0 * factor
     for i in range(count):
         for k in range(3):
             put(springs[k], 4 * i, (zero, zero, zero))
         for k in range(3):
-            axis = vector(room.axes[k], 4 * i)
+            axis = vector(workspace.axes[k], 4 * i)
             add_outer(
                 springs, 0, 4 * i, zero, scaled(factor * rod.nodes[i].weight * trunk.stiffness[4 * i + k], axis), axis
             )
@@ -237,13 +240,13 @@ def stiffen(rod: Rod, trunk: Record, room: Record, factor: Lanes) -> None:
 
 
 @subroutine
-def factorise_matrix(room: Record, floor: Lanes) -> None:
-    """Factorise `room.matrix` in place."""
-    factorise_by_fours(room.matrix, room.pivots, floor)
+def factorise_matrix(workspace: Workspace, floor: Lanes) -> None:
+    """Factorise `workspace.matrix` in place."""
+    factorise_by_fours(workspace.matrix, workspace.pivots, floor)
 
 
 @subroutine
-def store_modes(rod: Rod, strains: Any, modes: Array, index: int) -> None:
+def store_modes(rod: Rod, strains: Lanes1D, modes: Array, index: int) -> None:
     """Write block `index` of `Backbone.modes`, flattened to (trunks, -1)."""
     for i in range(len(rod.nodes)):
         if rod.nodes[i].mode >= 0:
@@ -252,8 +255,8 @@ def store_modes(rod: Rod, strains: Any, modes: Array, index: int) -> None:
 
 
 @subroutine
-def too_sharp(rod: Rod, strains: Any, limit: float) -> bool:
-    """Whether a segment's last mode is past `limit`, or it is squeezed to nothing, so that the pose means nothing."""
+def too_sharp(rod: Rod, strains: Lanes1D, limit: float) -> bool:
+    """Return whether the pose is invalid: a segment's last mode is past `limit`, or it is squeezed to nothing."""
     for i in range(len(rod.nodes)):
         bend = abs(_mode(rod, strains, i, 0)) + abs(_mode(rod, strains, i, 1))
         if any_lane(((bend > limit) & (i + 1 == rod.nodes[i].last)) | (strains[4 * i + 3] < SHORTEST - 1.0)):
@@ -262,7 +265,7 @@ def too_sharp(rod: Rod, strains: Any, limit: float) -> bool:
 
 
 @inlined
-def _mode(rod: Rod, strains: Any, i: int, k: int) -> Lanes:
+def _mode(rod: Rod, strains: Lanes1D, i: int, k: int) -> Lanes:
     mode = 0.0 * strains[0]
     for j in range(rod.nodes[i].first, rod.nodes[i].last):
         mode += rod.pairs[i, j].modes * strains[4 * j + k]

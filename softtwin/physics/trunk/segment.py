@@ -12,7 +12,7 @@ from softtwin.checks import Array
 from softtwin.errors import InvalidValueError
 from softtwin.parameters import Length, Mass, Parameters
 from softtwin.physics.curves import legendre
-from softtwin.physics.trunk.rod import NODE, PAIR, RIGID, Rod
+from softtwin.physics.trunk.rod import RIGID, Node, Pair, Rod
 from softtwin.units import Unit
 
 PerChamber = float | tuple[float, ...]
@@ -30,35 +30,36 @@ class Segment(Parameters):
 
     length: Length = 0.14
     radius: Length = 0.016
-    """At the base. It sets only the inertia of the cross-sections, and the picture."""
+    """Radius at the base. It sets only the inertia of the cross-sections, and the picture."""
     taper: Annotated[float, Field(ge=0.05, le=5)] = 1.0
-    """The radius at the far end, over that at the base."""
+    """Radius at the far end, divided by the radius at the base."""
     mass: Mass = 0.07
     bending_stiffness: Annotated[PositiveFloat | tuple[PositiveFloat, PositiveFloat], Unit("N*m^2")] = 0.025
-    """EI; or two, about x and about y."""
+    """Bending stiffness EI: one value, or one about x and one about y."""
     torsional_stiffness: Annotated[float, Unit("N*m^2"), Field(gt=0)] = 0.017
-    """GJ."""
+    """Torsional stiffness GJ."""
     axial_stiffness: Annotated[float, Unit("N"), Field(gt=0)] = 400.0
-    """EA."""
+    """Axial stiffness EA."""
     chamber_angles: Annotated[tuple[float, ...], Unit("rad", "deg")] = (0.0, math.tau / 3, -math.tau / 3)
-    """Where the chambers are, from +x towards +y. Each bends the segment away from its own side."""
+    """Directions of the chambers, from +x towards +y. Each bends the segment away from its own side."""
     moment_per_pressure: Annotated[PerChamber, Unit("N*m/Pa", "N*mm/kPa")] = 2.5e-6
-    """The bending moment of a chamber."""
+    """Bending moment for each unit of a chamber's pressure."""
     force_per_pressure: Annotated[PerChamber, Unit("N/Pa", "N/kPa")] = 2.5e-4
-    """The force with which a chamber stretches the segment."""
+    """Force that stretches the segment, for each unit of a chamber's pressure."""
     twist_per_pressure: Annotated[PerChamber, Unit("N*m/Pa", "N*mm/kPa")] = 0.0
-    """The moment about the axis, of a chamber that is wound with fibres."""
+    """Twisting moment for each unit of pressure, in a chamber that is wound with fibres."""
     rest_curvature: Annotated[tuple[float, float], Unit("1/m")] = (0.0, 0.0)
-    """About x and about y, when nothing loads it."""
+    """Curvature about x and about y when nothing loads the segment."""
     rest_extension: Annotated[float, Field(ge=-0.5, le=0.5)] = 0.0
-    """How much longer than `length` it is then, over that length."""
+    """Extension when nothing loads the segment, as a fraction of its length."""
     connector_length: Annotated[float, Unit("m", "mm"), Field(ge=0)] = 0.0
     connector_mass: Mass = 0.0
-    """Spread evenly along the connector."""
+    """Mass of the connector, spread evenly along it."""
     residual: Annotated[tuple[float, ...], Unit("rad", "deg")] = ()
-    """What calibration adds to the rest bend, four values for each chamber.
+    """Corrections that calibration adds to the rest bend, four values for each chamber.
 
-    With p its pressure and q the next chamber's, over 100 kPa: the bends about x and y for each p², then for each pq.
+    With p its pressure and q the next chamber's, in units of 100 kPa, they are the bends about x and y for each unit
+    of p², and then of pq.
     """
 
     @model_validator(mode="after")
@@ -73,7 +74,7 @@ class Segment(Parameters):
         return self
 
     def actions(self) -> Array:
-        """What one unit of each chamber's pressure loads the four strains with, of shape (chambers, 4)."""
+        """Return the load on the four strains for each unit of each chamber's pressure, of shape (chambers, 4)."""
         angles = np.array(self.chamber_angles)
         moment, twist, force = (np.broadcast_to(getattr(self, name), angles.shape) for name in _GAINS)
         return np.column_stack([moment * np.sin(angles), -moment * np.cos(angles), twist, force * self.length])
@@ -108,13 +109,13 @@ def _pieces(segments: tuple[Segment, ...], count: int) -> list[_Piece]:
 
 
 def total_mass(segments: tuple[Segment, ...]) -> float:
-    """With the connectors."""
+    """Return the mass of the segments with their connectors, in kg."""
     return sum(each.mass + each.connector_mass for each in segments)
 
 
 @functools.lru_cache(64)
 def segment_fields(segments: tuple[Segment, ...], count: int) -> dict[str, Any]:
-    """The segments' parameters on `count` nodes each, under their names in `trunk_layout`."""
+    """Return the segments' parameters on `count` nodes each, under their names in `TrunkRecord`."""
     stiffness, rest = [], []
     for piece in _pieces(segments, count):
         each = segments[piece.segment]
@@ -139,15 +140,15 @@ def segment_fields(segments: tuple[Segment, ...], count: int) -> dict[str, Any]:
 
 @functools.lru_cache(64)
 def rod_of(segments: tuple[Segment, ...], count: int) -> Rod:
-    """The segments on `count` nodes each."""
+    """Return the constants of a row of segments, on `count` nodes each."""
     pieces = _pieces(segments, count)
     edges = [0, *accumulate(piece.size for piece in pieces)]
     chambers = [0, *accumulate(len(each.chamber_angles) for each in segments)]
-    nodes, pairs = np.zeros(edges[-1], NODE), np.zeros((edges[-1],) * 2, PAIR)
+    nodes, pairs = Node.table(edges[-1]), Pair.table((edges[-1], edges[-1]))
     per_mass, length = 1 / (total_mass(segments) or 1.0), sum(piece.length for piece in pieces)
     for piece, first, last in zip(pieces, edges, edges[1:], strict=False):
         own, (at, weights) = np.s_[first:last], legendre.gauss(piece.size)
-        mine, to_modes = nodes[own], np.linalg.inv(legendre.values(at, piece.size))
+        mine, to_modes = nodes[own], legendre.to_series(piece.size)
         mine["first"], mine["last"], mine["segment"] = first, last, piece.segment
         mine["mode"] = -1 if piece.rigid else piece.segment * count + np.arange(count)
         if not piece.rigid:
@@ -157,13 +158,13 @@ def rod_of(segments: tuple[Segment, ...], count: int) -> Rod:
         mine["rotary"] = per_mass * piece.masses(at, weights) * (piece.radius * piece.scale(at)) ** 2 / 4
         mine["leverage"] = piece.scale(at)[:, None] ** [3, 3, 3, 2]
 
-        # Each node lies within its own stretch of the piece, which is as long as its weight.
+        # Each node lies within its own interval of the piece, which is as long as its weight.
         ends = weights.cumsum()
         halves = legendre.magnus(ends - weights, at, piece.size), legendre.magnus(at, ends, piece.size)
         pairs["turn"][own, own], pairs["lean"][own, own] = np.moveaxis(np.array(halves) @ to_modes, 0, -1)
         pairs["modes"][own, own] = to_modes
-        pairs["climb"][own, own] = legendre.integrals(at, piece.size) @ to_modes
-        pairs["climb"][last:, own] = weights
+        pairs["integral"][own, own] = legendre.integrals(at, piece.size) @ to_modes
+        pairs["integral"][last:, own] = weights
 
         fine, fine_weights = legendre.gauss(piece.size + 2)
         masses = piece.masses(fine, fine_weights)
@@ -173,5 +174,5 @@ def rod_of(segments: tuple[Segment, ...], count: int) -> Rod:
         reach[:, own] = piece.length * legendre.integrals(fine, piece.size) @ to_modes
         nodes["moment"] += per_mass * masses @ reach
         pairs["inertia"] += per_mass * reach.T * masses @ reach
-    pairs["slope"] = np.linalg.inv(pairs["climb"])
+    pairs["slope"] = np.linalg.inv(pairs["integral"])
     return Rod(nodes, pairs)

@@ -8,13 +8,13 @@ import numpy as np
 
 from softtwin.checks import Array
 from softtwin.compiled import Batch, kernel, load, store
-from softtwin.compiled.loose import Loose, loose, loose_block, run_with_room
+from softtwin.compiled.dynamic import dynamic, dynamic_block, run_with_workspace
 from softtwin.data.layouts import bend_angles
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics import Trunk
 from softtwin.physics.air.flow import through_tube
 from softtwin.physics.trunk.motion import fixed_step
-from softtwin.physics.trunk.rod import RELAXED, STRAIN, Rod, measure_up, room_layout
+from softtwin.physics.trunk.rod import RELAXED, STRAIN, Rod, update_outputs, workspace_layout
 from softtwin.physics.trunk.segment import rod_of
 from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.sim.replay.mechanics import Drive, Mechanics, stacked
@@ -61,8 +61,8 @@ class TrunkMechanics(Mechanics):
         rod, rate = _rod(twins[0].trunk), max(natural_frequency(twin.trunk) for twin in twins)
         substeps = min(math.ceil(drive.step * rate / _PHASE_PER_STEP), _MOST_SUBSTEPS)
         seconds = 1e-8 * len(rod.nodes) ** 3 * len(drive.slots) * substeps
-        run_with_room(
-            _move, room_layout(len(rod.nodes)), len(twins), seconds, rod, loose(bodies), drive, substeps, states
+        run_with_workspace(
+            _move, workspace_layout(len(rod.nodes)), len(twins), seconds, rod, dynamic(bodies), drive, substeps, states
         )
 
     def outputs(self, twins: Sequence[Any], states: Array, positions: bool) -> Array:
@@ -89,20 +89,20 @@ def _rod(trunk: Trunk) -> Rod:
 
 @kernel
 def _move(
-    start: int, stop: int, rooms: Loose, rod: Rod, trunks: Loose, drive: Drive, substeps: int, states: Array
+    start: int, stop: int, workspaces: Any, rod: Rod, trunks: Any, drive: Drive, substeps: int, states: Array
 ) -> int:
-    room = loose_block(rooms, 0)
+    workspace = dynamic_block(workspaces, 0)
     for index in range(start, stop):
-        trunk, lag = loose_block(trunks, index), load(drive.lags, index, 0)
+        trunk, lag = dynamic_block(trunks, index), load(drive.lags, index, 0)
         for t in range(len(drive.pressures) + 1):
             if t:
                 trunk.payload = drive.payload[t - 1]
                 for i in range(len(trunk.pressure)):
                     trunk.pressure[i] = through_tube(lag, trunk.pressure[i], drive.pressures[t - 1, i], drive.step)
                 for _ in range(substeps):
-                    fixed_step(rod, trunk, room, drive.step / substeps)
+                    fixed_step(rod, trunk, workspace, drive.step / substeps)
             if drive.slots[t] >= 0:
-                measure_up(rod, trunk, room)
+                update_outputs(rod, trunk, workspace)
                 column = 0
                 for part in (trunk.tip, trunk.heading, trunk.swept):
                     for i in range(len(part)):

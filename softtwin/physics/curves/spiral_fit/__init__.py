@@ -23,9 +23,9 @@ from softtwin.physics.curves.spiral_fit.solver import solve_fits
 MAX_MARKERS = 100_000
 
 _LEVER = 0.2
-"""By default, an error of 1 rad in the tip's angle weighs as much as this many lengths in a marker."""
+"""The error in a marker, in lengths, that by default weighs as much as an error of 1 rad in the tip's angle."""
 _NOISE = 0.002
-"""A marker's standard deviation over the length, where none is given."""
+"""A marker's standard deviation as a fraction of the length, where none is given."""
 _DENSITIES = (1, 4, 16)
 _MIRROR_DENSITY = 3
 
@@ -83,7 +83,7 @@ class FittedSpiral(Spiral):
 
     @property
     def other(self) -> Spiral:
-        """Another curve that fits as well where the fit is `ambiguous`, and the fitted curve elsewhere."""
+        """A second curve that fits as well where the fit is `ambiguous`, and the fitted curve elsewhere."""
         return _curves(Spiral, self._both()[..., 1, :], self.length)
 
     def __getitem__(self, index: Any) -> "FittedSpiral":
@@ -114,7 +114,7 @@ def fit_spiral(
     angle_noise: float | None = None,
     length: float | None = None,
 ) -> FittedSpiral:
-    """The spiral of this order that passes nearest to the markers, in the sense of weighted least squares.
+    """Fit the spiral of this order that passes nearest to the markers, in the sense of weighted least squares.
 
     Two points with both angles is the G¹ Hermite problem at a fixed length. Where several curves fit equally, as
     the mirrored pair of order 2 does, the result is the smoother one: it is then `ambiguous`, and holds the `other`.
@@ -185,7 +185,7 @@ def _solve(
     shape: tuple[int, ...],
     level: int = 0,
 ) -> Array:
-    """One row of results for each fit. Curves that turn too far for the quadrature are fitted again on a finer."""
+    """Return a row of results for each fit. A curve that turns too far for the quadrature gets a finer one."""
     rows, count, _ = points.shape
     out, turning = np.zeros((rows, MODES + key[2] + 1)), fit_plan.TURNING * _DENSITIES[level]
     status = _run(plan, points, given, weights, length, turning, False, out)
@@ -214,7 +214,7 @@ def _solve(
 
 @functools.lru_cache(maxsize=32)
 def _setting(arc_bytes: bytes, length: float | None, order: int, density: int) -> tuple[float, Array, Plan]:
-    """The length, the default weights and the quadrature."""
+    """Return the length, the default weights and the quadrature."""
     arcs = checks.finite("arc_lengths", np.frombuffer(arc_bytes), 0.0)
     checks.whole("the number of markers", len(arcs), 2, MAX_MARKERS)
     if (np.diff(arcs) <= 0).any():
@@ -227,7 +227,10 @@ def _setting(arc_bytes: bytes, length: float | None, order: int, density: int) -
 def _weights(
     noise: ArrayLike | None, angle_noise: float | None, shape: tuple[int, ...], length: float, at_base: bool
 ) -> tuple[Array, Array]:
-    """Rows of the markers' weights, which are about 1, then the tip angle's; and each row's noise at a weight of 1."""
+    """Return rows of weights, and the noise that a weight of 1 stands for in each row.
+
+    A row holds the markers' weights, which are about 1, and then the tip angle's.
+    """
     if noise is None:
         spread: Array = np.full(shape[-1], _NOISE * length)
         spread[0] *= not at_base

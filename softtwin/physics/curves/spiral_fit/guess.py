@@ -1,12 +1,11 @@
-"""The start of a fit. It is linear, because a chord points along the mean angle of its arc."""
+"""The first guess of a fit. It is linear, because a chord points along the mean angle of its arc."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Lanes, inlined, load, maximum, scratch, subroutine, where
+from softtwin.compiled import Lanes, Lanes1D, Lanes2D, inlined, load, maximum, scratch, subroutine, where
 from softtwin.compiled.linear import factorise, solve
 from softtwin.physics.curves.spiral_fit.plan import (
     BASE,
@@ -25,6 +24,7 @@ from softtwin.physics.curves.spiral_fit.plan import (
     TOO_FEW,
     TRUST,
     WEIGHT,
+    Sizes,
     X,
     Y,
 )
@@ -85,7 +85,7 @@ def prepare(
 
 @inlined
 def _far(points: Array, markers: Array, length: float) -> bool:
-    """Whether most markers are far out of reach of (0, 0), so that a base there must be a hidden one."""
+    """Return whether most markers are far out of reach of (0, 0), so that a base there must be a hidden one."""
     votes = 0
     for m in range(1, len(points)):
         distance = math.sqrt(points[m, 0] ** 2 + points[m, 1] ** 2)
@@ -95,8 +95,8 @@ def _far(points: Array, markers: Array, length: float) -> bool:
 
 
 @inlined
-def first_guess(like: Any, markers: Array, work: Array, index: int, guess: Any) -> None:
-    """The smoothest angle that follows the chords and the given angles."""
+def first_guess(like: Sizes, markers: Array, work: Array, index: int, guess: Lanes1D) -> None:
+    """Write to `guess` the smoothest curve that follows the chords and the given angles."""
     size, base = len(guess), load(work, index, BASE)
     matrix, row, before = scratch(like.matrix), scratch(guess), scratch(guess)
     for i in range(size):
@@ -125,8 +125,8 @@ def first_guess(like: Any, markers: Array, work: Array, index: int, guess: Any) 
 
 
 @inlined
-def add_tip(matrix: Any, vector: Any, weight: Lanes, angle: Lanes) -> None:
-    """Add the equation: base angle + first mode = `angle`."""
+def add_tip(matrix: Lanes2D, vector: Lanes1D, weight: Lanes, angle: Lanes) -> None:
+    """Add to the normal equations that base angle + first mode = `angle`."""
     for i in range(2):
         vector[i] += weight * angle
         for j in range(i + 1):

@@ -14,20 +14,20 @@ from softtwin.compiled.batch import Indices
 from softtwin.physics.curves.spiral_fit.plan import BASE_ANGLE, COST, MODES, OPEN, RESIDUAL
 
 _BOWS = (1.0, -1.0, 5.0, -5.0, 15.0, -15.0)
-"""What is added to a mode, in rad."""
+"""The amounts that the search adds to a mode, in rad."""
 _CHI_SQUARED = 9.0
-"""Markers cannot tell two curves apart whose sums of squares differ by fewer variances than this."""
+"""The least difference in the sum of squares, in variances, at which markers tell two curves apart."""
 _DISTINCT = 5e-5
-"""Curves whose modes differ by less than this many rad are within about 1e-6 L of each other."""
+"""The least difference in modes, in rad, at which curves are distinct. It moves a curve by about 1e-6 L."""
 
 
 def second_curves(first: Array, noise: Array, descend: Callable[[Indices, Array], Array]) -> Array:
-    """For each row of results, that of another curve that fits as well, or the same row if none is found.
+    """Return, for each row of results, that of another curve that fits as well, or the same row if none is found.
 
     Args:
         first: the kernel's results.
-        noise: the standard deviation, over L, of a marker of weight 1, for each row.
-        descend: from some rows' numbers and their starting curves to the kernel's results.
+        noise: the standard deviation, in units of L, of a marker of weight 1, for each row.
+        descend: a function from some rows' indices and their starting curves to the kernel's results.
     """
     second, rows = first.copy(), np.flatnonzero(first[:, OPEN])
     modes = range(first.shape[1] - 1, MODES - 1, -1)

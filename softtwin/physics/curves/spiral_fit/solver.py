@@ -1,18 +1,22 @@
 """The compiled half of `fit_spiral`: Levenberg-Marquardt on the base angle and the curvature's modes.
 
-Lengths are over L. The origin is not an unknown: for any curve the best one is a weighted mean, which is
+Lengths are in units of L. The origin is not an unknown: for any curve the best one is a weighted mean, which is
 taken out of the normal equations.
 """
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from softtwin.checks import Array
 from softtwin.compiled import (
     WIDTH,
+    Flags,
     Lanes,
+    Lanes1D,
+    Lanes2D,
+    Table,
     any_lane,
     inlined,
     kernel,
@@ -45,6 +49,7 @@ from softtwin.physics.curves.spiral_fit.plan import (
     TIP,
     TIP_WEIGHT,
     WEIGHT,
+    Sizes,
     X,
     Y,
 )
@@ -53,21 +58,24 @@ _ITERATIONS = 150
 _EXACT, _POOR = 1e-11**2, 0.02**2
 
 _BEND, _SLOPE, _BOW, _TOP, _TURNS, _CURL = range(6)
-_KICKS = [(_TOP, 0.01), (_TOP, 0.3), (_TOP, 3)]
+_PERTURBATIONS = [(_TOP, 0.01), (_TOP, 0.3), (_TOP, 3)]
 _OTHERS = [(_TURNS, 1), (_SLOPE, 2), (_SLOPE, 5), (_BOW, 4), (_BOW, 12)]
 _OTHERS += [(_BEND, bend) for bend in (3, 6, 8, 11)] + [(_CURL, curl) for curl in (5, 10, 15)]
-_RESTARTS = np.array([(kind, sign * size) for kind, size in _KICKS + _OTHERS for sign in (1, -1)], float)
-"""What is changed for another try, and by how much: one of the guess's first three modes or its highest, the
-whole turns in the tip's angle, or the curl that the chords are unwrapped for."""
+_RESTARTS = np.array([(kind, sign * size) for kind, size in _PERTURBATIONS + _OTHERS for sign in (1, -1)], float)
+"""The changes that restart a fit, each a kind and a size.
+
+A change is to one of the guess's first three modes or its highest, to the whole turns in the tip's angle, or to the
+curl that the chords are unwrapped for.
+"""
 
 
 @kernel
 def solve_fits(
     start: int,
     stop: int,
-    sizes: Any,
+    sizes: Table[Sizes],
     nodes: Array,
-    ends: Any,
+    ends: NDArray[np.intp],
     markers: Array,
     points: Array,
     given: Array,
@@ -136,8 +144,8 @@ def solve_fits(
 
 
 @inlined
-def _worth_trying(kind: float, order: int, work: Array, index: int, lowest: Lanes, best: Any) -> Lanes:
-    """The lanes in which this kind of restart may find a better curve than `best`."""
+def _worth_trying(kind: float, order: int, work: Array, index: int, lowest: Lanes, best: Lanes1D) -> Flags:
+    """Return the lanes in which this kind of restart may find a better curve than `best`."""
     inexact = lowest > (np.inf if order < kind < _TOP else _EXACT)
     if kind == _TOP:
         return inexact & (load(work, index, MIRRORED) > 0.0)
@@ -147,21 +155,21 @@ def _worth_trying(kind: float, order: int, work: Array, index: int, lowest: Lane
 
 @inlined
 def _descend(
-    like: Any, nodes: Array, ends: Any, work: Array, index: int, tip: Lanes, busy: Lanes, best: Any
+    like: Sizes, nodes: Array, ends: NDArray[np.intp], work: Array, index: int, tip: Lanes, busy: Flags, best: Lanes1D
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """Improve `best` in the `busy` lanes. Return what `_linearise` says of it."""
+    """Improve `best` in the `busy` lanes. Return the results of `_linearise` for it."""
     size, base = len(best), load(work, index, BASE)
     matrix, kept_matrix = scratch(like.matrix), scratch(like.matrix)
     step, downhill, trial, pivots = scratch(best), scratch(best), scratch(best), scratch(best)
     for i in range(size):
         trial[i] = best[i]
-    x = y = misfit = promised = 0.0 * tip
+    x = y = misfit = predicted = 0.0 * tip
     lowest, damping = x + np.inf, x + 1e-5
     for iteration in range(_ITERATIONS):
         cost, shift_x, shift_y, squares = _linearise(nodes, ends, work, index, tip, trial, matrix, step)
         better = (busy & (cost < lowest)) | (lowest == np.inf)
         if iteration:
-            gain = (lowest - cost) / promised
+            gain = (lowest - cost) / predicted
             damping *= where(gain > 0.75, 0.02, where(gain > 0.25, 1.0, where(better, 3.0, 10.0)))
             damping = maximum(damping, 1e-15)
         lowest, misfit = where(better, cost, lowest), where(better, squares, misfit)
@@ -180,12 +188,12 @@ def _descend(
         for i in range(1, size):
             longest = maximum(longest, abs(step[i]) * (1 / i))
         scale = minimum(1.0 / longest, 1.0)
-        promised = dot(step, downhill) * scale * (2.0 - scale)
+        predicted = dot(step, downhill) * scale * (2.0 - scale)
         for i in range(size):
             trial[i] = best[i] + scale * step[i]
         trial[0] = where(base == base, base, trial[0])
-        # Near straight a weak direction hides behind the damping, until that has fallen.
-        busy &= (lowest > 1e-26) & ((promised > 1e-8 * lowest) | (better & (damping > 1e-14) & (lowest < 1e-10)))
+        # Near straight the damping masks a weakly determined direction, until it has fallen.
+        busy &= (lowest > 1e-26) & ((predicted > 1e-8 * lowest) | (better & (damping > 1e-14) & (lowest < 1e-10)))
         if not any_lane(busy):
             break
     return lowest, x, y, misfit
@@ -193,9 +201,16 @@ def _descend(
 
 @inlined
 def _linearise(
-    nodes: Array, ends: Any, work: Array, index: int, tip: Lanes, unknowns: Any, matrix: Any, downhill: Any
+    nodes: Array,
+    ends: NDArray[np.intp],
+    work: Array,
+    index: int,
+    tip: Lanes,
+    unknowns: Lanes1D,
+    matrix: Lanes2D,
+    downhill: Lanes1D,
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """Fill in the normal equations. Return the cost, the curve's offset, and the markers' mean squared miss."""
+    """Fill in the normal equations. Return the cost, the curve's offset, and the markers' mean squared error."""
     size = len(unknowns)
     slope_x, slope_y, sum_x, sum_y = scratch(unknowns), scratch(unknowns), scratch(unknowns), scratch(unknowns)
     for i in range(size):
@@ -214,16 +229,16 @@ def _linearise(
         at = PER_ROW + PER_MARKER * m
         weight = load(work, index, at + WEIGHT)
         seen = where(weight > 0.0, 1.0, 0.0)
-        miss_x, miss_y = seen * (x - load(work, index, at + X)), seen * (y - load(work, index, at + Y))
-        square = miss_x * miss_x + miss_y * miss_y
+        error_x, error_y = seen * (x - load(work, index, at + X)), seen * (y - load(work, index, at + Y))
+        square = error_x * error_x + error_y * error_y
         cost, total = cost + weight * square, total + weight
-        mean_x, mean_y = mean_x + weight * miss_x, mean_y + weight * miss_y
-        count, plain, plain_x, plain_y = count + seen, plain + square, plain_x + miss_x, plain_y + miss_y
+        mean_x, mean_y = mean_x + weight * error_x, mean_y + weight * error_y
+        count, plain, plain_x, plain_y = count + seen, plain + square, plain_x + error_x, plain_y + error_y
         for i in range(size):
             along_x, along_y = weight * slope_x[i], weight * slope_y[i]
             sum_x[i] += along_x
             sum_y[i] += along_y
-            downhill[i] -= along_x * miss_x + along_y * miss_y
+            downhill[i] -= along_x * error_x + along_y * error_y
             for j in range(i + 1):
                 matrix[i, j] += along_x * slope_x[j] + along_y * slope_y[j]
 
@@ -235,7 +250,7 @@ def _linearise(
         downhill[i] += sum_x[i] * mean_x + sum_y[i] * mean_y
         for j in range(i + 1):
             matrix[i, j] -= share * (sum_x[i] * sum_x[j] + sum_y[i] * sum_y[j])
-    weight, miss = load(work, index, TIP_WEIGHT), tip - unknowns[0] - unknowns[1]
-    add_tip(matrix, downhill, weight, miss)
+    weight, error = load(work, index, TIP_WEIGHT), tip - unknowns[0] - unknowns[1]
+    add_tip(matrix, downhill, weight, error)
     squares = (plain - 2.0 * (mean_x * plain_x + mean_y * plain_y) + count * offset) / (count - pinned)
-    return abs(cost - total * offset) + weight * miss * miss, mean_x, mean_y, maximum(squares, 0.0)
+    return abs(cost - total * offset) + weight * error * error, mean_x, mean_y, maximum(squares, 0.0)

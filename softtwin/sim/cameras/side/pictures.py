@@ -52,7 +52,7 @@ class SidePictures:
 
     def render(self, scenes: Array, robots: Indices, frames: Indices) -> Images:
         """RGB pictures of shape (n, 1, height, width, 3)."""
-        checks.room((len(scenes), self._backdrop.size // 8))
+        checks.result_size((len(scenes), self._backdrop.size // 8))
         images = np.empty((len(scenes), 1, *self._backdrop.shape), np.uint8)
         shapes, arcs = self.shapes(scenes), np.linspace(0, self.beam.length, _STATIONS)
         middle, angles = shapes.position(arcs), shapes.angle(arcs)
