@@ -63,4 +63,4 @@ def _direct(actions: Actions, lower: float, limit: float, setpoints: Array) -> b
 @inlined
 def clipped(action: float) -> float:
     """The action held between −1 and 1."""
-    return min(max(action, -1.0), 1.0)
+    return min(max(float(action), -1.0), 1.0)

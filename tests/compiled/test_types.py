@@ -25,13 +25,15 @@ def step(springs: Blocks[Spring], table: Array) -> None:
     spring.force = where(spring.position[0] > 0.0, 2 * spring.stiffness * load(table, 0, 0), 0.0)
     if any_lane(spring.force > 1.0):
         spring.history[0, 1] = sqrt(spring.force)
-    spring.force = spring.stifness  # attr-defined
+    spring.history[0, 0] = spring.stifness  # attr-defined
     spring.froce = spring.stiffness  # attr-defined
     if spring.force > 1.0:  # truthy-bool
         pass
-    while spring.force:  # truthy-bool
+    moving = 0.0 < spring.stiffness
+    while moving:  # truthy-bool
         pass
-    spring.force = spring.stiffness * spring.position  # operator
+    spring.history[0, 0] = 1.0 if 0.0 < spring.position[0] else 0.0  # truthy-bool
+    spring.force = spring.stiffness * spring.position  # arg-type
     spring.force = spring.history[0]  # assignment
     sqrt(table)  # arg-type
     where(spring.force, 1.0, 0.0)  # arg-type
