@@ -32,7 +32,7 @@ def step(springs: Blocks[Spring], table: Array) -> None:
     moving = 0.0 < spring.stiffness
     while moving:  # truthy-bool
         pass
-    spring.history[0, 0] = 1.0 if 0.0 < spring.position[0] else 0.0  # truthy-bool
+    spring.history[0, 0] = 1.0 if spring.position[0] > spring.stiffness else 0.0  # truthy-bool
     spring.force = spring.stiffness * spring.position  # arg-type
     spring.force = spring.history[0]  # assignment
     sqrt(table)  # arg-type
