@@ -2,7 +2,7 @@
 
 from softtwin.compiled.batch import Batch, layout, run_blocks
 from softtwin.compiled.extension import WIDTH
-from softtwin.compiled.jit import inlined, kernel, on_arrays, subroutine
+from softtwin.compiled.jit import expanded, inlined, kernel, on_arrays, subroutine
 from softtwin.compiled.lanes import (
     Blocks,
     Constants,
@@ -38,6 +38,7 @@ __all__ = [
     "any_lane",
     "block",
     "clip",
+    "expanded",
     "floor",
     "inlined",
     "kernel",

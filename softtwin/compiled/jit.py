@@ -36,6 +36,11 @@ def inlined(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(_tracked(function)))
 
 
+def expanded(function: Function) -> Function:
+    """Copy a helper into its callers before they are compiled. Only such a helper can return a record."""
+    return cast(Function, register_jitable(inline="always", **_OPTIONS)(_tracked(function)))
+
+
 def subroutine(function: Function) -> Function:
     """Compile a helper that is too large to merge into each of its callers."""
     return cast(Function, register_jitable(**_OPTIONS)(_tracked(function)))
