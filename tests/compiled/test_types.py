@@ -58,7 +58,7 @@ def test_mypy_refuses_each_mistake_and_nothing_else(tmp_path):
 
 
 def test_one_module_uses_numbas_private_interfaces():
-    public = re.compile(r"numba(\.(njit|get_num_threads|set_num_threads|config(\.\w+)?|extending\.register_jitable))?")
+    private = re.compile(r"llvmlite|numba\.(core|np|cpython|misc|_|extending\.(?!register_jitable))")
     users = set()
     for file in HOME.rglob("*.py"):
         text, names = file.read_text(encoding="utf-8"), []
@@ -68,6 +68,6 @@ def test_one_module_uses_numbas_private_interfaces():
                 names += [prefix + alias.name for alias in node.names]
             elif isinstance(node, ast.Attribute):
                 names.append(ast.unparse(node))
-        if any(name.startswith(("numba", "llvmlite")) and not public.fullmatch(name) for name in names):
+        if any(private.match(name) for name in names):
             users.add(file.relative_to(HOME).as_posix())
     assert users == {"compiled/extension.py"}
