@@ -37,7 +37,10 @@ def inlined(function: Function) -> Function:
 
 
 def expanded(function: Function) -> Function:
-    """Copy a helper into its callers before they are compiled. Only such a helper can return a record."""
+    """Copy a helper into its callers before they are compiled. Only such a helper can return a record.
+
+    Numba then drops the caller's own writes to a record's arrays as dead code, so leave those to `inlined` helpers.
+    """
     return cast(Function, register_jitable(inline="always", **_OPTIONS)(_tracked(function)))
 
 
