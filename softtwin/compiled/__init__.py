@@ -1,6 +1,6 @@
 """The tools that kernels are written with: Numba, and a number type that holds several robots at once."""
 
-from softtwin.compiled.batch import Batch, layout, run_blocks
+from softtwin.compiled.batch import Batch, run_blocks
 from softtwin.compiled.extension import WIDTH
 from softtwin.compiled.jit import expanded, inlined, kernel, on_arrays, subroutine
 from softtwin.compiled.lanes import (
@@ -43,7 +43,6 @@ __all__ = [
     "inlined",
     "kernel",
     "lane_sum",
-    "layout",
     "load",
     "maximum",
     "minimum",

@@ -23,16 +23,6 @@ _SECONDS_PER_THREAD = 100e-6
 """The least work that is worth a thread of its own. Waking a thread takes about half of it."""
 
 
-def layout(*scalars: str, words: Any = (), **arrays: int | tuple[int, ...]) -> np.dtype:
-    """The fields of one robot: floats, 64-bit `words` for random generators, and arrays of floats."""
-    return np.dtype(
-        [(name, np.float64, (WIDTH,)) for name in scalars]
-        + [(name, np.uint64, (WIDTH,)) for name in words]
-        + [(name, np.float64, (*np.atleast_1d(shape), WIDTH)) for name, shape in arrays.items()],
-        align=True,
-    )
-
-
 class Batch:
     """The fields of `size` robots, as `Record.layout` describes them, all zero at first.
 
@@ -46,7 +36,7 @@ class Batch:
         memory = result(((count * fields.itemsize + _ALIGNMENT) // 8,)).view(np.uint8)
         memory.fill(0)
         start = -memory.ctypes.data % _ALIGNMENT
-        self.blocks: NDArray[Any] = memory[start : start + count * fields.itemsize].view(fields)
+        self.blocks: Any = memory[start : start + count * fields.itemsize].view(fields)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         """Return a copy of a field, of shape (size, ...)."""

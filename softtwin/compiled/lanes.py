@@ -8,7 +8,8 @@ The classes here tell mypy what compiled code can do. Their only instances are t
 """
 
 import functools
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -118,14 +119,21 @@ class Record:
     """
 
     @classmethod
-    @functools.cache
-    def layout(cls, **sizes: int) -> np.dtype:
-        """Return the dtype of one block of these records, given the sizes that the fields name."""
-        fields = []
-        for name, field in sorted(_declared(cls).items(), key=lambda item: isinstance(item[1], _LanesArray)):
-            shape = [sizes[size] if isinstance(size, str) else size for size in field._sizes]
-            fields.append((name, np.uint64 if isinstance(field, Words) else np.float64, (*shape, WIDTH)))
-        return np.dtype(fields, align=True)
+    def layout(cls, extra: Mapping[str, tuple[int, ...]] = {}, /, **sizes: int) -> np.dtype:
+        """Return the dtype of one block of these records, given the sizes that the fields name.
+
+        The `extra` fields, given by name and shape, come first. They are for values that only Python reads.
+        """
+        return _layout(cast(Hashable, cls), tuple(extra.items()), **sizes)
+
+
+@functools.cache
+def _layout(record: Any, extra: tuple[tuple[str, tuple[int, ...]], ...], /, **sizes: int) -> np.dtype:
+    fields: list[Any] = [(name, np.float64, (*shape, WIDTH)) for name, shape in extra]
+    for name, field in sorted(_declared(record).items(), key=lambda item: isinstance(item[1], _LanesArray)):
+        shape = [sizes[size] if isinstance(size, str) else size for size in field._sizes]
+        fields.append((name, np.uint64 if isinstance(field, Words) else np.float64, (*shape, WIDTH)))
+    return np.dtype(fields, align=True)
 
 
 class Constants:
@@ -151,6 +159,10 @@ _AnyConstants = TypeVar("_AnyConstants", bound=Constants, covariant=True)
 
 class Blocks(Generic[AnyRecord]):
     """The type of `Batch.blocks` in a kernel, which opens each block with `block`."""
+
+    if TYPE_CHECKING:
+
+        def __len__(self) -> int: ...
 
 
 class DynamicBlocks(Generic[AnyRecord]):

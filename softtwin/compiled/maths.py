@@ -29,7 +29,7 @@ def nearest(a: Lanes) -> Lanes:
     return _numpy.rint(a)
 
 
-def where(condition: Flags, a: Real, b: Real) -> Lanes:
+def where(condition: Flags | bool, a: Real, b: Real) -> Lanes:
     """Return `a` in the lanes where `condition` holds, and `b` in the others."""
     return _numpy.where(condition, a, b)[()]
 

@@ -1,6 +1,5 @@
 """Where each part of an observation is, and the kernel that writes the part that all tasks share."""
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softtwin.checks import Array
-from softtwin.compiled import Lanes, Record, block, clip, inlined, kernel, layout, load, store, where
+from softtwin.compiled import Blocks, Lanes, Lanes1D, Record, block, clip, inlined, kernel, load, store, where
 from softtwin.envs.actions import Actions
 
 Observations = NDArray[np.float32]
@@ -17,12 +16,15 @@ BOUND = 10.0
 """Observations are clipped to ± this."""
 RATE_TIME = 0.1
 """A velocity is observed as the scaled distance that it covers in this many seconds."""
-PREVIEW_TIMES: Array = 0.06 * np.arange(6)
+PREVIEW_TIMES: Array = 0.06 * np.arange(6, dtype=np.float64)
 """The seconds from now at which a tracking task shows its reference, at any control rate."""
 
-ROBOT_FIELDS = ("steps", "dt", "per_scale", "per_pressure")
-ROBOT_AXIS_FIELDS = ("origin", "pose", "change")
-"""The fields that `observe_robot` needs of a record: single numbers, and those with one for each axis."""
+
+class RobotRecord(Record):
+    """The fields that `observe_robot` needs: a robot's scales, and what it remembers between steps."""
+
+    steps = dt = per_scale = per_pressure = Lanes()
+    origin = pose = change = Lanes1D("axes")
 
 
 @dataclass(frozen=True)
@@ -100,17 +102,11 @@ def after(previous: slice, size: int) -> slice:
     return slice(previous.stop, previous.stop + size)
 
 
-@functools.cache
-def robot_layout(pose_size: int) -> np.dtype:
-    """The record of what `observe_robot` remembers between steps."""
-    return layout(*ROBOT_FIELDS, **dict.fromkeys(ROBOT_AXIS_FIELDS, pose_size))
-
-
 @kernel
 def observe_robots(
     start: int,
     stop: int,
-    robots: np.ndarray,
+    robots: Blocks[RobotRecord],
     stepped: bool,
     measured: tuple[Array, Array, Actions],
     observations: Observations,
@@ -136,7 +132,7 @@ def append(values: Array, observations: Observations) -> bool:
 
 @inlined
 def observe_robot(
-    robot: Record,
+    robot: RobotRecord,
     stepped: bool,
     poses: Array,
     pressures: Array,

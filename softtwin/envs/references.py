@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from softtwin import checks
 from softtwin.checks import Array
-from softtwin.compiled import Lanes, Record, floor, inlined, sincos, where
+from softtwin.compiled import Lanes, Lanes1D, Record, Words, floor, inlined, sincos, where
 from softtwin.compiled.random import Keys, draw, stream, uniform
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.files import FilePath
@@ -27,12 +27,16 @@ KINDS = ("steps", "ramps", "sines")
 Reference = Callable[[Array], ArrayLike]
 """A function from times of shape (...) in s since the reset, to poses of shape (..., axes) in rad or m."""
 
-REFERENCE_FIELDS = ("kind", "low", "span")
-REFERENCE_AXIS_FIELDS = ("rate", "lead", "middle", "amplitude")
-"""The fields that `reference_at` needs beside the word `key`: single numbers, and those with one for each axis."""
-
 _FIRST_STEP = 0.5
 """The seconds before the first step."""
+
+
+class ReferenceRecord(Record):
+    """The fields that `reference_at` needs, which `draw_references` gives."""
+
+    kind = low = span = Lanes()
+    key = Words()
+    rate = lead = middle = amplitude = Lanes1D("axes")
 
 
 def draw_references(seeds: Keys, kinds: Any, axes: int, low: float, high: float) -> dict[str, Any]:
@@ -56,7 +60,7 @@ def draw_references(seeds: Keys, kinds: Any, axes: int, low: float, high: float)
 
 
 @inlined
-def reference_at(reference: Record, axis: int, time: Lanes) -> Lanes:
+def reference_at(reference: ReferenceRecord, axis: int, time: Lanes) -> Lanes:
     """One axis of a built-in reference at `time`."""
     progress = reference.lead[axis] + reference.rate[axis] * time
     segment = floor(progress)

@@ -13,7 +13,7 @@ from softtwin.checks import Array, Mask
 from softtwin.compiled import Batch, run_blocks
 from softtwin.compiled.random import Keys, draw
 from softtwin.envs.batch import Channels, Info, RobotBatch
-from softtwin.envs.observation import ObservationLayout, Observations, append, observe_robots, robot_layout
+from softtwin.envs.observation import ObservationLayout, Observations, RobotRecord, append, observe_robots
 from softtwin.envs.rigs import RigChoice
 from softtwin.envs.sensing import Estimator
 from softtwin.errors import InvalidValueError
@@ -170,7 +170,7 @@ class TaskEnv(RobotBatch):
         return layout
 
     def _memory_layout(self, pose_size: int) -> np.dtype:
-        return robot_layout(pose_size)
+        return RobotRecord.layout(axes=pose_size)
 
     def _scaling(self) -> dict[str, Any]:
         scales = {"per_scale": 1 / checks.positive("scale", self.scale), "per_pressure": 2 / self.pressure_scale}

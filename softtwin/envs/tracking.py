@@ -1,6 +1,5 @@
 """The base class of the tasks that follow a reference."""
 
-import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -9,13 +8,12 @@ import numpy as np
 from softtwin.checks import Array, Mask
 from softtwin.compiled import (
     Batch,
-    Lanes,
-    Record,
+    Blocks,
+    Lanes2D,
     any_lane,
     block,
     inlined,
     kernel,
-    layout,
     load,
     run_blocks,
     sqrt,
@@ -28,19 +26,17 @@ from softtwin.envs.actions import Actions
 from softtwin.envs.batch import Channels, Info
 from softtwin.envs.observation import (
     PREVIEW_TIMES,
-    ROBOT_AXIS_FIELDS,
-    ROBOT_FIELDS,
     ObservationLayout,
     Observations,
+    RobotRecord,
     TrackingLayout,
     observe_robot,
     show,
 )
 from softtwin.envs.references import (
     KINDS,
-    REFERENCE_AXIS_FIELDS,
-    REFERENCE_FIELDS,
     Reference,
+    ReferenceRecord,
     TableReference,
     draw_references,
     is_own,
@@ -193,7 +189,7 @@ class Tracking(TaskEnv):
             )
 
     def _memory_layout(self, pose_size: int) -> np.dtype:
-        return _tracking_layout(pose_size)
+        return _Episode.layout(axes=pose_size)
 
     def _start(self, seeds: Keys, chosen: Mask) -> None:
         # The kinds take turns along the batch and over the episodes, so that their shares are exactly equal.
@@ -238,18 +234,17 @@ def squared_errors(channels: Channels) -> Array:
     return ((channels.get("true_pose", channels["pose"]) - channels["reference"]) ** 2).mean(axis=-1)
 
 
-@functools.cache
-def _tracking_layout(pose_size: int) -> np.dtype:
+class _Episode(RobotRecord, ReferenceRecord):
     """The record of one episode. `ahead[k]` is the reference k × _SPACING from now, counted from the origin."""
-    axis_fields = dict.fromkeys((*ROBOT_AXIS_FIELDS, *REFERENCE_AXIS_FIELDS), pose_size)
-    return layout(*ROBOT_FIELDS, *REFERENCE_FIELDS, words=("key",), **axis_fields, ahead=(_AHEAD, pose_size))
+
+    ahead = Lanes2D(_AHEAD, "axes")
 
 
 @kernel
 def _track(
     start: int,
     stop: int,
-    episodes: np.ndarray,
+    episodes: Blocks[_Episode],
     stepped: bool,
     inputs: tuple[Array, Array, Actions, Array, Array],
     observations: Observations,
@@ -264,7 +259,7 @@ def _track(
         episode = block(episodes, index)
         axes = len(episode.pose)
         column = observe_robot(episode, stepped, poses, pressures, actions, observations, index)
-        squares: Lanes = 0.0 * episode.steps
+        squares = 0.0 * episode.steps
         for axis in range(axes):
             if len(previews):
                 for k in range(_PREVIEW):
@@ -284,7 +279,7 @@ def _track(
 
 
 @inlined
-def _look_ahead(episode: Record, axis: int, stepped: bool) -> None:
+def _look_ahead(episode: _Episode, axis: int, stepped: bool) -> None:
     """Bring `ahead` up to date with a built-in reference. At the default rate a step needs only one new value."""
     if not stepped:
         for k in range(_AHEAD):

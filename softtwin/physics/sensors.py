@@ -11,9 +11,6 @@ from softtwin.units import Unit
 
 MAX_DELAY = 0.2
 
-SENSOR_FIELDS = ("noise", "resolution", "per_resolution")
-"""What a record must hold for `measure`, beside the word `generator`."""
-
 
 class PressureSensor(Parameters):
     """A pressure transmitter and its converter. The defaults are assumed: 12 bits over 250 kPa."""

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, Lanes, Record, block, expanded, inlined, where
+from softtwin.compiled import Batch, Blocks, Lanes, Lanes1D, Real, block, expanded, inlined, on_arrays, where
 from softtwin.physics.air.coupling import Response
 from softtwin.physics.air.flow import TICK
 from softtwin.physics.air.pneumatics import Pneumatics
 from softtwin.physics.arm.model import BELLOWS, Arm, settle_arms
-from softtwin.physics.arm.motion import advance, arm_layout, response, sweep
+from softtwin.physics.arm.motion import ArmRecord, advance, arm_layout, response, sweep
 from softtwin.physics.material import Material
 from softtwin.sim.cameras.bellow.parameters import Damage, Vision
 from softtwin.sim.cameras.bellow.pictures import BellowCameras
@@ -55,7 +55,7 @@ class ArmRig(TwinRig):
         self.arm, self._leak = twin.arm, np.array(twin.damage.leak)
         arm, limit, interval = self.arm, twin.pneumatics.max_pressure, self._interval_ticks * TICK
         self._longest_step = interval / math.ceil(interval * arm.fastest_rate(limit) / _PHASE_PER_STEP)
-        self._response = response(SimpleNamespace(**arm.fields()), limit)
+        self._response = on_arrays(response)(SimpleNamespace(**arm.fields()), limit)
         self._decay = arm.damping / (arm.mass * (arm.gyration * arm.length) ** 2)
         super().__init__(twin, arm_layout(BELLOWS), size, randomization, self._response, self._decay)
 
@@ -74,12 +74,12 @@ class ArmRig(TwinRig):
 
 
 @expanded
-def _body(workspace: None, arms: Any, index: int) -> tuple[Record]:
+def _body(workspace: None, arms: Blocks[ArmRecord], index: int) -> tuple[ArmRecord]:
     return (block(arms, index),)
 
 
 @inlined
-def _move(body: tuple[Record], pressures: Any, step: Lanes) -> bool:
+def _move(body: tuple[ArmRecord], pressures: Lanes1D, step: Real) -> bool:
     """Advance the arms. One whose step is zero stays exactly as it was, so that it does not depend on its batch."""
     arm = body[0]
     rates, slipped = (arm.rate[0], arm.rate[1]), (arm.slipped[0], arm.slipped[1])
@@ -91,19 +91,19 @@ def _move(body: tuple[Record], pressures: Any, step: Lanes) -> bool:
 
 
 @inlined
-def _observe(body: tuple[Record], volumes: Any, pose: Any) -> None:
+def _observe(body: tuple[ArmRecord], volumes: Lanes1D, pose: Lanes1D) -> None:
     for i in range(len(volumes)):
         volumes[i] = body[0].swept[i]
     pose[0], pose[1] = body[0].pose[0], body[0].pose[1]
 
 
 @inlined
-def _sweep(body: tuple[Record], volumes: Any, rates: Any) -> None:
+def _sweep(body: tuple[ArmRecord], volumes: Lanes1D, rates: Lanes1D) -> None:
     sweep(body[0], volumes, rates)
 
 
 @inlined
-def _response(body: tuple[Record], pressure: Lanes) -> Response:
+def _response(body: tuple[ArmRecord], pressure: Lanes) -> Response:
     return response(body[0], pressure)
 
 

@@ -6,14 +6,23 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, Lanes, Record, block, expanded, inlined
+from softtwin.compiled import Batch, Blocks, Lanes, Lanes1D, Real, Table, block, expanded, inlined, on_arrays
 from softtwin.compiled.linear import dot
 from softtwin.errors import InvalidValueError
 from softtwin.physics.air.coupling import Response
 from softtwin.physics.air.pneumatics import Chamber, Pneumatics, Regulator
 from softtwin.physics.beam.model import Beam
-from softtwin.physics.beam.motion import ANGLE, RATE, advance, beam_layout, response, settle_beams, too_sharp
-from softtwin.physics.curves.legendre import grid
+from softtwin.physics.beam.motion import (
+    ANGLE,
+    RATE,
+    BeamRecord,
+    advance,
+    beam_layout,
+    response,
+    settle_beams,
+    too_sharp,
+)
+from softtwin.physics.curves.legendre import Grid, grid
 from softtwin.physics.curves.spiral import Spiral
 from softtwin.physics.material import Material
 from softtwin.sim.cameras.filming import FilmedRig, Images
@@ -74,7 +83,7 @@ class BendRig(TwinRig):
             )
         count = self.beam.node_count(twin.pneumatics.max_pressure)
         self._grid = grid(count)
-        bounds = response(SimpleNamespace(**self.beam.fields()), twin.pneumatics.max_pressure)
+        bounds = on_arrays(response)(SimpleNamespace(**self.beam.fields()), twin.pneumatics.max_pressure)
         super().__init__(twin, beam_layout(count), size, randomization, bounds)
 
     def shape(self) -> Spiral:
@@ -98,36 +107,36 @@ class BendRig(TwinRig):
 
 
 @expanded
-def _body(workspace: None, beams: Any, index: int) -> tuple[Record, Record]:
+def _body(workspace: None, beams: tuple[Blocks[BeamRecord], Table[Grid]], index: int) -> tuple[BeamRecord, Grid]:
     """A block of beams, and their grid."""
     return block(beams[0], index), beams[1][0]
 
 
 @inlined
-def _move(body: tuple[Record, Record], pressures: Any, step: Lanes) -> bool:
+def _move(body: tuple[BeamRecord, Grid], pressures: Lanes1D, step: Real) -> bool:
     return advance(body[1], body[0], pressures[0], step)
 
 
 @inlined
-def _observe(body: tuple[Record, Record], volumes: Any, pose: Any) -> None:
+def _observe(body: tuple[BeamRecord, Grid], volumes: Lanes1D, pose: Lanes1D) -> None:
     beam, unit = body
     bend = dot(unit.tip, beam.state[ANGLE])
     volumes[0], pose[0] = beam.gain * bend, beam.base_angle + bend
 
 
 @inlined
-def _resolved(body: tuple[Record, Record]) -> bool:
+def _resolved(body: tuple[BeamRecord, Grid]) -> bool:
     return not too_sharp(body[1], body[0])
 
 
 @inlined
-def _sweep(body: tuple[Record, Record], volumes: Any, rates: Any) -> None:
+def _sweep(body: tuple[BeamRecord, Grid], volumes: Lanes1D, rates: Lanes1D) -> None:
     beam, unit = body
     volumes[0], rates[0] = beam.gain * dot(unit.tip, beam.state[ANGLE]), beam.gain * dot(unit.tip, beam.state[RATE])
 
 
 @inlined
-def _response(body: tuple[Record, Record], pressure: Lanes) -> Response:
+def _response(body: tuple[BeamRecord, Grid], pressure: Lanes) -> Response:
     return response(body[0], pressure)
 
 

@@ -1,6 +1,5 @@
 """The compiled inputs and outputs of a twin's step: setpoints go in, and a delayed, noisy reading comes out."""
 
-import functools
 import math
 from typing import Any
 
@@ -8,21 +7,22 @@ import numpy as np
 
 from softtwin.checks import Array
 from softtwin.compiled import (
+    Blocks,
     Lanes,
-    Record,
+    Lanes1D,
+    Lanes2D,
     any_lane,
     block,
     floor,
     inlined,
     kernel,
-    layout,
     load,
     minimum,
     store,
     where,
 )
-from softtwin.physics.air.flow import command
-from softtwin.physics.sensors import MAX_DELAY, SENSOR_FIELDS, measure
+from softtwin.physics.air.flow import AirRecord, command
+from softtwin.physics.sensors import MAX_DELAY, SensorRecord, measure
 from softtwin.rig import MAX_CONTROL_RATE
 
 FINE, DIVERGED = range(2)
@@ -31,26 +31,28 @@ _DEPTH = math.ceil((MAX_DELAY + 0.1) * MAX_CONTROL_RATE) + 1
 """The steps of history that cover the longest delay, with the most that randomisation adds, at the highest rate."""
 
 
-@functools.cache
-def sensor_layout(pose_size: int) -> np.dtype:
+class PoseSensorRecord(SensorRecord):
     """The parameters and state of a pose sensor. `history[k]` is the pose that was sampled k control steps ago."""
-    return layout(
-        *("delay", "steps", *SENSOR_FIELDS),
-        words=("generator",),
-        **dict.fromkeys(("true", "sampled", "measured"), pose_size),
-        history=(_DEPTH, pose_size),
-    )
+
+    delay = steps = Lanes()
+    true = sampled = measured = Lanes1D("axes")
+    history = Lanes2D(_DEPTH, "axes")
+
+
+def sensor_layout(pose_size: int) -> np.dtype:
+    """Return the layout of a `PoseSensorRecord` for a pose with this many axes."""
+    return PoseSensorRecord.layout(axes=pose_size)
 
 
 @inlined
-def apply_setpoints(air: Record, setpoints: Array, index: int) -> None:
+def apply_setpoints(air: AirRecord, setpoints: Array, index: int) -> None:
     """Give block `index` its setpoints."""
     for i in range(len(air.setpoint)):
         command(air, i, load(setpoints, index, i))
 
 
 @inlined
-def sample_pose(sensor: Record, pose: Any, clock: Any, begin: int, end: int) -> None:
+def sample_pose(sensor: PoseSensorRecord, pose: Lanes1D, clock: Any, begin: int, end: int) -> None:
     """Take the true `pose` after the ticks from `begin` up to `end` of a control step.
 
     The sensor samples once in each control step, at the instant that lies one delay before some later reading.
@@ -64,13 +66,13 @@ def sample_pose(sensor: Record, pose: Any, clock: Any, begin: int, end: int) -> 
 
 
 @inlined
-def deliver_reading(air: Record, sensor: Record, rate: float, out: Array, index: int) -> int:
+def deliver_reading(air: AirRecord, sensor: PoseSensorRecord, rate: float, out: Array, index: int) -> int:
     """End a control step: measure the pose that is due, and write the reading. Return FINE or DIVERGED."""
     sensor.steps += 1.0
     due, oldest = floor(sensor.delay * rate), 0
     while any_lane(due > oldest):
         oldest += 1
-    total: Lanes = 0.0 * due
+    total = 0.0 * due
     for k in range(len(sensor.true)):
         delivered = sensor.sampled[k]
         for age in range(oldest, 0, -1):
@@ -86,7 +88,7 @@ def deliver_reading(air: Record, sensor: Record, rate: float, out: Array, index:
 
 
 @kernel
-def measure_rest(start: int, stop: int, sensors: Any) -> int:
+def measure_rest(start: int, stop: int, sensors: Blocks[PoseSensorRecord]) -> int:
     """Fill the history of robots at rest, and take their first measurement."""
     for index in range(start, stop):
         sensor = block(sensors, index)
@@ -98,7 +100,9 @@ def measure_rest(start: int, stop: int, sensors: Any) -> int:
 
 
 @kernel
-def report(start: int, stop: int, airs: Any, sensors: Any, rate: float, out: Array) -> int:
+def report(
+    start: int, stop: int, airs: Blocks[AirRecord], sensors: Blocks[PoseSensorRecord], rate: float, out: Array
+) -> int:
     """Write the last reading again."""
     for index in range(start, stop):
         _report(block(airs, index), block(sensors, index), rate, out, index)
@@ -106,7 +110,7 @@ def report(start: int, stop: int, airs: Any, sensors: Any, rate: float, out: Arr
 
 
 @inlined
-def _report(air: Record, sensor: Record, rate: float, out: Array, index: int) -> None:
+def _report(air: AirRecord, sensor: PoseSensorRecord, rate: float, out: Array, index: int) -> None:
     """Write the columns: time, the pressures' age, the pose's age, setpoints, pressures, pose and true pose."""
     chambers, pose_size = len(air.target), len(sensor.true)
     store(out, index, 0, sensor.steps * (1 / rate))

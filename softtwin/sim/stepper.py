@@ -14,34 +14,34 @@ import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from softtwin.checks import Array
-from softtwin.compiled import Lanes, Record, block, inlined, kernel, scratch
+from softtwin.compiled import Blocks, Lanes, Lanes1D, Real, block, inlined, kernel, scratch
 from softtwin.compiled.cache_key import cache_key
-from softtwin.physics.air.coupling import begin_tick, compress, end_tick, flow, stiff_tick
-from softtwin.physics.air.flow import TICK, follow, tick
+from softtwin.physics.air.coupling import Body, Response, begin_tick, compress, end_tick, flow, stiff_tick
+from softtwin.physics.air.flow import TICK, AirRecord, follow, tick
 from softtwin.rig import CONTROL_RATE
-from softtwin.sim.readout import DIVERGED, FINE, apply_setpoints, deliver_reading, sample_pose
+from softtwin.sim.readout import DIVERGED, FINE, PoseSensorRecord, apply_setpoints, deliver_reading, sample_pose
 
 _ROUNDING = 1e-6
 """A duration that exceeds a whole number of parts by less than this share of one is not given another."""
 
 
-class Model(NamedTuple):
+class Model(NamedTuple, Generic[Body]):
     """The compiled functions through which the stepper drives one kind of mechanics, a block of robots at a time."""
 
-    body: Callable[..., Any]
+    body: Callable[[Any, Any, int], Body]
     """`body(workspace, bodies, index)` returns a tuple that starts with block `index`. The others take it first."""
-    move: Callable[..., bool]
+    move: Callable[[Body, Lanes1D, Real], bool]
     """`move(body, pressures, step)` advances under constant pressures, and returns whether the accuracy was held."""
-    observe: Callable[..., None]
+    observe: Callable[[Body, Lanes1D, Lanes1D], None]
     """`observe(body, volumes, pose)` writes the swept volumes and the pose."""
-    resolved: Callable[..., bool]
+    resolved: Callable[[Body], bool]
     """`resolved(body)` returns whether the model still represents the robot's shape."""
-    sweep: Callable[..., None]
+    sweep: Callable[[Body, Lanes1D, Lanes1D], None]
     """`sweep(body, volumes, rates)` writes the swept volumes and their rates, for stiff air."""
-    response: Callable[..., Any]
+    response: Callable[[Body, Lanes], Response]
     """`response(body, max_pressure)` returns the body's `Response`, for stiff air."""
     volume_lag: float = 0.0
     """The share of the last `move` by which the volumes of `observe` are out of date."""
@@ -109,8 +109,8 @@ def compile_stepper(model: Model, stiff: bool) -> Callable[..., int]:
         stop: int,
         workspace: Any,
         bodies: Any,
-        airs: Any,
-        sensors: Any,
+        airs: Blocks[AirRecord],
+        sensors: Blocks[PoseSensorRecord],
         clock: Clock,
         first: int,
         last: int,
@@ -158,7 +158,7 @@ def compile_stepper(model: Model, stiff: bool) -> Callable[..., int]:
 
 
 @inlined
-def before_engine_step(air: Record, clock: Clock, count: int, rates: Any, least: Lanes | None) -> None:
+def before_engine_step(air: AirRecord, clock: Clock, count: int, rates: Lanes1D, least: Lanes | None) -> None:
     """Set `air.mean` to the pressures for step `count` of an engine with a fixed step and equal intervals.
 
     For stiff air, `least` is the `least_volume` for that step and `rates` are those of the swept volumes. For other
@@ -177,7 +177,13 @@ def before_engine_step(air: Record, clock: Clock, count: int, rates: Any, least:
 
 @inlined
 def after_engine_step(
-    air: Record, sensor: Record, clock: Clock, count: int, volumes: Any, pose: Any, least: Lanes | None
+    air: AirRecord,
+    sensor: PoseSensorRecord,
+    clock: Clock,
+    count: int,
+    volumes: Lanes1D,
+    pose: Lanes1D,
+    least: Lanes | None,
 ) -> None:
     """Take the swept volumes and the pose after an engine's step `count`.
 
@@ -197,7 +203,7 @@ def after_engine_step(
 
 
 @inlined
-def always_resolved(body: Any) -> bool:
+def always_resolved(body: object) -> bool:
     """The `Model.resolved` of mechanics that have no grid."""
     return True
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, Lanes, inlined
+from softtwin.compiled import Batch, DynamicBlocks, Lanes, Lanes1D, Real, inlined, on_arrays
 from softtwin.compiled.dynamic import dynamic, dynamic_block, run_with_workspace
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics.air.coupling import Response
@@ -18,7 +18,18 @@ from softtwin.physics.sensors import PositionSensor
 from softtwin.physics.trunk.inverse import Reach, inverse_statics
 from softtwin.physics.trunk.model import MOTION_GRIDS, Trunk
 from softtwin.physics.trunk.motion import advance, response
-from softtwin.physics.trunk.rod import RATE, STRAIN, strain_rates, swept_by, too_sharp, update_outputs, workspace_layout
+from softtwin.physics.trunk.rod import (
+    RATE,
+    STRAIN,
+    Rod,
+    TrunkRecord,
+    Workspace,
+    strain_rates,
+    swept_by,
+    too_sharp,
+    update_outputs,
+    workspace_layout,
+)
 from softtwin.physics.trunk.segment import rod_of
 from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.sim.randomization import Randomization
@@ -66,8 +77,7 @@ class TrunkRig(TwinRig):
             )
         self._count = self.trunk.node_count(twin.pneumatics.min_pressure, twin.pneumatics.max_pressure)
         self._rod = rod_of(self.trunk.segments, self._count)
-        rod, fields = self._rod._replace(nodes=self._rod.nodes.view(np.recarray)), self._body_fields()
-        bounds = response(rod, SimpleNamespace(**fields), twin.pneumatics.max_pressure)
+        bounds = on_arrays(response)(self._rod, SimpleNamespace(**self._body_fields()), twin.pneumatics.max_pressure)
         super().__init__(twin, self.trunk.layout(self._count), size, randomization, bounds)
 
     def shape(self) -> Backbone:
@@ -98,14 +108,19 @@ class TrunkRig(TwinRig):
         return np.asarray(nodes["span"] @ (swing + state[:, RATE, :, 3:] * tangents))
 
 
+TrunkBody = tuple[TrunkRecord, Rod, Workspace, float]
+
+
 @inlined
-def _body(workspaces: Any, trunks: Any, index: int) -> Any:
+def _body(
+    workspaces: DynamicBlocks[Workspace], trunks: tuple[DynamicBlocks[TrunkRecord], Rod, float], index: int
+) -> TrunkBody:
     """A block of trunks, their rod, the solver's workspace, and the largest last mode that the grid resolves."""
     return dynamic_block(trunks[0], index), trunks[1], dynamic_block(workspaces, 0), trunks[2]
 
 
 @inlined
-def _move(body: Any, pressures: Any, step: Lanes) -> bool:
+def _move(body: TrunkBody, pressures: Lanes1D, step: Real) -> bool:
     trunk, rod, workspace, _ = body
     for chamber in range(len(pressures)):
         trunk.pressure[chamber] = pressures[chamber]
@@ -113,7 +128,7 @@ def _move(body: Any, pressures: Any, step: Lanes) -> bool:
 
 
 @inlined
-def _observe(body: Any, volumes: Any, pose: Any) -> None:
+def _observe(body: TrunkBody, volumes: Lanes1D, pose: Lanes1D) -> None:
     trunk, rod, workspace, _ = body
     update_outputs(rod, trunk, workspace)
     for chamber in range(len(volumes)):
@@ -123,13 +138,13 @@ def _observe(body: Any, volumes: Any, pose: Any) -> None:
 
 
 @inlined
-def _resolved(body: Any) -> bool:
+def _resolved(body: TrunkBody) -> bool:
     trunk, rod, _, limit = body
     return not too_sharp(rod, trunk.state[STRAIN], limit)
 
 
 @inlined
-def _sweep(body: Any, volumes: Any, rates: Any) -> None:
+def _sweep(body: TrunkBody, volumes: Lanes1D, rates: Lanes1D) -> None:
     trunk, rod, workspace, _ = body
     update_outputs(rod, trunk, workspace)
     strain_rates(rod, workspace, trunk.state[RATE])
@@ -139,7 +154,7 @@ def _sweep(body: Any, volumes: Any, rates: Any) -> None:
 
 
 @inlined
-def _response(body: Any, pressure: Lanes) -> Response:
+def _response(body: TrunkBody, pressure: Lanes) -> Response:
     return response(body[1], body[0], pressure)
 
 

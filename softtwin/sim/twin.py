@@ -18,7 +18,7 @@ from softtwin.compiled.batch import Indices, pieces
 from softtwin.compiled.random import Keys, Seed, seeds_for, stream
 from softtwin.errors import InvalidValueError, RigError, SolverError, unknown
 from softtwin.parameters import Parameters
-from softtwin.physics.air.coupling import Response, is_stiff
+from softtwin.physics.air.coupling import Bounds, is_stiff
 from softtwin.physics.air.flow import SMALLEST_VOLUME, TICK, air_layout, start_at
 from softtwin.physics.air.pneumatics import Pneumatics
 from softtwin.physics.sensors import PoseSensor, sensor_fields
@@ -108,7 +108,7 @@ class TwinRig(ABC):
         body: np.dtype,
         size: int,
         randomization: Randomization | None,
-        response: Response,
+        response: Bounds,
         decay: float = 0.0,
     ) -> None:
         """`body` is the layout of the mechanics. Their `response` and `decay` are those that `is_stiff` takes."""

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import gymnasium as gym
@@ -11,12 +12,14 @@ import numpy as np
 import softtwin
 from softtwin.physics import Arm, Beam, Trunk, fit_spiral
 from softtwin.sim import BendTwin
+from tests.sim.test_custom import PendulumTwin
 
 
 def results():
     found = {}
     stiff = BendTwin().replace(beam={"bending_stiffness": 0.5, "moment_per_pressure": 1e-4})
-    envs = {name: gym.make(f"softtwin/{name}-v0") for name in ("BendTrack", "ArmTrack", "TrunkReach")}
+    names = "BendTrack", "ArmTrack", "TrunkReach", *["ArmPush"] * bool(find_spec("pybullet"))
+    envs = {name: gym.make(f"softtwin/{name}-v0") for name in names}
     for name, env in (envs | {"stiff air": gym.make("softtwin/BendTrack-v0", rig=stiff)}).items():
         env.reset(seed=1)
         for step in range(3):
@@ -24,6 +27,9 @@ def results():
             observation, reward, _, _, info = env.step(action)
         found[name] = np.r_[reward, info["true_pose"]]
         found[f"{name} observation"] = observation
+    rig = PendulumTwin().rig()
+    rig.reset(0)
+    found["own robot"] = rig.step([[40e3, 20e3]]).true_pose
     beam, arcs = Beam(), np.linspace(0, 0.15, 5)
     points = beam.equilibrium(60e3, 0.01).position(arcs)
     return found | {

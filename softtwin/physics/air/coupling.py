@@ -17,13 +17,29 @@ A body's model is two functions:
 - `sweep(body, volumes, rates)` writes the volumes that it has swept, and their rates.
 """
 
+from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import TypeVar
 
-from softtwin.compiled import Lanes, Record, any_lane, clip, floor, inlined, maximum, minimum, scratch, sqrt, where
+from softtwin.compiled import (
+    Lanes,
+    Lanes1D,
+    Real,
+    any_lane,
+    clip,
+    floor,
+    inlined,
+    maximum,
+    minimum,
+    on_arrays,
+    scratch,
+    sqrt,
+    where,
+)
 from softtwin.physics.air.flow import (
     SMALLEST_VOLUME,
     TICK,
+    AirRecord,
     admit,
     control,
     regulate,
@@ -41,6 +57,12 @@ They are the volume for each Pa at rest, its rate for each Pa where viscosity li
 each Pa where inertia does. One of the last two may be zero.
 """
 
+Bounds = tuple[float, float, float]
+"""The `Response` of one robot, in Python."""
+
+Body = TypeVar("Body")
+_Model = tuple[Callable[[Body, Lanes1D, Lanes], bool], Callable[[Body, Lanes1D, Lanes1D], None]]
+
 _VISCOUS_STEP = 0.4
 """A step over the time in which the gas spring relaxes against viscosity. The limit of stability is 1."""
 _INERTIAL_STEP = 0.15
@@ -56,7 +78,7 @@ _SHORTEST_REGULATOR_STEP = 10e-6
 _TINY = 1e-100
 
 
-def is_stiff(air: SimpleNamespace, response: Response, interval: float, decay: float, margin: float = 1.0) -> bool:
+def is_stiff(air: SimpleNamespace, response: Bounds, interval: float, decay: float, margin: float = 1.0) -> bool:
     """Whether whole ticks, with the mechanics stepped every `interval`, could be unstable in a folded chamber.
 
     Args:
@@ -66,17 +88,17 @@ def is_stiff(air: SimpleNamespace, response: Response, interval: float, decay: f
     """
     per_volume = margin * air.polytropic_index / (SMALLEST_VOLUME * air.volume)
     stiffness = per_volume * (air.max_pressure + ATMOSPHERE)
-    phase = interval * sqrt(stiffness * response[2])
+    phase = interval * on_arrays(sqrt)(stiffness * response[2])
     return bool(
         interval * stiffness * response[1] > 0.8
         or phase > 0.5
         or phase**4 / interval > 0.5 * decay + 1e-3
-        or TICK * per_volume * _regulator_gain(air) * air.spool_lag > 0.5
+        or TICK * per_volume * on_arrays(_regulator_gain)(air) * air.spool_lag > 0.5
     )
 
 
 @inlined
-def stiff_tick(model: Any, body: Any, air: Record, response: Response, longest: float) -> bool:
+def stiff_tick(model: _Model[Body], body: Body, air: AirRecord, response: Response, longest: float) -> bool:
     """Move the air and `body` on by one tick, in steps of at most `longest`. Return whether the accuracy was held."""
     move, sweep = model
     rates = scratch(air.swept)
@@ -98,21 +120,21 @@ def stiff_tick(model: Any, body: Any, air: Record, response: Response, longest: 
 
 
 @inlined
-def begin_tick(air: Record) -> None:
+def begin_tick(air: AirRecord) -> None:
     """Run the board's pressure loop, whose command to each valve is held for the tick."""
     for i in range(len(air.pressure)):
         air.demand[i] = control(air, i, air.bias)
 
 
 @inlined
-def end_tick(air: Record) -> None:
+def end_tick(air: AirRecord) -> None:
     """Sample the pressure sensors."""
     for i in range(len(air.pressure)):
         air.measured[i] = measure(air, air.sensed[i])
 
 
 @inlined
-def flow(air: Record, rates: Any, duration: Lanes, least: Lanes) -> None:
+def flow(air: AirRecord, rates: Lanes1D, duration: Lanes, least: Lanes) -> None:
     """Move the air on by `duration`, while the volumes grow from `air.swept` at `rates`. This sets `air.mean`."""
     gain = air.polytropic_index * _regulator_gain(air) + _TINY
     for i in range(len(air.pressure)):
@@ -139,7 +161,7 @@ def flow(air: Record, rates: Any, duration: Lanes, least: Lanes) -> None:
 
 
 @inlined
-def compress(air: Record, least: Lanes) -> None:
+def compress(air: AirRecord, least: Lanes) -> None:
     """Bring the gas from the volumes that were predicted to those that the body has reached, `air.swept`."""
     for i in range(len(air.pressure)):
         _squeeze(air, i, air.swept[i], least)
@@ -159,7 +181,7 @@ def _shortest_step(response: Response) -> Lanes:
 
 
 @inlined
-def least_volume(air: Record, response: Response, step: Lanes) -> Lanes:
+def least_volume(air: AirRecord, response: Response, step: Real) -> Lanes:
     """The smallest volume of gas whose spring this `step` resolves, and whose regulator can be resolved too."""
     turn = step / _INERTIAL_STEP
     spring = (air.supply + ATMOSPHERE) * (step * response[1] / _VISCOUS_STEP + turn * turn * response[2])
@@ -168,7 +190,7 @@ def least_volume(air: Record, response: Response, step: Lanes) -> Lanes:
 
 
 @inlined
-def _body_step(air: Record, rates: Any, response: Response, least: Lanes) -> Lanes:
+def _body_step(air: AirRecord, rates: Lanes1D, response: Response, least: Lanes) -> Lanes:
     """The longest step that resolves every chamber now."""
     step = 0.0 * air.volume + TICK
     for i in range(len(air.pressure)):
@@ -189,19 +211,19 @@ def _equal_step(remaining: Lanes, longest: Lanes) -> Lanes:
 
 
 @inlined
-def _regulator_gain(air: Record) -> Lanes:
+def _regulator_gain(air: AirRecord) -> Lanes:
     """The most that a regulator's error changes P V in a second, for each Pa and at a polytropic index of 1."""
     choked = air.conductance * maximum(air.exhaust_ratio, 1.0) * (air.supply + ATMOSPHERE)
     return air.self_regulating * air.kp * air.opening_slope * ATMOSPHERE * choked
 
 
 @inlined
-def _volume(air: Record, swept: Lanes, least: Lanes) -> Lanes:
+def _volume(air: AirRecord, swept: Lanes, least: Lanes) -> Lanes:
     return maximum(air.volume + swept, maximum(SMALLEST_VOLUME * air.volume, least))
 
 
 @inlined
-def _squeeze(air: Record, i: int, swept: Lanes, least: Lanes) -> Lanes:
+def _squeeze(air: AirRecord, i: int, swept: Lanes, least: Lanes) -> Lanes:
     """Change a closed chamber's volume, to second order and never to a vacuum. Return n / V at the middle."""
     folded = (SMALLEST_VOLUME - 1.0) * air.volume
     swept = maximum(swept, folded)

@@ -4,14 +4,11 @@ This knows nothing of the mechanics but the volume that they sweep, so any simul
 is too stiff for whole ticks, `coupling` steps the same model.
 """
 
-import functools
-from typing import Any
-
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, Lanes, Record, any_lane, clip, inlined, layout, maximum, minimum, sqrt, where
-from softtwin.physics.sensors import SENSOR_FIELDS, measure
+from softtwin.compiled import Batch, Lanes, Lanes1D, Real, any_lane, clip, inlined, maximum, minimum, sqrt, where
+from softtwin.physics.sensors import SensorRecord, measure
 from softtwin.units import ATMOSPHERE
 
 TICK = 1e-3
@@ -31,18 +28,20 @@ AIR_STATE = (
 """The fields that carry the air's state from one control step to the next."""
 
 
-@functools.cache
-def air_layout(chambers: int) -> np.dtype:
+class AirRecord(SensorRecord):
     """The parameters and state of a robot's air. Pressures are gauge."""
-    return layout(
-        *("min_pressure", "max_pressure", "supply", "exhaust", "volume", "leak", "polytropic_index"),
-        *("conductance", "exhaust_ratio", "critical_ratio", "dead_band", "offset"),
-        *("self_regulating", "kp", "ki", "slew_rate", *SENSOR_FIELDS),
-        *("opening_slope", "subsonic_slope", "tube_lag", "imperfect", "bias"),
-        *("spool_rate", "venting_rate", "sensor_rate", *TICK_FIELDS),
-        words=("generator",),
-        **dict.fromkeys(("setpoint", "mean", "demand", *AIR_STATE), chambers),
-    )
+
+    min_pressure = max_pressure = supply = exhaust = volume = leak = polytropic_index = Lanes()
+    conductance = exhaust_ratio = critical_ratio = dead_band = offset = Lanes()
+    self_regulating = kp = ki = slew_rate = opening_slope = subsonic_slope = tube_lag = imperfect = bias = Lanes()
+    spool_rate = venting_rate = sensor_rate = tick = spool_lag = venting_lag = sensor_lag = Lanes()
+    setpoint = mean = demand = target = integral = spool = pressure = sensed = measured = acting = Lanes1D("chambers")
+    swept = swept_rate = gas_swept = Lanes1D("chambers")
+
+
+def air_layout(chambers: int) -> np.dtype:
+    """Return the layout of an `AirRecord` with this many chambers."""
+    return AirRecord.layout(chambers=chambers)
 
 
 def start_at(airs: Batch, swept: Array) -> None:
@@ -51,7 +50,7 @@ def start_at(airs: Batch, swept: Array) -> None:
 
 
 @inlined
-def follow(air: Record, swept: Any, elapsed: float) -> None:
+def follow(air: AirRecord, swept: Lanes1D, elapsed: float) -> None:
     """Take the volumes that the mechanics have swept, `elapsed` seconds after those that it last took."""
     for i in range(len(air.swept)):
         air.swept_rate[i] = (swept[i] - air.swept[i]) * (1 / (1e3 * elapsed))  # In m³ for each ms.
@@ -59,13 +58,13 @@ def follow(air: Record, swept: Any, elapsed: float) -> None:
 
 
 @inlined
-def command(air: Record, chamber: int, setpoint: Lanes) -> None:
+def command(air: AirRecord, chamber: int, setpoint: Lanes) -> None:
     """Give a chamber its setpoint, which must be finite."""
     air.setpoint[chamber] = clip(setpoint, air.min_pressure, air.max_pressure)
 
 
 @inlined
-def tick(air: Record, count: int, ticks: int, age: float) -> None:
+def tick(air: AirRecord, count: int, ticks: int, age: float) -> None:
     """Run tick `count` of the `ticks` in one step of the mechanics. After the last, `mean` is that step's pressure.
 
     The volumes last given to `follow` are `age` ticks old at the first tick, and are extrapolated: late volumes would
@@ -93,13 +92,13 @@ def tick(air: Record, count: int, ticks: int, age: float) -> None:
 
 
 @inlined
-def through_tube(lag: Lanes, acting: Lanes, pressure: Lanes, step: float) -> Lanes:
+def through_tube(lag: Lanes, acting: Lanes, pressure: Real, step: Real) -> Lanes:
     """The pressure beyond a narrow tube after `step`, from what it was and the pressure before the tube."""
     return pressure + (acting - pressure) * lag / (lag + step)
 
 
 @inlined
-def control(air: Record, i: int, bias: Lanes) -> Lanes:
+def control(air: AirRecord, i: int, bias: Real) -> Lanes:
     """The valve's command from -1 (vent) to 1 (fill): PI on a slew-limited setpoint."""
     slew = air.slew_rate * air.tick
     air.target[i] += clip(air.setpoint[i] - air.target[i], -slew, slew)
@@ -113,7 +112,7 @@ def control(air: Record, i: int, bias: Lanes) -> Lanes:
 
 
 @inlined
-def regulate(air: Record, i: int) -> Lanes:
+def regulate(air: AirRecord, i: int) -> Lanes:
     """A regulator's command to its spool between two ticks. Unlike the board's loop, it acts continuously."""
     return clip(air.kp * (air.target[i] - air.pressure[i] + air.bias) + air.integral[i], -1.0, 1.0)
 
@@ -125,14 +124,14 @@ def spool_lag(spool: Lanes, way: Lanes, usual: Lanes, venting: Lanes) -> Lanes:
 
 
 @inlined
-def valve_opening(air: Record, spool: Lanes) -> Lanes:
+def valve_opening(air: AirRecord, spool: Lanes) -> Lanes:
     """The share of its conductance that a valve offers: positive to the supply, negative to the exhaust."""
     travel = spool - air.offset
     return (travel - (1.0 - SEEPAGE) * clip(travel, -air.dead_band, air.dead_band)) * air.opening_slope
 
 
 @inlined
-def _fill(air: Record, i: int, opening: Lanes, swept: Lanes) -> Lanes:
+def _fill(air: AirRecord, i: int, opening: Lanes, swept: Lanes) -> Lanes:
     """A chamber's next pressure, from V dP = n (P_atm Q dt − P dV) with Q the inflow as free air."""
     folded = (SMALLEST_VOLUME - 1.0) * air.volume
     swept = maximum(swept, folded)
@@ -146,7 +145,7 @@ def _fill(air: Record, i: int, opening: Lanes, swept: Lanes) -> Lanes:
 
 
 @inlined
-def admit(air: Record, opening: Lanes, before: Lanes, pressure: Lanes, per_flow: Lanes) -> Lanes:
+def admit(air: AirRecord, opening: Lanes, before: Lanes, pressure: Lanes, per_flow: Lanes) -> Lanes:
     """`pressure` after a step of the valve's flow at the pressure `before`, and of the leak.
 
     `per_flow` is the rise in pressure over the step for each unit of flow.
@@ -160,7 +159,7 @@ def admit(air: Record, opening: Lanes, before: Lanes, pressure: Lanes, per_flow:
 
 
 @inlined
-def throat(air: Record, upstream: Lanes, downstream: Lanes) -> Lanes:
+def throat(air: AirRecord, upstream: Lanes, downstream: Lanes) -> Lanes:
     """ISO 6358: the flow of free air over the sonic conductance, between two absolute pressures."""
     subsonic = maximum(downstream - air.critical_ratio * upstream, 0.0) * air.subsonic_slope
     return sqrt(maximum(upstream * upstream - subsonic * subsonic, 0.0))

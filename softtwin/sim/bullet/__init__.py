@@ -16,14 +16,14 @@ from numpy.typing import ArrayLike
 
 from softtwin import checks
 from softtwin.checks import Array, Mask
-from softtwin.compiled import Batch, Record, any_lane, block, inlined, kernel, load, scratch, store
+from softtwin.compiled import Batch, Blocks, any_lane, block, inlined, kernel, load, on_arrays, scratch, store
 from softtwin.compiled.batch import Indices
 from softtwin.compiled.random import Keys, stream
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.physics.air.coupling import least_volume, spring_step
-from softtwin.physics.air.flow import SMALLEST_VOLUME
+from softtwin.physics.air.flow import SMALLEST_VOLUME, AirRecord
 from softtwin.physics.arm.model import BELLOWS, Arm
-from softtwin.physics.arm.motion import STOP_DAMPING, applied, joint, response, sweep
+from softtwin.physics.arm.motion import STOP_DAMPING, ArmRecord, applied, joint, response, sweep
 from softtwin.physics.material import relaxation
 from softtwin.physics.sensors import sensor_fields
 from softtwin.rig import Reading
@@ -37,6 +37,7 @@ from softtwin.sim.randomization import Randomization
 from softtwin.sim.readout import (
     DIVERGED,
     FINE,
+    PoseSensorRecord,
     apply_setpoints,
     deliver_reading,
     measure_rest,
@@ -165,7 +166,7 @@ class BulletRig(ArmRig):
         longest = min(self._step_limit, 1 / fastest)
         if self._stiff:  # PyBullet's step is fixed, so it must resolve the gas in a folded bellow.
             gas = air.chamber.polytropic_index * (air.supply_pressure + ATMOSPHERE) / air.chamber.volume
-            longest = min(longest, max(spring_step(gas / SMALLEST_VOLUME, self._response), _SHORTEST_STEP))
+            longest = min(longest, max(on_arrays(spring_step)(gas / SMALLEST_VOLUME, self._response), _SHORTEST_STEP))
         return clock_for(rate, 1 if self._stiff else self._interval_ticks, float(longest), equal=True)
 
     def _identity(self) -> tuple[Any, ...]:
@@ -248,9 +249,9 @@ class BulletRig(ArmRig):
 
 @kernel
 def _between_steps(
-    arms: Any,
-    airs: Any,
-    sensors: Any,
+    arms: Blocks[ArmRecord],
+    airs: Blocks[AirRecord],
+    sensors: Blocks[PoseSensorRecord],
     clock: Clock,
     stiff: bool | None,
     count: int,
@@ -290,7 +291,7 @@ def _between_steps(
 
 
 @inlined
-def _take_joints(arm: Record, joints: Array, index: int, half: float) -> int:
+def _take_joints(arm: ArmRecord, joints: Array, index: int, half: float) -> int:
     """Set the arm's pose and rate from PyBullet's joints, which are `half` a step ahead. Return FINE or DIVERGED."""
     status = FINE
     for axis in range(2):
@@ -303,7 +304,7 @@ def _take_joints(arm: Record, joints: Array, index: int, half: float) -> int:
 
 @inlined
 def _give_torques(
-    arm: Record, air: Record, joints: Array, earlier_rates: Array, torques: Array, index: int, half: float
+    arm: ArmRecord, air: AirRecord, joints: Array, earlier_rates: Array, torques: Array, index: int, half: float
 ) -> None:
     """Write the torques of the bellows and the joint for PyBullet's next step."""
     angles = load(joints, index, 0), load(joints, index, 2)
@@ -316,7 +317,15 @@ def _give_torques(
 
 
 @kernel
-def _track(airs: Any, trackers: Any, clock: Clock, first: int, last: int, positions: Array, out: Array) -> int:
+def _track(
+    airs: Blocks[AirRecord],
+    trackers: Blocks[PoseSensorRecord],
+    clock: Clock,
+    first: int,
+    last: int,
+    positions: Array,
+    out: Array,
+) -> int:
     """Pass the objects' positions through a pose sensor. `out` ends with those measured, and then the true ones."""
     status = FINE
     for index in range(len(trackers)):

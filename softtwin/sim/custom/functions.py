@@ -4,6 +4,7 @@ They are compiled apart from the stepper, which calls them through a pointer. So
 when they are edited, and they may allocate arrays, which kernels cannot.
 """
 
+import ctypes
 import functools
 import inspect
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softtwin.checks import Array
+from softtwin.compiled.extension import INTERPRETED
 from softtwin.errors import InvalidValueError
 from softtwin.parameters import Parameters
 
@@ -34,7 +36,7 @@ def record_type(group: Parameters) -> np.dtype:
 
 def flattened(group: Parameters) -> dict[str, Array]:
     """The values in a group's `record_type`, in its order, under paths such as "muscle.length"."""
-    values = {}
+    values: dict[str, Array] = {}
     for name in record_type(group).names or ():
         value = getattr(group, name)
         if isinstance(value, Parameters):
@@ -59,7 +61,8 @@ class Functions:
     """
 
     def __init__(self, twin: Any) -> None:
-        self._kind, self._record = type(twin), record_type(twin.body)
+        self._kind: Any = type(twin)
+        self._record = record_type(twin.body)
         self.name, parameters = self._kind.__name__, parameter_row(twin.body)
         if not len(parameters):
             raise InvalidValueError(f"{type(twin.body).__name__} must hold at least one number")
@@ -82,7 +85,8 @@ class Functions:
     @property
     def pointer(self) -> Any:
         """The C function `(which, address, rows)`, which writes a result to each row of the table at that address."""
-        return _compiled(self._kind, self._record, self.edges, self._sizes).ctypes
+        function = _compiled(self._kind, self._record, self.edges, self._sizes)
+        return function if INTERPRETED else function.ctypes
 
     def table(self, parameters: Array, pressures: ArrayLike = 0, payload: ArrayLike = 0, force: ArrayLike = 0) -> Array:
         """A table with a row for each row of `parameters`, at rest in the initial position under these inputs."""
@@ -116,11 +120,13 @@ class Functions:
 
 
 def _source(kind: type, which: int) -> Callable[..., Any]:
-    return inspect.unwrap(getattr(kind, _NAMES[which]))  # type: ignore[no-any-return]
+    return inspect.unwrap(getattr(kind, _NAMES[which]))
 
 
 def _jitted(kind: type, which: int, *arguments: Any) -> Any:
     """Compile one function for these Numba types."""
+    if INTERPRETED:
+        return _source(kind, which)
     name = f"{kind.__name__}.{_NAMES[which]}"
     try:
         function = numba.njit(arguments, error_model="numpy", boundscheck=True)(_source(kind, which))
@@ -140,7 +146,7 @@ def _compiled(kind: type, record: np.dtype, edges: tuple[int, ...], sizes: tuple
     acceleration = _jitted(kind, ACCELERATION, group, vector, vector, vector, numba.float64, vector)
     volumes, pose = _jitted(kind, VOLUMES, group, vector), _jitted(kind, POSE, group, vector)
     position, velocity, pressures, payload, force, result, width = edges
-    whole_row = np.dtype([("parameters", record), ("others", np.float64, (width - position,))])
+    whole_row = np.dtype((np.record, [("parameters", record), ("others", np.float64, (width - position,))]))
 
     def apply(which: int, address: Any, rows: int) -> None:
         table, records = numba.carray(address, (rows, width), np.float64), numba.carray(address, rows, whole_row)
@@ -161,6 +167,8 @@ def _compiled(kind: type, record: np.dtype, edges: tuple[int, ...], sizes: tuple
             except Exception:  # The result stays NaN, which the caller reports.
                 pass
 
+    if INTERPRETED:
+        return lambda which, address, rows: apply(which, ctypes.c_void_p(address), rows)
     return numba.cfunc(numba.void(numba.intp, numba.types.voidptr, numba.intp))(apply)
 
 

@@ -4,7 +4,7 @@ The stepper's steps already resolve the robot about its equilibria. Where it is 
 an embedded estimate of the error halves the step, for each robot on its own.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,13 @@ from softtwin.checks import Array
 from softtwin.compiled import (
     WIDTH,
     Lanes,
+    Lanes1D,
+    Real,
+    Record,
     any_lane,
     block,
     expanded,
     inlined,
-    layout,
     load,
     maximum,
     minimum,
@@ -26,7 +28,7 @@ from softtwin.compiled import (
     subroutine,
     where,
 )
-from softtwin.physics.air.coupling import Response
+from softtwin.physics.air.coupling import Bounds, Response
 from softtwin.sim.custom.functions import ACCELERATION, POSE, VOLUMES, Functions
 from softtwin.sim.stepper import Model, always_resolved
 
@@ -38,15 +40,25 @@ _INSTANT = 1e-7
 _NODES, _WEIGHTS = (0.0, 0.5, 0.5, 1.0), (1 / 6, 1 / 3, 1 / 3, 1 / 6)
 
 
+class CustomRecord(Record):
+    """The loads and the state of a user's robot."""
+
+    payload = Lanes()
+    force = Lanes1D("components")
+    position = velocity = Lanes1D("coordinates")
+
+
+CustomBody = tuple[CustomRecord, Array, Callable[..., None], tuple[int, ...], Array, Bounds]
+
+
 def body_layout(functions: Functions, parameters: Mapping[str, Array]) -> np.dtype:
     """The fields of a user's robot: these parameters first, and then its loads and state."""
-    count = len(functions.start)
     shapes = {name: np.shape(value) for name, value in parameters.items()}
-    return layout(**shapes, payload=(), force=functions.force_size, position=count, velocity=count)
+    return CustomRecord.layout(shapes, components=functions.force_size, coordinates=len(functions.start))
 
 
 @expanded
-def _body(table: Array, robots: Any, index: int) -> Any:
+def _body(table: Array, robots: Any, index: int) -> CustomBody:
     """A block of robots with all that evaluates them. `robots` is (blocks, pointer, edges, travel, response)."""
     return (
         block(robots[0], index),
@@ -59,13 +71,13 @@ def _body(table: Array, robots: Any, index: int) -> Any:
 
 
 @inlined
-def _put(table: Array, first: int, values: Any) -> None:
+def _put(table: Array, first: int, values: Lanes1D) -> None:
     for k in range(len(values)):
         store(table, 0, first + k, values[k])
 
 
 @subroutine
-def _evaluate(body: Any, which: int, position: Any, out: Any) -> None:
+def _evaluate(body: CustomBody, which: int, position: Lanes1D, out: Lanes1D) -> None:
     """Call one of the user's functions at `position`, with the other arguments as they stand in the table."""
     _, table, pointer, edges, _, _ = body
     _put(table, edges[0], position)
@@ -75,7 +87,7 @@ def _evaluate(body: Any, which: int, position: Any, out: Any) -> None:
 
 
 @subroutine
-def _move(body: Any, pressures: Any, duration: Lanes) -> bool:
+def _move(body: CustomBody, pressures: Lanes1D, duration: Real) -> bool:
     """Advance the robots by `duration`. One that cannot be followed gets a position of NaN."""
     robot, table, _, edges, travel, _ = body
     _put(table, edges[2], pressures)
@@ -116,13 +128,13 @@ def _move(body: Any, pressures: Any, duration: Lanes) -> bool:
 
 
 @inlined
-def _observe(body: Any, volumes: Any, pose: Any) -> None:
+def _observe(body: CustomBody, volumes: Lanes1D, pose: Lanes1D) -> None:
     _evaluate(body, VOLUMES, body[0].position, volumes)
     _evaluate(body, POSE, body[0].position, pose)
 
 
 @inlined
-def _sweep(body: Any, volumes: Any, rates: Any) -> None:
+def _sweep(body: CustomBody, volumes: Lanes1D, rates: Lanes1D) -> None:
     robot, later = body[0], scratch(body[0].position)
     for k in range(len(later)):
         later[k] = robot.position[k] + _INSTANT * robot.velocity[k]
@@ -133,7 +145,7 @@ def _sweep(body: Any, volumes: Any, rates: Any) -> None:
 
 
 @inlined
-def _response(body: Any, pressure: Lanes) -> Response:
+def _response(body: CustomBody, pressure: Lanes) -> Response:
     zero, bounds = 0.0 * pressure, body[5]
     return zero + bounds[0], zero + bounds[1], zero + bounds[2]
 

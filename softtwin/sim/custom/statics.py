@@ -6,7 +6,7 @@ import numpy as np
 
 from softtwin.checks import Array, Mask
 from softtwin.errors import SolverError
-from softtwin.physics.air.coupling import Response
+from softtwin.physics.air.coupling import Bounds
 from softtwin.sim.custom.functions import ACCELERATION, VOLUMES, Functions
 
 _ITERATIONS = 300
@@ -24,7 +24,7 @@ class Survey(NamedTuple):
     """The longest step that resolves its motion, in s."""
     travel: Array
     """How far the pressures move each coordinate."""
-    response: Response
+    response: Bounds
     decay: float
     """Its least damping over inertia, in 1/s."""
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, block, kernel, run_blocks, scratch, store
+from softtwin.compiled import Batch, Blocks, block, kernel, run_blocks, scratch, store
 from softtwin.physics.air.coupling import begin_tick, end_tick, flow, is_stiff, least_volume
-from softtwin.physics.air.flow import SMALLEST_VOLUME, TICK, air_layout, command, follow, start_at, tick
+from softtwin.physics.air.flow import SMALLEST_VOLUME, TICK, AirRecord, air_layout, command, follow, start_at, tick
 from softtwin.sim.replay.mechanics import Slots, stacked
 
-_PRESCRIBED = 0.0, 0.0, 0.0
+_PRESCRIBED: Any = 0.0, 0.0, 0.0
 """The `Response` of volumes that are given."""
 _SWELLING = 0.1
 """The share of a folded chamber's volume that a whole tick may sweep."""
@@ -40,7 +40,7 @@ def run_air(twins: Sequence[Any], first: Array, setpoints: Array, swept: Array, 
 def _fill(
     start: int,
     stop: int,
-    airs: Any,
+    airs: Blocks[AirRecord],
     setpoints: Array,
     swept: Array,
     slots: Slots,

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, inlined, run_blocks, store
+from softtwin.compiled import Batch, inlined, on_arrays, run_blocks, store
 from softtwin.physics.arm.model import BELLOWS, settle_arms
-from softtwin.physics.arm.motion import arm_layout, swept_volume
+from softtwin.physics.arm.motion import ArmRecord, arm_layout, swept_volume
 from softtwin.sim.arm import MODEL
 from softtwin.sim.replay.mechanics import PHASE_PER_STEP, Drive, Mechanics, compile_replay, stacked, tubes
 
@@ -45,10 +45,10 @@ class ArmMechanics(Mechanics):
 
     def swept(self, twin: Any, states: Array) -> Array:
         arm = SimpleNamespace(**twin.arm.fields())
-        return np.column_stack([swept_volume(arm, i, *states.T) for i in range(BELLOWS)])
+        return np.column_stack([on_arrays(swept_volume)(arm, i, *states.T) for i in range(BELLOWS)])
 
 
 @inlined
-def _record(body: Any, out: Array, index: int) -> None:
+def _record(body: tuple[ArmRecord], out: Array, index: int) -> None:
     for axis in range(2):
         store(out, index, axis, body[0].pose[axis])

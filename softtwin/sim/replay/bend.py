@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, inlined, run_blocks, store
-from softtwin.physics.beam.motion import ANGLE, RELAXED, beam_layout, fixed_step, settle_beams
-from softtwin.physics.curves.legendre import grid
+from softtwin.compiled import Batch, Lanes1D, inlined, run_blocks, store
+from softtwin.physics.beam.motion import ANGLE, RELAXED, BeamRecord, beam_layout, fixed_step, settle_beams
+from softtwin.physics.curves.legendre import Grid, grid
 from softtwin.sim.bend import MODEL
 from softtwin.sim.replay.mechanics import PHASE_PER_STEP, Drive, Mechanics, compile_replay, record_of, stacked, tubes
 
@@ -34,8 +34,8 @@ class BendMechanics(Mechanics):
         unit, state = grid(_NODES)[0], beams["state"]
         if release is not None:  # Held by its tip.
             extra = release[:, 0] - beams["base_angle"] - bend
-            state[:, ANGLE] += extra[:, None] * unit["nodes"] * (2 - unit["nodes"])
-            state[:, RELAXED] = strain = state[:, ANGLE] @ unit["slope"].T
+            state[:, ANGLE] += extra[:, None] * unit.nodes * (2 - unit.nodes)
+            state[:, RELAXED] = strain = state[:, ANGLE] @ unit.slope.T
             beams.write(state=state, slipped=strain)
         return beams, state[:, ANGLE]
 
@@ -49,24 +49,24 @@ class BendMechanics(Mechanics):
     def outputs(self, twins: Sequence[Any], states: Array, positions: bool) -> Array:
         unit = grid(_NODES)[0]
         base, length = np.array([(twin.beam.base_angle, twin.beam.length) for twin in twins]).T
-        angle = base + states @ unit["tip"]
+        angle = base + states @ unit.tip
         tip = np.full(angle.shape, complex(np.nan, np.nan))
         if positions:
             points = np.array([(each.base_position, each.marker_offset) for each in map(record_of, twins)]) @ [1, 1j]
-            tip = length * (np.exp(1j * (base[:, None] + states)) @ unit["weights"])
+            tip = length * (np.exp(1j * (base[:, None] + states)) @ unit.weights)
             tip += points[:, 0] + points[:, 1] * np.exp(1j * angle)
         return np.stack([angle, tip.real, tip.imag], axis=-1)
 
     def swept(self, twin: Any, states: Array) -> Array:
-        return np.asarray(twin.beam.moment_per_pressure * (states @ grid(_NODES)[0]["tip"])[:, None])
+        return np.asarray(twin.beam.moment_per_pressure * (states @ grid(_NODES)[0].tip)[:, None])
 
 
 @inlined
-def _move(body: Any, pressures: Any, step: float) -> None:
+def _move(body: tuple[BeamRecord, Grid], pressures: Lanes1D, step: float) -> None:
     fixed_step(body[1], body[0], pressures[0], step)
 
 
 @inlined
-def _record(body: Any, out: Array, index: int) -> None:
+def _record(body: tuple[BeamRecord, Grid], out: Array, index: int) -> None:
     for i in range(len(body[0].slipped)):
         store(out, index, i, body[0].state[ANGLE, i])

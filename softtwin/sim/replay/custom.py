@@ -10,7 +10,7 @@ from softtwin.compiled import Batch, inlined, run_blocks, store
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.sim.custom import body_fields
 from softtwin.sim.custom.functions import POSE, VOLUMES, Functions, parameter_row
-from softtwin.sim.custom.motion import MODEL, body_layout
+from softtwin.sim.custom.motion import MODEL, CustomBody, body_layout
 from softtwin.sim.custom.statics import position_jacobian, settle, survey
 from softtwin.sim.replay.mechanics import Drive, Mechanics, compile_replay, stacked, tubes
 from softtwin.sim.stepper import parts
@@ -73,6 +73,6 @@ def _applied(which: int, twins: Sequence[Any], states: Array) -> Array:
 
 
 @inlined
-def _record(body: Any, out: Array, index: int) -> None:
+def _record(body: CustomBody, out: Array, index: int) -> None:
     for k in range(len(body[0].position)):
         store(out, index, k, body[0].position[k])

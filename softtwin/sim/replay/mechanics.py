@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, Record, inlined, layout
+from softtwin.compiled import Batch, DynamicBlocks, Lanes, Lanes1D, Record, inlined
 from softtwin.compiled.dynamic import dynamic, dynamic_block
 from softtwin.physics.air.flow import through_tube
 from softtwin.sim.calibration import Calibration
@@ -35,6 +35,11 @@ class Drive(NamedTuple):
     step: float
     slots: Slots
     """The row to which the state at each edge of a step is written, or -1 if it is not wanted."""
+
+
+class _Tubes(Record):
+    lag = Lanes()
+    acting = Lanes1D("chambers")
 
 
 class Mechanics(ABC):
@@ -77,7 +82,14 @@ def compile_replay(body_of: Callable[..., Any], move: Callable[..., Any], record
     """
 
     def replay(
-        start: int, stop: int, workspace: Any, bodies: Any, lines: Loose, drive: Drive, substeps: int, states: Array
+        start: int,
+        stop: int,
+        workspace: Any,
+        bodies: Any,
+        lines: DynamicBlocks[_Tubes],
+        drive: Drive,
+        substeps: int,
+        states: Array,
     ) -> int:
         for index in range(start, stop):
             body, tube = body_of(workspace, bodies, index), dynamic_block(lines, index)
@@ -94,15 +106,15 @@ def compile_replay(body_of: Callable[..., Any], move: Callable[..., Any], record
 
 
 @inlined
-def _apply_inputs(robot: Record, tube: Record, drive: Drive, t: int) -> None:
+def _apply_inputs(robot: Any, tube: _Tubes, drive: Drive, t: int) -> None:
     robot.payload = drive.payload[t]
     for i in range(len(tube.acting)):
         tube.acting[i] = through_tube(tube.lag, tube.acting[i], drive.pressures[t, i], drive.step)
 
 
-def tubes(drive: Drive) -> Loose:
+def tubes(drive: Drive) -> DynamicBlocks[_Tubes]:
     """Each twin's tube lag and the pressures behind its tubes, as the kernel of a replay takes them."""
-    batch = Batch(layout("lag", acting=len(drive.first)), len(drive.lags))
+    batch = Batch(_Tubes.layout(chambers=len(drive.first)), len(drive.lags))
     batch.write(lag=drive.lags[:, 0], acting=drive.first)
     return dynamic(batch)
 

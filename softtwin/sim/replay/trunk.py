@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, inlined, store
+from softtwin.compiled import Batch, Lanes1D, inlined, store
 from softtwin.compiled.dynamic import dynamic, run_with_workspace
 from softtwin.data.layouts import bend_angles
 from softtwin.errors import InvalidValueError, SolverError
@@ -17,7 +17,7 @@ from softtwin.physics.trunk.rod import RELAXED, STRAIN, Rod, update_outputs, wor
 from softtwin.physics.trunk.segment import rod_of
 from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.sim.replay.mechanics import Drive, Mechanics, compile_replay, stacked, tubes
-from softtwin.sim.trunk import MODEL
+from softtwin.sim.trunk import MODEL, TrunkBody
 
 _PHASE_PER_STEP = 0.4
 """The most of the trunk's own oscillation, in rad, that one step may cover. The steps are of second order."""
@@ -91,7 +91,7 @@ def _rod(trunk: Trunk) -> Rod:
 
 
 @inlined
-def _move(body: Any, pressures: Any, step: float) -> None:
+def _move(body: TrunkBody, pressures: Lanes1D, step: float) -> None:
     trunk, rod, workspace, _ = body
     for chamber in range(len(pressures)):
         trunk.pressure[chamber] = pressures[chamber]
@@ -99,7 +99,7 @@ def _move(body: Any, pressures: Any, step: float) -> None:
 
 
 @inlined
-def _record(body: Any, out: Array, index: int) -> None:
+def _record(body: TrunkBody, out: Array, index: int) -> None:
     trunk, rod, workspace, _ = body
     update_outputs(rod, trunk, workspace)
     column = 0
