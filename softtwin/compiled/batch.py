@@ -49,7 +49,7 @@ class Batch:
         chosen = ... if mask is None else mask[robots]
         for name, value in values.items():
             field, value = self._by_robot(name), np.asarray(value)
-            per_robot = value.ndim == field.ndim - 1 and len(value) > 1
+            per_robot = value.ndim == field.ndim - 1 and len(value) != 1
             field[chosen] = value[robots[chosen]] if per_robot else value
 
     def read(self, name: str, robots: Indices) -> NDArray[Any]:

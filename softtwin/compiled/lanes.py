@@ -111,11 +111,13 @@ class Lanes3D(_LanesArray):
 class Record:
     """The base class of a robot's fields. One declaration gives both their layout in memory and their types.
 
-    class Spring(Record):
-        stiffness = damping = Lanes()
-        position = velocity = Lanes1D("axes")
+    For example:
 
-    springs = Batch(Spring.layout(axes=2), size)
+        class Spring(Record):
+            stiffness = damping = Lanes()
+            position = velocity = Lanes1D("axes")
+
+        springs = Batch(Spring.layout(axes=2), size)
     """
 
     @classmethod
@@ -149,7 +151,7 @@ class Constants:
 
 def _declared(record: type) -> dict[str, Any]:
     """Return the fields that a class and its bases declare."""
-    fields = (item for base in record.__mro__ for item in vars(base).items())
+    fields = ((name, getattr(record, name)) for base in record.__mro__ for name in vars(base) if name[0] != "_")
     return {name: field for name, field in fields if isinstance(field, _Field | float | int | np.ndarray)}
 
 

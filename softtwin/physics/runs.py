@@ -79,7 +79,7 @@ class Run:
         samples, chambers = len(pressure), pressure.shape[-1]
         checks.duration(samples, dt)
         histories = checks.result((samples, *shape, chambers))
-        np.moveaxis(histories, 0, -2)[...] = np.moveaxis(pressure, 0, -2)
+        histories[...] = pressure.reshape(samples, *[1] * (histories.ndim - pressure.ndim), *pressure.shape[1:])
         loads = {name: load.copy() for name, load in loads.items()}  # The caller may reuse its arrays.
         return cls(robot, shape, histories.reshape(samples, math.prod(shape), chambers), dt, loads, state)
 

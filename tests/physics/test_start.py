@@ -109,6 +109,8 @@ def test_robots_on_different_grids_continue_together(robot):
     second = robot.simulate(pressure[6:], DT, tip_force=force, start=first)
     whole = robot.simulate(pressure, DT, tip_force=force)
     np.testing.assert_allclose(tips(robot, second), tips(robot, whole[6:]), atol=2e-5)
+    alone = robot.simulate(pressure[6:, 1], DT, tip_force=force[1], start=first[:, 1])
+    np.testing.assert_array_equal(alone.modes, second[:, 1].modes)
 
 
 @every_robot

@@ -58,7 +58,8 @@ NODE_COUNTS = (7, 12, 24)
 class BeamRecord(FlexibleRecord):
     """A beam's parameters, loads and state."""
 
-    length = mass = stiffness = gain = base_angle = gravity = rest_curvature = payload = Lanes()
+    # `damping` is named again to fix its place: a seeded filter draws the parameters' noise in the fields' order.
+    length = mass = stiffness = gain = damping = base_angle = gravity = rest_curvature = payload = Lanes()
     force = Lanes1D(2)
 
 
