@@ -10,10 +10,10 @@ from softtwin.physics.arm.model import Arm
 from softtwin.units import Unit
 
 LINK_RADIUS = 0.035
-"""Of the link and of its round tip, over the length. Assumed."""
+"""The radius of the link and of its round tip, as a share of the length. Assumed."""
 
 JOINTS = (1, 0)
-"""The indices of α and β. β is nearer to the base."""
+"""The indices of the joints α and β. β is nearer to the base."""
 LINK, TIP = 1, 2
 
 Vector = Annotated[tuple[float, float, float], Unit("m", "mm")]
@@ -25,12 +25,12 @@ class Solid(Parameters):
 
     shape: Literal["box", "cylinder", "sphere"] = "box"
     size: Vector = (0.05, 0.05, 0.05)
-    """Its whole extent along x, y and z. A cylinder's axis is z."""
+    """Whole extent along x, y and z. A cylinder's axis is z."""
     position: Vector = (0.0, 0.0, 0.0)
-    """Of its centre after a reset, in the base's frame."""
+    """Position of its centre after a reset, in the base's frame."""
     mass: Mass = 0.0
     friction: Annotated[float, Field(ge=0, le=10)] = 0.5
-    """Two bodies that touch have the geometric mean of their coefficients. The arm's is 0.5."""
+    """Coefficient of friction; the arm's is 0.5. Two bodies that touch have the geometric mean of theirs."""
     color: tuple[Share, Share, Share] = (0.8, 0.8, 0.78)
 
     @model_validator(mode="after")

@@ -16,16 +16,16 @@ class Calibration(Parameters):
 
     sources: tuple[str, ...] = ()
     origin: str = "real"
-    """Of the data: simulated, virtual or real."""
+    """Origin of the data: simulated, virtual or real."""
     error: Annotated[float | None, Unit("rad", "deg"), Field(ge=0)] = None
     """RMS error of the pose on the data that were fitted."""
     undetermined: tuple[str, ...] = ()
-    """The data do not settle these."""
+    """Parameters that the data do not determine."""
     clock_offset: Annotated[float, Unit("s", "ms")] = 0.0
     """How much later the logs' poses are than pose_sensor.delay explains."""
     base_position: Point = (0.0, 0.0)
-    """Of a beam's clamp, in the frame of the logs' tip_x and tip_y."""
+    """Position of a beam's clamp, in the frame of the logs' tip_x and tip_y."""
     marker_offset: Point = (0.0, 0.0)
-    """From a beam's tip to the point that is tracked: along the beam, then across it."""
+    """Offset from a beam's tip to the point that is tracked: along the beam, then across it."""
     uncertainty: Randomization = Randomization()
     """The spreads that randomize=True draws from."""

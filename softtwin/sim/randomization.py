@@ -1,4 +1,4 @@
-"""Domain randomisation: each robot of a batch gets its own plant, drawn from its seed at each reset."""
+"""Domain randomisation: each robot of a batch gets its own parameters, drawn from its seed at each reset."""
 
 from typing import Annotated, Any
 
@@ -15,13 +15,13 @@ _SCALED = ("stiffness", "gain", "damping", "mass", "creep", "hysteresis", "volum
 
 
 class Randomization(Parameters):
-    """How far each parameter may stray. A spread x scales it by a uniform factor from 1 − x to 1 + x."""
+    """How far each parameter may vary. A spread x scales it by a uniform factor from 1 − x to 1 + x."""
 
     stiffness: Spread = 0.2
     gain: Spread = 0.2
-    """Moment or torque per pressure, of all chambers together."""
+    """Spread of the moment or torque per pressure, of all chambers together."""
     imbalance: Spread = 0.05
-    """The gain of each chamber of a robot that has several, on top of that."""
+    """Further spread of each chamber's gain, in a robot that has several."""
     damping: Spread = 0.3
     mass: Spread = 0.1
     creep: Spread = 0.5
@@ -46,7 +46,7 @@ class Randomization(Parameters):
         return scaled
 
     def stiffening(self) -> float:
-        """The most that this multiplies the air's stiffness by, beside the robot's damping or a regulator's speed."""
+        """The most that this multiplies the air's stiffness by, relative to the robot's damping or a regulator's speed."""
         gain = ((1 + self.gain) * (1 + self.imbalance)) ** 2
         body = gain / min((1 - self.stiffness) * (1 - self.damping), 1 - self.mass)
         return max(body, 1 + self.conductance) / (1 - self.volume)

@@ -20,6 +20,7 @@ if not find_spec("pybullet"):
     pytest.skip("needs the [bullet] extra", allow_module_level=True)
 
 from softtwin.sim.bullet import BulletRig
+from tests.sim import test_rates
 
 HANGING = ArmTwin().replace(arm={"gravity": (0, 0, 9.81)})
 BALL = Solid(shape="sphere", position=(0.2, 0.0, 0.5), mass=0.05)
@@ -174,3 +175,37 @@ env.reset(), env.step(env.action_space.sample()), env.render()
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     (line,) = done.stdout.splitlines()
     assert "[bullet]" in line and not done.stderr
+
+
+@pytest.mark.parametrize("name", ["arm", "strong arm"])
+@pytest.mark.parametrize("rate", [10, 60, 144])
+def test_the_motion_is_the_twins_at_every_rate(name, rate):
+    twin = test_rates.quiet(test_rates.TWINS[name])
+    rig = BulletRig(twin)
+    rig.set_control_rate(rate)
+    assert test_rates.difference(rig, test_rates.play(twin.rig(control_rate=200))) < 0.01
+
+
+def test_a_falling_object_is_tracked_with_its_delay_at_a_slow_rate():
+    rig = BulletRig(ArmTwin(pose_sensor={"delay": 0.05, "noise": 0}), objects=[BALL])
+    rig.set_control_rate(10)
+    start = rig.reset(0).bodies[0, 0, 2]
+    fallen = start - [rig.step(np.zeros((1, 3))) for _ in range(3)][-1].bodies[0, 0, 2]
+    assert fallen == pytest.approx(0.5 * 9.81 * 0.25**2, abs=0.004)
+
+
+def test_a_snapshot_is_exact_in_contact():
+    table, block = Solid(size=(1, 1, 0.1), position=(0, 0, 0.42)), Solid(position=(-0.07, 0, 0.33), mass=0.1)
+    wall = Solid(size=(0.1, 0.4, 0.1), position=(0.09, 0, 0.3))
+    setpoints = np.array([[4e4, 0, 0], [0, 4e4, 4e4]])
+
+    def make():
+        return BulletRig(HANGING, 2, Randomization(), [table, block, wall]).filmed()
+
+    test_rates.assert_restores(make, setpoints)
+    rig = make().rig
+    rig.reset(0)
+    assert abs([rig.step(setpoints) for _ in range(15)][-1].bodies[0, 0, 0] + 0.07) > 0.01
+    forces = rig.contact_force()
+    rig.get_state()
+    assert abs(forces).max() > 1 and (rig.contact_force() == forces).all()

@@ -11,7 +11,7 @@ step, and the mechanics see the step's mean pressure. That is the Verlet method,
 To bound the work, gas that is stiffer than the shortest step resolves is given the dead volume that softens it to
 that limit. This changes no equilibrium.
 
-A body's model is two functions:
+`stiff_tick` takes two functions of the stepper's `Model`:
 
 - `move(body, pressures, step)` moves it on under constant pressures, and returns whether the accuracy was held;
 - `sweep(body, volumes, rates)` writes the volumes that it has swept, and their rates.
@@ -42,9 +42,9 @@ each Pa where inertia does. One of the last two may be zero.
 """
 
 _VISCOUS_STEP = 0.4
-"""A step over the time in which the gas spring relaxes against viscosity. The limit of stability is 1."""
+"""The longest step, as a share of the time in which the gas spring relaxes against viscosity. Stability ends at 1."""
 _INERTIAL_STEP = 0.15
-"""Radians of the oscillation on the gas spring in one step. The limit of stability is 2."""
+"""The phase, in rad, of the oscillation on the gas spring in one step. The limit of stability is 2."""
 _REGULATOR_STEP = 0.02
 """The share of its error that a regulator removes in one step. The limit of stability is above 2."""
 _SWELLING_STEP = 0.1

@@ -15,7 +15,7 @@ from softtwin.physics.sensors import SENSOR_FIELDS, measure
 from softtwin.units import ATMOSPHERE
 
 TICK = 1e-3
-"""The period of the pressure loop, in s. A twin shortens its own `tick` a little where its control period asks."""
+"""The period of the pressure loop, in s. A twin shortens its `tick` if whole ones do not fill its control period."""
 
 SEEPAGE = 0.1
 """The slope of a valve's opening inside its dead band."""
@@ -120,7 +120,7 @@ def regulate(air: Record, i: int) -> Lanes:
 
 @inlined
 def spool_lag(spool: Lanes, way: Lanes, usual: Lanes, venting: Lanes) -> Lanes:
-    """The share of its `way` that a spool travels: `venting` while it opens to the exhaust."""
+    """The share of its remaining `way` that a spool travels in a step: `venting` while it opens to the exhaust."""
     return where((way < 0.0) & (spool < 0.0), venting, usual)
 
 

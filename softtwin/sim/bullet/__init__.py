@@ -142,7 +142,10 @@ class BulletRig(ArmRig):
         self.close()  # PyBullet's time step changes.
 
     def get_state(self) -> RigState:
-        """Copy all that changes as the rig runs, so that `set_state` can return to this moment."""
+        """Copy all that changes as the rig runs, so that `set_state` can return to this moment exactly.
+
+        It clears PyBullet's cache of contact points, so a run in contact differs a little from one with no snapshot.
+        """
         return super().get_state()._replace(engine=self._world and self._world.get_state())
 
     def set_state(self, state: RigState) -> None:

@@ -15,7 +15,7 @@ from softtwin.sim.cameras.bellow.pictures import rotation
 
 _INK, _ROBOT, _AIR = (0.3, 0.33, 0.37), (0.16, 0.55, 0.82), (0.5, 0.8, 0.71)
 _CUSHIONS = np.linspace(0, 1, 5)[:, None]
-"""Where those of a bellow are, from its foot to its top."""
+"""The positions of a bellow's cushions, from its foot to its top."""
 _UPRIGHT = (0.0, 0.0, 0.0, 1.0)
 
 

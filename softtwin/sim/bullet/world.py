@@ -1,4 +1,4 @@
-"""Rigid bodies in PyBullet: a batch of arms, each with its own objects. It knows nothing of air or rubber."""
+"""Rigid bodies in PyBullet: a batch of arms, each with its own objects. The air and the material laws are not here."""
 
 import math
 import os
@@ -86,11 +86,14 @@ class World:
         self._builds: list[tuple[float, Array]] = [(arm.mass, np.ones((len(objects), 2)))] * size
         self._payloads = [0.0] * size
         self._pushes: dict[int, list[float]] = {}
+        self._restored_forces: Array | None = None  # Bullet knows no contacts between `set_state` and the next step.
 
     def restart(self, robot: int, pose: Array, mass: float, positions: Array, factors: Array) -> None:
         """Put an arm at rest, and its moving objects at `positions`. `factors` scale objects' mass and friction."""
         server, group, arm, objects = self._robots[robot]
         self._builds[robot] = mass, factors
+        if self._restored_forces is not None:
+            self._restored_forces[robot] = 0.0
         inertia = link_inertia(self._arm, mass)
         bullet.changeDynamics(arm, LINK, mass=mass, localInertiaDiagonal=inertia, physicsClientId=server)
         for joint, angle in zip(JOINTS, pose, strict=True):
@@ -120,6 +123,7 @@ class World:
             server, _, arm, _ = self._robots[robot]
             tip = bullet.getLinkState(arm, TIP, False, True, server)[0]
             bullet.applyExternalForce(arm, TIP, push, tip, bullet.WORLD_FRAME, server)
+        self._restored_forces = None
         for each in self._servers:
             bullet.stepSimulation(each.id)
         values: list[float] = []
@@ -143,6 +147,8 @@ class World:
 
     def contact_forces(self) -> Array:
         """The sum of the forces with which objects pushed each arm in the last step, of shape (B, 3)."""
+        if self._restored_forces is not None:
+            return self._restored_forces.copy()
         forces = np.zeros((len(self._robots), 3))
         for force, (server, _, arm, _) in zip(forces, self._robots, strict=True):
             for point in bullet.getContactPoints(bodyA=arm, physicsClientId=server):
@@ -170,7 +176,10 @@ class World:
         return _Robot(server, 1 << index % self._sharing, arm, objects)
 
     def get_state(self) -> Any:
-        """Copy all of the state except Bullet's memory of contacts."""
+        """Copy the state. Bullet's cache of contact points cannot be copied, so it is cleared here too.
+
+        This world then continues exactly as every restored one does.
+        """
         states = [
             (
                 bullet.getJointStates(arm, JOINTS, server),
@@ -179,11 +188,13 @@ class World:
             )
             for robot, (server, _, arm, objects) in enumerate(self._robots)
         ]
-        return list(self._builds), list(self._payloads), dict(self._pushes), states
+        state = list(self._builds), list(self._payloads), dict(self._pushes), states, self.contact_forces()
+        self.set_state(state)
+        return state
 
     def set_state(self, state: Any) -> None:
         """Return to a state that `get_state` gave."""
-        builds, payloads, pushes, states = state
+        builds, payloads, pushes, states, forces = state
         for robot, (joints, placements, velocities) in enumerate(states):
             server, _, arm, objects = self._robots[robot]
             mass, factors = builds[robot]
@@ -194,6 +205,7 @@ class World:
             for body, placement, velocity in zip(objects, placements, velocities, strict=True):
                 bullet.resetBasePositionAndOrientation(body, *placement, server)
                 bullet.resetBaseVelocity(body, *velocity, server)
+        self._restored_forces = forces.copy()
 
     def __getstate__(self) -> Any:
         """A copy gets servers of its own."""

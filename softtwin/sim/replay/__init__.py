@@ -15,15 +15,15 @@ from softtwin.physics.air.flow import TICK
 from softtwin.sim.replay.air import run_air
 from softtwin.sim.replay.mechanics import Drive, Mechanics, record_of
 
-_LEEWAY = math.radians(1.5)
+_REST_TOLERANCE = math.radians(1.5)
 """A robot that starts this near to a twin's equilibrium is taken to be in it."""
 
 
 class Replay:
-    """A trial, made ready for twins of one robot to run on.
+    """Runs the mechanics of many twins of one robot on a trial's measured pressures.
 
     A twin starts at rest in its equilibrium under the trial's first inputs. If the robot was plainly somewhere else
-    then, as in a ring-down, the twin is let go from there. It sees nothing more of the measured pose.
+    then, as in a ring-down, the twin is released from there. It sees nothing more of the measured pose.
 
     Args:
         rows: the samples to predict. The default is all.
@@ -36,8 +36,10 @@ class Replay:
         if trial.time is None:
             return
         angles = trial.outputs[:, trial.layout.outputs_in("rad")]
-        self._opening, self._released = angles[:2], trial.release is not None
-        self._leeway = max(_LEEWAY, 0.05 * np.ptp(angles[np.isfinite(angles)])) if trial.has("rad") else _LEEWAY
+        self._first_angles, self._released = angles[:2], trial.release is not None
+        self._rest_tolerance = (
+            max(_REST_TOLERANCE, 0.05 * np.ptp(angles[np.isfinite(angles)])) if trial.has("rad") else _REST_TOLERANCE
+        )
         self._time = time = trial.time - trial.time[0]
         self._step = max(mechanics.shortest_step, usual_interval(time) / 4, time[-1] / len(time) / 4)
         edges = self._step * np.arange(math.ceil(time[-1] / self._step) + 1)
@@ -47,8 +49,8 @@ class Replay:
         if air is not None and trial.setpoints is not None:
             valves = AirReplay(mechanics, trial, air)
             sensor = air.pneumatics.sensor
-            missed = _denoised(trial.pressures - valves([air])[:, 0], sensor.noise**2 + sensor.resolution**2 / 12)
-            self._pressures = _means(edges, *valves.course(air)) + _means(edges, measured_at, missed)
+            residuals = _denoised(trial.pressures - valves([air])[:, 0], sensor.noise**2 + sensor.resolution**2 / 12)
+            self._pressures = _means(edges, *valves.course(air)) + _means(edges, measured_at, residuals)
 
     def __call__(self, twins: Sequence[Any]) -> Array:
         """What each twin's sensors would show, without noise, of shape (rows, twins, outputs)."""
@@ -63,10 +65,10 @@ class Replay:
     def states(self, twins: Sequence[Any], times: Array, delays: Array) -> Array:
         """The states (times, twins, size) that each twin had its delay before `times`, which count from the start."""
         steps = len(self._pressures)
-        places = {delay: np.clip((times - delay) / self._step, 0, steps) for delay in set(delays)}
+        indices = {delay: np.clip((times - delay) / self._step, 0, steps) for delay in set(delays)}
         wanted = np.zeros(steps + 2, bool)
-        for place in places.values():
-            wanted[place.astype(int)] = wanted[place.astype(int) + 1] = True
+        for index in indices.values():
+            wanted[index.astype(int)] = wanted[index.astype(int) + 1] = True
         wanted[0] = True
         slots = np.where(wanted, np.cumsum(wanted) - 1, -1)
 
@@ -78,8 +80,8 @@ class Replay:
         self.mechanics.move(twins, bodies, drive, states)
 
         result = np.empty((len(times), *first.shape))
-        for delay, place in places.items():
-            index, share = np.divmod(place, 1.0)
+        for delay, fractional in indices.items():
+            index, share = np.divmod(fractional, 1.0)
             chosen = states[:, delays == delay]
             before, after = (chosen[slots[index.astype(int) + k]] for k in range(2))
             result[:, delays == delay] = before + share[:, None, None] * (after - before)
@@ -90,22 +92,22 @@ class Replay:
         bodies, states = self.mechanics.settle(*inputs, None)
         settled = self.mechanics.outputs(twins, states[None], False)[0][:, self.trial.layout.outputs_in("rad")]
         # Two samples must agree, since one may be an outlier. The change is gradual, for the sake of a fit.
-        away = np.linalg.norm(self._opening[:, None] - settled, axis=-1).min(axis=0)
-        share = np.ones(len(twins)) if self._released else np.clip(away / self._leeway - 1, 0, 1)
+        away = np.linalg.norm(self._first_angles[:, None] - settled, axis=-1).min(axis=0)
+        share = np.ones(len(twins)) if self._released else np.clip(away / self._rest_tolerance - 1, 0, 1)
         if not (share > 0).any():
             return bodies, states
-        return self.mechanics.settle(*inputs, settled + share[:, None] * (self._opening[0] - settled))
+        return self.mechanics.settle(*inputs, settled + share[:, None] * (self._first_angles[0] - settled))
 
 
 class AirReplay:
-    """A trial's setpoints, made ready for the air of twins to run on. The chambers swell as those of `mover` do.
+    """Runs the air of many twins on a trial's setpoints. The chambers swell as those of `twin` do.
 
     Args:
-        own_air: whether `mover`'s air is fitted already, and so can say how it moved between the samples.
+        own_air: whether `twin`'s air is fitted already, and so can say how it moved between the samples.
     """
 
     def __init__(
-        self, mechanics: Mechanics, trial: Trial, mover: Any, rows: Any = slice(None), own_air: bool = False
+        self, mechanics: Mechanics, trial: Trial, twin: Any, rows: Any = slice(None), own_air: bool = False
     ) -> None:
         assert trial.time is not None and trial.setpoints is not None
         self._first, time = trial.pressures[0], trial.time - trial.time[0]
@@ -115,19 +117,19 @@ class AirReplay:
         self._samples = np.rint((time[rows] - trial.pressures_age) / TICK).astype(int).clip(0, len(edges) - 1)
         self._swept = np.zeros((len(edges), len(self._first)))
         if trial.moves:
-            motion = Replay(mechanics, trial, air=mover if own_air else None)
-            swept = mechanics.swept(mover, motion.states([mover], edges, np.zeros(1))[:, 0])
+            motion = Replay(mechanics, trial, air=twin if own_air else None)
+            swept = mechanics.swept(twin, motion.states([twin], edges, np.zeros(1))[:, 0])
             self._swept = np.ascontiguousarray(swept)
 
     def __call__(self, twins: Sequence[Any]) -> Array:
         """What each twin's pressure sensors would show, without noise, of shape (rows, twins, chambers)."""
-        wanted, places = np.unique(self._samples, return_inverse=True)
+        wanted, indices = np.unique(self._samples, return_inverse=True)
         slots = np.full(len(self._edges), -1)
         slots[wanted] = np.arange(len(wanted))
-        return run_air(twins, self._first, self._setpoints, self._swept, slots, sensed=True)[places]
+        return run_air(twins, self._first, self._setpoints, self._swept, slots, sensed=True)[indices]
 
     def course(self, twin: Any) -> tuple[Array, Array]:
-        """Times, and the true pressures then."""
+        """The time of each tick, and a twin's true pressures at those times."""
         slots = np.arange(len(self._edges))
         return self._edges, run_air([twin], self._first, self._setpoints, self._swept, slots, sensed=False)[:, 0]
 

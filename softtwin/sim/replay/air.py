@@ -13,7 +13,7 @@ from softtwin.physics.air.flow import SMALLEST_VOLUME, TICK, air_layout, command
 from softtwin.sim.replay.mechanics import Slots, stacked
 
 _PRESCRIBED = 0.0, 0.0, 0.0
-"""The `Response` of volumes that are given."""
+"""The `Response` of volumes that are prescribed, and so do not respond to pressure."""
 _SWELLING = 0.1
 """The share of a folded chamber's volume that a whole tick may sweep."""
 
