@@ -46,7 +46,7 @@ class Randomization(Parameters):
         return scaled
 
     def stiffening(self) -> float:
-        """The most that this multiplies the air's stiffness by, relative to the robot's damping or a regulator's speed."""
+        """The greatest factor on the air's stiffness, relative to the robot's damping or a regulator's speed."""
         gain = ((1 + self.gain) * (1 + self.imbalance)) ** 2
         body = gain / min((1 - self.stiffness) * (1 - self.damping), 1 - self.mass)
         return max(body, 1 + self.conductance) / (1 - self.volume)

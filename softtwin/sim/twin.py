@@ -47,8 +47,10 @@ class Twin(Parameters):
     _replay: ClassVar[str]
     """The name of the class that replays its mechanics, which is imported only when it is needed."""
 
-    def rig(self, size: int = 1, randomization: Randomization | None = None, control_rate: float = CONTROL_RATE) -> Any:
-        """A `TwinRig` of `size` simulated robots, which takes `control_rate` steps a second."""
+    def rig(
+        self, size: int = 1, randomization: Randomization | None = None, control_rate: float = CONTROL_RATE
+    ) -> "TwinRig":
+        """A batch of `size` simulated robots, which takes `control_rate` steps a second."""
         rig = self._rig(size, randomization)
         rig.set_control_rate(control_rate)
         return rig

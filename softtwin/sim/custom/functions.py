@@ -34,7 +34,7 @@ def record_type(group: Parameters) -> np.dtype:
 
 def flattened(group: Parameters) -> dict[str, Array]:
     """The values in a group's `record_type`, in its order, under paths such as "muscle.length"."""
-    values = {}
+    values: dict[str, Array] = {}
     for name in record_type(group).names or ():
         value = getattr(group, name)
         if isinstance(value, Parameters):
@@ -59,7 +59,8 @@ class Functions:
     """
 
     def __init__(self, twin: Any) -> None:
-        self._kind, self._record = type(twin), record_type(twin.body)
+        self._kind: Any = type(twin)
+        self._record = record_type(twin.body)
         self.name, parameters = self._kind.__name__, parameter_row(twin.body)
         if not len(parameters):
             raise InvalidValueError(f"{type(twin.body).__name__} must hold at least one number")
@@ -116,7 +117,7 @@ class Functions:
 
 
 def _source(kind: type, which: int) -> Callable[..., Any]:
-    return inspect.unwrap(getattr(kind, _NAMES[which]))  # type: ignore[no-any-return]
+    return inspect.unwrap(getattr(kind, _NAMES[which]))
 
 
 def _jitted(kind: type, which: int, *arguments: Any) -> Any:
