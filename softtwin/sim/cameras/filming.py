@@ -67,6 +67,10 @@ class FilmedRig:
         spec: RigSpec = self.rig.spec
         return spec
 
+    @spec.setter
+    def spec(self, spec: RigSpec) -> None:
+        self.rig.spec = spec
+
     def set_control_rate(self, control_rate: float) -> None:
         """Set the steps a second, from 10 to 200. A `reset` must follow. The cameras keep their own rate."""
         self.rig.set_control_rate(control_rate)
