@@ -6,21 +6,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 
 from softtwin.checks import Array, Mask
-from softtwin.compiled import (
-    Batch,
-    Blocks,
-    Lanes2D,
-    any_lane,
-    block,
-    inlined,
-    kernel,
-    load,
-    run_blocks,
-    sqrt,
-    store,
-    where,
-)
+from softtwin.compiled import Batch, any_lane, block, inlined, kernel, load, run_blocks, sqrt, store, where
 from softtwin.compiled.batch import pieces
+from softtwin.compiled.lanes import Blocks, Lanes2D
 from softtwin.compiled.random import Keys
 from softtwin.envs.actions import Actions
 from softtwin.envs.batch import Channels, Info

@@ -6,21 +6,8 @@ from typing import Any
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import (
-    Blocks,
-    Lanes,
-    Lanes1D,
-    Lanes2D,
-    any_lane,
-    block,
-    floor,
-    inlined,
-    kernel,
-    load,
-    minimum,
-    store,
-    where,
-)
+from softtwin.compiled import any_lane, block, floor, inlined, kernel, load, minimum, store, where
+from softtwin.compiled.lanes import Blocks, Lanes, Lanes1D, Lanes2D
 from softtwin.physics.air.flow import AirRecord, command
 from softtwin.physics.sensors import MAX_DELAY, SensorRecord, measure
 from softtwin.rig import MAX_CONTROL_RATE

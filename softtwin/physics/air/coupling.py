@@ -21,21 +21,8 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import TypeVar
 
-from softtwin.compiled import (
-    Lanes,
-    Lanes1D,
-    Real,
-    any_lane,
-    clip,
-    floor,
-    inlined,
-    maximum,
-    minimum,
-    on_arrays,
-    scratch,
-    sqrt,
-    where,
-)
+from softtwin.compiled import any_lane, clip, floor, inlined, maximum, minimum, on_arrays, scratch, sqrt, where
+from softtwin.compiled.lanes import Lanes, Lanes1D, Real
 from softtwin.physics.air.flow import (
     SMALLEST_VOLUME,
     TICK,

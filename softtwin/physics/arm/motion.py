@@ -12,26 +12,9 @@ of that volume, so it weakens as the bellow opens, and an equal pressure in all 
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import (
-    Blocks,
-    Lanes,
-    Lanes1D,
-    Lanes2D,
-    Real,
-    any_lane,
-    block,
-    clip,
-    inlined,
-    kernel,
-    load,
-    maximum,
-    minimum,
-    scratch,
-    sincos,
-    store,
-    subroutine,
-    where,
-)
+from softtwin.compiled import block, inlined, kernel, load, scratch, store, subroutine
+from softtwin.compiled.lanes import Blocks, Lanes, Lanes1D, Lanes2D, Real
+from softtwin.compiled.maths import any_lane, clip, maximum, minimum, sincos, where
 from softtwin.physics.air.coupling import Response
 from softtwin.physics.material import (
     REFERENCE_PRESSURE,

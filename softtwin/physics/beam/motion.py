@@ -11,41 +11,15 @@ from types import SimpleNamespace
 import numpy as np
 
 from softtwin.checks import Array, Mask
-from softtwin.compiled import (
-    Batch,
-    Blocks,
-    Flags,
-    Lanes,
-    Lanes1D,
-    Lanes2D,
-    Real,
-    Table,
-    any_lane,
-    block,
-    inlined,
-    kernel,
-    load,
-    on_arrays,
-    scratch,
-    sincos,
-    sqrt,
-    store,
-    subroutine,
-    where,
-)
+from softtwin.compiled import Batch, block, inlined, kernel, load, on_arrays, scratch, store, subroutine
+from softtwin.compiled.lanes import Blocks, Flags, Lanes, Lanes1D, Lanes2D, Real, Table
 from softtwin.compiled.linear import dot, factorise, solve
+from softtwin.compiled.maths import any_lane, sincos, sqrt, where
 from softtwin.physics.air.coupling import Response
 from softtwin.physics.beam.statics import scaled_loads, solve_statics
 from softtwin.physics.curves import legendre
 from softtwin.physics.curves.legendre import Grid
-from softtwin.physics.material import (
-    effective_pressure,
-    relaxation,
-    slip,
-    steepest_gain,
-    stiffening,
-    stress,
-)
+from softtwin.physics.material import effective_pressure, relaxation, slip, steepest_gain, stiffening, stress
 from softtwin.physics.solvers.stepping import ORDER, FlexibleRecord, controlled_steps, smooth_step
 
 ANGLE, RATE, RELAXED = range(3)

@@ -14,25 +14,10 @@ import numpy as np
 
 from softtwin import checks
 from softtwin.checks import Array
-from softtwin.compiled import (
-    Flags,
-    Lanes,
-    Lanes1D,
-    Lanes2D,
-    Table,
-    any_lane,
-    inlined,
-    kernel,
-    load,
-    maximum,
-    minimum,
-    run_blocks,
-    scratch,
-    sincos,
-    store,
-    where,
-)
+from softtwin.compiled import inlined, kernel, load, run_blocks, scratch, store
+from softtwin.compiled.lanes import Flags, Lanes, Lanes1D, Lanes2D, Table
 from softtwin.compiled.linear import dot, factorise
+from softtwin.compiled.maths import any_lane, maximum, minimum, sincos, where
 from softtwin.errors import SolverError
 from softtwin.physics.curves.legendre import Grid, grid
 from softtwin.physics.solvers.descent import CONVERGED, LONGEST_STEP, move, newton_step

@@ -16,24 +16,8 @@ The `workspace` is two arrays shaped like the state, and a stack of ORDER more.
 from collections.abc import Callable
 from typing import TypeVar
 
-from softtwin.compiled import (
-    WIDTH,
-    Flags,
-    Lanes,
-    Lanes1D,
-    Lanes2D,
-    Lanes3D,
-    Real,
-    any_lane,
-    clip,
-    floor,
-    inlined,
-    lane_sum,
-    maximum,
-    minimum,
-    sqrt,
-    where,
-)
+from softtwin.compiled import WIDTH, any_lane, clip, floor, inlined, lane_sum, maximum, minimum, sqrt, where
+from softtwin.compiled.lanes import Flags, Lanes, Lanes1D, Lanes2D, Lanes3D, Real
 from softtwin.physics.material import MaterialRecord
 
 ORDER = 6

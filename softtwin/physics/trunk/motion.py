@@ -5,22 +5,9 @@ are those of `stepping`.
 """
 
 from softtwin.checks import Array
-from softtwin.compiled import (
-    DynamicBlocks,
-    Flags,
-    Lanes,
-    Lanes1D,
-    Lanes2D,
-    Real,
-    inlined,
-    kernel,
-    load,
-    maximum,
-    sqrt,
-    subroutine,
-    where,
-)
+from softtwin.compiled import inlined, kernel, load, maximum, sqrt, subroutine, where
 from softtwin.compiled.dynamic import dynamic_block
+from softtwin.compiled.lanes import DynamicBlocks, Flags, Lanes, Lanes1D, Lanes2D, Real
 from softtwin.compiled.linear import solve
 from softtwin.compiled.vectors import add_outer, added, cross, inner, put, scaled, vector
 from softtwin.physics.air.coupling import Response

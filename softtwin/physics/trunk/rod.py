@@ -14,19 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import (
-    Constants,
-    Lanes,
-    Lanes1D,
-    Lanes2D,
-    Lanes3D,
-    Record,
-    Table,
-    any_lane,
-    inlined,
-    store,
-    subroutine,
-)
+from softtwin.compiled import any_lane, inlined, store, subroutine
+from softtwin.compiled.lanes import Constants, Lanes, Lanes1D, Lanes2D, Lanes3D, Record, Table
 from softtwin.compiled.linear import factorise_by_fours
 from softtwin.compiled.vectors import (
     Vector,

@@ -10,24 +10,9 @@ from typing import Any
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import (
-    WIDTH,
-    Lanes,
-    Lanes1D,
-    Real,
-    Record,
-    any_lane,
-    block,
-    expanded,
-    inlined,
-    load,
-    maximum,
-    minimum,
-    scratch,
-    store,
-    subroutine,
-    where,
-)
+from softtwin.compiled import WIDTH, block, expanded, inlined, load, scratch, store, subroutine
+from softtwin.compiled.lanes import Lanes, Lanes1D, Real, Record
+from softtwin.compiled.maths import any_lane, maximum, minimum, where
 from softtwin.physics.air.coupling import Bounds, Response
 from softtwin.sim.custom.functions import ACCELERATION, POSE, VOLUMES, Functions
 from softtwin.sim.stepper import Model, always_resolved

@@ -10,26 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softtwin.checks import Array
-from softtwin.compiled import (
-    WIDTH,
-    Flags,
-    Lanes,
-    Lanes1D,
-    Lanes2D,
-    Table,
-    any_lane,
-    inlined,
-    kernel,
-    load,
-    maximum,
-    minimum,
-    scratch,
-    sincos,
-    sqrt,
-    store,
-    where,
-)
+from softtwin.compiled import WIDTH, inlined, kernel, load, scratch, store
+from softtwin.compiled.lanes import Flags, Lanes, Lanes1D, Lanes2D, Table
 from softtwin.compiled.linear import dot, factorise, solve
+from softtwin.compiled.maths import any_lane, maximum, minimum, sincos, sqrt, where
 from softtwin.physics.curves.spiral_fit.guess import add_tip, first_guess, prepare
 from softtwin.physics.curves.spiral_fit.plan import (
     BASE,
