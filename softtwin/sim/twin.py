@@ -18,7 +18,7 @@ from softtwin.compiled.batch import Indices, pieces
 from softtwin.compiled.random import Keys, Seed, seeds_for, stream
 from softtwin.errors import InvalidValueError, RigError, SolverError, unknown
 from softtwin.parameters import Parameters
-from softtwin.physics.air.coupling import Response, is_stiff
+from softtwin.physics.air.coupling import Bounds, is_stiff
 from softtwin.physics.air.flow import SMALLEST_VOLUME, TICK, air_layout, start_at
 from softtwin.physics.air.pneumatics import Pneumatics
 from softtwin.physics.sensors import PoseSensor, sensor_fields
@@ -48,8 +48,10 @@ class Twin(Parameters):
     _replay: ClassVar[str]
     """The name of the class that replays its mechanics, which is imported only when it is needed."""
 
-    def rig(self, size: int = 1, randomization: Randomization | None = None, control_rate: float = CONTROL_RATE) -> Any:
-        """A `TwinRig` of `size` simulated robots, which takes `control_rate` steps a second."""
+    def rig(
+        self, size: int = 1, randomization: Randomization | None = None, control_rate: float = CONTROL_RATE
+    ) -> "TwinRig":
+        """A batch of `size` simulated robots, which takes `control_rate` steps a second."""
         rig = self._rig(size, randomization)
         rig.set_control_rate(control_rate)
         return rig
@@ -130,7 +132,7 @@ class TwinRig(ABC):
         body: np.dtype,
         size: int,
         randomization: Randomization | None,
-        response: Response,
+        response: Bounds,
         decay: float = 0.0,
     ) -> None:
         """`body` is the layout of the mechanics. Their `response` and `decay` are those that `is_stiff` takes."""

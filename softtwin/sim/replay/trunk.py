@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, inlined, store
-from softtwin.compiled.loose import loose, run_with_room
+from softtwin.compiled import Batch, Lanes1D, inlined, store
+from softtwin.compiled.dynamic import dynamic, run_with_workspace
 from softtwin.data.layouts import bend_angles
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics import Trunk
 from softtwin.physics.trunk.motion import fixed_step
-from softtwin.physics.trunk.rod import RELAXED, STRAIN, Rod, measure_up, room_layout
+from softtwin.physics.trunk.rod import RELAXED, STRAIN, Rod, update_outputs, workspace_layout
 from softtwin.physics.trunk.segment import rod_of
 from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.sim.replay.mechanics import Drive, Mechanics, compile_replay, stacked, tubes
-from softtwin.sim.trunk import MODEL
+from softtwin.sim.trunk import MODEL, TrunkBody
 
 _PHASE_PER_STEP = 0.4
 """The most of the trunk's own oscillation, in rad, that one step may cover. The steps are of second order."""
@@ -65,8 +65,8 @@ class TrunkMechanics(Mechanics):
         substeps = min(math.ceil(drive.step * rate / _PHASE_PER_STEP), _MOST_SUBSTEPS)
         seconds = 1e-8 * len(rod.nodes) ** 3 * len(drive.slots) * substeps
         replay = compile_replay(MODEL.body, _move, _record)
-        arguments = (loose(bodies), rod, 0.0), tubes(drive), drive, substeps, states
-        run_with_room(replay, room_layout(len(rod.nodes)), len(twins), seconds, *arguments)
+        arguments = (dynamic(bodies), rod, 0.0), tubes(drive), drive, substeps, states
+        run_with_workspace(replay, workspace_layout(len(rod.nodes)), len(twins), seconds, *arguments)
 
     def outputs(self, twins: Sequence[Any], states: Array, positions: bool) -> Array:
         return np.concatenate([states[_TIP], bend_angles(states[_HEADING])], axis=-1)
@@ -91,7 +91,7 @@ def _rod(trunk: Trunk) -> Rod:
 
 
 @inlined
-def _move(body: Any, pressures: Any, step: float) -> None:
+def _move(body: TrunkBody, pressures: Lanes1D, step: float) -> None:
     trunk, rod, workspace, _ = body
     for chamber in range(len(pressures)):
         trunk.pressure[chamber] = pressures[chamber]
@@ -99,9 +99,9 @@ def _move(body: Any, pressures: Any, step: float) -> None:
 
 
 @inlined
-def _record(body: Any, out: Array, index: int) -> None:
+def _record(body: TrunkBody, out: Array, index: int) -> None:
     trunk, rod, workspace, _ = body
-    measure_up(rod, trunk, workspace)
+    update_outputs(rod, trunk, workspace)
     column = 0
     for part in (trunk.tip, trunk.heading, trunk.swept):
         for i in range(len(part)):
