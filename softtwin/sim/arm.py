@@ -44,35 +44,6 @@ class ArmTwin(Twin):
         return ArmRig(self, size, randomization)
 
 
-class ArmRig(TwinRig):
-    """A batch of simulated arms. A pose is (α, β), and a tip force has three components."""
-
-    chambers, pose_size, force_size = BELLOWS, 2, 3
-    body_state = ("pose", "rate", "relaxed", "slipped")
-    _interval_ticks = 2
-
-    def __init__(self, twin: ArmTwin, size: int = 1, randomization: Randomization | None = None) -> None:
-        self.arm, self._leak = twin.arm, np.array(twin.damage.leak)
-        arm, limit, interval = self.arm, twin.pneumatics.max_pressure, self._interval_ticks * TICK
-        self._longest_step = interval / math.ceil(interval * arm.fastest_rate(limit) / _PHASE_PER_STEP)
-        self._response = response(SimpleNamespace(**arm.fields()), limit)
-        self._decay = arm.damping / (arm.mass * (arm.gyration * arm.length) ** 2)
-        super().__init__(twin, arm_layout(BELLOWS), size, randomization, self._response, self._decay)
-
-    def _body_fields(self) -> dict[str, Any]:
-        return self.arm.fields() | {"gain": (1 - self._leak) * self.arm.torque_per_pressure}
-
-    def _settle(self, body: Batch) -> tuple[Array, Array]:
-        settle_arms(body, np.zeros((body.size, BELLOWS)))
-        return body["pose"], body["swept"]
-
-    def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
-        return self._run_stepper(MODEL, 5e-6 if self._stiff else 1.5e-7, self.body.blocks, first, last, setpoints, out)
-
-    def _velocity(self) -> Array:
-        return self.body["rate"]
-
-
 @expanded
 def _body(workspace: None, arms: Any, index: int) -> tuple[Record]:
     return (block(arms, index),)
@@ -108,3 +79,29 @@ def _response(body: tuple[Record], pressure: Lanes) -> Response:
 
 
 MODEL = Model(_body, _move, _observe, always_resolved, _sweep, _response, volume_lag=0.5, tile=4)
+
+
+class ArmRig(TwinRig):
+    """A batch of simulated arms. A pose is (α, β), and a tip force has three components."""
+
+    chambers, pose_size, force_size = BELLOWS, 2, 3
+    body_state = ("pose", "rate", "relaxed", "slipped")
+    _model, _interval_ticks, _seconds_each = MODEL, 2, (1.5e-7, 5e-6)
+
+    def __init__(self, twin: ArmTwin, size: int = 1, randomization: Randomization | None = None) -> None:
+        self.arm, self._leak = twin.arm, np.array(twin.damage.leak)
+        arm, limit, interval = self.arm, twin.pneumatics.max_pressure, self._interval_ticks * TICK
+        self._longest_step = interval / math.ceil(interval * arm.fastest_rate(limit) / _PHASE_PER_STEP)
+        self._response = response(SimpleNamespace(**arm.fields()), limit)
+        self._decay = arm.damping / (arm.mass * (arm.gyration * arm.length) ** 2)
+        super().__init__(twin, arm_layout(BELLOWS), size, randomization, self._response, self._decay)
+
+    def _body_fields(self) -> dict[str, Any]:
+        return self.arm.fields() | {"gain": (1 - self._leak) * self.arm.torque_per_pressure}
+
+    def _settle(self, body: Batch) -> tuple[Array, Array]:
+        settle_arms(body, np.zeros((body.size, BELLOWS)))
+        return body["pose"], body["swept"]
+
+    def _velocity(self) -> Array:
+        return self.body["rate"]

@@ -58,45 +58,6 @@ class BendTwin(Twin):
         return BendRig(self, size, randomization)
 
 
-class BendRig(TwinRig):
-    """A batch of simulated actuators. A pose is the tip's angle from +x, and a tip force has two components."""
-
-    chambers, pose_size, force_size = 1, 1, 2
-    body_state = ("state", "slipped")
-    _interval_ticks = 4
-
-    def __init__(self, twin: BendTwin, size: int = 1, randomization: Randomization | None = None) -> None:
-        self.beam = twin.beam
-        if self.beam.rings():
-            raise InvalidValueError(
-                f"damping_time = {self.beam.damping_time:g} s is too small for a twin: with a damping ratio "
-                "under 0.2 % the beam and its air would ring for ever. Beam.simulate can do without damping"
-            )
-        count = self.beam.node_count(twin.pneumatics.max_pressure)
-        self._grid = grid(count)
-        bounds = response(SimpleNamespace(**self.beam.fields()), twin.pneumatics.max_pressure)
-        super().__init__(twin, beam_layout(count), size, randomization, bounds)
-
-    def shape(self) -> Spiral:
-        """The true shapes now, as a spiral of shape (B,)."""
-        modes = self.body["state"][:, ANGLE] @ self._grid["modes"][0].T
-        return Spiral.from_modes(modes, self.beam.length, self.beam.base_angle)
-
-    def _body_fields(self) -> dict[str, Any]:
-        return self.beam.fields()
-
-    def _settle(self, body: Batch) -> tuple[Array, Array]:
-        bend = settle_beams(body)[:, None]
-        return self.beam.base_angle + bend, body["gain"][:, None] * bend
-
-    def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
-        beams = self.body.blocks, self._grid
-        return self._run_stepper(MODEL, 1e-5 if self._stiff else 1e-6, beams, first, last, setpoints, out)
-
-    def _velocity(self) -> Array:
-        return self.body["state"][:, RATE] @ self._grid["tip"].T
-
-
 @expanded
 def _body(workspace: None, beams: Any, index: int) -> tuple[Record, Record]:
     """A block of beams, and their grid."""
@@ -132,3 +93,41 @@ def _response(body: tuple[Record, Record], pressure: Lanes) -> Response:
 
 
 MODEL = Model(_body, _move, _observe, _resolved, _sweep, _response)
+
+
+class BendRig(TwinRig):
+    """A batch of simulated actuators. A pose is the tip's angle from +x, and a tip force has two components."""
+
+    chambers, pose_size, force_size = 1, 1, 2
+    body_state = ("state", "slipped")
+    _model, _interval_ticks, _seconds_each = MODEL, 4, (1e-6, 1e-5)
+
+    def __init__(self, twin: BendTwin, size: int = 1, randomization: Randomization | None = None) -> None:
+        self.beam = twin.beam
+        if self.beam.rings():
+            raise InvalidValueError(
+                f"damping_time = {self.beam.damping_time:g} s is too small for a twin: with a damping ratio "
+                "under 0.2 % the beam and its air would ring for ever. Beam.simulate can do without damping"
+            )
+        count = self.beam.node_count(twin.pneumatics.max_pressure)
+        self._grid = grid(count)
+        bounds = response(SimpleNamespace(**self.beam.fields()), twin.pneumatics.max_pressure)
+        super().__init__(twin, beam_layout(count), size, randomization, bounds)
+
+    def shape(self) -> Spiral:
+        """The true shapes now, as a spiral of shape (B,)."""
+        modes = self.body["state"][:, ANGLE] @ self._grid["modes"][0].T
+        return Spiral.from_modes(modes, self.beam.length, self.beam.base_angle)
+
+    def _body_fields(self) -> dict[str, Any]:
+        return self.beam.fields()
+
+    def _settle(self, body: Batch) -> tuple[Array, Array]:
+        bend = settle_beams(body)[:, None]
+        return self.beam.base_angle + bend, body["gain"][:, None] * bend
+
+    def _bodies(self) -> Any:
+        return self.body.blocks, self._grid
+
+    def _velocity(self) -> Array:
+        return self.body["state"][:, RATE] @ self._grid["tip"].T

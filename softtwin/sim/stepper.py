@@ -101,6 +101,7 @@ def compile_stepper(model: Model, stiff: bool) -> Callable[..., int]:
     """Build the kernel that runs the ticks from `first` up to `last` of a control step, and returns its status.
 
     The first tick takes the `setpoints`, unless they have no rows. The last writes the reading to `out`.
+    `timing` is the `Clock` as a plain tuple, which Numba takes from Python more quickly.
     """
     body_of, move, observe, resolved, sweep, response, volume_lag, tile = model
 
@@ -111,12 +112,13 @@ def compile_stepper(model: Model, stiff: bool) -> Callable[..., int]:
         bodies: Any,
         airs: Any,
         sensors: Any,
-        clock: Clock,
+        timing: tuple[float, float, int, int, int, float],
         first: int,
         last: int,
         setpoints: Array,
         out: Array,
     ) -> int:
+        clock = Clock(*timing)
         status, lag = FINE, volume_lag / clock.substeps
         volumes, pose = scratch(block(airs, start).swept), scratch(block(sensors, start).true)
         for head in range(start, stop, tile):

@@ -88,7 +88,7 @@ class TrunkRig(TwinRig):
     def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
         nodes, stepper = len(self._rod.nodes), compile_stepper(MODEL, self._stiff)
         trunks = loose(self.body), self._rod, 6 * MOTION_GRIDS[self._count]
-        arguments = trunks, self.air.blocks, self._sensor.blocks, self._clock, first, last, setpoints, out
+        arguments = trunks, self.air.blocks, self._sensor.blocks, self._timing, first, last, setpoints, out
         return run_with_room(stepper, room_layout(nodes), self.spec.size, 4e-8 * nodes**3, *arguments)
 
     def _velocity(self) -> Array:

@@ -1,6 +1,7 @@
 """The base classes of every robot's twin, and of the rig that simulates it."""
 
 import dataclasses
+import functools
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -99,6 +100,10 @@ class TwinRig(ABC):
     force_size: int
     body_state: ClassVar[tuple[str, ...]]
     """The fields of `body` that carry its state from one control step to the next."""
+    _model: Model
+    _workspace: Any = None
+    _seconds_each = 1e-5, 1e-5
+    """About how long one robot takes to simulate for 20 ms, without stiff air and with it."""
     _interval_ticks: int
     """The most ticks of the air in one interval of the mechanics."""
     _longest_step = np.inf
@@ -137,7 +142,8 @@ class TwinRig(ABC):
         """Set the steps a second, from 10 to 200. A `reset` of the whole batch must follow."""
         self.spec = dataclasses.replace(self.spec, control_rate=checked_control_rate(control_rate))
         self._clock = self._clock_for(self.spec.control_rate)
-        self._spans, self._ready = spans(self._clock), False
+        self._timing, self._spans, self._ready = tuple(self._clock), spans(self._clock), False
+        vars(self).pop("_stepper", None)
 
     def reset(self, seed: Seed | None = None, mask: Mask | None = None) -> Reading:
         """Put the robots in `mask`, or all, vented and at rest under their loads."""
@@ -226,14 +232,26 @@ class TwinRig(ABC):
     def _settle(self, body: Batch) -> tuple[Array, Array]:
         """Put `body` at rest with no pressure. Return its poses, and the volumes that it has swept."""
 
-    @abstractmethod
     def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
-        """Run the ticks from `first` up to `last` of a control step with `_run_stepper`, and return the status."""
+        """Run the ticks from `first` up to `last` of a control step, and return the status."""
+        return self._stepper(first, last, setpoints, out)
 
-    def _run_stepper(self, model: Model, seconds_each: float, bodies: Any, *span: Any, workspace: Any = None) -> int:
-        """Run the stepper over the batch. A robot takes about `seconds_each` for 20 ms."""
-        arguments = workspace, bodies, self.air.blocks, self._sensor.blocks, self._clock
-        return run_blocks(compile_stepper(model, self._stiff), self.spec.size, seconds_each, *arguments, *span)
+    @functools.cached_property
+    def _stepper(self) -> Callable[..., int]:
+        """The compiled stepper, bound to this rig's memory and clock."""
+        stepper, size = compile_stepper(self._model, self._stiff), self.spec.size
+        arguments = self._workspace, self._bodies(), self.air.blocks, self._sensor.blocks, self._timing
+        if size <= WIDTH:  # For a single block, the cost of each Python call shows.
+            return functools.partial(stepper, 0, 1, *arguments)
+        return functools.partial(run_blocks, stepper, size, self._seconds_each[self._stiff], *arguments)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy binds the stepper to its own memory."""
+        return {name: value for name, value in vars(self).items() if name != "_stepper"}
+
+    def _bodies(self) -> Any:
+        """What the model's `body` takes as its `bodies`."""
+        return self.body.blocks
 
     def _step(self, advance: Callable[..., int], setpoints: Array, during: Callable[[float], None] | None) -> Reading:
         if not self._ready:

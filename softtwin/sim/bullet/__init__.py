@@ -225,7 +225,7 @@ class BulletRig(ArmRig):
     def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
         world, joints, torques, clock = self.world, self._joints, self._torques, self._clock
         begin, end = (tick * clock.intervals * clock.substeps // clock.ticks for tick in (first, last))
-        fixed = self._soft.blocks, self.air.blocks, self._sensor.blocks, clock, self._stiff or None
+        fixed = self._soft.blocks, self.air.blocks, self._sensor.blocks, self._timing, self._stiff or None
         arrays = setpoints, joints, self._earlier_rates, torques, out
         status = FINE
         for count in range(begin, end):
@@ -254,7 +254,7 @@ def _between_steps(
     arms: Any,
     airs: Any,
     sensors: Any,
-    clock: Clock,
+    timing: tuple[Any, ...],
     stiff: bool | None,
     count: int,
     after: bool,
@@ -269,6 +269,7 @@ def _between_steps(
 
     `stiff` is True or None. With None, the code for stiff air is not compiled.
     """
+    clock = Clock(*timing)
     steps = clock.intervals * clock.substeps
     status, step = FINE, 1 / (clock.rate * steps)
     for index in range(len(arms)):

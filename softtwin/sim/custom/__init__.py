@@ -70,7 +70,7 @@ class CustomRig(TwinRig):
     """A batch of simulated robots that a `CustomTwin` describes."""
 
     body_state = ("position", "velocity")
-    _interval_ticks = 2
+    _model, _interval_ticks = MODEL, 2
 
     def __init__(self, twin: CustomTwin, size: int = 1, randomization: Randomization | None = None) -> None:
         self._functions = functions = Functions(twin)
@@ -80,7 +80,7 @@ class CustomRig(TwinRig):
         self._longest_step, self._parameters = found.step, np.arange(functions.edges[0])
         self._fields = body_fields(twin)
         super().__init__(twin, body_layout(functions, self._fields), size, randomization, found.response, found.decay)
-        self._table = np.zeros((self.spec.size, functions.edges[-1]))
+        self._workspace = np.zeros((self.spec.size, functions.edges[-1]))
 
     def _body_fields(self) -> dict[str, Any]:
         return self._fields
@@ -97,11 +97,13 @@ class CustomRig(TwinRig):
         return pose, swept
 
     def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
-        functions, found = self._functions, self._survey
         if first == 0:  # An `Ensemble` may have changed the parameters.
-            self._table[:, : functions.edges[0]] = self.body.read_columns(self._parameters)
-        robots = self.body.blocks, functions.pointer, functions.edges, found.travel, found.response
-        return self._run_stepper(MODEL, 1e-5, robots, first, last, setpoints, out, workspace=self._table)
+            self._workspace[:, : len(self._parameters)] = self.body.read_columns(self._parameters)
+        return super()._advance(first, last, setpoints, out)
+
+    def _bodies(self) -> Any:
+        functions, found = self._functions, self._survey
+        return self.body.blocks, functions.pointer, functions.edges, found.travel, found.response
 
     def _failure(self) -> Exception:
         return SolverError(
