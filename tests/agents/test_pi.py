@@ -7,10 +7,10 @@ from softtwin.agents.control.tuning import action_axes
 from softtwin.envs import TrackingLayout, open_task
 from softtwin.envs.tracking import squared_errors
 from softtwin.lab.run import roll_out, run
+from softtwin.physics import Arm, Beam
 from softtwin.registry import find_task
 
 TUNED = {task: Gains(*find_task(task).env.tuned["pi"]) for task in ("softtwin/BendTrack-v0", "softtwin/ArmTrack-v0")}
-from softtwin.physics import Arm, Beam
 
 
 def rmse(task, gains):

@@ -10,6 +10,7 @@ import numpy as np
 
 from softtwin.checks import Array
 from softtwin.envs import Tracking
+from softtwin.errors import InvalidValueError
 from softtwin.rig import STEP
 from softtwin.sim import Randomization, Twin
 from softtwin.sim.ensemble import Ensemble
@@ -115,4 +116,6 @@ def _force_per_radian(twin: Twin) -> float:
     rig.set_load(tip_force=probe * np.eye(4, rig.force_size, k=-1))
     rig.reset(0)
     poses = rig.true_state().pose
-    return float(probe / abs(poses[1:] - poses[0]).max())
+    if not (deflection := abs(poses[1:] - poses[0]).max()):
+        raise InvalidValueError("MPC estimates a force on the tip, so the twin's `acceleration` must use `tip_force`")
+    return float(probe / deflection)

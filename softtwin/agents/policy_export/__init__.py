@@ -113,7 +113,7 @@ class _ActorHalf(torch.nn.Module):
 
 
 class _Graph(torch.nn.Module):
-    """The exported function from an observation and the history, which starts as zeros, to the action and next history."""
+    """The exported function, from an observation and a history that starts as zeros to the action and new history."""
 
     def __init__(self, actor: torch.nn.Module, wrappers: list[Any], layout: Any) -> None:
         super().__init__()
