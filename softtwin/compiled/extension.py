@@ -57,7 +57,7 @@ def on_compile(callback: Callable[[str], None]) -> None:
         def on_start(self, started: Any) -> None:
             dispatcher = started.data["dispatcher"]
             if dispatcher.targetoptions.get("nogil"):
-                callback(dispatcher.py_func.__module__)
+                callback(str(dispatcher.py_func.__module__))
 
         def on_end(self, ended: Any) -> None:
             pass

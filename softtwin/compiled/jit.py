@@ -61,7 +61,7 @@ def compiled_as(intrinsic: Any) -> Callable[[Function], Function]:
 
 def _tracked(function: Function) -> Function:
     """Add the function's package to those whose sources count in a cache key."""
-    compiled_packages.add(function.__module__.partition(".")[0])
+    compiled_packages.add(str(function.__module__).partition(".")[0])
     return function
 
 

@@ -232,18 +232,18 @@ class RobotBatch(ABC):
             and self.size >= _PREPARED_FROM
             and not chosen.all()
         ):
-            return self.rig.copy_robots(self._prepared(seeds, chosen), chosen)
+            return self.rig.copy_robots(self._prepared(self.rig, seeds, chosen), chosen)
         if self._loaded:
             self._loaded.set_load(payload=self._payloads(seeds), tip_force=0.0, mask=chosen)
         return self._driven.reset(seeds, chosen)
 
-    def _prepared(self, seeds: Keys, chosen: Mask) -> TwinRig:
+    def _prepared(self, current: TwinRig, seeds: Keys, chosen: Mask) -> TwinRig:
         """A second rig, whose `chosen` robots are at the start of the episodes of these seeds.
 
         Resetting a few robots costs nearly as much as resetting many. So where episodes end one by one, the next
         episode of every robot is prepared at once.
         """
-        rig, ready = self._next_episodes or (copy.deepcopy(self.rig), ~seeds)
+        rig, ready = self._next_episodes or (copy.deepcopy(current), ~seeds)
         if (chosen & (stale := ready != seeds)).any():
             rig.set_load(payload=self._payloads(seeds), tip_force=0.0, mask=stale)
             rig.reset(seeds, stale)
