@@ -34,7 +34,7 @@ _Curve = TypeVar("_Curve", bound=Spiral)
 
 @dataclass
 class _Fits:
-    """A batch of fits as rows, with what the search for their second curves needs."""
+    """A batch of fits as rows: the kernel's inputs and results. `given` and `weights` may have one row for all."""
 
     key: tuple[bytes, float | None, int]
     points: Array
@@ -42,21 +42,32 @@ class _Fits:
     weights: Array
     noise: Any
     shape: tuple[int, ...]
-    first: Array
+    results: Array
+
+    def part(self, rows: Indices | Mask, results: Array) -> "_Fits":
+        """Return the fits of some rows, which write to `results`."""
+        given, weights = (each[rows] if len(each) > 1 else each for each in (self.given, self.weights))
+        return _Fits(self.key, self.points[rows], given, weights, None, (), results)
+
+    def run(self, density: int, resume: bool) -> int:
+        """Fill `results` from the kernel, on a quadrature of this density. Return the worst status."""
+        rows, count, _ = self.points.shape
+        length, _, plan = _setting(*self.key, density)
+        work = checks.result((rows, fit_plan.PER_ROW + fit_plan.PER_MARKER * count))
+        arguments = self.points, self.given, self.weights, length, fit_plan.TURNING * density, resume
+        return run_blocks(solve_fits, rows, 2e-7 * count, *plan, *arguments, work, self.results)
 
     @functools.cached_property
     def both(self) -> Array:
         """The results of the first and the second curves, of shape (..., 2, columns)."""
-        length, _, plan = _setting(*self.key, _MIRROR_DENSITY)
-        turning = fit_plan.TURNING * _MIRROR_DENSITY
+        length, _, _ = _setting(*self.key, _MIRROR_DENSITY)
 
         def descend(rows: Indices, out: Array) -> Array:
-            given, weights = (part[rows] if len(part) > 1 else part for part in (self.given, self.weights))
-            _run(plan, self.points[rows], given, weights, length, turning, True, out)
+            self.part(rows, out).run(_MIRROR_DENSITY, resume=True)
             return out
 
-        second = second_curves(self.first, np.broadcast_to(self.noise / length, len(self.first)), descend)
-        return np.stack([self.first, second], axis=1).reshape(*self.shape, 2, second.shape[1])
+        second = second_curves(self.results, np.broadcast_to(self.noise / length, len(self.results)), descend)
+        return np.stack([self.results, second], axis=1).reshape(*self.shape, 2, second.shape[1])
 
 
 class FittedSpiral(Spiral):
@@ -140,7 +151,7 @@ def fit_spiral(
     if type(order) is not int or not 0 <= order <= MAX_ORDER:
         order = checks.whole("order", order, 0, MAX_ORDER)
     key = arcs.tobytes(), None if length is None else checks.positive("length", length), order
-    length, weights, plan = _setting(*key, 1)
+    length, weights, _ = _setting(*key, 1)
 
     base, tip = math.nan if base_angle is None else base_angle, math.nan if tip_angle is None else tip_angle
     shape = points.shape[:-2]
@@ -158,56 +169,35 @@ def fit_spiral(
         weights, typical = _weights(noise, angle_noise, (*shape, len(arcs)), length, arcs[0] == 0)
     points = points.reshape(-1, len(arcs), 2).copy()  # The result keeps them, and the kernel needs C order.
 
-    rows = _solve(key, plan, length, points, given, weights, shape)
-    out = rows.reshape(*shape, MODES + order + 1)
+    fits = _Fits(key, points, given, weights, typical, shape, np.zeros((len(points), MODES + order + 1)))
+    out = _solve(fits).reshape(*shape, MODES + order + 1)
     fit = _curves(FittedSpiral, out, length)
-    fit._residual, fit._indices = out[..., RESIDUAL], ()
-    fit._fits = _Fits(key, points, given, weights, typical, shape, rows)
+    fit._fits, fit._residual, fit._indices = fits, out[..., RESIDUAL], ()
     return fit
 
 
-def _run(
-    plan: Plan, points: Array, given: Array, weights: Array, length: float, turning: float, resume: bool, out: Array
-) -> int:
-    """Fill `out` from the kernel, and return the worst status."""
-    rows, count, _ = points.shape
-    work = checks.result(fit_plan.workspace(rows, count))
-    return run_blocks(solve_fits, rows, 2e-7 * count, *plan, points, given, weights, length, turning, resume, work, out)
-
-
-def _solve(
-    key: tuple[bytes, float | None, int],
-    plan: Plan,
-    length: float,
-    points: Array,
-    given: Array,
-    weights: Array,
-    shape: tuple[int, ...],
-    level: int = 0,
-) -> Array:
-    """Return a row of results for each fit. A curve that turns too far for the quadrature gets a finer one."""
-    rows, count, _ = points.shape
-    out, turning = np.zeros((rows, MODES + key[2] + 1)), fit_plan.TURNING * _DENSITIES[level]
-    status = _run(plan, points, given, weights, length, turning, False, out)
+def _solve(fits: _Fits, level: int = 0) -> Array:
+    """Fill in and return the results of `fits`. A curve that turns too far for the quadrature gets a finer one."""
+    status, out = fits.run(_DENSITIES[level], resume=False), fits.results
     if status == fit_plan.FINE:
         return out
     failed = out[:, RESIDUAL] == -status
     if status == fit_plan.ROUGH and level + 1 < len(_DENSITIES):
-        points, given, weights = (part[failed] if len(part) == rows else part for part in (points, given, weights))
-        finer = _setting(*key, _DENSITIES[level + 1])[2]
-        out[failed] = _solve(key, finer, length, points, given, weights, (), level + 1)
+        out[failed] = _solve(fits.part(failed, np.zeros_like(out[failed])), level + 1)
         return out
     row = int(failed.argmax())
-    place = f" at index {[int(i) for i in np.unravel_index(row, shape)]}" if shape else ""
+    place = f" at index {[int(i) for i in np.unravel_index(row, fits.shape)]}" if fits.shape else ""
     if status == fit_plan.INFINITE:
         raise InvalidValueError(f"points and angles must be finite, or NaN where they are missing; got infinity{place}")
     if status == fit_plan.ROUGH:
+        turning = fit_plan.TURNING * _DENSITIES[level]
         raise SolverError(f"the curve turns through more than {turning:g} rad: are the angles in rad?")
-    hidden = np.isnan(points[row]).any(axis=1)
-    hidden[1:] |= ~points[row, 1:].any(axis=1) & (count > 2)
+    points, count = fits.points[row], fits.points.shape[1]
+    hidden = np.isnan(points).any(axis=1)
+    hidden[1:] |= ~points[1:].any(axis=1) & (count > 2)
     missing = f"; markers {np.flatnonzero(hidden).tolist()} are missing" if hidden.any() else ""
     raise InvalidValueError(
-        f"{count - hidden.sum()} of {count} markers are too few for a fit of order {key[2]}{place}{missing}. "
+        f"{count - hidden.sum()} of {count} markers are too few for a fit of order {fits.key[2]}{place}{missing}. "
         "Give more markers, a lower order, or two markers with base_angle and tip_angle"
     )
 

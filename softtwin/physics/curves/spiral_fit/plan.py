@@ -48,11 +48,6 @@ class Plan(NamedTuple):
     """A row for each marker: its arc length, then the integral of the angle up to it for a unit of each unknown."""
 
 
-def workspace(rows: int, markers: int) -> tuple[int, int]:
-    """Return the shape of the workspace."""
-    return rows, PER_ROW + PER_MARKER * markers
-
-
 def make_plan(fractions: Array, order: int, density: int) -> Plan:
     """Return the quadrature from the base to each marker. Past a fraction of 1 the curve runs straight on."""
     size = next(size for size in _SIZES if size >= order + 2)

@@ -14,29 +14,9 @@ from softtwin.compiled import WIDTH, inlined, kernel, load, scratch, store
 from softtwin.compiled.lanes import Flags, Lanes, Lanes1D, Lanes2D, Table
 from softtwin.compiled.linear import dot, factorise, solve
 from softtwin.compiled.maths import any_lane, maximum, minimum, sincos, sqrt, where
+from softtwin.physics.curves.spiral_fit import plan
 from softtwin.physics.curves.spiral_fit.guess import add_tip, first_guess, prepare
-from softtwin.physics.curves.spiral_fit.plan import (
-    BASE,
-    BASE_ANGLE,
-    COST,
-    FINE,
-    MIRRORED,
-    MODES,
-    OPEN,
-    ORIGIN,
-    PER_MARKER,
-    PER_ROW,
-    PINNED,
-    RESIDUAL,
-    ROUGH,
-    SPARE,
-    TIP,
-    TIP_WEIGHT,
-    WEIGHT,
-    Sizes,
-    X,
-    Y,
-)
+from softtwin.physics.curves.spiral_fit.plan import Sizes
 
 _ITERATIONS = 150
 _EXACT, _POOR = 1e-11**2, 0.02**2
@@ -76,11 +56,11 @@ def solve_fits(
     angle's; an infinite weight pins the base. Either may have one row for all. With `resume`, the descent starts
     from the curves in `out`, and no other start is tried.
     """
-    like, order = sizes[0], out.shape[1] - MODES - 1
+    like, order = sizes[0], out.shape[1] - plan.MODES - 1
     guess, best, trial = scratch(like.vector), scratch(like.vector), scratch(like.vector)
-    status = FINE
+    status = plan.FINE
     for index in range(start, stop):
-        lowest = x = y = misfit = 0.0 * load(out, index, RESIDUAL)
+        lowest = x = y = misfit = 0.0 * load(out, index, plan.RESIDUAL)
         for attempt in range(1 if resume else len(_RESTARTS) + 1):
             kind, size = (_RESTARTS[attempt - 1, 0], _RESTARTS[attempt - 1, 1]) if attempt else (_CURL, 0.0)
             wanted = _worth_trying(kind, order, work, index, lowest, best) if attempt else lowest == lowest
@@ -90,40 +70,40 @@ def solve_fits(
                 for row in range(index * WIDTH, min((index + 1) * WIDTH, len(points))):
                     angles, weight = given[min(row, len(given) - 1)], weights[min(row, len(weights) - 1)]
                     failure = prepare(points[row], angles, weight, markers, length, size, work[row], out[row])
-                    out[row, RESIDUAL] = -failure
+                    out[row, plan.RESIDUAL] = -failure
                     status = max(status, failure)
-                if status > ROUGH:
+                if status > plan.ROUGH:
                     return status
                 first_guess(like, markers, work, index, guess)
                 if resume:
                     for k in range(order + 2):
-                        guess[k] = load(out, index, BASE_ANGLE + k)
+                        guess[k] = load(out, index, plan.BASE_ANGLE + k)
             turns = size * math.tau if kind == _TURNS else 0.0
             for k in range(len(trial)):
                 changed = k - 1 == (order if kind == _TOP else kind if kind < _TOP else -2)
                 trial[k] = guess[k] + (size if changed else turns if k == 1 else 0.0)
-            tip = load(work, index, TIP) + turns
+            tip = load(work, index, plan.TIP) + turns
             cost, shift_x, shift_y, squares = _descend(like, nodes, ends, work, index, tip, wanted, trial)
             if attempt:
                 # Noise alone must not choose a wavier curve, or overrule the tip's angle.
-                doubtful = (load(work, index, SPARE) > 0.0) & (lowest < _POOR)
+                doubtful = (load(work, index, plan.SPARE) > 0.0) & (lowest < _POOR)
                 wanted &= cost < lowest * where(doubtful, 1e-3, 0.01 if turns else 0.5)
             for k in range(len(trial)):
                 best[k] = where(wanted, trial[k], best[k])
             lowest, misfit = where(wanted, cost, lowest), where(wanted, squares, misfit)
             x, y = where(wanted, shift_x, x), where(wanted, shift_y, y)
 
-        store(out, index, ORIGIN, load(out, index, ORIGIN) - length * x)
-        store(out, index, ORIGIN + 1, load(out, index, ORIGIN + 1) - length * y)
-        store(out, index, COST, lowest)
-        store(out, index, OPEN, load(work, index, MIRRORED))
+        store(out, index, plan.ORIGIN, load(out, index, plan.ORIGIN) - length * x)
+        store(out, index, plan.ORIGIN + 1, load(out, index, plan.ORIGIN + 1) - length * y)
+        store(out, index, plan.COST, lowest)
+        store(out, index, plan.OPEN, load(work, index, plan.MIRRORED))
         total = 0.0 * lowest
         for k in range(order + 2):
-            store(out, index, BASE_ANGLE + k, best[k])
+            store(out, index, plan.BASE_ANGLE + k, best[k])
             total += abs(best[k]) * min(k, 1)
         rough = ~(total <= turning)
-        store(out, index, RESIDUAL, where(rough, -1.0 * ROUGH, length * sqrt(misfit)))
-        status = max(status, ROUGH * any_lane(rough))
+        store(out, index, plan.RESIDUAL, where(rough, -1.0 * plan.ROUGH, length * sqrt(misfit)))
+        status = max(status, plan.ROUGH * any_lane(rough))
     return status
 
 
@@ -132,9 +112,9 @@ def _worth_trying(kind: float, order: int, work: Array, index: int, lowest: Lane
     """Return the lanes in which this kind of restart may find a better curve than `best`."""
     inexact = lowest > (np.inf if order < kind < _TOP else _EXACT)
     if kind == _TOP:
-        return inexact & (load(work, index, MIRRORED) > 0.0)
+        return inexact & (load(work, index, plan.MIRRORED) > 0.0)
     wanted = inexact & ((lowest > _POOR) | (abs(best[1]) + abs(best[2]) > 5.0))
-    return wanted & (load(work, index, TIP_WEIGHT) > 0.0) if kind == _TURNS else wanted
+    return wanted & (load(work, index, plan.TIP_WEIGHT) > 0.0) if kind == _TURNS else wanted
 
 
 @inlined
@@ -142,7 +122,7 @@ def _descend(
     like: Sizes, nodes: Array, ends: NDArray[np.intp], work: Array, index: int, tip: Lanes, busy: Flags, best: Lanes1D
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """Improve `best` in the `busy` lanes. Return the results of `_linearise` for it."""
-    size, base = len(best), load(work, index, BASE)
+    size, base = len(best), load(work, index, plan.BASE)
     matrix, kept_matrix = scratch(like.matrix), scratch(like.matrix)
     step, downhill, trial, pivots = scratch(best), scratch(best), scratch(best), scratch(best)
     for i in range(size):
@@ -210,10 +190,10 @@ def _linearise(
             for i in range(size):
                 slope_x[i] -= nodes[node, 1 + i] * sine
                 slope_y[i] += nodes[node, 1 + i] * cosine
-        at = PER_ROW + PER_MARKER * m
-        weight = load(work, index, at + WEIGHT)
+        at = plan.PER_ROW + plan.PER_MARKER * m
+        weight = load(work, index, at + plan.WEIGHT)
         seen = where(weight > 0.0, 1.0, 0.0)
-        error_x, error_y = seen * (x - load(work, index, at + X)), seen * (y - load(work, index, at + Y))
+        error_x, error_y = seen * (x - load(work, index, at + plan.X)), seen * (y - load(work, index, at + plan.Y))
         square = error_x * error_x + error_y * error_y
         cost, total = cost + weight * square, total + weight
         mean_x, mean_y = mean_x + weight * error_x, mean_y + weight * error_y
@@ -226,7 +206,7 @@ def _linearise(
             for j in range(i + 1):
                 matrix[i, j] += along_x * slope_x[j] + along_y * slope_y[j]
 
-    pinned = load(work, index, PINNED)
+    pinned = load(work, index, plan.PINNED)
     share = (1.0 - pinned) / total
     mean_x, mean_y = share * mean_x, share * mean_y
     offset = mean_x * mean_x + mean_y * mean_y
@@ -234,7 +214,7 @@ def _linearise(
         downhill[i] += sum_x[i] * mean_x + sum_y[i] * mean_y
         for j in range(i + 1):
             matrix[i, j] -= share * (sum_x[i] * sum_x[j] + sum_y[i] * sum_y[j])
-    weight, error = load(work, index, TIP_WEIGHT), tip - unknowns[0] - unknowns[1]
+    weight, error = load(work, index, plan.TIP_WEIGHT), tip - unknowns[0] - unknowns[1]
     add_tip(matrix, downhill, weight, error)
     squares = (plain - 2.0 * (mean_x * plain_x + mean_y * plain_y) + count * offset) / (count - pinned)
     return abs(cost - total * offset) + weight * error * error, mean_x, mean_y, maximum(squares, 0.0)
