@@ -74,8 +74,8 @@ class Run:
         if start is not None:
             own, state = _starting_state(robot, start)
             given, shape = shape, checks.common_shape(start=own, **{"pressure and loads": shape})
-            loads = {name: load[_rows(given, shape)] for name, load in loads.items()}
-            state = state.of(_rows(own, shape))
+            loads = {name: load[broadcast_rows(given, shape)] for name, load in loads.items()}
+            state = state.of(broadcast_rows(own, shape))
         samples, chambers = len(pressure), pressure.shape[-1]
         checks.duration(samples, dt)
         histories = checks.result((samples, *shape, chambers))
@@ -116,6 +116,16 @@ class Source:
             return self
         kept = tuple(part.copy() if isinstance(part, list | np.ndarray) else part for part in np.index_exp[index])
         return Source(self.robot, self.run, (*self.indices, kept))
+
+
+def flattened(array: Any, shape: tuple[int, ...], *each: int) -> Any:
+    """Broadcast `array` over a batch of this shape, and return one row of shape `each` for each of its members."""
+    return np.broadcast_to(array, shape + each).reshape(-1, *each)
+
+
+def broadcast_rows(own: tuple[int, ...], shape: tuple[int, ...]) -> Indices:
+    """Return the row of a flattened batch of shape `own` that each member of the broadcast `shape` takes."""
+    return flattened(np.arange(math.prod(own)).reshape(own), shape)
 
 
 def resized(series: Array, terms: int) -> Array:
@@ -161,11 +171,6 @@ def _last_samples(run: Run, indices: tuple[Any, ...]) -> tuple[Any, Any]:
         has_time &= samples.ndim > 0 and not (first.ndim == 0 and first.dtype.kind in "iu")
     # An index that pairs samples with robots leaves a batch of states, not a motion.
     return (samples[-1, ...], robots[-1, ...]) if has_time and (robots == robots[0]).all() else (samples, robots)
-
-
-def _rows(own: tuple[int, ...], shape: tuple[int, ...]) -> Indices:
-    """Return the row of a flattened batch of shape `own` that each member of the broadcast `shape` takes."""
-    return np.broadcast_to(np.arange(math.prod(own)).reshape(own), shape).ravel()
 
 
 def _merged(parts: list[tuple[Indices, State]], size: int) -> State:

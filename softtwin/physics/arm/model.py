@@ -15,7 +15,7 @@ from softtwin.parameters import Length, Mass, Parameters
 from softtwin.physics.arm.motion import arm_layout, play, settle
 from softtwin.physics.arm.poses import with_source
 from softtwin.physics.material import Material, effective_pressure, stiffening
-from softtwin.physics.runs import Run, Source, State
+from softtwin.physics.runs import Run, Source, State, flattened
 from softtwin.units import Unit
 
 BELLOWS = 3
@@ -99,7 +99,7 @@ class Arm(Parameters):
         pressure = checks.vectors("pressure", pressure, BELLOWS)
         shape, loads = self._loads(pressure.shape[:-1], payload, tip_force)
         arms = self._batch(loads)
-        settle_arms(arms, np.broadcast_to(pressure, (*shape, BELLOWS)).reshape(-1, BELLOWS).copy())
+        settle_arms(arms, flattened(pressure, shape, BELLOWS).copy())
         return with_source(arms["pose"].reshape(*shape, 2), Source(self))
 
     def simulate(
@@ -162,8 +162,7 @@ class Arm(Parameters):
         """Return the batch shape, and the fields that hold the loads, with one row for each of its members."""
         payload, force = checks.finite("payload", payload, 0.0), checks.vectors("tip_force", force, 3)
         shape = checks.common_shape(pressure=shape, payload=payload.shape, tip_force=force.shape[:-1])
-        payload, force = np.broadcast_to(payload, shape), np.broadcast_to(force, (*shape, 3))
-        return shape, {"payload": payload.ravel(), "force": force.reshape(-1, 3)}
+        return shape, {"payload": flattened(payload, shape), "force": flattened(force, shape, 3)}
 
     def _batch(self, loads: dict[str, Array]) -> Batch:
         arms = Batch(arm_layout(BELLOWS), len(loads["payload"]))

@@ -18,7 +18,7 @@ from softtwin.physics.beam.statics import NORMAL_X, REACTION, scaled_loads, solv
 from softtwin.physics.curves import legendre
 from softtwin.physics.curves.spiral import Spiral
 from softtwin.physics.material import Material, effective_pressure
-from softtwin.physics.runs import Run, Source, State, resized
+from softtwin.physics.runs import Run, Source, State, flattened, resized
 from softtwin.physics.solvers.stepping import is_undamped
 from softtwin.units import Unit
 
@@ -127,8 +127,7 @@ class Beam(Parameters):
             raise InvalidValueError("pressure must have shape (T,) or (T, B), got one number")
         shape = checks.common_shape(pressure=pressure.shape[1:], payload=payload.shape, tip_force=tip_force.shape[:-1])
         checks.result_size((len(pressure), *shape, NODE_COUNTS[0]))
-        payload, tip_force = np.broadcast_to(payload, shape), np.broadcast_to(tip_force, (*shape, 2))
-        loads = {"payload": payload.ravel(), "force": tip_force.reshape(-1, 2)}
+        loads = {"payload": flattened(payload, shape), "force": flattened(tip_force, shape, 2)}
         run = Run.of(self, shape, pressure[..., None], dt, loads, start)
         return self._spiral(self._integrate(run), (len(pressure), *run.shape), run)
 

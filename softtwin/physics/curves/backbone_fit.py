@@ -68,9 +68,8 @@ class Markers:
         offsets = self.offsets if offsets is None else offsets
         found = marker_points(curves, self.arcs, offsets) if offsets.any() else curves.position(self.arcs)
         counted = self.seen[rows, None, :, None] & (self.arcs <= upto)[:, None]
-        return np.asarray((found - self.points[rows, None]) * counted / self.length).reshape(
-            *curves.shape, 3 * len(self.arcs)
-        )
+        errors = (found - self.points[rows, None]) * counted / self.length
+        return errors.reshape(*curves.shape, 3 * len(self.arcs))
 
     def rms(self, curves: Backbone, rows: Indices) -> Array:
         """Return the RMS distance to the markers in m, for one curve in each row."""
@@ -173,12 +172,9 @@ class _Fit:
             modes, _ = minimise(partial(self._residuals, inflation=inflations[0], upto=upto), modes, tolerance=0.05)
         for inflation in inflations:
             tolerance = 1e-5 if inflation == inflations[-1] else 0.01
-            modes, _ = minimise(
-                partial(self._residuals, inflation=inflation, upto=math.inf), modes, tolerance=tolerance
-            )
+            modes, _ = minimise(partial(self._residuals, inflation=inflation), modes, tolerance=tolerance)
         return modes
 
-    def _residuals(self, modes: Array, rows: Indices, inflation: float, upto: float) -> Array:
-        return np.concatenate(
-            [self.markers.residuals(self.curves(modes), rows, upto), inflation * self.prior * modes], axis=-1
-        )
+    def _residuals(self, modes: Array, rows: Indices, inflation: float, upto: float = math.inf) -> Array:
+        errors = self.markers.residuals(self.curves(modes), rows, upto)
+        return np.concatenate([errors, inflation * self.prior * modes], axis=-1)

@@ -1,6 +1,5 @@
 """A trunk's inverse statics: the pressures for a tip position, and the tip force behind a shape."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from softtwin.compiled.batch import Indices
 from softtwin.errors import InvalidValueError
 from softtwin.physics.curves.backbone import Backbone
 from softtwin.physics.curves.backbone_fit import Markers
+from softtwin.physics.runs import broadcast_rows, flattened
 from softtwin.physics.solvers.least_squares import Model, minimise
 from softtwin.physics.trunk.model import Trunk
 
@@ -57,7 +57,7 @@ def inverse_statics(
     if span <= 0:
         raise InvalidValueError(f"min_pressure ({low:g} Pa) must be below max_pressure ({max_pressure:g} Pa)")
     shape = checks.common_shape(goal=goal.shape[:-1], payload=payload.shape)
-    goals, payloads = np.broadcast_to(goal, (*shape, 3)).reshape(-1, 3), np.broadcast_to(payload, shape).ravel()
+    goals, payloads = flattened(goal, shape, 3), flattened(payload, shape)
 
     def toward(chosen: Indices) -> Model:
         def residuals(fractions: Array, problems: Indices) -> Array:
@@ -97,17 +97,15 @@ def estimate_tip_force(
     pressure, payload = checks.vectors("pressure", pressure, trunk.chambers), checks.finite("payload", payload, 0.0)
     markers = Markers(points, arc_lengths, offsets, trunk.length)
     shape = checks.common_shape(pressure=pressure.shape[:-1], payload=payload.shape, points=markers.shape)
-    pressures = np.broadcast_to(pressure, (*shape, trunk.chambers)).reshape(-1, 1, trunk.chambers)
-    payloads = np.broadcast_to(payload, shape).reshape(-1, 1)
-    rows = np.broadcast_to(np.arange(math.prod(markers.shape)).reshape(markers.shape), shape).ravel()
+    pressures, payloads = flattened(pressure, shape, trunk.chambers), flattened(payload, shape)
+    rows = broadcast_rows(markers.shape, shape)
     unit = 3 * np.min(trunk.segments[0].bending_stiffness) / trunk.length**2
 
     def residuals(forces: Array, problems: Indices) -> Array:
-        return markers.residuals(
-            trunk.equilibrium(pressures[problems], payloads[problems], unit * forces), rows[problems]
-        )
+        curves = trunk.equilibrium(pressures[problems, None], payloads[problems, None], unit * forces)
+        return markers.residuals(curves, rows[problems])
 
     forces, _ = minimise(residuals, np.zeros((len(rows), 3)))
-    residual = markers.rms(trunk.equilibrium(pressures[:, 0], payloads[:, 0], unit * forces), rows).reshape(shape)
+    residual = markers.rms(trunk.equilibrium(pressures, payloads, unit * forces), rows).reshape(shape)
     force = unit * forces.reshape(*shape, 3)
     return TipForce(force, trunk.equilibrium(pressure, payload, force), residual)

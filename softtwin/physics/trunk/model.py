@@ -18,7 +18,7 @@ from softtwin.parameters import Duration, Parameters
 from softtwin.physics.curves import legendre
 from softtwin.physics.curves.backbone import MAX_SEGMENTS, Backbone
 from softtwin.physics.material import Material
-from softtwin.physics.runs import Run, Source, State, resized
+from softtwin.physics.runs import Run, Source, State, flattened, resized
 from softtwin.physics.solvers.stepping import is_undamped
 from softtwin.physics.trunk.motion import play
 from softtwin.physics.trunk.rod import RATE, SHORTEST, Rod, TrunkRecord, workspace_layout
@@ -103,7 +103,7 @@ class Trunk(Parameters):
         """
         pressure = checks.vectors("pressure", pressure, self.chambers)
         shape, loads = self._loads(pressure.shape[:-1], payload, tip_force, segment_forces)
-        loads["pressure"] = np.broadcast_to(pressure, (*shape, self.chambers)).reshape(-1, self.chambers)
+        loads["pressure"] = flattened(pressure, shape, self.chambers)
 
         def solve(count: int, trunks: Batch, _: Indices) -> Array:
             return settle_trunks(rod_of(self.segments, count), trunks)[None]
@@ -187,9 +187,7 @@ class Trunk(Parameters):
             shapes["segment_forces"] = forces.shape[:-2]
         shape = checks.common_shape(**shapes)
         checks.result_size((*shape, len(self.segments), min(STATIC_GRIDS), 4))
-        return shape, {
-            name: np.broadcast_to(load, shape + own).reshape(-1, *own) for name, (load, own) in loads.items()
-        }
+        return shape, {name: flattened(load, shape, *own) for name, (load, own) in loads.items()}
 
     def _integrate(self, run: Run) -> Array:
         """Return the modes of a run, of shape (T, B, segments, count, 4)."""

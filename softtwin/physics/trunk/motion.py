@@ -72,9 +72,8 @@ def advance(rod: Rod, trunk: TrunkRecord, workspace: Workspace, duration: Real) 
         bend += node.share * abs(workspace.drive[4 * i + 3]) / trunk.stiffness[4 * i + 3]
     frequency = 1.0 / sqrt(compliance * (trunk.payload + 0.243 * trunk.mass))
     states = workspace.trial, workspace.change, workspace.table
-    return controlled_steps(
-        (_euler, _size, _update_hysteresis), rod, trunk, workspace, states, duration, (frequency, bend, _SLACK)
-    )
+    model = _euler, _size, _update_hysteresis
+    return controlled_steps(model, rod, trunk, workspace, states, duration, (frequency, bend, _SLACK))
 
 
 @subroutine
@@ -102,15 +101,8 @@ def response(rod: Rod, trunk: TrunkRecord, pressure: Lanes) -> Response:
 def fixed_step(rod: Rod, trunk: TrunkRecord, workspace: Workspace, step: float) -> None:
     """Move `trunk` on by one `smooth_step` under its `pressure`, with no error control."""
     pressurise(rod, trunk, workspace)
-    smooth_step(
-        (_euler, _size, _update_hysteresis),
-        rod,
-        trunk,
-        workspace,
-        workspace.trial,
-        workspace.change,
-        0.0 * trunk.mass + step,
-    )
+    model = _euler, _size, _update_hysteresis
+    smooth_step(model, rod, trunk, workspace, workspace.trial, workspace.change, 0.0 * trunk.mass + step)
 
 
 @inlined
@@ -168,11 +160,8 @@ def _add_inertia(rod: Rod, trunk: TrunkRecord, workspace: Workspace, strains: La
     for i in range(count):
         spin = vector(rates, 4 * i)
         swing = cross(spin, vector(tangents, 4 * i))
-        put(
-            accelerations,
-            4 * i,
-            added(scaled(2.0 * rates[4 * i + 3], swing), 1.0 + strains[4 * i + 3], cross(spin, swing)),
-        )
+        coriolis = scaled(2.0 * rates[4 * i + 3], swing)
+        put(accelerations, 4 * i, added(coriolis, 1.0 + strains[4 * i + 3], cross(spin, swing)))
     for i in range(count):
         node, tangent, stretch = rod.nodes[i], vector(tangents, 4 * i), 1.0 + strains[4 * i + 3]
         force = dead_load(node, trunk)
@@ -194,8 +183,5 @@ def _add_inertia(rod: Rod, trunk: TrunkRecord, workspace: Workspace, strains: La
     for i in range(count):
         rotary, spin, tangent = trunk.mass * rod.nodes[i].rotary, vector(rates, 4 * i), vector(tangents, 4 * i)
         add_outer(matrix, 4 * i, 4 * i, rotary, scaled(rotary, tangent), tangent)
-        put(
-            workspace.torques,
-            4 * i,
-            added(vector(workspace.torques, 4 * i), rotary * inner(spin, tangent), cross(tangent, spin)),
-        )
+        torque = added(vector(workspace.torques, 4 * i), rotary * inner(spin, tangent), cross(tangent, spin))
+        put(workspace.torques, 4 * i, torque)
