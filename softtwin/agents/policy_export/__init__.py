@@ -146,10 +146,8 @@ class _Normalize(torch.nn.Module):
     def __init__(self, wrapper: Any) -> None:
         super().__init__()
         moments, self.bound = wrapper.obs_rms, float(wrapper.clip_obs)
-        self.mean, self.deviation = (
-            torch.nn.Buffer(torch.tensor(values, dtype=torch.float32))
-            for values in (moments.mean, np.sqrt(moments.var + wrapper.epsilon))
-        )
+        self.mean = torch.nn.Buffer(torch.tensor(moments.mean, dtype=torch.float32))
+        self.deviation = torch.nn.Buffer(torch.tensor(np.sqrt(moments.var + wrapper.epsilon), dtype=torch.float32))
 
     def forward(self, observation: torch.Tensor) -> torch.Tensor:
         return torch.clamp((observation - self.mean) / self.deviation, -self.bound, self.bound)

@@ -50,9 +50,8 @@ class Posterior:
     def fit(cls, samples: Samples, seed: int = 0) -> Self:
         """Fit the prior and its correction to `samples`. Outliers are left out, with a warning."""
         tracker = samples.tracker
-        samples = samples[
-            np.random.default_rng(seed).permutation(len(samples))[: _MAX_COORDINATES // samples.pixels[0].size]
-        ]
+        order = np.random.default_rng(seed).permutation(len(samples))
+        samples = samples[order[: _MAX_COORDINATES // samples.pixels[0].size]]
         loads = np.column_stack([samples.pressure, samples.payload])
         largest = np.maximum(abs(loads).max(axis=0), 1e-9)
         middle = (loads.min(axis=0) + loads.max(axis=0)) / 2

@@ -142,10 +142,8 @@ def hermite_fit(tracker: MarkerTracker, markers: Array, order: int) -> Spiral:
 
 def smooth_pressure(pressure: ArrayLike, width: float = 0.1, dt: float = STEP) -> Array:
     """Apply the paper's Gaussian moving average along the first axis. `width` is its σ in s, and may be 0."""
-    pressure, sigma = (
-        checks.finite("pressure", pressure),
-        checks.finite("width", width, 0.0) / checks.positive("dt", dt),
-    )
+    pressure = checks.finite("pressure", pressure)
+    sigma = checks.finite("width", width, 0.0) / checks.positive("dt", dt)
     if pressure.ndim == 0 or sigma == 0:
         return pressure
     return np.asarray(gaussian_filter1d(pressure, float(sigma), axis=0, mode="reflect", truncate=3.0))

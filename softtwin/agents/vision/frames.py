@@ -47,9 +47,6 @@ class FrameSet(Recording):
             self.close()
             raise
 
-    def __enter__(self) -> "FrameSet":
-        return self
-
     def table(self, name: str, columns: int) -> Array:
         """Read a whole channel, such as the poses, and check that it is finite."""
         return checks.table(f"{name} in {self.path}", self[name][: len(self)], len(self), columns)

@@ -64,8 +64,7 @@ class FilmedRig:
     @property
     def spec(self) -> RigSpec:
         """What the rig is."""
-        spec: RigSpec = self.rig.spec
-        return spec
+        return self.rig.spec
 
     @spec.setter
     def spec(self, spec: RigSpec) -> None:
@@ -118,8 +117,7 @@ class FilmedRig:
 
     def true_state(self) -> TrueState:
         """The rig's true state."""
-        state: TrueState = self.rig.true_state()
-        return state
+        return self.rig.true_state()
 
     def _oldest_frame(self) -> float:
         """The greatest age that the newest frame can have, in s."""
