@@ -12,6 +12,7 @@ from softtwin.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+RELEASED = ROOT / "tests" / "released" / "manual-0.1.0.md"
 
 
 def text(page):
@@ -26,12 +27,18 @@ def named(pages):
     return pytest.mark.parametrize("page", list(pages), ids=lambda page: page.name)
 
 
-@named(page for page in PAGES if blocks(page, "python"))
+def python_to_run(page):
+    """A page's blocks of Python. A released block that the manual still shows is run with the manual."""
+    shown = [block for each in PAGES for block in blocks(each, "python")] if page == RELEASED else []
+    return [block for block in blocks(page, "python") if block not in shown]
+
+
+@named(page for page in [*PAGES, RELEASED] if python_to_run(page))
 def test_the_python_on_a_page_runs(page, tmp_path, monkeypatch, virtual_rig):
     monkeypatch.chdir(tmp_path)
     for name, content in re.findall(r"Save this as `(.+?)`:\n\n```toml\n(.*?)```", text(page), re.DOTALL):
         Path(name).write_text(content, "utf-8")
-    for block in blocks(page, "python"):
+    for block in python_to_run(page):
         exec(block, names := {})
         for name in names:
             if name.startswith("test_"):
@@ -52,7 +59,7 @@ def parse(words):
     command.make_context(command.name, words)
 
 
-@named(page for page in PAGES if "\nsofttwin " in text(page))
+@named(page for page in [*PAGES, RELEASED] if "\nsofttwin " in text(page))
 def test_the_commands_on_a_page_are_understood(page):
     found = list(commands("".join(blocks(page, "sh|bash"))))
     assert found

@@ -130,11 +130,15 @@ class RobotBatch(ABC):
 
     def step(self, actions: ArrayLike) -> tuple[Observations, Array, Info]:
         """Apply `actions` of shape (size, action size) for one step. Return the observations, rewards and info."""
-        if not self._ready:
-            raise RigError("call reset before step")
         actions = checks.numbers("action", actions, np.float32, copy=True)
         if actions.shape != self._action_shape:
             raise InvalidValueError(f"actions must have shape {self._action_shape}, got shape {actions.shape}")
+        return self.advance(actions)
+
+    def advance(self, actions: NDArray[np.float32]) -> tuple[Observations, Array, Info]:
+        """Do `step` for actions whose type and shape have been checked. The env keeps the array."""
+        if not self._ready:
+            raise RigError("call reset before step")
         reading = self._driven.step(self.setpoints(actions))
         self.actions = actions
         self._clock += 1

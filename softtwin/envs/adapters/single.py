@@ -39,11 +39,11 @@ class SingleEnv(EnvAdapter, gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
         """Apply one action for one control step."""
-        action = checks.numbers("action", action, np.float32)
+        action = checks.numbers("action", action, np.float32, copy=True)
         if action.shape != self._action_shape:
             raise InvalidValueError(f"action must have shape {self._action_shape}, got shape {action.shape}")
         env = self.task_env
-        observations, rewards, info = env.step(action[None])
+        observations, rewards, info = env.advance(action[None])
         self._viewer.show()
         ended = env.any_ended
         terminated = ended and bool(env.terminated[0])
