@@ -7,31 +7,15 @@ from typing import Any
 import click
 
 from softtwin.cli import groups
-from softtwin.cli.common import (
-    PATH,
-    emit,
-    json_option,
-    overwrite_option,
-    rig_option,
-    seed_option,
-    view_option,
-    workers_option,
-)
+from softtwin.cli.common import PATH, emit, json_option, overwrite_option, seed_option
 
 
-@groups.collect.command("arm")
-@click.option("--samples", type=int, default=69_000, show_default=True, help="Image triples; each takes 58 kB.")
-@rig_option
-@click.option("--out", type=PATH, required=True, help="The data set to write (.h5).")
+@groups.collect_command("arm", samples=69_000, samples_help="Image triples; each takes 58 kB.")
 @click.option("--randomize", is_flag=True, help="On a twin: vary the build, for a model that will meet other builds.")
 @click.option("--vary-lower-pressure", is_flag=True, help="Vary the joint's stiffness too.")
 @click.option("--push", type=float, default=0.0, help="On a twin: push the tip with up to this many newtons.")
 @click.option("--batched/--one-walk", default=True, help="On a twin: many arms at once, or one as on a real rig.")
-@workers_option
-@view_option
-@seed_option
-@overwrite_option
-@json_option
+@groups.collect_options
 def collect_arm(as_json: bool, **options: Any) -> None:
     """Record the bellows' cameras at 10 Hz, with the pose, over a grid of ±30 degrees.
 

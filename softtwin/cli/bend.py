@@ -1,24 +1,14 @@
 """The commands for the bending actuator's markers, data and models."""
 
 import math
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
-from softtwin.cli.common import (
-    PATH,
-    emit,
-    json_option,
-    overwrite_option,
-    rig_option,
-    seed_option,
-    view_option,
-    workers_option,
-)
-from softtwin.cli.groups import collect, train
+from softtwin.cli import groups
+from softtwin.cli.common import PATH, emit, given, json_option, overwrite_option, seed_option
 from softtwin.errors import InvalidValueError
 from softtwin.files import check_free, check_outputs, together
 from softtwin.units import Unit
@@ -58,10 +48,7 @@ _PRESSURE, _MASS = _Quantity("pressure", "Pa", "kPa"), _Quantity("mass", "kg", "
 _LENGTH, _TIME, _ANGLE = _Quantity("length", "m", "mm"), _Quantity("time", "s", "s"), _Quantity("angle", "rad", "deg")
 
 
-@collect.command("bend")
-@click.option("--samples", type=int, default=900, show_default=True, help="Up to 9 pressures under each payload.")
-@rig_option
-@click.option("--out", type=PATH, required=True, help="The data set to write (.h5).")
+@groups.collect_command("bend", samples=900, samples_help="Up to 9 pressures under each payload.")
 @click.option("--tracker", type=PATH, help="A tracker from `markers learn`.  [default: the rig's own]")
 @click.option("--lowest-pressure", type=_PRESSURE, help="The lowest setpoint.  [default: a fifth of the highest]")
 @click.option("--highest-pressure", type=_PRESSURE, help="The highest setpoint.  [default: the rig's limit]")
@@ -70,11 +57,7 @@ _LENGTH, _TIME, _ANGLE = _Quantity("length", "m", "mm"), _Quantity("time", "s", 
 @click.option("--settle", type=_TIME, help="The least wait before each picture.  [default: 3s]")
 @click.option("--smoothing", type=_TIME, help="Sigma of the pressure's Gaussian average.  [default: 0.1s]")
 @click.option("--resume", is_flag=True, help="Go on with an unfinished run on a real rig.")
-@workers_option
-@view_option
-@seed_option
-@overwrite_option
-@json_option
+@groups.collect_options
 def collect_bend(
     rig: str, out: Path, tracker: Path | None, resume: bool, seed: int, overwrite: bool, as_json: bool, **settings: Any
 ) -> None:
@@ -93,32 +76,29 @@ def collect_bend(
         return float(click.prompt(question, default=f"{1e3 * payload:.3f} g", type=_MASS, err=True))
 
     workers, view = settings.pop("workers"), settings.pop("view")
-    protocol = Protocol(**{name: value for name, value in settings.items() if value is not None})
+    protocol = Protocol(**given(settings))
     own = None if tracker is None else MarkerTracker.load(tracker)
     samples = collect_bend(out, protocol, rig, seed, own, ask, resume, overwrite, workers, view)
     result = {"out": out, "samples": len(samples), "origin": samples.origin}
     emit(result, f"Wrote {len(samples):,} {samples.origin} samples to {out}", as_json)
 
 
-def _training(function: Callable[..., None]) -> click.Command:
-    options = [
-        click.argument("data", type=PATH),
-        click.option("--out", type=PATH, required=True, help="The model to write (.onnx)."),
-        click.option(
-            "--method",
-            type=click.Choice(["beam", "paper"]),
-            default="beam",
-            show_default=True,
-            help="A beam that the data correct, or the network of Mei et al.",
-        ),
-        click.option("--order", type=int, default=2, show_default=True, help="The order N of the paper's spiral."),
-        seed_option,
-        overwrite_option,
-        json_option,
-    ]
-    for option in reversed(options):
-        function = option(function)
-    return train.command()(function)
+_training = groups.stacked(
+    groups.train.command(),
+    click.argument("data", type=PATH),
+    click.option("--out", type=PATH, required=True, help="The model to write (.onnx)."),
+    click.option(
+        "--method",
+        type=click.Choice(["beam", "paper"]),
+        default="beam",
+        show_default=True,
+        help="A beam that the data correct, or the network of Mei et al.",
+    ),
+    click.option("--order", type=int, default=2, show_default=True, help="The order N of the paper's spiral."),
+    seed_option,
+    overwrite_option,
+    json_option,
+)
 
 
 @_training

@@ -7,28 +7,12 @@ from typing import Any
 import click
 
 from softtwin.cli import groups
-from softtwin.cli.common import (
-    PATH,
-    emit,
-    json_option,
-    overwrite_option,
-    rig_option,
-    seed_option,
-    view_option,
-    workers_option,
-)
+from softtwin.cli.common import PATH, emit, json_option
 
 
-@groups.collect.command("trunk")
-@click.option("--samples", type=int, default=30_000, show_default=True, help="Steps of 20 ms, in episodes of 6 s.")
-@rig_option
-@click.option("--out", type=PATH, required=True, help="The data set to write (.h5).")
+@groups.collect_command("trunk", samples=30_000, samples_help="Steps of 20 ms, in episodes of 6 s.")
 @click.option("--randomize", is_flag=True, help="On a twin: draw a new plant for each episode.")
-@workers_option
-@view_option
-@seed_option
-@overwrite_option
-@json_option
+@groups.collect_options
 def collect_trunk(as_json: bool, **options: Any) -> None:
     """Record the tip while the pressures wander over their whole range; in simulation, the whole shape too.
 
