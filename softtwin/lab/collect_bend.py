@@ -184,9 +184,8 @@ class _Collector:
             except MissingMarkersError as error:
                 condition = f"{setpoint / 1e3:.1f} kPa and {sweep.payload * 1e3:.2f} g"
                 if not rows and setpoint == sweep.setpoints[-1]:
-                    raise MissingMarkersError(
-                        f"at {condition}, and at every pressure before, {error}", error.missing
-                    ) from None
+                    message = f"at {condition}, and at every pressure before, {error}"
+                    raise MissingMarkersError(message, error.missing) from None
                 _log.warning("Left out the sample at %s: %s", condition, error)
         channels = {name: np.array([row[name] for row in rows]) for name in rows[0]}
         return channels | {"payload": np.full(len(rows), sweep.payload)}

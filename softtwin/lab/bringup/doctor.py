@@ -145,9 +145,8 @@ def _loops(rig: HardwareRig) -> Iterator[Finding]:
         lag = max(measure_lag(rig, chamber) for chamber in range(rig.spec.chambers))
         rig.vent()
         yield judge_response_time(board.response_time, lag)
-        extra_steps = round(
-            _RINGING_FACTOR * ((advised_response_time(lag) or RESPONSE_TIME) - RESPONSE_TIME) / rig.spec.dt
-        )
+        excess = (advised_response_time(lag) or RESPONSE_TIME) - RESPONSE_TIME
+        extra_steps = round(_RINGING_FACTOR * excess / rig.spec.dt)
     for chamber, setpoints in enumerate(level * np.eye(rig.spec.chambers)):
         name, before, expected = chamber_name(chamber), rig.reset(), twin.reset(0)
         rest = expected.pose[0]
@@ -155,11 +154,9 @@ def _loops(rig: HardwareRig) -> Iterator[Finding]:
         rig.vent()
         for _ in readings:
             expected = twin.step(setpoints[None])
+        after = readings[-1]
         # A slow regulator may still swing about its setpoint.
-        after, reached = (
-            readings[-1],
-            np.mean([each.pressures[0] for each in readings[-1 - extra_steps // 2 :]], axis=0),
-        )
+        reached = np.mean([each.pressures[0] for each in readings[-1 - extra_steps // 2 :]], axis=0)
         yield Finding(
             f"pressure loop {name}",
             bool(abs(reached - setpoints).max() < 0.25 * level),

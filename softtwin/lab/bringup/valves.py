@@ -43,16 +43,15 @@ def examine_valve(rig: HardwareRig, board: SerialBoard, chamber: int) -> Iterato
     name, enough = chamber_name(chamber), 0.5 * PULSE * rig.spec.max_pressure
     rise, kept = _pulse(rig, board, chamber, 1)
     if rise.max() < enough:
-        backwards = _pulse(rig, board, chamber, -1)[0].max() >= enough
-        detail, remedy = (
-            ("it fills when told to vent", "If all valves do, change board.polarity; if not, swap its ports 2 and 4.")
-            if backwards
-            else (
-                "no sensor answers it, either way",
+        if _pulse(rig, board, chamber, -1)[0].max() >= enough:
+            detail = "it fills when told to vent"
+            remedy = "If all valves do, change board.polarity; if not, swap its ports 2 and 4."
+        else:
+            detail = "no sensor answers it, either way"
+            remedy = (
                 "Check the supply, the dump valves, the valve's power and signal, and the tubes. If the chamber "
-                "is larger than the twin's, raise pneumatics.chamber.volume there.",
+                "is larger than the twin's, raise pneumatics.chamber.volume there."
             )
-        )
         yield Finding(f"valve direction {name}", False, detail, remedy)
         return
     yield Finding(f"valve direction {name}", True, "it fills when told to")

@@ -101,9 +101,8 @@ def _photos(folders: Sequence[Path], log: Log, mapping: Mapping | None) -> list[
         folders = [*folders] * len(columns) if len(folders) == 1 else folders
         _check_count(folders, log, "folder")
         named = zip(folders, columns, strict=True)
-        return list(
-            zip(*([folder / str(cell).strip() for cell in table[name].cells] for folder, name in named), strict=True)
-        )
+        cameras = [[folder / str(cell).strip() for cell in table[name].cells] for folder, name in named]
+        return list(zip(*cameras, strict=True))
     _check_count(folders, log, "folder")
     cameras = [list_photos(folder) for folder in folders]
     for folder, files in zip(folders, cameras, strict=True):

@@ -87,9 +87,8 @@ def log_plot(log: Log) -> Figure:
     figure, axes = panels(len(names), height=0.6 + 1.7 * len(names), sharex=True)
     for each, name in zip(axes, names, strict=True):
         unit, scale = SHOWN[log.units[name]]
-        lines = each.plot(
-            across, log.channels[name][rows].reshape(len(across), -1) * scale, "-" if timed else ".", lw=1
-        )
+        values = log.channels[name][rows].reshape(len(across), -1) * scale
+        lines = each.plot(across, values, "-" if timed else ".", lw=1)
         each.set_ylabel(f"{name} ({unit})")
         if name != "markers" and len(lines) > 1:
             labels = channels_of(log.robot)[name].columns[: len(lines)]
