@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from softtwin.cli import groups
-from softtwin.cli.common import PATH, emit, json_option, overwrite_option, seed_option
+from softtwin.cli.common import PATH, emit, json_option, output_options, seed_option
 
 
 @groups.collect_command("arm", samples=69_000, samples_help="Image triples; each takes 58 kB.")
@@ -37,8 +37,7 @@ def collect_arm(as_json: bool, **options: Any) -> None:
 @click.option("--epochs", type=int, help="Passes over the data.  [default: 80, up to a million samples; paper: 100]")
 @click.option("--seconds", type=float, help="A time limit.  [default: 540; with --epochs, no limit]")
 @seed_option
-@overwrite_option
-@json_option
+@output_options
 def train_vision(as_json: bool, **options: Any) -> None:
     """Train an estimator of the arm's pose from its cameras. If it is stopped, the same command resumes it.
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from softtwin.cli import groups
-from softtwin.cli.common import PATH, emit, given, json_option, overwrite_option, seed_option
+from softtwin.cli.common import PATH, emit, given, output_options, seed_option, stacked
 from softtwin.errors import InvalidValueError
 from softtwin.files import check_free, check_outputs, together
 from softtwin.units import Unit
@@ -83,7 +83,7 @@ def collect_bend(
     emit(result, f"Wrote {len(samples):,} {samples.origin} samples to {out}", as_json)
 
 
-_training = groups.stacked(
+_training = stacked(
     groups.train.command(),
     click.argument("data", type=PATH),
     click.option("--out", type=PATH, required=True, help="The model to write (.onnx)."),
@@ -96,8 +96,7 @@ _training = groups.stacked(
     ),
     click.option("--order", type=int, default=2, show_default=True, help="The order N of the paper's spiral."),
     seed_option,
-    overwrite_option,
-    json_option,
+    output_options,
 )
 
 
@@ -143,8 +142,7 @@ def _train(kind: Any, data: Path, out: Path, overwrite: bool, as_json: bool, **o
 @click.option("--pressure", type=_PRESSURE, required=True, help="The gauge pressure, with its unit.")
 @click.option("--tracker", type=PATH, help="A new tracker, if the camera has moved since training.")
 @click.option("--overlay", type=PATH, help="Write the photo with what was found drawn on it.")
-@overwrite_option
-@json_option
+@output_options
 def estimate(
     model: Path,
     photo: Path,
@@ -200,8 +198,7 @@ def markers() -> None:
 @click.option("--corners", type=(int, int), default=(9, 6), show_default=True, help="The board's inner corners.")
 @click.option("--square", type=_LENGTH, help="The side of the board's squares.")
 @click.option("--out", type=PATH, required=True, help="The tracker to write (.toml). Its overlay goes beside it.")
-@overwrite_option
-@json_option
+@output_options
 def learn(
     photo: Path,
     board: Path | None,
@@ -241,8 +238,7 @@ def learn(
 @click.option("--tracker", type=PATH, help="A tracker from `markers learn`.  [default: that of the default twin]")
 @click.option("--out", type=PATH, required=True, help="The table to write (.csv).")
 @click.option("--overlay", type=PATH, help="Write the first refused picture, or else the first, with what was found.")
-@overwrite_option
-@json_option
+@output_options
 def track(source: Path, tracker: Path | None, out: Path, overlay: Path | None, overwrite: bool, as_json: bool) -> None:
     """Track the markers in a photo, a folder of photos or a video.
 
@@ -259,8 +255,7 @@ def track(source: Path, tracker: Path | None, out: Path, overlay: Path | None, o
 @click.command("reproduce-spiral")
 @click.option("--out", type=PATH, default="spiral.html", show_default=True, help="The report to write.")
 @seed_option
-@overwrite_option
-@json_option
+@output_options
 def reproduce_spiral(out: Path, seed: int, overwrite: bool, as_json: bool) -> None:
     """Regenerate the Euler-spiral paper's R-squared study, Tables I and II and Figure 8 on the twin.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from softtwin.cli.common import PATH, emit, json_option, overwrite_option, rig_option, seed_option
+from softtwin.cli.common import PATH, emit, output_options, rig_option, seed_option
 from softtwin.errors import InvalidValueError
 from softtwin.files import check_free
 from softtwin.registry import robots
@@ -56,8 +56,7 @@ def _names(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option("--labels", type=PATH, help="The table that labels photos or videos.")
 @click.option("--tracker", type=PATH, help="The marker tracker's file, for images of a robot with coloured markers.")
 @click.option("--delay", callback=_quantity("s"), help='The video delay, as in "40 ms". By default it is estimated.')
-@overwrite_option
-@json_option
+@output_options
 def import_(
     files: tuple[Path, ...], out: Path, mapping: Path | None, overwrite: bool, as_json: bool, **options: Any
 ) -> None:
@@ -95,8 +94,7 @@ def import_(
 @click.command()
 @click.argument("recording", type=PATH)
 @click.option("--out", type=PATH, required=True, help="The CSV file to write.")
-@overwrite_option
-@json_option
+@output_options
 def export(recording: Path, out: Path, overwrite: bool, as_json: bool) -> None:
     """Write a recording, without its images, as CSV.
 
@@ -117,8 +115,7 @@ def export(recording: Path, out: Path, overwrite: bool, as_json: bool) -> None:
 @click.option("--max-angle", callback=_quantity("rad"), help='From rest, as in "30 deg". Each robot has a default.')
 @click.option("--payload", callback=_quantity("kg"), default="0 g", show_default=True, help="The mass at the tip.")
 @seed_option
-@overwrite_option
-@json_option
+@output_options
 def excite(as_json: bool, **options: Any) -> None:
     """Record a safe identification sequence on any registered ROBOT.
 
@@ -140,8 +137,7 @@ def excite(as_json: bool, **options: Any) -> None:
 @click.option("--freeze", multiple=True, help="A parameter or a group that keeps the start's value.")
 @click.option("--bound", multiple=True, metavar="NAME=LOW..HIGH", callback=_pairs, help='As in "delay=0 ms..40 ms".')
 @click.option("--residual/--no-residual", default=True, help="Allow a residual term. It is kept only if it helps.")
-@overwrite_option
-@json_option
+@output_options
 def calibrate(out: Path, bound: dict[str, str], overwrite: bool, as_json: bool, **options: Any) -> None:
     """Fit a twin of any registered ROBOT to recordings, plain tables or static poses.
 
@@ -177,8 +173,7 @@ def calibrate(out: Path, bound: dict[str, str], overwrite: bool, as_json: bool, 
 @click.option("--since", type=float, help="Score only the samples from this time on, in s.")
 @click.option("--threshold", type=click.FloatRange(0), help="Exit with status 3 if rmse_deg is above this.")
 @click.option("--out", type=PATH, help="The HTML report. The default, TWIN-validation.html, is replaced each time.")
-@overwrite_option
-@json_option
+@output_options
 def validate(
     twin: Path, threshold: float | None, out: Path | None, overwrite: bool, as_json: bool, **options: Any
 ) -> None:

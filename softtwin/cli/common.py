@@ -15,6 +15,19 @@ PATH = click.Path(path_type=Path)
 RIGS = "twin, bullet, virtual, or the TOML file of a twin or of hardware."
 CONTROLLERS = "pi, pi-ff, mpc, a policy's file (.onnx), or your own as package.module:Class."
 
+Decorator = Callable[[Any], Any]
+
+
+def stacked(*decorators: Decorator) -> Decorator:
+    """Combine decorators into one, which acts as if they were written above each other in this order."""
+
+    def decorate(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
 
 def _hertz(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
     try:
@@ -29,7 +42,8 @@ def _reference(context: click.Context, option: click.Parameter, text: str | None
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
-overwrite_option = click.option("--overwrite", is_flag=True, help="Replace files that exist.")
+output_options = stacked(click.option("--overwrite", is_flag=True, help="Replace files that exist."), json_option)
+"""--overwrite and --json, which every command that writes a file takes."""
 rig_option = click.option("--rig", default="twin", show_default=True, help=RIGS)
 task_rig_option = click.option("--rig", help=f"{RIGS}  [default: twin; bullet for ArmPush]")
 control_rate_option = click.option(

@@ -13,26 +13,21 @@ from softtwin.cli.common import (
     control_rate_option,
     emit,
     given,
-    json_option,
-    overwrite_option,
+    output_options,
     reference_option,
     seed_option,
+    stacked,
     workers_option,
 )
 
-
-def _training_options(command: Any) -> Any:
-    options = [
-        click.option("--rig", help="The twin to train around: its TOML file, or that of hardware which names one."),
-        click.option(
-            "--algorithm", type=click.Choice(["ppo", "sac"], case_sensitive=False), default="ppo", show_default=True
-        ),
-        click.option("--steps", type=int, help="Of all envs together.  [default: tuned for the env; a few minutes]"),
-        control_rate_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_training_options = stacked(
+    click.option("--rig", help="The twin to train around: its TOML file, or that of hardware which names one."),
+    click.option(
+        "--algorithm", type=click.Choice(["ppo", "sac"], case_sensitive=False), default="ppo", show_default=True
+    ),
+    click.option("--steps", type=int, help="Of all envs together.  [default: tuned for the env; a few minutes]"),
+    control_rate_option,
+)
 
 
 @groups.train.command("policy")
@@ -41,8 +36,7 @@ def _training_options(command: Any) -> Any:
 @_training_options
 @reference_option
 @seed_option
-@overwrite_option
-@json_option
+@output_options
 def train_policy(as_json: bool, **options: Any) -> None:
     """Train a controller for ENV on randomised twins. If it is stopped, the same command resumes it.
 
@@ -67,8 +61,7 @@ def train_policy(as_json: bool, **options: Any) -> None:
 @click.option("--out", type=PATH, help="Write a report (.html).")
 @workers_option
 @seed_option
-@overwrite_option
-@json_option
+@output_options
 def compare(as_json: bool, **options: Any) -> None:
     """Score controllers on rigs, over the same episodes. For tracking, the default is pi, pi-ff and mpc on the twin.
 
@@ -99,8 +92,7 @@ def compare(as_json: bool, **options: Any) -> None:
 @_training_options
 @workers_option
 @seed_option
-@overwrite_option
-@json_option
+@output_options
 def sweep(as_json: bool, settings: tuple[str, ...], **options: Any) -> None:
     """Train policies over seeds and settings, and rank them. If it is stopped, the same command resumes it.
 

@@ -1,24 +1,8 @@
 """The commands that have one subcommand for each robot or kind of model, and the options that those share."""
 
-from collections.abc import Callable
-from typing import Any
-
 import click
 
 from softtwin.cli import common
-
-Decorator = Callable[[Any], Any]
-
-
-def stacked(*decorators: Decorator) -> Decorator:
-    """Combine decorators into one, which acts as if they were written above each other in this order."""
-
-    def decorate(function: Any) -> Any:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return decorate
 
 
 @click.group()
@@ -37,9 +21,9 @@ def train() -> None:
     """
 
 
-def collect_command(robot: str, samples: int, samples_help: str) -> Decorator:
+def collect_command(robot: str, samples: int, samples_help: str) -> common.Decorator:
     """Make a function the subcommand `collect ROBOT`, with --samples and its default, --rig and --out."""
-    return stacked(
+    return common.stacked(
         collect.command(robot),
         click.option("--samples", type=int, default=samples, show_default=True, help=samples_help),
         common.rig_option,
@@ -47,7 +31,5 @@ def collect_command(robot: str, samples: int, samples_help: str) -> Decorator:
     )
 
 
-collect_options = stacked(
-    common.workers_option, common.view_option, common.seed_option, common.overwrite_option, common.json_option
-)
+collect_options = common.stacked(common.workers_option, common.view_option, common.seed_option, common.output_options)
 """The options that follow a robot's own in each subcommand of `collect`."""

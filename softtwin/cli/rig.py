@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from softtwin.cli.common import PATH, emit, json_option, overwrite_option, seed_option
+from softtwin.cli.common import PATH, emit, json_option, output_options, seed_option
 
 
 @click.group()
@@ -20,8 +20,7 @@ def rig() -> None:
 @rig.command()
 @click.argument("robot", default="arm")
 @click.option("--out", type=PATH, default="my-rig.toml", show_default=True, help="The hardware file to write.")
-@overwrite_option
-@json_option
+@output_options
 def init(robot: str, out: Path, overwrite: bool, as_json: bool) -> None:
     """Write a commented hardware file.
 
@@ -77,8 +76,7 @@ def doctor(file: Path, as_json: bool) -> None:
 @rig.command()
 @click.option("--drive", type=PATH, help="Copy it to the board's USB drive, in place of using st-flash.")
 @click.option("--out", type=PATH, help="Only build it, into this .bin file.")
-@overwrite_option
-@json_option
+@output_options
 def flash(drive: Path | None, out: Path | None, overwrite: bool, as_json: bool) -> None:
     """Build the firmware and write it to a Nucleo-F413ZH. Turn the air off first.
 
@@ -128,8 +126,7 @@ def pivot(file: Path, seconds: float, as_json: bool) -> None:
 @click.option("--fault", help="A fault to inject, such as sensor-wire. A wrong name lists them all.")
 @click.option("--after", type=click.FloatRange(0), default=2.0, show_default=True, help="Armed seconds before it.")
 @seed_option
-@overwrite_option
-@json_option
+@output_options
 def virtual(
     robot: str,
     out: Path,

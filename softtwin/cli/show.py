@@ -5,15 +5,14 @@ from pathlib import Path
 
 import click
 
-from softtwin.cli.common import PATH, emit, json_option, overwrite_option, view_option
+from softtwin.cli.common import PATH, emit, output_options, view_option
 
 
 @click.command()
 @click.argument("recording", type=PATH)
 @click.option("--out", type=PATH, help="Write the replay as a report (.html).")
 @view_option
-@overwrite_option
-@json_option
+@output_options
 def show(recording: Path, out: Path | None, view: str | None, overwrite: bool, as_json: bool) -> None:
     """Summarise any recording, and replay it as a report or in Rerun.
 

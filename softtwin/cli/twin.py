@@ -12,7 +12,7 @@ from softtwin.cli.common import (
     emit,
     given,
     json_option,
-    overwrite_option,
+    output_options,
     reference_option,
     seed_option,
     task_rig_option,
@@ -23,8 +23,7 @@ from softtwin.cli.common import (
 @click.command()
 @click.option("--out", type=PATH, default="demo", show_default=True, help="The folder for the report and the data.")
 @seed_option
-@overwrite_option
-@json_option
+@output_options
 def demo(out: Path, seed: int, overwrite: bool, as_json: bool) -> None:
     """Go the whole way from twin to virtual rig, and write a report.
 
@@ -53,8 +52,7 @@ def demo(out: Path, seed: int, overwrite: bool, as_json: bool) -> None:
 @click.option("--out", type=PATH, help="Write a recording (.h5), which is also a data set for offline learning.")
 @view_option
 @seed_option
-@overwrite_option
-@json_option
+@output_options
 def run(as_json: bool, **options: object) -> None:
     """Run a controller in closed loop, and print its score.
 
@@ -77,8 +75,7 @@ def run(as_json: bool, **options: object) -> None:
 @click.command()
 @click.argument("robot")
 @click.option("--out", type=PATH, required=True, help="The TOML file to write.")
-@overwrite_option
-@json_option
+@output_options
 def twin(robot: str, out: Path, overwrite: bool, as_json: bool) -> None:
     """Write the default twin of ROBOT (bend, arm, trunk or your own) as a file to edit.
 
