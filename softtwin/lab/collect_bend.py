@@ -158,7 +158,7 @@ class _Collector:
         viewer.follow(rig.spec)
         # A twin is filmed only when a picture is wanted: the frames while it settles would take minutes.
         self._stepped: Rig = rig.rig if isinstance(rig, FilmedRig) else rig
-        self._plant = rig.bench.plant if isinstance(rig, VirtualRig) else self._stepped
+        self._plant = rig.bench.plant.rig if isinstance(rig, VirtualRig) else self._stepped
         # Compile now: a pause under pressure would make a real rig vent.
         for order in (2, 3):
             tracker.fit(np.outer(tracker.arc_lengths, (1, 0)), min(order, len(tracker.arc_lengths) - 1))
