@@ -19,6 +19,7 @@ from string import ascii_lowercase
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import gymnasium
+import numpy as np
 
 from softtwin.errors import InvalidValueError, unknown
 
@@ -77,9 +78,12 @@ class Robot:
     unit: Literal["rad", "m"] = "rad"
     """The unit of the pose. A pose in m is the position of the tip, measured from the base."""
     origin: Callable[[Any], ArrayLike] = lambda twin: 0.0
-    """The pose that observations count from, as a function of the twin."""
+    """The pose that observations and the built-in references count from, as a function of the twin."""
     pose_limit: Callable[[Any], float] | None = None
-    """The size of a pose's component past which a rig vents, as a function of the twin. The default is 3 scales."""
+    """The size of a pose's component past which a rig vents, as a function of the twin.
+
+    The default is three scales more than the origin's largest component.
+    """
     extra_payload: Callable[[Any], float] = lambda twin: 0.0
     """The most that randomisation adds to a task's payload in kg, as a function of the twin."""
     actions: _Lazy[type[Allocation]] = _Lazy("softtwin.envs:Allocation")
@@ -90,7 +94,7 @@ class Robot:
     """Chooses a calibration's unknowns and starting values. The default fits `unknowns`, starting from the twin."""
     logs: _Lazy[type[Layout]] = _Lazy("softtwin.data.layouts:Layout")
     """The columns of its logs. The default has those that `axes` and `chambers` name."""
-    drawing: _Lazy[Drawing] = _Lazy("softtwin.envs.drawing:gauges")
+    drawing: _Lazy[Drawing | None] = _Lazy()
     """Draws it for `render` and for reports. The default is a gauge for each axis."""
     rig_template: str = "softtwin.hw:templates/pose.toml"
     """The pose and camera sections of a new hardware file, as "package:file"."""
@@ -124,7 +128,9 @@ class Robot:
 
     def limit_of(self, twin: Twin) -> float:
         """The size of a pose's component past which a rig with this twin vents."""
-        return self.pose_limit(twin) if self.pose_limit else 3 * self.scale_of(twin)
+        if self.pose_limit:
+            return self.pose_limit(twin)
+        return float(np.max(np.abs(self.origin(twin)))) + 3 * self.scale_of(twin)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A worker process learns of a robot that a script registered when it receives the record."""
@@ -227,7 +233,8 @@ def find_task(name: str) -> Task:
         try:
             importlib.import_module(module)
         except ImportError as error:
-            raise InvalidValueError(f"cannot import {module!r}, which should register the task: {error}") from None
+            hint = ". For a file in this folder, run `python -m softtwin`" if error.name == module else ""
+            raise InvalidValueError(f"cannot import {module!r} to register the task: {error}{hint}") from None
     if name in _tasks:
         return _tasks[name]
     found = _tasks_named(name, _tasks) or _tasks_named(name, tasks())

@@ -9,8 +9,10 @@ import click
 from softtwin.cli.common import PATH, emit, output_options, rig_option, seed_option
 from softtwin.errors import InvalidValueError
 from softtwin.files import check_free
-from softtwin.registry import robots
+from softtwin.registry import find_robot, robots
 from softtwin.units import Unit
+
+_ERRORS = {"rmse_deg": "deg", "tip_rmse_mm": "mm at the tip", "pressure_rmse_kpa": "kPa"}
 
 robot_argument = click.argument("robot", type=str.lower)
 
@@ -113,6 +115,7 @@ def export(recording: Path, out: Path, overwrite: bool, as_json: bool) -> None:
 @click.option("--seconds", type=float, help="The duration. The default is 120, or more with over seven chambers.")
 @click.option("--max-pressure", callback=_quantity("Pa"), help='A limit such as "40 kPa". Default: 80 % of the rig\'s.')
 @click.option("--max-angle", callback=_quantity("rad"), help='From rest, as in "30 deg". Each robot has a default.')
+@click.option("--max-travel", callback=_quantity("m"), help='For a pose that is a position, as in "20 mm".')
 @click.option("--payload", callback=_quantity("kg"), default="0 g", show_default=True, help="The mass at the tip.")
 @seed_option
 @output_options
@@ -124,7 +127,8 @@ def excite(as_json: bool, **options: Any) -> None:
     from softtwin.lab.excite import excite
 
     result = excite(**options)
-    text = f"{result.seconds:g} s, up to {result.max_pressure_kpa:.3g} kPa and {result.max_angle_deg:.3g} deg"
+    moved = f"{result.max_angle_deg:.3g} deg" if result.max_travel_mm is None else f"{result.max_travel_mm:.3g} mm"
+    text = f"{result.seconds:g} s, up to {result.max_pressure_kpa:.3g} kPa and {moved}"
     emit(asdict(result) | {"recording": options["out"]}, f"Recorded {text} ({result.origin})", as_json)
 
 
@@ -160,7 +164,7 @@ def calibrate(out: Path, bound: dict[str, str], overwrite: bool, as_json: bool, 
     lines += ["A residual term was added."] * any("residual" in name for name in result.estimates)
     if result.undetermined:
         lines.append("Undetermined means that the data do not fix a value to 5 %. The twin may still predict well.")
-    errors = {"rmse_deg": result.rmse_deg, "pressure_rmse_kpa": result.pressure_rmse_kpa}
+    errors = {name: getattr(result, name) for name in _ERRORS}
     lines.append(f"Wrote {out}." + f" RMS error on the fitted data: {_errors(errors)}" * bool(_errors(errors)))
     parameters = {name: asdict(estimate) for name, estimate in result.estimates.items()}
     facts = {"twin": out, **errors, "parameters": parameters, "undetermined": result.undetermined}
@@ -171,7 +175,7 @@ def calibrate(out: Path, bound: dict[str, str], overwrite: bool, as_json: bool, 
 @click.argument("twin", type=PATH)
 @click.argument("data", metavar="FILES...", type=PATH, nargs=-1, required=True)
 @click.option("--since", type=float, help="Score only the samples from this time on, in s.")
-@click.option("--threshold", type=click.FloatRange(0), help="Exit with status 3 if rmse_deg is above this.")
+@click.option("--threshold", type=click.FloatRange(0), help="Exit with status 3 if the pose's error is above this.")
 @click.option("--out", type=PATH, help="The HTML report. The default, TWIN-validation.html, is replaced each time.")
 @output_options
 def validate(
@@ -188,11 +192,13 @@ def validate(
     check_free(report, overwrite)
     result = validate(twin, **options)
     scores = result.scores
-    if threshold is not None and scores.rmse_deg is None:
-        raise InvalidValueError("--threshold is for rmse_deg, and these data have no pose in degrees")
+    key = "tip_rmse_mm" if scores.rmse_deg is None and find_robot(scores.robot).unit == "m" else "rmse_deg"
+    if threshold is not None and getattr(scores, key) is None:
+        raise InvalidValueError(f"--threshold is for {key}, and these data have no such pose")
     write_validation(report, result, overwrite)
-    passed = None if threshold is None else bool((scores.rmse_deg or 0.0) <= threshold)
-    beside = "" if scores.linear_rmse_deg is None else f"; a linear fit has {scores.linear_rmse_deg:.3g} deg"
+    passed = None if threshold is None else bool(getattr(scores, key) <= threshold)
+    linear = _errors({key: getattr(scores, f"linear_{key}")})
+    beside = linear and f"; a linear fit has {linear}"
     verdict = "" if passed is None else f" That is {'within' if passed else 'ABOVE'} the threshold."
     text = f"RMS error {_errors(asdict(scores))} ({scores.origin} data){beside}.{verdict} Open {report}"
     emit(asdict(scores) | {"passed": passed, "report": report}, text, as_json)
@@ -201,8 +207,7 @@ def validate(
 
 
 def _errors(scores: dict[str, Any]) -> str:
-    units = {"rmse_deg": "deg", "tip_rmse_mm": "mm at the tip", "pressure_rmse_kpa": "kPa"}
-    return ", ".join(f"{scores[name]:.3g} {unit}" for name, unit in units.items() if scores.get(name) is not None)
+    return ", ".join(f"{scores[name]:.3g} {unit}" for name, unit in _ERRORS.items() if scores.get(name) is not None)
 
 
 COMMANDS = [import_, export, excite, calibrate, validate]

@@ -67,6 +67,11 @@ class Layout:
         """The indices, among the output columns, of the angles ("rad") or of the tip's position ("m")."""
         return [index for index, (_, column_unit) in enumerate(self.output_columns) if column_unit == unit]
 
+    @property
+    def held_outputs(self) -> list[int]:
+        """The output columns that say from where a robot is released: its angles, or its position if it has none."""
+        return self.outputs_in("rad") or self.outputs_in("m")
+
     def from_markers(self, position: Array, direction: Array | None) -> dict[str, Array]:
         """Compute the outputs from the tip's position (T, 3) and direction.
 

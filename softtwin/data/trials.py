@@ -80,13 +80,13 @@ class Trial:
 
     @property
     def release(self) -> Array | None:
-        """The initial angles if the trial is a ring-down, in which the inputs are constant and the motion decays.
+        """The initial pose if the trial is a ring-down, in which the inputs are constant and the motion decays.
 
         For any other trial, it is None.
         """
         if self.time is None or len(self) < 20 or not constant(self.pressures).all() or np.ptp(self.payload):
             return None
-        pose = self.outputs[:, self.layout.outputs_in("rad")]
+        pose = self.outputs[:, self.layout.held_outputs]
         if not pose.size or not np.isfinite(pose[0]).all():
             return None
         pose = pose[np.isfinite(pose).all(axis=1)]

@@ -18,7 +18,7 @@ class Allocation:
 
     Attributes:
         size: the number of actions.
-        idle: the action that pushes least.
+        idle: the number that, given for every action, pushes least.
     """
 
     def __init__(self, chambers: int, lower: float, limit: float) -> None:

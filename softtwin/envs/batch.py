@@ -198,7 +198,7 @@ class RobotBatch(ABC):
         if not isinstance(state, EnvState):
             raise InvalidValueError(f"set_state takes what get_state returned, got a {type(state).__name__}")
         if state.identity != self._identity():
-            raise InvalidValueError("this state is of an env with another task, size, rig or settings")
+            raise InvalidValueError("this state is of an env with another task, size, rig, reference or settings")
         self._rig_with("set_state").set_state(state.rig)
         vars(self).update(copy.deepcopy(state.attributes))
         self._resume_recording()

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from softtwin.checks import Array
 from softtwin.envs.task import TaskEnv
-from softtwin.registry import find_robot
+from softtwin.registry import Robot
 from softtwin.sim.cameras.filming import FilmedRig
 from softtwin.units import SHOWN
 
@@ -73,8 +73,9 @@ def draw(env: TaskEnv, index: int) -> NDArray[np.uint8]:
 
 
 def robot_sketch(env: TaskEnv, index: int, pose: Array, target: Array) -> Sketch:
-    """The robot's own drawing of robot `index`."""
-    return env.robot.drawing(env.rig.rig if isinstance(env.rig, FilmedRig) else env.rig, index, pose, target)
+    """The drawing of robot `index` of an env."""
+    rig = env.rig.rig if isinstance(env.rig, FilmedRig) else env.rig
+    return sketch_of(env.robot, env.twin, rig, index, pose, target)
 
 
 def labelled_sketch(env: TaskEnv, index: int, pose: Array, target: Array | None = None) -> Sketch:
@@ -89,14 +90,21 @@ def labelled_sketch(env: TaskEnv, index: int, pose: Array, target: Array | None 
     return sketch
 
 
-def gauges(rig: Any, index: int, pose: Array, target: Array) -> Sketch:
-    """Draw any robot as a dial for each axis, whose needle turns by the pose in rad, or by 10 rad for each metre."""
+def sketch_of(robot: Robot, twin: Any, rig: Any, index: int, pose: Array, target: Array) -> Sketch:
+    """The robot's own drawing, or else a dial for each axis, whose needle turns by a right angle for each scale."""
+    if robot.drawing:
+        return robot.drawing(rig, index, pose, target)
     sketch, radius = Sketch((200, 220), SIZE), min(0.3, 0.42 / len(pose))
-    turn = 10.0 if rig and find_robot(rig.spec.robot).unit == "m" else 1.0
+    origin, scale, (unit, factor) = np.full(len(pose), robot.origin(twin)), robot.scale_of(twin), SHOWN[robot.unit]
     for axis, x in enumerate((np.arange(len(pose)) + 0.5) / len(pose) - 0.5):
         sketch.dot((x, 0), FAINT, radius * SIZE, 2)
+        for side in (-1, 1):
+            sketch.line([(x + 0.9 * side * radius, 0), (x + side * radius, 0)], INK, 1)
         for value, color, width in ((target[axis], TARGET, 2), (pose[axis], ROBOT, 6)):
-            sketch.line(np.outer([0, radius], heading(np.pi / 2 + turn * value)) + np.array([x, 0]), color, width)
+            needle = heading(np.pi / 2 * (1 - np.clip((value - origin[axis]) / scale, -2, 2)))
+            sketch.line(np.outer([0, radius], needle) + np.array([x, 0]), color, width)
+        label = f"{robot.axes[axis]}, +-{factor * scale:.3g} {unit}"
+        sketch.text(label, round(200 + SIZE * x - 3.6 * len(label)), round(238 + SIZE * radius))
     return sketch
 
 

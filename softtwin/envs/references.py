@@ -122,7 +122,11 @@ def own_reference(choice: Any, robot: Robot) -> Reference | None:
 
 def poses_at(reference: Reference, times: Array, axes: int) -> Array:
     """A user's reference at `times`, checked. For a robot with one axis it may leave out the last dimension."""
-    poses = checks.numbers("the reference", reference(times))
+    try:
+        poses = checks.numbers("the reference", reference(times))
+    except (TypeError, ValueError) as error:
+        error.add_note("A reference is called with an array of times: use np.sin and np.where, not math.sin and if.")
+        raise
     poses = poses[..., None] if axes == 1 and poses.shape == times.shape else poses
     if poses.shape != (*times.shape, axes):
         raise InvalidValueError(

@@ -16,6 +16,7 @@ from softtwin.envs.batch import Channels, Info, RobotBatch
 from softtwin.envs.observation import ObservationLayout, Observations, RobotRecord, append, observe_robots
 from softtwin.envs.rigs import RigChoice
 from softtwin.envs.sensing import Estimator
+from softtwin.envs.settings import TaskSettings
 from softtwin.errors import InvalidValueError
 from softtwin.registry import Robot, find_task
 from softtwin.rig import Reading
@@ -67,6 +68,12 @@ class TaskEnv(RobotBatch):
     recipe: ClassVar[Mapping[str, Any]] = {}
     """The fields of `softtwin.agents.policy_learning.Recipe` that differ from its defaults for this task."""
     layout_class: ClassVar[type[ObservationLayout]] = ObservationLayout
+
+    def __init_subclass__(cls) -> None:
+        if not isinstance(cls.settings, TaskSettings):
+            raise InvalidValueError(f"{cls.__name__}.settings must be like TaskSettings(episode_seconds=2.0)")
+        if hasattr(cls, "terminated"):
+            raise InvalidValueError(f"{cls.__name__}.terminated would never be called: name the method terminate")
 
     def setup(self) -> None:
         """Prepare the task, once the rig is open. It may change `observation_size`, `origin` and `scale`."""
@@ -185,7 +192,10 @@ class TaskEnv(RobotBatch):
         if not isinstance(drawn, Mapping):
             raise InvalidValueError(f"{method} must return a dict of arrays, got a {type(drawn).__name__}")
         for name, given in drawn.items():
-            values = np.array(given) if np.ndim(given) else np.full(self.size, given)
+            # A single whole number becomes a float, or a sum that starts at 0 would be rounded down at every step.
+            values = (
+                np.array(given) if np.ndim(given) else np.full(self.size, given, float if type(given) is int else None)
+            )
             if name in _TAKEN:
                 raise InvalidValueError(f"{method} must not use the name {name!r}, which every recording has")
             if len(values) != self.size:
@@ -214,6 +224,8 @@ class TaskEnv(RobotBatch):
                 checks.finite(f"the result of {type(self).__name__}.reward", rewards)
             done = self.terminate(truth)
             if done is not False and (flags := self._checked("terminate", done, (self.size,))).any():
+                if (kind := np.asarray(done).dtype).kind != "b":
+                    raise InvalidValueError(f"{type(self).__name__}.terminate must return booleans, got {kind}")
                 self._terminate(flags.astype(bool))
         else:
             rewards = np.zeros(self.size)
@@ -230,9 +242,8 @@ class TaskEnv(RobotBatch):
         array = checks.numbers(method, result)
         if array.shape != shape:
             hint = ", as observation_size says" if method == "observe" else ", with one value for each robot"
-            raise InvalidValueError(
-                f"{type(self).__name__}.{method} must return shape {shape}{hint}, got shape {array.shape}"
-            )
+            got = "None" if result is None else f"shape {array.shape}"
+            raise InvalidValueError(f"{type(self).__name__}.{method} must return shape {shape}{hint}, got {got}")
         return array
 
 

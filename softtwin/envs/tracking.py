@@ -165,17 +165,20 @@ class Tracking(TaskEnv):
     def _check_range(self, reference: Reference) -> None:
         """Refuse a user's reference that would make a rig vent, before any valve moves."""
         times = np.linspace(0, self.settings.episode_seconds, min(self.episode_steps + 1, _CHECKED_SAMPLES))
-        poses, unit, limit = (
-            poses_at(reference, times, len(self.origin)),
-            self.robot.unit,
-            self.robot.limit_of(self.twin),
-        )
-        if (outside := abs(poses).max(axis=1) > limit).any():
+        poses = poses_at(reference, times, len(self.origin))
+        unit, limit = self.robot.unit, self.robot.limit_of(self.twin)
+        reach = max(3 * self.scale, limit - abs(self.origin).max())
+        if (outside := ((abs(poses) > limit) | (abs(poses - self.origin) > reach)).any(axis=1)).any():
             time, pose = times[outside][0], show_pose(poses[outside][0], unit)
-            raise InvalidValueError(
-                f"at {time:.3g} s the reference is {pose}, past this robot's limit of {show_pose(limit, unit)}. "
-                f"Check its unit: a function must give {unit}"
-            )
+            advice = "Check its unit" + f": a function must give {unit}" * (not isinstance(reference, TableReference))
+            if self.origin.any():
+                advice += f". Give poses as the sensor reads them, around the origin {show_pose(self.origin, unit)}"
+            bound = f"limit of {show_pose(limit, unit)}" if abs(poses[outside][0]).max() > limit else "reach"
+            raise InvalidValueError(f"at {time:.3g} s the reference is {pose}, past this robot's {bound}. {advice}")
+
+    def _identity(self) -> tuple[Any, ...]:
+        own = self.own_reference
+        return *super()._identity(), getattr(own, "name", None) or getattr(own, "__qualname__", type(own).__name__)
 
     def _memory_layout(self, pose_size: int) -> np.dtype:
         return _Episode.layout(axes=pose_size)

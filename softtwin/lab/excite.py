@@ -20,6 +20,7 @@ from softtwin.errors import InvalidValueError, RigError
 from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.calibrate.subject import subject_of
 from softtwin.rig import CONTROL_RATE, STEP, Reading, SimulatedRig
+from softtwin.units import SHOWN
 
 _PRESSURE_FRACTION = 0.8
 _PROBE_LIMIT = 0.5
@@ -44,7 +45,9 @@ class Excited:
     seconds: float
     max_pressure_kpa: float
     max_angle_deg: float
-    """The largest distance of the pose from rest."""
+    """The largest distance of the pose from rest. For a pose in m, it is in the terms of `max_angle`."""
+    max_travel_mm: float | None = None
+    """The largest distance from rest of a pose in m."""
 
 
 @protects_inputs
@@ -58,6 +61,7 @@ def excite(
     payload: float = 0.0,
     seed: int = 0,
     overwrite: bool = False,
+    max_travel: float | None = None,
 ) -> Excited:
     """Record an identification sequence: a slow ramp to find each chamber's safe pressure, then steps and sweeps.
 
@@ -66,9 +70,13 @@ def excite(
         max_pressure: the highest setpoint, in Pa. The default is 80 % of the rig's limit.
         max_angle: the limit on the motion from rest, in rad. Beyond it, the rig is vented and an error is raised.
         payload: the mass at the tip, in kg. On a simulated rig, this also applies the load.
+        max_travel: for a robot whose pose is a position, the limit on the motion in m, in place of `max_angle`.
     """
     subject = subject_of(robot)
     seed, payload = checks.whole("seed", seed, 0, MAX_SEED), float(checks.finite("payload", payload, 0.0))
+    in_metres = subject.robot.unit == "m"
+    if max_travel is not None and (max_angle is not None or not in_metres):
+        raise InvalidValueError("max_travel takes the place of max_angle, and only for a robot whose pose is in m")
     max_angle = checks.positive("max_angle", subject.safe_angle if max_angle is None else max_angle)
     check_free(out, overwrite)
     with ExitStack() as stack:
@@ -108,6 +116,9 @@ def excite(
         steps = round(seconds / STEP)
         sequence = _sequence(spec.chambers, top, steps, np.random.default_rng(seed))
         rows.append(rest := device.reset(seed))
+        per_unit = subject.angle_between(spec.twin, rest.pose[0] + np.eye(spec.pose_size)[0], rest.pose[0])
+        max_angle = max_angle if max_travel is None else per_unit * checks.positive("max_travel", max_travel)
+        unit, factor = SHOWN[subject.robot.unit]
         setpoints, highest, furthest = next(sequence), 0.0, 0.0
         for _ in tqdm(range(steps), "Exciting", unit="step", delay=1, disable=None):
             reading = device.step(setpoints[None])
@@ -116,14 +127,15 @@ def excite(
             angle = subject.angle_between(spec.twin, reading.pose[0], rest.pose[0])
             if not angle <= max_angle:
                 raise RigError(
-                    f"the rig was vented: its pose was {math.degrees(angle):.1f} deg from rest, and the limit is "
-                    f"{math.degrees(max_angle):.1f} deg. Lower --max-pressure"
+                    f"the rig was vented: its pose was {factor * angle / per_unit:.1f} {unit} from rest, and the limit "
+                    f"is {factor * max_angle / per_unit:.1f} {unit}. Lower --max-pressure"
                 )
             highest, furthest = max(highest, setpoints.max()), max(furthest, angle)
             setpoints = sequence.send(angle / max_angle)
             if len(rows) == _BLOCK_ROWS:
                 flush()
-    return Excited(spec.origin, round(float(reading.time[0]), 6), float(highest) / 1e3, math.degrees(furthest))
+    elapsed, travel = round(float(reading.time[0]), 6), 1e3 * furthest / per_unit if in_metres else None
+    return Excited(spec.origin, elapsed, float(highest) / 1e3, math.degrees(furthest), travel)
 
 
 def _sequence(chambers: int, top: float, steps: int, random: np.random.Generator) -> Setpoints:

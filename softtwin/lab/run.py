@@ -54,7 +54,9 @@ class RunResult:
 
     @property
     def rmse_deg(self) -> float:
-        """The RMS error of a tracking task."""
+        """The RMS error of a tracking task whose pose is in rad."""
+        if "rmse_deg" not in self.scores:
+            raise AttributeError(f"{self.env} has no rmse_deg: read `scores`, which has {', '.join(self.scores)}")
         return self.scores["rmse_deg"]
 
 

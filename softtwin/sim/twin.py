@@ -299,7 +299,7 @@ class TwinRig(ABC):
     def _failure(self) -> Exception:
         return SolverError(
             "the twin cannot follow this motion: its loads or pressures are far too large for its "
-            "stiffness, damping and mass"
+            f"stiffness, damping and mass (the payload is {self.body['payload'].max():g} kg)"
         )
 
     def _clock_for(self, rate: float) -> Clock:

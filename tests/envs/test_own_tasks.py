@@ -139,6 +139,28 @@ def test_a_tracking_task_can_add_to_its_reward_and_observation(register):
     assert thrifty.layout.preview == plain.layout.preview
 
 
+@pytest.mark.parametrize(
+    ("attributes", "cause"),
+    [({"terminated": Lift.terminate}, "name the method terminate"), ({"settings": {}}, "must be like TaskSettings")],
+)
+def test_a_mistake_in_a_tasks_class_is_named(attributes, cause):
+    with pytest.raises(InvalidValueError, match=cause):
+        type(Lift)("Broken", (Lift,), attributes)
+
+
+def test_a_sum_that_starts_at_a_whole_number_keeps_its_fractions(register):
+    class Summing(Lift):
+        def start(self, draw):
+            return super().start(draw) | {"sum": 0}
+
+        def update(self, reading):
+            self.episode["sum"][:] = self.episode["sum"] + 0.25
+
+    env = open_task(register(Summing, LIFT))
+    env.reset(0)
+    assert env.step([[0.0]])[2]["sum"] == 0.25
+
+
 def test_a_task_follows_the_twin_that_it_is_given(register):
     env = open_task(register(Lift, LIFT), rig=BendTwin(pneumatics={"max_pressure": 40e3}))
     assert env.setpoints(np.ones((1, 1), np.float32)) == 40e3
@@ -152,6 +174,8 @@ def test_a_task_follows_the_twin_that_it_is_given(register):
         ("observe", lambda self, reading: np.zeros((3, 2)), "as observation_size says"),
         ("observe", lambda self, reading: np.full((3, 1), np.inf), "Broken.observe must be finite"),
         ("terminate", lambda self, reading: reading.pose > 0, r"Broken.terminate must return shape \(3,\)"),
+        ("terminate", lambda self, reading: reading.pose[:, 0], "must return booleans, got float64"),
+        ("reward", lambda self, reading: None, "got None"),
         ("start", lambda self, draw: None, "must return a dict"),
         ("start", lambda self, draw: {"goal": [1, 2]}, "must give 'goal' 3 row"),
         ("start", lambda self, draw: {"pose": draw("pose")}, "must not use the name 'pose'"),

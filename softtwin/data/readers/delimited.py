@@ -6,6 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from softtwin.data.readers.table import NUMBER, Column, Table, key, split_unit
 from softtwin.errors import InvalidValueError
 
@@ -30,7 +33,8 @@ def read_delimited(text: str, source: str) -> Table:
         separator = max(("\t", ";", ",", "|", _BLANKS), key=lambda each: _separator_score(_cells(lines, each)))
         rows = _cells(lines, separator)
         start = _first_data_row(rows, source)
-        labels, rate = _labels([row for row in rows[:start] if any(row)], max(map(len, rows[start:])), source)
+        head = [row for row in rows[:start] if any(row)]
+        labels, rate = _labels(head, max(map(len, rows[start:])), source)
         sample = [cell for row in rows[start:] for cell in row if NUMBER.fullmatch(cell)]
         decimal = "," if any("," in cell for cell in sample) and not any("." in cell for cell in sample) else "."
         frame = pd.read_csv(
@@ -46,7 +50,19 @@ def read_delimited(text: str, source: str) -> Table:
         raise InvalidValueError(f"{source} is not a table with as many cells in each row: {error}".strip()) from None
     frame = frame.dropna(how="all")
     columns = [Column(name, frame[index].to_numpy(), unit) for index, (name, unit) in enumerate(labels)]
-    return Table(source, columns, rate, decimal, frame.index.to_numpy() + skipped + start + 1)
+    table = Table(source, columns, rate, decimal, frame.index.to_numpy() + skipped + start + 1)
+    if separator == "," and rate is None and head and len(labels) <= 2 * len(head[-1]) > 2:
+        _check_no_extra_numbers(table, frame.iloc[:, len(head[-1]) :].select_dtypes("number").notna().any(axis=1))
+    return table
+
+
+def _check_no_extra_numbers(table: Table, has_extra: ArrayLike) -> None:
+    """Refuse rows with numbers past the header's end, which a decimal comma leaves in a file separated by commas."""
+    if np.any(has_extra):
+        raise InvalidValueError(
+            f"{table.source}, {table.place(int(np.argmax(has_extra)))}: the row has more numbers than the header has "
+            "names. Name every column, and write decimals with a point or separate the cells with semicolons"
+        )
 
 
 def _trajectories(text: str) -> tuple[str, int]:

@@ -90,6 +90,8 @@ class Table:
                 f"{self.source}: column {column.name!r} has no unit. Give it in the header or the mapping, "
                 f"as in '{column.name} [{si}]'"
             )
+        if "\N{REPLACEMENT CHARACTER}" in unit:
+            raise InvalidValueError(f"{self.source}: the unit of {column.name!r} is not in UTF-8: save it as CSV UTF-8")
         try:
             scale = Unit(si).parse(f"1 {_SPELLINGS.get(unit.lower(), unit)}")
         except InvalidValueError as error:

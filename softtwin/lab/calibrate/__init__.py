@@ -65,7 +65,7 @@ def calibrate(
     constraints = Constraints(twin, freeze, bounds or {})
 
     estimates: dict[str, Estimate] = {}
-    error = pressure_error = None
+    error = pressure_error = tip_error = None
     if moved:
         _check_motion(subject, moved)
         _log.info("Fitting the mechanics to %s samples", f"{sum(map(len, moved)):,}")
@@ -86,11 +86,15 @@ def calibrate(
         twin = fit.twin
     if moved:
         estimates, error = fit.estimates(_MECHANICS_BIAS), fit.rms(moved[0].layout.outputs_in("rad"))
+        if error is None and (each_axis := fit.rms()) is not None:
+            tip_error = 1e3 * each_axis * math.sqrt(len(main_axes(moved)))
     if driven:
         estimates, pressure_error = estimates | air.estimates(_AIR_BIAS), air.rms()
     constraints.check_used()
     twin = finalize(twin, constraints.start, estimates, trials, error)
-    return Calibrated(twin, estimates, error and math.degrees(error), pressure_error and pressure_error / 1e3)
+    return Calibrated(
+        twin, estimates, error and math.degrees(error), pressure_error and pressure_error / 1e3, tip_error
+    )
 
 
 def _before(until: float | None, trials: list[Trial]) -> list[Trial]:

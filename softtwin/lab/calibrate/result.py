@@ -40,6 +40,8 @@ class Calibrated:
     rmse_deg: float | None
     """The RMS error of the pose on the fitted data. It does not measure how well the twin predicts."""
     pressure_rmse_kpa: float | None
+    tip_rmse_mm: float | None = None
+    """The RMS distance from the measured tip on the fitted data, for a robot whose pose has no angles."""
 
     @property
     def undetermined(self) -> list[str]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from softtwin.data import Recording
 from softtwin.data.recording import Arrays
-from softtwin.envs.drawing import SIZE
+from softtwin.envs.drawing import SIZE, sketch_of
 from softtwin.lab.reports.html import Picture
 from softtwin.lab.reports.plots import panels
 from softtwin.lab.view.traces import Prediction, color_of, markers_of, traces
@@ -30,21 +30,21 @@ def pictures(recording: Recording, blocks: Iterable[Arrays], twin: Twin | None) 
         kept.append({name: values[-first % stride :: stride].copy() for name, values in block.items()})
         first += len(block["time"])
     channels = {name: np.concatenate([block[name] for block in kept]) for name in kept[0]}
-    made = _animation(recording, channels, stride), _markers(channels), _plots(recording, channels, stride)
+    made = _animation(recording, channels, stride, twin), _markers(channels), _plots(recording, channels, stride)
     return [picture for picture in made if picture]
 
 
-def _animation(recording: Recording, channels: Arrays, stride: int) -> Picture | None:
+def _animation(recording: Recording, channels: Arrays, stride: int, twin: Twin | None) -> Picture | None:
     times, timed = channels["time"], "time" in recording
     count = min(_MAX_FRAMES, len(times), 1 + round(np.ptp(times) / _FRAME_SECONDS))
-    robot = recording.header.robot
-    poses = channels.get("true_pose", channels.get("pose")) if is_robot(robot) else None
+    robot = find_robot(recording.header.robot) if is_robot(recording.header.robot) else None
+    poses = channels.get("true_pose", channels.get("pose"))
     frames = []
     for row in np.linspace(0, len(times) - 1, count).round().astype(int):
         parts = [_cameras(recording["images"][row * stride])] if "images" in recording else []
-        if poses is not None and np.isfinite(poses[row]).all():
+        if robot and poses is not None and np.isfinite(poses[row]).all():
             reference = channels.get("reference", poses)[row]
-            parts.insert(0, find_robot(robot).drawing(None, 0, poses[row], reference).pixels)
+            parts.insert(0, sketch_of(robot, twin or robot.default_twin(), None, 0, poses[row], reference).pixels)
         if parts:
             frames.append(frame := np.hstack(parts))
             stamp = f"{times[row]:.2f} s" if timed else f"row {times[row]}"

@@ -1,5 +1,6 @@
 """The twin of a user's own robot, whose mechanics are a few plain functions."""
 
+import logging
 from abc import abstractmethod
 from typing import Any, ClassVar
 
@@ -10,6 +11,8 @@ from softtwin.compiled import Batch
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.parameters import Parameters
 from softtwin.physics.air.pneumatics import Pneumatics
+from softtwin.physics.sensors import PositionSensor
+from softtwin.registry import find_robot, is_robot
 from softtwin.sim.custom.functions import POSE, VOLUMES, Functions, flattened, parameter_row
 from softtwin.sim.custom.motion import MODEL, body_layout
 from softtwin.sim.custom.statics import position_jacobian, settle, survey
@@ -17,6 +20,7 @@ from softtwin.sim.randomization import Randomization
 from softtwin.sim.twin import Twin, TwinRig
 
 _RANDOMISED = ("stiffness", "gain", "damping", "mass")
+_log = logging.getLogger("softtwin")
 
 
 class CustomTwin(Twin):
@@ -63,6 +67,13 @@ class CustomTwin(Twin):
         return groups[0]
 
     def _rig(self, size: int, randomization: Randomization | None) -> "CustomRig":
+        if is_robot(self.robot) and (find_robot(self.robot).unit == "m") != isinstance(
+            self.pose_sensor, PositionSensor
+        ):
+            raise InvalidValueError(
+                f'a pose in metres needs both unit="m" in register_robot and a PositionSensor as the pose_sensor of '
+                f"{type(self).__name__}, and the robot {self.robot!r} has only one of them"
+            )
         return CustomRig(self, size, randomization)
 
 
@@ -79,6 +90,9 @@ class CustomRig(TwinRig):
         self._survey = found = survey(functions, parameter_row(twin.body)[None], air.min_pressure, air.max_pressure)
         self._longest_step, self._parameters = found.step, np.arange(functions.edges[0])
         self._fields = body_fields(twin)
+        if randomization and self._fields.keys().isdisjoint(_RANDOMISED):
+            names = ", ".join(_RANDOMISED)
+            _log.warning("The mechanics of %s are not randomised: no parameter is named %s", functions.name, names)
         super().__init__(twin, body_layout(functions, self._fields), size, randomization, found.response, found.decay)
         self._workspace = np.zeros((self.spec.size, functions.edges[-1]))
 
@@ -113,10 +127,8 @@ class CustomRig(TwinRig):
 
     def _last_pose(self) -> Array:
         """The last pose that was sampled of the first robot that failed."""
-        failed = ~np.isfinite(np.hstack([self.body["position"], self.air["pressure"], self._sensor["true"]])).all(
-            axis=1
-        )
-        return np.asarray(self._sensor["history"][failed.argmax(), 0])
+        states = np.hstack([self.body["position"], self.air["pressure"], self._sensor["true"]])
+        return np.asarray(self._sensor["history"][np.isfinite(states).all(axis=1).argmin(), 0])
 
     def _velocity(self) -> Array:
         table = self._table_of(self.body)

@@ -15,7 +15,7 @@ from softtwin.physics.air.flow import TICK
 from softtwin.sim.replay.air import run_air
 from softtwin.sim.replay.mechanics import Drive, Mechanics, record_of
 
-_REST_TOLERANCE = math.radians(1.5)
+_REST_TOLERANCE = {"rad": math.radians(1.5), "m": 1e-3}
 """A robot that starts this near to a twin's equilibrium is taken to be in it."""
 
 
@@ -35,11 +35,10 @@ class Replay:
         self._positions = trial.has("m")
         if trial.time is None:
             return
-        angles = trial.outputs[:, trial.layout.outputs_in("rad")]
-        self._first_angles, self._released = angles[:2], trial.release is not None
-        self._rest_tolerance = (
-            max(_REST_TOLERANCE, 0.05 * np.ptp(angles[np.isfinite(angles)])) if trial.has("rad") else _REST_TOLERANCE
-        )
+        poses = trial.outputs[:, trial.layout.held_outputs]
+        self._first_poses, self._released = poses[:2], trial.release is not None
+        least, known = _REST_TOLERANCE["rad" if trial.layout.outputs_in("rad") else "m"], poses[np.isfinite(poses)]
+        self._rest_tolerance = max(least, 0.05 * np.ptp(known)) if known.size else least
         self._time = time = trial.time - trial.time[0]
         self._step = max(mechanics.shortest_step, usual_interval(time) / 4, time[-1] / len(time) / 4)
         edges = self._step * np.arange(math.ceil(time[-1] / self._step) + 1)
@@ -90,13 +89,13 @@ class Replay:
     def _start(self, twins: Sequence[Any]) -> tuple[Batch, Array]:
         inputs = twins, self.trial.pressures[:1], self.trial.payload[:1]
         bodies, states = self.mechanics.settle(*inputs, None)
-        settled = self.mechanics.outputs(twins, states[None], False)[0][:, self.trial.layout.outputs_in("rad")]
+        settled = self.mechanics.outputs(twins, states[None], False)[0][:, self.trial.layout.held_outputs]
         # Two samples must agree, since one may be an outlier. The change is gradual, for the sake of a fit.
-        away = np.linalg.norm(self._first_angles[:, None] - settled, axis=-1).min(axis=0)
+        away = np.linalg.norm(self._first_poses[:, None] - settled, axis=-1).min(axis=0)
         share = np.ones(len(twins)) if self._released else np.clip(away / self._rest_tolerance - 1, 0, 1)
         if not (share > 0).any():
             return bodies, states
-        return self.mechanics.settle(*inputs, settled + share[:, None] * (self._first_angles[0] - settled))
+        return self.mechanics.settle(*inputs, settled + share[:, None] * (self._first_poses[0] - settled))
 
 
 class AirReplay:

@@ -57,7 +57,7 @@ class Mechanics(ABC):
     ) -> tuple[Batch, Array]:
         """Every twin at rest under each row of inputs, and their states (rows × twins, size).
 
-        With `release` (twins, angles), each is held at its angles instead.
+        With `release`, each twin is held at its row of those values of the layout's `held_outputs` instead.
         """
 
     @abstractmethod
