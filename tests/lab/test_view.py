@@ -1,5 +1,6 @@
 import importlib.util
 import socket
+import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -41,6 +42,16 @@ def read(path):
             values = np.ravel(columns.get("Scalars:scalars", np.zeros(len(times))))
             rows[chunk.entity_path.replace("\\", "")[1:]] += zip(times, values, strict=True)
     return {name: np.array(sorted(each)).T for name, each in rows.items()}
+
+
+@needs_rerun
+def test_a_robot_that_a_script_registers_is_shown(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "adding-a-robot.md").read_text("utf-8")
+    script = (
+        manual.split("```python")[1].split("print(")[0] + 'softtwin.run("FlapTrack", "mpc", seconds=1, view="run.rrd")'
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert len(read(tmp_path / "run.rrd")["angle (deg)/twin's prediction"][0]) == 50
 
 
 @needs_rerun

@@ -10,6 +10,7 @@ import logging
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, redirect_stderr, suppress
@@ -22,6 +23,7 @@ from urllib.parse import urlsplit
 
 import cloudpickle
 import loky
+from tqdm import tqdm
 
 import softtwin
 from softtwin.data.hdf5 import write_hdf5
@@ -138,6 +140,7 @@ class _Outcome(NamedTuple):
 def _run(pickled: bytes, shard: Any, file: Path | None = None, version: str = softtwin.__version__) -> _Outcome:
     arrays, failure, captured = None, None, BufferingHandler(sys.maxsize)
     _log.addHandler(captured)
+    tqdm.set_lock(threading.RLock())  # Its default lock is a semaphore, which a worker leaks when it is ended.
     try:
         if version != softtwin.__version__:
             raise WorkerError(f"{socket.gethostname()} has softtwin {softtwin.__version__}: install {version} there")

@@ -7,7 +7,6 @@ that neither Rerun nor the twin's prediction can hold this interpreter's lock or
 import importlib.util
 import logging
 import os
-import pickle
 import subprocess
 import sys
 import threading
@@ -19,6 +18,7 @@ from pathlib import Path
 from subprocess import PIPE, STDOUT
 from typing import Any, NamedTuple, Self
 
+import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
@@ -27,6 +27,7 @@ from softtwin.data.layouts import layout_of
 from softtwin.data.recording import Arrays
 from softtwin.errors import InvalidValueError, MissingExtraError, SofttwinError
 from softtwin.files import DISK_FULL_ERRNOS, FilePath, atomic, close_after
+from softtwin.registry import Robot, find_robot, is_robot
 from softtwin.rig import STEP, Reading, RigSpec
 from softtwin.sim import Twin
 
@@ -54,6 +55,8 @@ class StreamInfo(NamedTuple):
     units: Mapping[str, str]
     twin: Twin | None = None
     dt: float = STEP
+    record: Robot | None = None
+    """The robot's record, from which the viewer's process learns of a robot that a script registered."""
 
 
 class View:
@@ -101,7 +104,7 @@ class View:
 
     def describe(self, info: StreamInfo) -> None:
         """Set the metadata of the rows that follow."""
-        self._infos.append(info)
+        self._infos.append(info._replace(record=find_robot(info.robot)) if is_robot(info.robot) else info)
 
     def see(self, reading: Reading, **channels: NDArray[Any]) -> None:
         """Show one robot's reading, with extra channels such as `reference`.
@@ -210,7 +213,7 @@ class View:
             while True:
                 last = self._closing.wait(_SEND_INTERVAL)
                 while (message := self._next_message()) is not None:
-                    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
+                    cloudpickle.dump(message, pipe)
                     pipe.flush()
                     self._last_progress = time.monotonic()
                 if last:
