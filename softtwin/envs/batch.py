@@ -54,6 +54,7 @@ class RobotBatch(ABC):
         idle: the action that pushes least.
         origin, scale: an observed pose is (pose − origin) / scale.
         layout: where each part of an observation is.
+        recorder: what writes the steps to a file, inside a `record` block.
     """
 
     settings: TaskSettings = TaskSettings()
@@ -74,7 +75,7 @@ class RobotBatch(ABC):
         self.id, self.robot_name, self.size = task.id, task.robot, size
         self.settings = self.settings_for(rig=rig, **settings)
         self.rig = self._open(self.default_rig if rig is None else rig, estimator is not None or self.settings.pixels)
-        self._recorder: Recorder | None = None
+        self.recorder: Recorder | None = None
         self._next_episodes: tuple[Any, Keys] | None = None
         try:
             self._fit_to_rig(estimator)
@@ -124,8 +125,8 @@ class RobotBatch(ABC):
         self._starts[chosen], self._deadlines[chosen] = self._clock, self._clock + self.episode_steps
         self._next_deadline, self._ready = int(self._deadlines.min()), True
         observations, _, info = self._evaluate(self.reading, stepped=False)
-        if self._recorder:
-            self._recorder.start(chosen, observations)
+        if self.recorder:
+            self.recorder.start(chosen, observations)
         return observations, info
 
     def step(self, actions: ArrayLike) -> tuple[Observations, Array, Info]:
@@ -144,8 +145,8 @@ class RobotBatch(ABC):
         self._clock += 1
         self.reading = reading = self._sensing(reading) if self._sensing else reading
         result = self._evaluate(reading, stepped=True)
-        if self._recorder:
-            self._recorder.add(*result[:2])
+        if self.recorder:
+            self.recorder.add(*result[:2])
         return result
 
     @property
@@ -178,15 +179,15 @@ class RobotBatch(ABC):
         """Record every step inside the block, as a data set for offline learning. The header gets `notes`."""
         from softtwin.envs.recorder import Recorder  # It loads HDF5.
 
-        if self._recorder:
+        if self.recorder:
             raise InvalidValueError("this env is already being recorded")
         with closing(Recorder(self, path, overwrite, seed, notes)) as recorder:
-            self._recorder = recorder
+            self.recorder = recorder
             try:
                 self._resume_recording()
                 yield
             finally:
-                self._recorder = None
+                self.recorder = None
 
     def get_state(self) -> EnvState:
         """Copy all that changes as the env runs: the plant, the noise, the episode and the task's own attributes."""
@@ -206,7 +207,7 @@ class RobotBatch(ABC):
     def __getstate__(self) -> dict[str, Any]:
         """Refuse to copy hardware, and leave any recording to the original."""
         self._rig_with("step")
-        return vars(self) | {"_recorder": None, "_next_episodes": None}
+        return vars(self) | {"recorder": None, "_next_episodes": None}
 
     @property
     def robot(self) -> Robot:
@@ -312,5 +313,5 @@ class RobotBatch(ABC):
         return self.rig
 
     def _resume_recording(self) -> None:
-        if self._recorder and self._ready:
-            self._recorder.start(np.ones(self.size, bool), self._evaluate(self.reading, stepped=False)[0])
+        if self.recorder and self._ready:
+            self.recorder.start(np.ones(self.size, bool), self._evaluate(self.reading, stepped=False)[0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -37,12 +38,20 @@ def header_of(env: TaskEnv, seed: int | None, notes: Mapping[str, str]) -> Heade
     return Header(spec.robot, spec.origin, seed, twin, {**spec.notes, **env.notes, **notes}, spec.control_rate)
 
 
+def stack_rows(rows: list[Channels]) -> Channels:
+    """Stack the channels of several steps along a new first axis."""
+    return {name: np.array([*map(itemgetter(name), rows)]) for name in rows[0]}
+
+
 class Recorder:
     """Writes each step of an env to a live recording, which survives an error or a kill.
 
     A single robot's rows are written as they come. Those of a batch wait in memory until their episode ends. An
     episode that is cut short by a reset, or by the end of the recording, is marked as truncated.
     """
+
+    last_row: Channels
+    """The env's `channels` of the last step."""
 
     def __init__(self, env: Any, path: FilePath, overwrite: bool, seed: int | None, notes: Mapping[str, str]) -> None:
         self._env: TaskEnv = env
@@ -75,7 +84,8 @@ class Recorder:
             self._write(0)
         before, self._observations = self._observations, observations.copy()
         seen = {"observation": before, "next_observation": self._observations}
-        self._pending.append(env.channels(rewards) | seen | self._loads)
+        self.last_row = env.channels(rewards)
+        self._pending.append(self.last_row | seen | self._loads)
         if env.size > 1 and (env.any_ended or len(self._pending) == _LIVE_ROWS):
             self._hold()
             self._running = self._running & ~env.ended()  # A vector env may step an ended episode, and ignore it.
@@ -89,10 +99,10 @@ class Recorder:
         """Move the pending rows to the end of each running robot's episode."""
         rows, self._pending, robots = self._pending, [], np.flatnonzero(self._running)
         places = self._counts[robots] + np.arange(len(rows))[:, None]
-        for name, first in rows[0].items() if rows else ():
+        for name, values in stack_rows(rows).items() if rows else ():
             if name not in self._held:
-                self._held[name] = np.empty((self._capacity, *first.shape), first.dtype)
-            self._held[name][places, robots] = np.array([row[name] for row in rows])[:, robots]
+                self._held[name] = np.empty((self._capacity, *values.shape[1:]), values.dtype)
+            self._held[name][places, robots] = values[:, robots]
         self._counts[robots] += len(rows)
 
     def _finish(self, chosen: Mask) -> None:

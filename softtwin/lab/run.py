@@ -17,7 +17,7 @@ from softtwin.checks import Array
 from softtwin.compiled.random import MAX_SEED, Seed
 from softtwin.envs import TaskEnv, open_task
 from softtwin.envs.batch import Channels
-from softtwin.envs.recorder import units_of
+from softtwin.envs.recorder import stack_rows, units_of
 from softtwin.envs.references import is_own
 from softtwin.envs.sensing import Estimator
 from softtwin.errors import InvalidValueError
@@ -147,7 +147,7 @@ def roll_out(
             try:
                 while len(rows) < min(stretch, steps) and not over:
                     observations, rewards, _ = task.step(controller(task.shown(observations)))
-                    rows.append(row := task.channels(rewards))
+                    rows.append(row := task.recorder.last_row if task.recorder else task.channels(rewards))
                     row["running"] = running
                     if task.any_ended:
                         running = ~task.ended()
@@ -159,7 +159,7 @@ def roll_out(
                         )
             finally:
                 if rows:  # Even after a fault: the moments before it matter most.
-                    channels = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+                    channels = stack_rows(rows)
                     channels |= {name: np.tile(values, (len(rows), 1)) for name, values in constants.items()}
                     channels |= {"time": elapsed + channels["time"], "return": returns + channels["reward"].cumsum(0)}
                     returns, steps = channels["return"][-1], steps - len(rows)

@@ -47,9 +47,8 @@ def read(path):
 @needs_rerun
 def test_a_robot_that_a_script_registers_is_shown(tmp_path):
     manual = (Path(__file__).parents[2] / "docs" / "adding-a-robot.md").read_text("utf-8")
-    script = (
-        manual.split("```python")[1].split("print(")[0] + 'softtwin.run("FlapTrack", "mpc", seconds=1, view="run.rrd")'
-    )
+    script = manual.split("```python")[1].split("print(")[0]
+    script += 'softtwin.run("FlapTrack", "mpc", seconds=1, view="run.rrd")'
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert len(read(tmp_path / "run.rrd")["angle (deg)/twin's prediction"][0]) == 50
 

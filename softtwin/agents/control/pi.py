@@ -61,6 +61,7 @@ class PI:
         ahead = self._feedforward(observation) if self._feedforward else 0.0
         error = (observation[..., self._reference] - observation[..., self._pose]) @ self._axes
         self._integral = np.minimum(np.maximum(self._integral + self._ki * error, -1.0 - ahead), 1.0 - ahead)
-        action = np.full((*error.shape[:-1], self.layout.action_size), -1.0, np.float32)
+        action = np.empty((*error.shape[:-1], self.layout.action_size), np.float32)
+        action.fill(-1.0)  # This is quicker than np.full.
         action[..., self._pose] = np.minimum(np.maximum(ahead + self._integral + self._kp * error, -1.0), 1.0)
         return action

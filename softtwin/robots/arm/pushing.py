@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from pydantic import model_validator
 
+from softtwin import checks
 from softtwin.checks import Array, Mask
 from softtwin.compiled import inlined, kernel
 from softtwin.compiled.random import Keys, draw
@@ -242,7 +243,7 @@ class ArmPush(TaskEnv):
     def _pucks(self, reading: Reading) -> tuple[Array, Array]:
         """Where the pucks are measured to be, and the best that is known of where they are."""
         bodies = np.asarray(reading.bodies, float)
-        if bodies.ndim != 3 or bodies[:, :1].shape != (self.size, 1, 3) or not np.isfinite(bodies[:, 0]).all():
+        if bodies.ndim != 3 or bodies[:, :1].shape != (self.size, 1, 3) or not checks.all_finite(bodies[:, 0]):
             self.close()
             raise RigError(f"the rig was closed, because {self.id} needs the puck as the first of its `bodies`")
         truth = bodies if self.estimated else self.scene.true_bodies()
