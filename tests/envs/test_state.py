@@ -55,7 +55,7 @@ def test_the_state_of_another_kind_of_env_is_refused():
     env = gym.make(ARM).unwrapped
     env.reset(seed=0)
     for other in (gym.make(ARM, control_rate=100), gym.make_vec(ARM, 2), gym.make("softtwin/BendTrack-v0")):
-        with pytest.raises(InvalidValueError, match="another task, size, rig or settings"):
+        with pytest.raises(InvalidValueError, match="another task, size, rig, reference or settings"):
             other.unwrapped.set_state(env.get_state())
     with pytest.raises(InvalidValueError, match="what get_state returned"):
         env.set_state({})
