@@ -34,7 +34,7 @@ def heading():
     libraries = ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
     return (
         "# Speed\n\n"
-        "`make bench` writes this page, in about twenty minutes on idle cores. All work is simulated,\n"
+        "`make bench` writes this page, in ten to twenty minutes on idle cores. All work is simulated,\n"
         "through the public interface, on one core unless a row says otherwise. Both sides of a ratio take turns in\n"
         "one run, and each keeps its best time.\n\n"
         "Each simulator's integrator, links and step are swept against a converged reference, and the setting that\n"
