@@ -66,7 +66,7 @@ def stress(folder):
     print("Robot, load, controller: the most that any of 12 plants still sways, 7 s after a step")
     for task in (ARM_TRACK, BEND_TRACK):
         twin, usual = default_twin(task.robot), open_task(task.id)
-        payload = 1.5 * (task.settings.payload_range[1] + task.extra_payload(twin))
+        payload = 1.5 * (usual.settings.payload_range[1] + usual.robot.extra_payload(twin))
         late = twin.replace(pose_sensor={"delay": 1.5 * (twin.pose_sensor.delay + recipe_for(task.id).extra_delay)})
         spreads = Randomization(extra_payload=0.0, extra_delay=0.0)
         cases = {"payload": {"payload": payload}, "delay": {"rig": late}, "both": {"rig": late, "payload": payload}}
