@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from softtwin.cli.common import PATH, emit, output_options, rig_option, seed_option
+from softtwin.cli.common import PATH, emit, given, output_options, rig_option, seed_option
 from softtwin.errors import InvalidValueError
 from softtwin.files import check_free
 from softtwin.registry import find_robot, robots
@@ -72,10 +72,10 @@ def import_(
     from softtwin.data.mapping import Mapping
 
     labels, tracker, delay = (options.pop(name) for name in ("labels", "tracker", "delay"))
-    given = {name: value for name, value in options.items() if value is not None}
-    markers = {name: given.pop(name) for name in ("base", "tip", "axes") if name in given}
+    options = given(options)
+    markers = {name: options.pop(name) for name in ("base", "tip", "axes") if name in options}
     rules = Mapping.load(mapping) if mapping else Mapping()
-    rules = rules.replace(**given | {"markers": markers, "columns": rules.columns | given["columns"]})
+    rules = rules.replace(**options | {"markers": markers, "columns": rules.columns | options["columns"]})
     if labels:
         from softtwin.lab.importing.footage import import_footage
 

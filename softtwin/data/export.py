@@ -4,7 +4,6 @@ import json
 import math
 
 import numpy as np
-import pandas as pd
 
 from softtwin.data.layouts import channels_of
 from softtwin.data.recording import Recording
@@ -17,10 +16,12 @@ _BLOCK_ROWS = 20_000
 @protects_inputs
 def export_csv(path: FilePath, out: FilePath, overwrite: bool = False) -> list[str]:
     """Write every channel except the images as CSV, in s, kPa, degrees, mm and g. Return the column labels."""
+    import pandas as pd  # It is slow to import, and `as_text` does not need it.
+
     with Recording(path) as recording, atomic(out, overwrite) as draft:
         names = [name for name in recording.units if recording[name].ndim <= 3 and name != "images"]
         shown = {name: SHOWN.get(recording.units[name], (recording.units[name], 1.0)) for name in names}
-        header = [_escaped(f"{label} [{shown[name][0]}]") for name in names for label in _labels(recording, name)]
+        header = [as_text(f"{label} [{shown[name][0]}]") for name in names for label in _labels(recording, name)]
         with draft.open("w", encoding="utf-8", newline="") as file:
             pd.DataFrame(columns=header).to_csv(file, index=False)
             for start in range(0, len(recording), _BLOCK_ROWS):
@@ -40,6 +41,6 @@ def _labels(recording: Recording, name: str) -> list[str]:
     return [".".join([name, *map(str, index)]) for index in np.ndindex(shape)]
 
 
-def _escaped(label: str) -> str:
+def as_text(label: str) -> str:
     """Quote a label that a spreadsheet would otherwise run as a formula."""
     return f"'{label}" if label.lstrip().startswith(("=", "+", "-", "@")) else label

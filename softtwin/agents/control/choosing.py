@@ -26,7 +26,7 @@ def controller_for(choice: ControllerChoice, env: Any) -> Controller:
     makes one from the env's `TaskEnv`, given as it is or as "package.module:Class".
     """
     if isinstance(choice, str | PathLike):
-        if Path(choice).suffix.lower() == ".onnx":
+        if is_policy_file(choice):
             return Policy(choice, env)
         named = BUILT_IN | dict(task_of(env).controllers)
         choice = load_named("controller", named.get(str(choice).lower(), str(choice)), [*named, "POLICY.onnx"])
@@ -36,6 +36,11 @@ def controller_for(choice: ControllerChoice, env: Any) -> Controller:
     if not isinstance(made, Controller):
         raise InvalidValueError(f"a controller needs reset() and __call__(observation), and {choice!r} gives none")
     return made
+
+
+def is_policy_file(choice: Any) -> bool:
+    """Whether `choice` is the path of a policy's file."""
+    return isinstance(choice, str | PathLike) and Path(choice).suffix.lower() == ".onnx"
 
 
 def name_of(choice: ControllerChoice) -> str:

@@ -4,12 +4,11 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from softtwin.agents.control.choosing import BUILT_IN, controller_for
+from softtwin.agents.control.choosing import BUILT_IN, controller_for, is_policy_file
 from softtwin.data.recording import Arrays
 from softtwin.envs import TaskEnv, open_task
 from softtwin.envs.references import own_reference
@@ -49,7 +48,7 @@ def play(
     """
     robot = find_robot(task.robot)
     rigs = [twin_in(rig) for rig in rigs]
-    controllers = [EmbeddedFile(each) if _is_policy(each) else each for each in controllers]
+    controllers = [EmbeddedFile(each) if is_policy_file(each) else each for each in controllers]
     estimator = EmbeddedFile(estimator) if isinstance(estimator, str | PathLike) else estimator
     if own := own_reference(settings.get("reference"), robot):
         settings = {**settings, "reference": own}
@@ -115,7 +114,3 @@ class _Player:
             else controller_for(each, task)
             for each in self.controllers
         ]
-
-
-def _is_policy(choice: Any) -> bool:
-    return isinstance(choice, str | PathLike) and Path(choice).suffix.lower() == ".onnx"

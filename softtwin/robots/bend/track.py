@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from softtwin.data.export import as_text
 from softtwin.data.readers.images import list_photos, read_images, write_image
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath, atomic, check_outputs, protect, protects_inputs, together
@@ -40,7 +41,7 @@ def track(
     pictures = 0
     with together(), atomic(out, overwrite) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
-        table.writerow(["picture", "tip_angle [deg]", "residual [mm]", *map(_as_text, columns)])
+        table.writerow(["picture", "tip_angle [deg]", "residual [mm]", *map(as_text, columns)])
         for name, image in tqdm(read_images(source), desc="Tracking", unit="picture", delay=1, disable=None):
             pictures += 1
             values: Any = []
@@ -54,14 +55,9 @@ def track(
             except InvalidValueError as error:
                 raise InvalidValueError(f"{name}: {error}") from None
             cells = ["" if np.isnan(value) else f"{value:.4f}" for value in values] or [""] * (2 + len(columns))
-            table.writerow([_as_text(name), *cells])
+            table.writerow([as_text(name), *cells])
         if picture is not None and shown:
             write_image(picture, overlay(tracker, *shown), overwrite)
         if len(refusals) == pictures:
             raise MissingMarkersError(*refusals[0])
     return TrackResult(pictures, len(refusals))
-
-
-def _as_text(cell: str) -> str:
-    """Escape a name so that a spreadsheet does not take it for a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
