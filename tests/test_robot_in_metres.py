@@ -14,6 +14,8 @@ from softtwin.data import Recording
 from softtwin.envs import Tracking, open_task
 from softtwin.envs.drawing import ROBOT, draw
 from softtwin.errors import InvalidValueError
+from softtwin.lab.calibrate import calibrate
+from softtwin.lab.excite import excite
 from softtwin.lab.validate import validate
 from softtwin.parameters import Parameters
 from softtwin.physics import Chamber, Pneumatics, PoseSensor, PositionSensor, Regulator
@@ -103,6 +105,13 @@ def test_the_commands_speak_in_millimetres():
     assert fitted["tip_rmse_mm"] == pytest.approx(0.1, rel=0.2)  # The sensor's noise.
     assert command("validate twin.toml excite.h5 --threshold 0.2").exit_code == 0
     assert command("validate twin.toml excite.h5 --threshold 0.05").exit_code == 3
+
+
+def test_a_volume_that_the_data_do_not_fix_is_not_called_determined():
+    twin = LiftTwin(stage=Stage(stiffness=1200.0, damping=11.0))
+    excite("lift", "excite.h5", twin, seconds=40)
+    volume = calibrate("lift", "excite.h5", LiftTwin()).estimates["pneumatics.chamber.volume"]
+    assert not volume.determined or volume.value == pytest.approx(30e-6, rel=0.05)
 
 
 def test_a_ring_down_is_replayed_from_its_release():

@@ -1,6 +1,8 @@
 """Fitting a twin's valves and chambers."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,14 @@ from softtwin.data.trials import Trial
 from softtwin.lab.calibrate import unknowns
 from softtwin.lab.calibrate.constraints import Constraints
 from softtwin.lab.calibrate.fitting import Fit, best_of, comparison
-from softtwin.lab.calibrate.parameter_paths import with_values
+from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 from softtwin.lab.calibrate.subject import Subject
 from softtwin.physics import Regulator
 from softtwin.sim.catalog import default_twin
 from softtwin.sim.replay import AirReplay
 from softtwin.units import ATMOSPHERE
 
+_VOLUME = "pneumatics.chamber.volume"
 _STEP = 2e-3
 """The finite-difference step. It is coarse because a limit cycle about the dead band makes the loss rough."""
 
@@ -72,8 +75,15 @@ def fit_air(subject: Subject, twin: Any, trials: Sequence[Trial], described: boo
 
 
 def refit_air(subject: Subject, twin: Any, trials: Sequence[Trial], first: Fit) -> Fit:
-    """Refine the `first` fit, using the fitted mechanics for the chambers' volumes between the samples."""
+    """Refine the `first` fit, using the fitted mechanics for the chambers' volumes between the samples.
+
+    A chamber's volume shows only beside the volume that the mechanics sweep, which is itself an estimate. So the
+    amount by which this refinement moves it counts as its systematic error.
+    """
     compared = comparison(
         trials, lambda trial, rows: AirReplay(twin.replay_mechanics(), trial, twin, rows, True), "pressures"
     )
-    return Fit(twin, first.priors, *compared, _STEP).solve()
+    fit = Fit(twin, first.priors, *compared, _STEP).solve()
+    moved = abs(math.log(value_at(fit.twin, _VOLUME) / value_at(twin, _VOLUME)))
+    fit.unknowns = [replace(each, systematic_error=moved) if each.name == _VOLUME else each for each in fit.unknowns]
+    return fit
