@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import hypothesis
@@ -11,16 +12,30 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
-@pytest.fixture
-def register(monkeypatch):
-    """Register tasks of the actuator, or of another robot, for one test."""
+@contextlib.contextmanager
+def temporary_registry():
+    """Forget the robots and tasks that the block registers, so that no test depends on the order of the others."""
     import gymnasium
 
     from softtwin import registry
 
-    monkeypatch.setattr(registry, "_tasks", registry.tasks())
-    monkeypatch.setattr(registry, "_robots", registry.robots())
-    before = set(gymnasium.registry)
-    yield lambda env, name, robot="bend": registry.register_task(name, env, robot).id
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registry, "_tasks", registry.tasks())
+        patch.setattr(registry, "_robots", registry.robots())
+        before = set(gymnasium.registry)
+        yield registry
     for name in set(gymnasium.registry) - before:
         del gymnasium.registry[name]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def registry_of_the_module():
+    with temporary_registry():
+        yield
+
+
+@pytest.fixture
+def register():
+    """Register tasks of the actuator, or of another robot, for one test."""
+    with temporary_registry() as registry:
+        yield lambda env, name, robot="bend": registry.register_task(name, env, robot).id
