@@ -11,14 +11,15 @@ from typing import Any
 import click
 
 import softtwin
-from softtwin.cli import arm, bend, calibration, control, groups, rig, show, trunk, twin
+from softtwin.cli import arm, bend, calibration, control, groups, importing, rig, show, trunk, twin, validation
 from softtwin.errors import SofttwinError
 from softtwin.files import naming_full_disk, protects_inputs
 
+_MODULES = twin, bend, arm, trunk, importing, calibration, validation, control, rig, show
 _COMMANDS = [
     groups.collect,
     groups.train,
-    *(command for module in (twin, bend, arm, trunk, calibration, control, rig, show) for command in module.COMMANDS),
+    *(command for module in _MODULES for command in module.COMMANDS),
 ]
 
 

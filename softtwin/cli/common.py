@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from softtwin.plugins import load_named
+from softtwin.units import Unit
 
 PATH = click.Path(path_type=Path)
 RIGS = "twin, bullet, virtual, or the TOML file of a twin or of hardware."
@@ -89,3 +90,24 @@ def given(options: Mapping[str, Any]) -> dict[str, Any]:
 def emit(result: Mapping[str, Any], text: str, as_json: bool) -> None:
     """Print a command's result on standard output."""
     click.echo(json.dumps(result, default=str, allow_nan=False) if as_json else text)
+
+
+def quantity(si: str) -> Any:
+    """Make the callback that parses an option given as a number with its unit, to the SI unit `si`."""
+    return lambda context, option, text: None if text is None else Unit(si).parse(text)
+
+
+def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    """The callback of a repeated option whose values are NAME=VALUE."""
+    if wrong := [text for text in texts if "=" not in text]:
+        raise click.BadParameter(f"{wrong[0]!r} is not {option.metavar}")
+    return {name.strip(): value.strip() for name, value in (text.split("=", 1) for text in texts)}
+
+
+ERRORS = {"rmse_deg": "deg", "tip_rmse_mm": "mm at the tip", "pressure_rmse_kpa": "kPa"}
+"""The keys of a twin's errors, with the words that follow each number."""
+
+
+def show_errors(scores: dict[str, Any]) -> str:
+    """The errors among `scores`, as text."""
+    return ", ".join(f"{scores[name]:.3g} {unit}" for name, unit in ERRORS.items() if scores.get(name) is not None)

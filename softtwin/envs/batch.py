@@ -274,12 +274,13 @@ class RobotBatch(ABC):
         self.twin: Any = spec.twin if isinstance(spec.twin, Twin) else robot.default_twin()
         floor = self.twin.pneumatics.min_pressure if spec.origin == "simulated" else 0.0
         lower = floor + self.settings.lower_pressure
-        limit = self.settings.pressure_limit(checks.positive("max_pressure", spec.max_pressure))
+        highest = min(checks.positive("max_pressure", spec.max_pressure), self.twin.fitted_pressure)
+        limit = self.settings.pressure_limit(highest)
         if lower >= limit:
             raise InvalidValueError(f"lower_pressure ({lower:g} Pa) must be below max_pressure ({limit:g} Pa)")
         self.setpoints = robot.actions(chambers, lower, limit)
         self.pressure_scale, self.idle = max(limit, -floor), self.setpoints.idle
-        self.origin: Array = np.full(spec.pose_size, robot.origin(self.twin), float)
+        self.origin: Array = self.twin.pose_sensor.to_sensor(np.full(spec.pose_size, robot.origin(self.twin), float))
         self.scale = robot.scale_of(self.twin)
         self.episode_steps = max(round(self.settings.episode_seconds / spec.dt), 1)
         self._action_shape = self.size, self.setpoints.size + self.settings.extra_actions

@@ -3,6 +3,7 @@
 import hashlib
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 
 from softtwin.errors import RigError
@@ -29,8 +30,10 @@ def require(setup: Setup) -> None:
 
 
 def _approval_file(setup: Setup) -> Path:
-    hardware = setup.hardware.model_dump()
+    hardware, sensor = setup.hardware.model_dump(), setup.twin.pose_sensor
     if setup.hardware.board.response_time is None:  # The approval of a file without this key does not depend on it.
         del hardware["board"]["response_time"]
     facts = f"{_VERSION} {hardware} {setup.twin.pneumatics.model_dump()}"
+    if np.any(sensor.offset) or np.any(np.not_equal(sensor.gain, 1)):  # The limits on the pose depend on these.
+        facts += f" {sensor.offset} {sensor.gain}"
     return platformdirs.user_state_path("softtwin") / "passed" / hashlib.sha256(facts.encode()).hexdigest()

@@ -115,8 +115,8 @@ class SensorMonitor:
         frames = self._cameras and self._fresh(self._cameras)
         pose = self._fresh(self._pose) if self._pose else Sample(-math.inf, np.zeros(setup.pose_size))
         values = _finite_row("pose", pose.value, setup.pose_size)
-        if abs(values).max() > setup.pose_limit:
-            seen, limit = (show_pose(each, setup.robot.unit) for each in (values, setup.pose_limit))
+        if abs(bent := setup.twin.pose_sensor.to_body(values)).max() > setup.pose_limit:
+            seen, limit = (show_pose(each, setup.robot.unit) for each in (bent, setup.pose_limit))
             raise RigError(f"the pose {seen} is out of range, beyond {limit}, so the rig vented")
         now = self._clock.now()
         pose_age = np.array([now - pose.time])

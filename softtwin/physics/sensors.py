@@ -1,15 +1,21 @@
-"""Sensors: noise, quantisation and delay."""
+"""Sensors: noise, quantisation, delay, zero and gain."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field, model_validator
 
+from softtwin.checks import Array
 from softtwin.compiled import Lanes, Record, Words, inlined, nearest, where
 from softtwin.compiled.random import noise
+from softtwin.errors import InvalidValueError
 from softtwin.parameters import Angle, Duration, Parameters
 from softtwin.units import Unit
 
 MAX_DELAY = 0.2
+
+PerAxis = float | tuple[float, ...]
 
 
 class PressureSensor(Parameters):
@@ -24,7 +30,10 @@ class PressureSensor(Parameters):
 
 
 class PoseSensor(Parameters):
-    """The sensor that measures the pose, such as motion capture. The defaults are assumed."""
+    """The sensor that measures the pose, such as motion capture. The defaults are assumed.
+
+    It reads `gain` times the pose in the body's frame, plus `offset`. Each is one value, or one for each axis.
+    """
 
     noise: Annotated[Angle, Field(ge=0)] = 3e-4
     """Standard deviation of one sample."""
@@ -32,6 +41,24 @@ class PoseSensor(Parameters):
     """Size of one step of the output; 0 for none."""
     delay: Annotated[Duration, Field(le=MAX_DELAY)] = 0.01
     """Age of a pose when it arrives."""
+    offset: Annotated[PerAxis, Unit("rad", "deg")] = 0.0
+    """What the sensor reads where the pose in the body's frame is zero."""
+    gain: PerAxis = 1.0
+    """Change of the reading for each unit of motion; -1 for a sensor that counts the other way."""
+
+    @model_validator(mode="after")
+    def _responds(self) -> Self:
+        if not np.all(self.gain):
+            raise InvalidValueError("gain must not be zero")
+        return self
+
+    def to_sensor(self, pose: ArrayLike) -> Array:
+        """Convert poses of shape (..., axes) from the body's frame to the sensor's."""
+        return np.multiply(self.gain, pose) + self.offset
+
+    def to_body(self, pose: ArrayLike) -> Array:
+        """Convert poses of shape (..., axes) from the sensor's frame to the body's."""
+        return np.subtract(pose, self.offset) / self.gain
 
 
 class PositionSensor(PoseSensor):
@@ -41,6 +68,8 @@ class PositionSensor(PoseSensor):
     """Standard deviation of one sample."""
     resolution: Annotated[float, Unit("m", "mm"), Field(ge=0)] = 1e-5
     """Size of one step of the output; 0 for none."""
+    offset: Annotated[PerAxis, Unit("m", "mm")] = 0.0
+    """What the sensor reads where the position in the body's frame is zero."""
 
 
 class SensorRecord(Record):

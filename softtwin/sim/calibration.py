@@ -2,17 +2,59 @@
 
 from typing import Annotated
 
+import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field
 
 from softtwin.parameters import Parameters
 from softtwin.sim.randomization import Randomization
-from softtwin.units import Unit
+from softtwin.units import SHOWN, Unit
 
 Point = Annotated[tuple[float, float], Unit("m", "mm")]
 
+_SLACK, _PRESSURE_SLACK = 0.1, 0.05
+"""The shares of a range by which samples may leave it without a remark."""
+_OUTLIERS = 0.002
+"""The share of the samples at each end that are ignored."""
+
+
+class FittedRange(Parameters):
+    """The lowest and the highest of the inputs and poses that a twin was fitted on."""
+
+    pressure: Annotated[tuple[float, float], Unit("Pa", "kPa")] = (0.0, 100e3)
+    """Tasks and controllers stay below the second value. Raise it to let them go further."""
+    payload: Annotated[tuple[float, float], Unit("kg", "g")] = (0.0, 0.0)
+    angles: Annotated[tuple[tuple[float, float], ...], Unit("rad", "deg")] = ()
+    """The range of each axis of a pose that is in angles, in the sensor's frame."""
+    positions: Annotated[tuple[tuple[float, float], ...], Unit("m", "mm")] = ()
+    """The range of each axis of a pose that is a position, in the sensor's frame."""
+
+    def exceeded_by(self, pressures: ArrayLike, payload: ArrayLike | None, poses: ArrayLike | None) -> list[str]:
+        """Describe each way in which samples leave the range. `poses` has shape (samples, axes), and may hold NaN."""
+        found = _outside("pressure", "Pa", self.pressure, _PRESSURE_SLACK * np.ptp(self.pressure), pressures)
+        found += _outside("payload", "kg", self.payload, _SLACK * np.ptp(self.payload) + 1e-6, payload)
+        if poses is not None and (spans := self.angles or self.positions):
+            unit, slack = "rad" if self.angles else "m", _SLACK * np.ptp(spans, axis=1).max()
+            for axis, (span, values) in enumerate(zip(spans, np.transpose(poses), strict=True)):
+                found += _outside("pose" if len(spans) == 1 else f"pose's axis {axis + 1}", unit, span, slack, values)
+        return found
+
+
+def _outside(name: str, si: str, span: tuple[float, float], slack: float, values: ArrayLike | None) -> list[str]:
+    (low, high), values = span, np.ravel(np.nan if values is None else values)
+    if not np.isfinite(values).any():
+        return []
+    least, most = np.nanquantile(values, [_OUTLIERS, 1 - _OUTLIERS])
+    if low - slack <= least and most <= high + slack:
+        return []
+    unit, factor = SHOWN[si]
+    reached = factor * (most if most - high > low - least else least)
+    fitted = f"{factor * low:z.3g} to {factor * high:z.3g} {unit}"
+    return [f"The {name} reaches {reached:z.3g} {unit}, and the twin was fitted on {fitted}."]
+
 
 class Calibration(Parameters):
-    """How the twin was fitted, and how its logs were measured. Only `uncertainty` changes how a rig runs."""
+    """How the twin was fitted, and how its logs were measured. `range` and `uncertainty` change how a rig runs."""
 
     sources: tuple[str, ...] = ()
     origin: str = "real"
@@ -27,5 +69,7 @@ class Calibration(Parameters):
     """Position of a beam's clamp, in the frame of the logs' tip_x and tip_y."""
     marker_offset: Point = (0.0, 0.0)
     """Offset from a beam's tip to the point that is tracked: along the beam, then across it."""
+    range: FittedRange | None = None
+    """What the twin was fitted on."""
     uncertainty: Randomization = Randomization()
     """The spreads that randomize=True draws from."""

@@ -22,7 +22,7 @@ class PoseSensorRecord(SensorRecord):
     """The parameters and state of a pose sensor. `history[k]` is the pose that was sampled k control steps ago."""
 
     delay = steps = Lanes()
-    true = sampled = measured = Lanes1D("axes")
+    gain = offset = true = sampled = measured = Lanes1D("axes")
     history = Lanes2D(_DEPTH, "axes")
 
 
@@ -40,16 +40,17 @@ def apply_setpoints(air: AirRecord, setpoints: Array, index: int) -> None:
 
 @inlined
 def sample_pose(sensor: PoseSensorRecord, pose: Lanes1D, clock: Any, begin: int, end: int) -> None:
-    """Take the true `pose` after the ticks from `begin` up to `end` of a control step.
+    """Take the body's `pose` after the ticks from `begin` up to `end` of a control step.
 
     The sensor samples once in each control step, at the instant that lies one delay before some later reading.
     """
     steps = sensor.delay * clock.rate
     share = (clock.ticks * (1.0 - (steps - floor(steps))) - begin) * (1 / (end - begin))
     for k in range(len(sensor.true)):
-        between = sensor.true[k] + minimum(share, 1.0) * (pose[k] - sensor.true[k])
+        seen = sensor.gain[k] * pose[k] + sensor.offset[k]
+        between = sensor.true[k] + minimum(share, 1.0) * (seen - sensor.true[k])
         sensor.sampled[k] = where(share > 0.0, between, sensor.sampled[k])
-        sensor.true[k] = pose[k]
+        sensor.true[k] = seen
 
 
 @inlined

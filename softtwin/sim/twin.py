@@ -82,6 +82,11 @@ class Twin(Parameters):
 
         return linearize(self, setpoints, payload, control_rate, amplitude)
 
+    @property
+    def fitted_pressure(self) -> float:
+        """The highest pressure that calibration has seen, in Pa, or infinity. Tasks and controllers stay below it."""
+        return self.calibration.range.pressure[1] if self.calibration and self.calibration.range else np.inf
+
     def film(self, rig: Any, randomize: bool = False) -> FilmedRig:
         """Put this robot's cameras on a simulated rig. With `randomize`, their build varies between episodes."""
         raise InvalidValueError(f"the twin of the {self.robot} robot has no cameras")
@@ -143,6 +148,9 @@ class TwinRig(ABC):
         """`body` is the layout of the mechanics. Their `response` and `decay` are those that `is_stiff` takes."""
         size = checks.whole("the number of robots", size, 1, MAX_SIZE)
         limit = twin.pneumatics.max_pressure
+        for name in ("offset", "gain"):
+            if np.shape(getattr(twin.pose_sensor, name)) not in ((), (self.pose_size,)):
+                raise InvalidValueError(f"pose_sensor.{name} must be one value, or one for each axis of the pose")
         self.spec = RigSpec(twin.robot, self.chambers, self.pose_size, limit, "simulated", size, twin)
         if randomization and twin.calibration:
             chosen = {name: getattr(randomization, name) for name in randomization.model_fields_set}
@@ -245,8 +253,9 @@ class TwinRig(ABC):
         self.body.write(checks.mask(mask, size), **loads)
 
     def true_state(self) -> TrueState:
-        """The state now, with no noise or delay."""
-        return TrueState(self._sensor["true"], self._velocity(), self.air["pressure"], self.body["payload"])
+        """The state now, with no noise or delay. The pose and its rate are in the sensor's frame."""
+        velocity = self._velocity() * self._twin.pose_sensor.gain
+        return TrueState(self._sensor["true"], velocity, self.air["pressure"], self.body["payload"])
 
     def plant(self, name: str) -> Array:
         """Each robot's value of a randomised parameter, such as "stiffness", "gain" or "delay"."""
@@ -332,7 +341,8 @@ class TwinRig(ABC):
 
         sensor, given = Batch(self._sensor.blocks.dtype, len(seeds)), self._twin.pose_sensor
         sensor.write(**self._drawn({**sensor_fields(given), "delay": given.delay}, seeds))
-        sensor.write(generator=stream(seeds, "pose noise"), true=pose)
+        sensor.write(generator=stream(seeds, "pose noise"), true=given.to_sensor(pose))
+        sensor.write(gain=given.gain, offset=given.offset)
         run_blocks(measure_rest, sensor.size, 1e-8, sensor.blocks)
         self._sensor.insert(robots, sensor)
 

@@ -62,7 +62,7 @@ class BellowCameras:
     def scene(self, rig: Any) -> Array:
         """The current scenes of an `ArmRig`, of shape (B, 7)."""
         state = rig.true_state()
-        return np.hstack([state.pose, state.pressures, rig.plant("force")[:, :2]])
+        return np.hstack([rig.spec.twin.pose_sensor.to_body(state.pose), state.pressures, rig.plant("force")[:, :2]])
 
     def render(self, scenes: Array, robots: Indices, frames: Indices) -> Images:
         """Render `scenes` with the builds of `robots`, as (n, 3, height, width).

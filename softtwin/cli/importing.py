@@ -1,0 +1,84 @@
+"""The commands for importing a lab's logs and exporting recordings."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from softtwin.cli.common import PATH, emit, given, output_options, pairs, quantity
+from softtwin.errors import InvalidValueError
+
+
+def _names(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",")]
+
+
+@click.command("import")
+@click.argument("files", type=PATH, nargs=-1, required=True)
+@click.option("--out", type=PATH, required=True, help="The recording to write (.h5). A plot is written beside it.")
+@click.option("--map", "mapping", type=PATH, help="A TOML mapping file, which can hold the options below.")
+@click.option("--robot", type=str.lower, metavar="NAME", help="The robot's name, needed to get a pose from markers.")
+@click.option("--column", "columns", multiple=True, metavar="NAME=RULE", callback=pairs, help='As in "p_a=P1 [kPa]".')
+@click.option("--rate", help='The sample rate of a file with no time column, as in "250 Hz".')
+@click.option("--length-unit", help="The unit of the markers, if the file does not state it.")
+@click.option("--pressure", type=click.Choice(["gauge", "absolute"]), help="The kind of pressure. Default: gauge.")
+@click.option("--base", callback=_names, help="The markers on the base, separated by commas.")
+@click.option("--tip", callback=_names, help="The markers on the tip, separated by commas.")
+@click.option("--axes", callback=_names, help="The twin's x and y axes in the file's frame, as in z,-x.")
+@click.option("--sheet", help="The sheet to read from a workbook.")
+@click.option("--take", type=int, help="The trial to read, if arrays have trials along their first axis.")
+@click.option("--labels", type=PATH, help="The table that labels photos or videos.")
+@click.option("--tracker", type=PATH, help="The marker tracker's file, for images of a robot with coloured markers.")
+@click.option("--delay", callback=quantity("s"), help='The video delay, as in "40 ms". By default it is estimated.')
+@output_options
+def import_(
+    files: tuple[Path, ...], out: Path, mapping: Path | None, overwrite: bool, as_json: bool, **options: Any
+) -> None:
+    """Turn a lab's own log into a recording.
+
+    It reads CSV, TSV, Excel, MATLAB, NumPy and C3D files, and the exports of Motive, Vicon and Qualisys. With
+    --labels, FILES are photo folders or videos, one for each camera.
+
+    Example: softtwin import log.csv --column "time=t [ms]" --column "pressure=P [bar]" --out log.h5
+    """
+    from softtwin.data.mapping import Mapping
+
+    labels, tracker, delay = (options.pop(name) for name in ("labels", "tracker", "delay"))
+    options = given(options)
+    markers = {name: options.pop(name) for name in ("base", "tip", "axes") if name in options}
+    rules = Mapping.load(mapping) if mapping else Mapping()
+    rules = rules.replace(**options | {"markers": markers, "columns": rules.columns | options["columns"]})
+    if labels:
+        from softtwin.lab.importing.footage import import_footage
+
+        result = import_footage(files, labels, out, rules, tracker, delay, overwrite)
+    elif len(files) > 1 or files[0].is_dir() or files[0].suffix.lower() in (".mp4", ".avi", ".mov", ".mkv"):
+        raise InvalidValueError("give one log; photo folders and videos need --labels")
+    else:
+        from softtwin.lab.importing.log import import_log
+
+        result = import_log(files[0], out, rules, overwrite)
+    pace = f"frames at {result.rate_hz:.4g} Hz" if result.rate_hz else "static poses (there is no time column or rate)"
+    lines = [f"{result.frames:,} {pace}: {', '.join(result.channels)}; {result.missing_pct:.2g} % missing"]
+    lines += [f"Markers: {', '.join(result.markers)}"] * bool(result.markers)
+    lines += [] if result.delay is None else [f"The second clock is {result.delay:.4f} s ahead"]
+    emit(asdict(result), "\n".join([*lines, f"Wrote {out}. Check it in {result.plot}"]), as_json)
+
+
+@click.command()
+@click.argument("recording", type=PATH)
+@click.option("--out", type=PATH, required=True, help="The CSV file to write.")
+@output_options
+def export(recording: Path, out: Path, overwrite: bool, as_json: bool) -> None:
+    """Write a recording, without its images, as CSV.
+
+    Example: softtwin export run.h5 --out run.csv
+    """
+    from softtwin.data.export import export_csv
+
+    columns = export_csv(recording, out, overwrite)
+    emit({"table": out, "columns": columns}, f"Wrote {len(columns)} columns to {out}", as_json)
+
+
+COMMANDS = [import_, export]
