@@ -17,7 +17,19 @@ from softtwin.compiled.lanes import (
     Table,
     Words,
 )
-from softtwin.compiled.maths import any_lane, clip, floor, lane_sum, maximum, minimum, nearest, sincos, sqrt, where
+from softtwin.compiled.maths import (
+    any_lane,
+    clip,
+    decay,
+    floor,
+    lane_sum,
+    maximum,
+    minimum,
+    nearest,
+    sincos,
+    sqrt,
+    where,
+)
 from softtwin.compiled.memory import block, load, scratch, store
 
 __all__ = [
@@ -38,6 +50,7 @@ __all__ = [
     "any_lane",
     "block",
     "clip",
+    "decay",
     "expanded",
     "floor",
     "inlined",

@@ -91,6 +91,21 @@ def lane_sum(a: Lanes) -> float:
     return total
 
 
+_DECAY = np.array([(-1 / 64) ** k / math.factorial(k) for k in range(12, -1, -1)])
+
+
+@inlined
+def decay(x: Lanes) -> Lanes:
+    """Return exp(−x) for x ≥ 0, to 1e-13, as the 64th power of the series for x / 64."""
+    x = minimum(x, 36.0)
+    result = 0.0 * x + _DECAY[0]
+    for k in range(1, len(_DECAY)):
+        result = result * x + _DECAY[k]
+    for _ in range(6):
+        result = result * result
+    return result
+
+
 _SINE = np.array([(-1) ** k / math.factorial(2 * k + 1) for k in range(8, -1, -1)])
 _COSINE = np.array([(-1) ** k / math.factorial(2 * k) for k in range(8, -1, -1)])
 

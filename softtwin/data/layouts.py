@@ -14,8 +14,6 @@ class Channel(NamedTuple):
 
     unit: str
     columns: tuple[str, ...]
-    suffices: bool = True
-    """Whether a twin can be fitted to this output alone."""
 
 
 SHARED = {
@@ -39,6 +37,7 @@ class Layout:
     """
 
     extra_outputs: ClassVar[dict[str, Channel]] = {}
+    extra_inputs: ClassVar[dict[str, Channel]] = {}
 
     def __init__(self, robot: Robot) -> None:
         self.pressures = robot.chamber_names(_MAX_CHAMBERS)
@@ -51,7 +50,7 @@ class Layout:
     def channels(self) -> dict[str, Channel]:
         """All of the robot's channels, by name."""
         air = {"setpoints": Channel("Pa", self.setpoints), "pressures": Channel("Pa", self.pressures)}
-        return SHARED | air | self.outputs
+        return SHARED | air | self.extra_inputs | self.outputs
 
     @property
     def columns(self) -> list[str]:

@@ -51,6 +51,10 @@ class Trial:
 
     A rig holds the old one over missed steps.
     """
+    base_angle: Array | None = None
+    """The direction of an actuator's clamp at each row, of shape (T,), if the log gives it."""
+    markers: Array | None = None
+    """The positions of markers along the body, from the base to the tip, of shape (T, count, 3)."""
 
     def __len__(self) -> int:
         return len(self.pressures)
@@ -107,6 +111,12 @@ def payload_varies(trials: Sequence[Trial]) -> bool:
     return bool(np.ptp(np.concatenate([trial.payload for trial in trials])) > 0)
 
 
+def loads_vary(trials: Sequence[Trial]) -> bool:
+    """Whether the payload or the mounting changes within or between the trials."""
+    mountings = [trial.base_angle for trial in trials if trial.base_angle is not None]
+    return payload_varies(trials) or bool(mountings and np.ptp(np.concatenate(mountings)) > 0)
+
+
 def main_axes(trials: Sequence[Trial]) -> list[int]:
     """The indices of the outputs that represent the motion: the angles if any were measured, or else the tip."""
     return trials[0].layout.outputs_in("rad" if any(trial.has("rad") for trial in trials) else "m")
@@ -126,7 +136,9 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
     first_steps = None
     if Path(path).suffix.lower() in (".h5", ".hdf5") or (Path(path).suffix != ".mat" and h5py.is_hdf5(path)):
         with Recording(path) as recording:
-            channels = {name: recording[name][:] for name in layout_of(robot).channels if name in recording}
+            channels = {
+                name: recording[name][:] for name in [*layout_of(robot).channels, "body_markers"] if name in recording
+            }
             log = Log(str(path), recording.header.robot, channels)
             header = recording.header
             if "action" in recording:  # An env's recording has no row for the moment of a reset.
@@ -147,6 +159,8 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
 
     steps = np.diff(whole.time)
     breaks = np.diff(log.channels.get("episode", np.zeros(len(log)))) != 0
+    if whole.base_angle is not None:
+        breaks |= np.diff(whole.base_angle) != 0
     resets = set() if first_steps is None else {row for row in (0, *np.flatnonzero(breaks) + 1) if first_steps[row]}
     if (steps[~breaks] < 0).any():
         raise InvalidValueError(f"{path}: time runs backwards at row {np.argmax((steps < 0) & ~breaks) + 2}")
@@ -163,7 +177,9 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
         if np.ptp(np.asarray(part.time)) > 0
     ]
     if not trials:
-        raise InvalidValueError(f"{path} has one row in each episode: leave out the time column for static poses")
+        raise InvalidValueError(
+            f"{path} has one row in each episode or mounting: leave out the time column for static poses"
+        )
     checks.duration(1, sum(float(np.ptp(np.asarray(trial.time))) for trial in trials))
     return trials
 
@@ -173,8 +189,11 @@ def _trial(log: Log) -> Trial:
     if "pressures" not in channels and "setpoints" not in channels:
         wanted = ", ".join(layout.pressures[: layout.fewest_chambers])
         raise InvalidValueError(f"{log.source} has no pressures: it needs the columns {wanted}")
-    has_pose = any(name in channels and each.suffices for name, each in layout.outputs.items())
-    if not has_pose and not {"pressures", "setpoints"} <= set(channels):
+    markers = channels.get("body_markers")
+    if markers is not None and channels.keys().isdisjoint(layout.outputs):  # The last marker is taken for the tip.
+        channels = channels | layout.from_markers(markers[:, -1], None)
+        markers = markers[:, :-1] if markers.shape[1] > 1 else None
+    if channels.keys().isdisjoint(layout.outputs) and not {"pressures", "setpoints"} <= set(channels):
         wanted = ", ".join(layout.outputs["pose"].columns)
         raise InvalidValueError(f"{log.source} has no pose: it needs the columns {wanted}")
     rows, time = len(log), channels.get("time")
@@ -185,6 +204,7 @@ def _trial(log: Log) -> Trial:
     air = [name for name in ("pressures", "setpoints") if name in channels]
     inputs: dict[str, Array] = {name: channels[name].reshape(rows, -1) for name in air}
     inputs["payload"] = channels.get("payload", np.zeros(rows)).reshape(rows, 1)
+    inputs |= {name: channels[name].reshape(rows, 1) for name in layout.extra_inputs if name in channels}
     known = np.ones(rows, bool)
     for name, values in inputs.items():
         if (empty := np.isnan(values).all(axis=0)).any():
@@ -197,6 +217,7 @@ def _trial(log: Log) -> Trial:
     setpoints = inputs.get("setpoints") if "pressures" in inputs and time is not None else None
     pressures = inputs["pressures" if "pressures" in inputs else "setpoints"]
     trial = Trial(log.source, log.robot, time, pressures, inputs["payload"][:, 0], outputs, setpoints)
+    trial = replace(trial, base_angle=inputs["base_angle"][:, 0] if "base_angle" in inputs else None, markers=markers)
     return trial.rows(slice(int(known.argmax()), rows - int(known[::-1].argmax())))
 
 

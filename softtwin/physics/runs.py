@@ -16,13 +16,17 @@ from softtwin.checks import Array
 from softtwin.compiled import Batch
 from softtwin.compiled.batch import Indices
 from softtwin.errors import InvalidValueError
+from softtwin.physics.material import MEMORIES
+
+ROWS = 4 + MEMORIES
+"""The number of rows in each robot's `State.values`."""
 
 
 class State(NamedTuple):
     """The whole state of some robots, in a form that is the same on every grid. Each part has a row for each robot."""
 
     values: Array
-    """The strains, their rates, and the states of creep and hysteresis, of shape (robots, 4, ..., terms).
+    """The strains, their rates, and the states of creep and hysteresis, of shape (robots, ROWS, ..., terms).
 
     Along a body that bends, the last axis is a Legendre series.
     """
@@ -157,7 +161,8 @@ def _starting_state(robot: Mechanics, start: Any) -> tuple[tuple[int, ...], Stat
             parts.append((rows, source.run.state_after(sample, robots.ravel()[rows])))
         return robots.shape, _merged(parts, robots.size)
     shape, strains = robot._at_rest(start)
-    return shape, State(np.stack([strains, 0 * strains, strains, strains], axis=1), *np.zeros((2, len(strains))))
+    values = np.stack([strains, 0 * strains, *[strains] * (ROWS - 2)], axis=1)
+    return shape, State(values, *np.zeros((2, len(strains))))
 
 
 def _last_samples(run: Run, indices: tuple[Any, ...]) -> tuple[Any, Any]:

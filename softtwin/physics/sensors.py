@@ -52,6 +52,12 @@ class PoseSensor(Parameters):
             raise InvalidValueError("gain must not be zero")
         return self
 
+    def per_axis(self, name: str, axes: int) -> Array:
+        """Return the "offset" or the "gain" of each axis of a pose that has this many."""
+        if np.shape(value := getattr(self, name)) not in ((), (axes,)):
+            raise InvalidValueError(f"pose_sensor.{name} must be one value, or one for each of the pose's {axes} axes")
+        return np.full(axes, value, float)
+
     def to_sensor(self, pose: ArrayLike) -> Array:
         """Convert poses of shape (..., axes) from the body's frame to the sensor's."""
         return np.multiply(self.gain, pose) + self.offset

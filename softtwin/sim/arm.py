@@ -85,11 +85,12 @@ class ArmRig(TwinRig):
     """A batch of simulated arms. A pose is (α, β), and a tip force has three components."""
 
     chambers, pose_size, force_size = BELLOWS, 2, 3
-    body_state = ("pose", "rate", "relaxed", "slipped")
+    body_state: tuple[str, ...] = ("pose", "rate", "relaxed", "slipped")
     _model, _interval_ticks, _seconds_each = MODEL, 2, (1.5e-7, 5e-6)
 
     def __init__(self, twin: ArmTwin, size: int = 1, randomization: Randomization | None = None) -> None:
         self.arm, self._leak = twin.arm, np.array(twin.damage.leak)
+        self.body_state += ("memory",) * self.arm.material.remembers
         arm, limit, interval = self.arm, twin.pneumatics.max_pressure, self._interval_ticks * TICK
         self._longest_step = interval / math.ceil(interval * arm.fastest_rate(limit) / _PHASE_PER_STEP)
         self._response = on_arrays(response)(SimpleNamespace(**arm.fields()), limit)

@@ -108,17 +108,18 @@ class BendRig(TwinRig):
     """A batch of simulated actuators. A pose is the tip's angle from +x, and a tip force has two components."""
 
     chambers, pose_size, force_size = 1, 1, 2
-    body_state = ("state", "slipped")
+    body_state: tuple[str, ...] = ("state", "slipped")
     _model, _interval_ticks, _seconds_each = MODEL, 4, (1e-6, 1e-5)
 
     def __init__(self, twin: BendTwin, size: int = 1, randomization: Randomization | None = None) -> None:
         self.beam = twin.beam
+        self.body_state += ("memory",) * self.beam.material.remembers
         if self.beam.is_undamped():
             raise InvalidValueError(
                 f"damping_time = {self.beam.damping_time:g} s is too small for a twin: with a damping ratio "
                 "under 0.2 % the beam and its air would ring for ever. Beam.simulate can do without damping"
             )
-        count = self.beam.node_count(twin.pneumatics.max_pressure)
+        count = self.beam.node_count(min(twin.pneumatics.max_pressure, twin.fitted_pressure))
         self._grid = grid(count)
         bounds = on_arrays(response)(SimpleNamespace(**self.beam.fields()), twin.pneumatics.max_pressure)
         super().__init__(twin, beam_layout(count), size, randomization, bounds)

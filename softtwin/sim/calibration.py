@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from softtwin.parameters import Parameters
+from softtwin.parameters import Angle, Parameters
 from softtwin.sim.randomization import Randomization
 from softtwin.units import SHOWN, Unit
 
@@ -21,7 +21,7 @@ _OUTLIERS = 0.002
 class FittedRange(Parameters):
     """The lowest and the highest of the inputs and poses that a twin was fitted on."""
 
-    pressure: Annotated[tuple[float, float], Unit("Pa", "kPa")] = (0.0, 100e3)
+    pressure: Annotated[tuple[float, float] | None, Unit("Pa", "kPa")] = None
     """Tasks and controllers stay below the second value. Raise it to let them go further."""
     payload: Annotated[tuple[float, float], Unit("kg", "g")] = (0.0, 0.0)
     angles: Annotated[tuple[tuple[float, float], ...], Unit("rad", "deg")] = ()
@@ -31,7 +31,9 @@ class FittedRange(Parameters):
 
     def exceeded_by(self, pressures: ArrayLike, payload: ArrayLike | None, poses: ArrayLike | None) -> list[str]:
         """Describe each way in which samples leave the range. `poses` has shape (samples, axes), and may hold NaN."""
-        found = _outside("pressure", "Pa", self.pressure, _PRESSURE_SLACK * np.ptp(self.pressure), pressures)
+        found = []
+        if self.pressure:
+            found += _outside("pressure", "Pa", self.pressure, _PRESSURE_SLACK * np.ptp(self.pressure), pressures)
         found += _outside("payload", "kg", self.payload, _SLACK * np.ptp(self.payload) + 1e-6, payload)
         if poses is not None and (spans := self.angles or self.positions):
             unit, slack = "rad" if self.angles else "m", _SLACK * np.ptp(spans, axis=1).max()
@@ -67,8 +69,16 @@ class Calibration(Parameters):
     """How much later the logs' poses are than pose_sensor.delay explains."""
     base_position: Point = (0.0, 0.0)
     """Position of a beam's clamp, in the frame of the logs' tip_x and tip_y."""
+    frame_angle: Angle = 0.0
+    """Direction of the twin's x axis, in the frame of the logs' tip_x and tip_y."""
+    frame_mirrored: bool = False
+    """Whether the logs' tip_x and tip_y show a beam from its other side."""
     marker_offset: Point = (0.0, 0.0)
     """Offset from a beam's tip to the point that is tracked: along the beam, then across it."""
+    markers: Annotated[tuple[tuple[float, ...], ...], Unit("m", "mm")] = ()
+    """Place of each marker on the body: its distance along it from the base, then its offsets across it."""
+    direction_offset: Annotated[tuple[float, float], Unit("rad", "deg")] = (0.0, 0.0)
+    """What the logs' alpha and beta read when a trunk's tip points along z."""
     range: FittedRange | None = None
     """What the twin was fitted on."""
     uncertainty: Randomization = Randomization()

@@ -19,10 +19,13 @@ _DEPTH = math.ceil((MAX_DELAY + 0.1) * MAX_CONTROL_RATE) + 1
 
 
 class PoseSensorRecord(SensorRecord):
-    """The parameters and state of a pose sensor. `history[k]` is the pose that was sampled k control steps ago."""
+    """The parameters and state of a pose sensor. `history[k]` is the pose that was sampled k control steps ago.
+
+    `true` is the pose of the physics in the sensor's frame, and `correction` is what a learned residual adds to it.
+    """
 
     delay = steps = Lanes()
-    gain = offset = true = sampled = measured = Lanes1D("axes")
+    gain = offset = correction = true = sampled = measured = Lanes1D("axes")
     history = Lanes2D(_DEPTH, "axes")
 
 
@@ -71,7 +74,7 @@ def deliver_reading(air: AirRecord, sensor: PoseSensorRecord, rate: float, out: 
         total += sensor.true[k]
     for i in range(len(air.pressure)):
         total += air.pressure[i]
-    _report(air, sensor, rate, out, index)
+    write_reading(air, sensor, rate, out, index)
     return DIVERGED if any_lane(~(abs(total) < np.inf)) else FINE
 
 
@@ -81,9 +84,9 @@ def measure_rest(start: int, stop: int, sensors: Blocks[PoseSensorRecord]) -> in
     for index in range(start, stop):
         sensor = block(sensors, index)
         for k in range(len(sensor.true)):
-            sensor.measured[k] = measure(sensor, sensor.true[k])
+            sensor.measured[k] = measure(sensor, sensor.true[k] + sensor.correction[k])
             for age in range(_DEPTH):
-                sensor.history[age, k] = sensor.true[k]
+                sensor.history[age, k] = sensor.true[k] + sensor.correction[k]
     return FINE
 
 
@@ -93,12 +96,12 @@ def report(
 ) -> int:
     """Write the last reading again."""
     for index in range(start, stop):
-        _report(block(airs, index), block(sensors, index), rate, out, index)
+        write_reading(block(airs, index), block(sensors, index), rate, out, index)
     return FINE
 
 
 @inlined
-def _report(air: AirRecord, sensor: PoseSensorRecord, rate: float, out: Array, index: int) -> None:
+def write_reading(air: AirRecord, sensor: PoseSensorRecord, rate: float, out: Array, index: int) -> None:
     """Write the columns: time, the pressures' age, the pose's age, setpoints, pressures, pose and true pose."""
     chambers, pose_size = len(air.target), len(sensor.true)
     store(out, index, 0, sensor.steps * (1 / rate))
@@ -109,4 +112,4 @@ def _report(air: AirRecord, sensor: PoseSensorRecord, rate: float, out: Array, i
         store(out, index, 3 + chambers + i, air.measured[i])
     for k in range(pose_size):
         store(out, index, 3 + 2 * chambers + k, sensor.measured[k])
-        store(out, index, 3 + 2 * chambers + pose_size + k, sensor.true[k])
+        store(out, index, 3 + 2 * chambers + pose_size + k, sensor.true[k] + sensor.correction[k])

@@ -64,18 +64,20 @@ class TrunkRig(TwinRig):
     """A batch of simulated trunks. A pose is the tip's position in m, and a tip force has three components."""
 
     pose_size, force_size = 3, 3
-    body_state = ("state", "slipped")
+    body_state: tuple[str, ...] = ("state", "slipped")
     _interval_ticks = 5
 
     def __init__(self, twin: TrunkTwin, size: int = 1, randomization: Randomization | None = None) -> None:
         self.trunk, self.chambers = twin.trunk, twin.trunk.chambers
+        self.body_state += ("memory",) * self.trunk.material.remembers
         self.trunk.require_mass()
         if self.trunk.is_undamped():
             raise InvalidValueError(
                 f"damping_time = {self.trunk.damping_time:g} s is too small for a twin: with a damping ratio "
                 "under 0.2 % the trunk and its air would ring for ever. Trunk.simulate can do without damping"
             )
-        self._count = self.trunk.node_count(twin.pneumatics.min_pressure, twin.pneumatics.max_pressure)
+        highest = min(twin.pneumatics.max_pressure, twin.fitted_pressure)
+        self._count = self.trunk.node_count(twin.pneumatics.min_pressure, highest)
         self._rod = rod_of(self.trunk.segments, self._count)
         bounds = on_arrays(response)(self._rod, SimpleNamespace(**self._body_fields()), twin.pneumatics.max_pressure)
         super().__init__(twin, self.trunk.layout(self._count), size, randomization, bounds)

@@ -20,12 +20,13 @@ from softtwin.compiled.random import Keys, Seed, seeds_for, stream
 from softtwin.errors import InvalidValueError, RigError, SolverError, unknown
 from softtwin.parameters import Parameters
 from softtwin.physics.air.coupling import Bounds, is_stiff
-from softtwin.physics.air.flow import SMALLEST_VOLUME, TICK, air_layout, start_at
+from softtwin.physics.air.flow import LAGS, SMALLEST_VOLUME, TICK, air_layout, start_at
 from softtwin.physics.air.pneumatics import Pneumatics
 from softtwin.physics.sensors import PoseSensor, sensor_fields
 from softtwin.rig import CONTROL_RATE, Reading, RigSpec, TrueState, checked_control_rate
 from softtwin.sim.calibration import Calibration
 from softtwin.sim.cameras.filming import FilmedRig
+from softtwin.sim.learned import LearnedResidual, add_residual
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.readout import measure_rest, report, sensor_layout
 from softtwin.sim.stepper import Clock, Model, clock_for, compile_stepper, spans
@@ -46,6 +47,7 @@ class Twin(Parameters):
     pneumatics: Pneumatics
     pose_sensor: PoseSensor = PoseSensor()
     calibration: Calibration | None = None
+    learned: LearnedResidual | None = None
     _replay: ClassVar[str]
     """The name of the class that replays its mechanics, which is imported only when it is needed."""
 
@@ -85,7 +87,8 @@ class Twin(Parameters):
     @property
     def fitted_pressure(self) -> float:
         """The highest pressure that calibration has seen, in Pa, or infinity. Tasks and controllers stay below it."""
-        return self.calibration.range.pressure[1] if self.calibration and self.calibration.range else np.inf
+        fitted = self.calibration and self.calibration.range
+        return fitted.pressure[1] if fitted and fitted.pressure else np.inf
 
     def film(self, rig: Any, randomize: bool = False) -> FilmedRig:
         """Put this robot's cameras on a simulated rig. With `randomize`, their build varies between episodes."""
@@ -123,7 +126,7 @@ class TwinRig(ABC):
     chambers: int
     pose_size: int
     force_size: int
-    body_state: ClassVar[tuple[str, ...]]
+    body_state: tuple[str, ...]
     """The fields of `body` that carry its state from one control step to the next."""
     copies_robots: ClassVar[bool] = True
     """Whether `copy_robots` works. It does not if an outside engine holds part of the state."""
@@ -149,8 +152,7 @@ class TwinRig(ABC):
         size = checks.whole("the number of robots", size, 1, MAX_SIZE)
         limit = twin.pneumatics.max_pressure
         for name in ("offset", "gain"):
-            if np.shape(getattr(twin.pose_sensor, name)) not in ((), (self.pose_size,)):
-                raise InvalidValueError(f"pose_sensor.{name} must be one value, or one for each axis of the pose")
+            twin.pose_sensor.per_axis(name, self.pose_size)
         self.spec = RigSpec(twin.robot, self.chambers, self.pose_size, limit, "simulated", size, twin)
         if randomization and twin.calibration:
             chosen = {name: getattr(randomization, name) for name in randomization.model_fields_set}
@@ -173,6 +175,7 @@ class TwinRig(ABC):
         self.spec = dataclasses.replace(self.spec, control_rate=checked_control_rate(control_rate))
         self._clock = self._clock_for(self.spec.control_rate)
         self._timing, self._spans, self._ready = tuple(self._clock), spans(self._clock), False
+        self._learned = self._twin.learned and self._twin.learned.tables(self.chambers, self.pose_size, self.spec.dt)
         vars(self).pop("_stepper", None)
 
     def reset(self, seed: Seed | None = None, mask: Mask | None = None) -> Reading:
@@ -255,7 +258,9 @@ class TwinRig(ABC):
     def true_state(self) -> TrueState:
         """The state now, with no noise or delay. The pose and its rate are in the sensor's frame."""
         velocity = self._velocity() * self._twin.pose_sensor.gain
-        return TrueState(self._sensor["true"], velocity, self.air["pressure"], self.body["payload"])
+        return TrueState(
+            self._sensor["true"] + self._sensor["correction"], velocity, self.air["pressure"], self.body["payload"]
+        )
 
     def plant(self, name: str) -> Array:
         """Each robot's value of a randomised parameter, such as "stiffness", "gain" or "delay"."""
@@ -303,6 +308,9 @@ class TwinRig(ABC):
                 raise self._failure()
             if during:
                 during((last - first) * self._clock.tick)
+        if self._learned:
+            arguments = self.air.blocks, self._sensor.blocks, *self._learned, self._clock.rate, out
+            run_blocks(add_residual, self.spec.size, 3e-7, *arguments)
         return self._reading(out)
 
     def _failure(self) -> Exception:
@@ -343,6 +351,9 @@ class TwinRig(ABC):
         sensor.write(**self._drawn({**sensor_fields(given), "delay": given.delay}, seeds))
         sensor.write(generator=stream(seeds, "pose noise"), true=given.to_sensor(pose))
         sensor.write(gain=given.gain, offset=given.offset)
+        if learned := self._twin.learned:
+            vented = np.zeros((sensor.size, LAGS * self.chambers))
+            sensor.write(correction=learned(np.hstack([vented, sensor["true"]]))[:, : self.pose_size])
         run_blocks(measure_rest, sensor.size, 1e-8, sensor.blocks)
         self._sensor.insert(robots, sensor)
 

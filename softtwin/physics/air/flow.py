@@ -7,7 +7,20 @@ is too stiff for whole ticks, `coupling` steps the same model.
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, Lanes, Lanes1D, Real, any_lane, clip, inlined, maximum, minimum, sqrt, where
+from softtwin.compiled import (
+    Batch,
+    Lanes,
+    Lanes1D,
+    Lanes2D,
+    Real,
+    any_lane,
+    clip,
+    inlined,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
 from softtwin.physics.sensors import SensorRecord, measure
 from softtwin.units import ATMOSPHERE
 
@@ -19,11 +32,14 @@ SEEPAGE = 0.1
 SMALLEST_VOLUME = 0.2
 """The share of its volume that a chamber keeps when folded flat."""
 
+LAGS = 2
+"""The number of low-pass filtered copies of each pressure, which are the memory of a learned residual."""
+
 TICK_FIELDS = ("tick", "spool_lag", "venting_lag", "sensor_lag")
 """The fields that depend on the length of a tick, and so on the control rate."""
 AIR_STATE = (
     *("target", "integral", "spool", "pressure", "sensed", "measured", "acting"),
-    *("swept", "swept_rate", "gas_swept"),
+    *("swept", "swept_rate", "gas_swept", "lagged"),
 )
 """The fields that carry the air's state from one control step to the next."""
 
@@ -37,6 +53,7 @@ class AirRecord(SensorRecord):
     spool_rate = venting_rate = sensor_rate = tick = spool_lag = venting_lag = sensor_lag = Lanes()
     setpoint = mean = demand = target = integral = spool = pressure = sensed = measured = acting = Lanes1D("chambers")
     swept = swept_rate = gas_swept = Lanes1D("chambers")
+    lagged = Lanes2D(LAGS, "chambers")
 
 
 def air_layout(chambers: int) -> np.dtype:

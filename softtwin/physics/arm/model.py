@@ -14,7 +14,7 @@ from softtwin.errors import InvalidValueError, SolverError
 from softtwin.parameters import Length, Mass, Parameters
 from softtwin.physics.arm.motion import arm_layout, play, settle
 from softtwin.physics.arm.poses import with_source
-from softtwin.physics.material import Material, effective_pressure, stiffening
+from softtwin.physics.material import Material, stiffening
 from softtwin.physics.runs import Run, Source, State, flattened
 from softtwin.units import Unit
 
@@ -129,7 +129,7 @@ class Arm(Parameters):
     def fastest_rate(self, pressure: float, push: float = 0.0) -> float:
         """Estimate how fast the arm can oscillate or be damped, in rad/s, up to this pressure and push."""
         inertia = self.mass * (self.gyration * self.length) ** 2
-        bellow = max(map(abs, self.torque_per_pressure)) * abs(on_arrays(effective_pressure)(self.material, pressure))
+        bellow = max(map(abs, self.torque_per_pressure)) * abs(self.material.effective(pressure))
         weight = self.mass * self.center_of_mass * math.hypot(*self.gravity)
         stiffness = self.stiffness * on_arrays(stiffening)(self.material) + bellow + (weight + push) * self.length
         rate = max(math.sqrt(stiffness / inertia), 0.1 * self.damping / inertia)
@@ -145,7 +145,7 @@ class Arm(Parameters):
         same = "length mass center_of_mass gyration axial_gyration stiffness damping droop limit gravity"
         return {
             **{name: getattr(self, name) for name in same.split()},
-            **dict(self.material),
+            **self.material.fields(),
             "gain": self.torque_per_pressure,
             "bellow_x": np.cos(self.bellow_angles),
             "bellow_y": np.sin(self.bellow_angles),
@@ -173,8 +173,9 @@ class Arm(Parameters):
         """Return the poses of a run, of shape (T, B, 2)."""
         arms, samples = self._batch(run.loads), len(run.pressure)
         if run.start is not None:
-            pose, rate, relaxed, slipped = run.start.values.swapaxes(0, 1)
-            arms.write(pose=pose, rate=rate, relaxed=relaxed - self.rest_pose, slipped=slipped - self.rest_pose)
+            values = run.start.values
+            past = values[:, 2:] - self.rest_pose
+            arms.write(pose=values[:, 0], rate=values[:, 1], relaxed=past[:, 0], slipped=past[:, 1], memory=past[:, 2:])
         poses = checks.result((samples, arms.size, 2))
         fastest = self.fastest_rate(abs(run.pressure).max(initial=0), abs(run.loads["force"]).max(initial=0))
         substeps = math.ceil(run.dt * fastest / _PHASE_PER_STEP)
@@ -185,8 +186,10 @@ class Arm(Parameters):
         return poses
 
     def _state(self, arms: Batch) -> State:
-        rows = arms["pose"], arms["rate"], arms["relaxed"] + self.rest_pose, arms["slipped"] + self.rest_pose
-        return State(np.stack(rows, axis=1), 0.0, 0)
+        rows = np.stack([arms[name] for name in ("pose", "rate", "relaxed", "slipped")], axis=1)
+        values = np.hstack([rows, arms["memory"]])
+        values[:, 2:] += self.rest_pose
+        return State(values, 0.0, 0)
 
     def _at_rest(self, poses: Array) -> tuple[tuple[int, ...], Array]:
         return poses.shape[:-1], checks.vectors("start", poses, 2).reshape(-1, 2)

@@ -14,14 +14,19 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.compiled import block, inlined, kernel, load, scratch, store, subroutine
 from softtwin.compiled.lanes import Blocks, Lanes, Lanes1D, Lanes2D, Real
-from softtwin.compiled.maths import any_lane, clip, maximum, minimum, sincos, where
+from softtwin.compiled.maths import any_lane, clip, maximum, minimum, sincos, sqrt, where
 from softtwin.physics.air.coupling import Response
 from softtwin.physics.material import (
+    MEMORIES,
     REFERENCE_PRESSURE,
     MaterialRecord,
     effective_pressure,
     relaxation,
+    remember,
+    remembered_stress,
+    secant_change,
     slip,
+    softest,
     steepest_gain,
     stress,
 )
@@ -43,6 +48,7 @@ class ArmRecord(MaterialRecord):
     gain = bellow_x = bellow_y = swept = Lanes1D("bellows")
     rest = pose = rate = relaxed = slipped = Lanes1D(2)
     residual = Lanes2D(2, "products")
+    memory = Lanes2D(MEMORIES, 2)
     gravity = force = Lanes1D(3)
 
 
@@ -76,7 +82,7 @@ def settle(start: int, stop: int, arms: Blocks[ArmRecord], pressures: Array) -> 
         arm = block(arms, index)
         held = scratch(arm.gain)
         # A bound on the energy's curvature makes every step a descent.
-        bound = arm.stiffness
+        bound = arm.stiffness * maximum(arm.final_stiffness, 1.0)
         for i in range(len(held)):
             held[i] = load(pressures, index, i)
             bound += 2.0 * abs(arm.gain[i] * effective_pressure(arm, held[i])) * (1.0 + 2.0 * abs(arm.droop))
@@ -89,10 +95,10 @@ def settle(start: int, stop: int, arms: Blocks[ArmRecord], pressures: Array) -> 
         moving = bound > 0.0
         for _ in range(_SETTLING_STEPS):
             torques = applied(arm, held, arm.pose[0], arm.pose[1])
-            size = 0.0 * bound
+            size, secant = 0.0 * bound, 1.0 + _secant_change(arm, arm.pose[0], arm.pose[1])
             for axis in range(2):
                 angle = arm.pose[axis]
-                torque = torques[axis] - arm.stiffness * (angle - arm.rest[axis] + _stop(arm, angle))
+                torque = torques[axis] - arm.stiffness * (secant * (angle - arm.rest[axis]) + _stop(arm, angle))
                 arm.pose[axis] = angle + where(moving, torque / bound, 0.0)
                 arm.relaxed[axis] = arm.slipped[axis] = arm.pose[axis] - arm.rest[axis]
                 size += abs(torque)
@@ -101,6 +107,8 @@ def settle(start: int, stop: int, arms: Blocks[ArmRecord], pressures: Array) -> 
                 break
         else:
             return 1
+        for row in range(MEMORIES):
+            arm.memory[row, 0], arm.memory[row, 1] = arm.relaxed[0], arm.relaxed[1]
         applied(arm, held, arm.pose[0], arm.pose[1])  # For the volumes at the final pose.
     return 0
 
@@ -111,9 +119,7 @@ def advance(arm: ArmRecord, pressures: Lanes1D, step: Real) -> None:
     half = 0.5 * step
     alpha, beta = arm.pose[0] + half * arm.rate[0], arm.pose[1] + half * arm.rate[1]
     torque_alpha, torque_beta, sine, cosine = applied(arm, pressures, alpha, beta)
-    relaxing = relaxation(arm, half)
-    spring_alpha, damping_alpha = joint(arm, 0, alpha, relaxing)
-    spring_beta, damping_beta = joint(arm, 1, beta, relaxing)
+    (spring_alpha, damping_alpha), (spring_beta, damping_beta) = joint(arm, alpha, beta, step)
 
     square = arm.length * arm.length
     inertia = square * (arm.mass * arm.gyration * arm.gyration + arm.payload)
@@ -194,7 +200,7 @@ def response(arm: ArmRecord, pressure: Lanes) -> Response:
     lever = 1.0 + abs(arm.droop)
     square = steepest_gain(arm, pressure) * lever * lever * (maximum(along, across) + abs(mixed))
     radius = arm.gyration * arm.length
-    return square / arm.stiffness, 0.0 * square, square / (arm.mass * radius * radius)
+    return square / (arm.stiffness * softest(arm)), 0.0 * square, square / (arm.mass * radius * radius)
 
 
 @inlined
@@ -221,8 +227,41 @@ def _outside_load(arm: ArmRecord, k: int) -> Lanes:
 
 
 @inlined
-def joint(arm: ArmRecord, axis: int, angle: Lanes, relaxing: Lanes) -> tuple[Lanes, Lanes]:
-    """Return the restoring torque and the damping of one axis, and advance its creep and hysteresis by one step."""
+def joint(arm: ArmRecord, alpha: Lanes, beta: Lanes, step: Real) -> tuple[tuple[Lanes, Lanes], tuple[Lanes, Lanes]]:
+    """Return the restoring torque and the damping of each axis, and advance the material's states by one step."""
+    relaxing = relaxation(arm, 0.5 * step)
+    (spring_alpha, damping_alpha), (spring_beta, damping_beta) = (
+        _axis(arm, 0, alpha, relaxing),
+        _axis(arm, 1, beta, relaxing),
+    )
+    if any_lane((arm.remembers > 0.0) | (arm.final_stiffness != 1.0)):
+        extra_alpha, extra_beta = _extra_torques(arm, alpha, beta, 0.0 * alpha + step)
+        spring_alpha, spring_beta = spring_alpha + extra_alpha, spring_beta + extra_beta
+    return (spring_alpha, damping_alpha), (spring_beta, damping_beta)
+
+
+@subroutine
+def _extra_torques(arm: ArmRecord, alpha: Lanes, beta: Lanes, step: Lanes) -> tuple[Lanes, Lanes]:
+    """Return the torques from the material's `memory`, which this advances, and from the change of its stiffness."""
+    change, stresses = _secant_change(arm, alpha, beta), scratch(arm.pose)
+    for axis, angle in enumerate((alpha, beta)):
+        strain = angle - arm.rest[axis]
+        stresses[axis] = remembered_stress(arm, strain, arm.memory, axis) + change * strain
+        remember(arm, strain, arm.memory, axis, step, (step > 0.0) & (arm.remembers > 0.0))
+    return arm.stiffness * stresses[0], arm.stiffness * stresses[1]
+
+
+@inlined
+def _secant_change(arm: ArmRecord, alpha: Lanes, beta: Lanes) -> Lanes:
+    if not any_lane(arm.final_stiffness != 1.0):
+        return 0.0 * alpha
+    along, across = alpha - arm.rest[0], beta - arm.rest[1]
+    return secant_change(arm, sqrt(along * along + across * across))
+
+
+@inlined
+def _axis(arm: ArmRecord, axis: int, angle: Lanes, relaxing: Lanes) -> tuple[Lanes, Lanes]:
+    """Return one axis's spring torque and damping, and advance its first creep and hysteresis."""
     strain, stop = angle - arm.rest[axis], _stop(arm, angle)
     creeping = relaxing * (strain - arm.relaxed[axis])
     torque = arm.stiffness * (stress(arm, strain, arm.relaxed[axis] + creeping, arm.slipped[axis]) + stop)

@@ -9,20 +9,18 @@ from pydantic import Field
 
 from softtwin import checks
 from softtwin.checks import Array
-from softtwin.compiled import Batch, on_arrays, run_blocks
+from softtwin.compiled import Batch, run_blocks
 from softtwin.compiled.batch import Indices
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.parameters import Angle, Duration, Length, Mass, Parameters
 from softtwin.physics.beam.motion import NODE_COUNTS, RELAXED, beam_layout, play, unresolved
-from softtwin.physics.beam.statics import NORMAL_X, REACTION, scaled_loads, solve_statics
+from softtwin.physics.beam.statics import LINEAR, NORMAL_X, REACTION, scaled_loads, solve_statics
 from softtwin.physics.curves import legendre
 from softtwin.physics.curves.spiral import Spiral
-from softtwin.physics.material import Material, effective_pressure
+from softtwin.physics.material import Material
 from softtwin.physics.runs import Run, Source, State, flattened, resized
 from softtwin.physics.solvers.stepping import is_undamped
 from softtwin.units import Unit
-
-_effective_pressure = on_arrays(effective_pressure)
 
 
 class Contact(NamedTuple):
@@ -71,10 +69,10 @@ class Beam(Parameters):
             tip_force: a force of fixed direction, in N, of shape (..., 2).
         """
         if _plain(pressure, payload, tip_force):
-            modes = solve_statics(np.array([self._loads(pressure, payload, *tip_force)]))  # type: ignore[misc]
+            modes = solve_statics(np.array([self._loads(pressure, payload, *tip_force)]), self._laws(1))  # type: ignore[misc]
             return Spiral.from_modes(modes[0], self.length, self.base_angle, (0.0, 0.0), Source(self))
         shape, table = self._table(pressure, payload, tip_force)
-        return self._spiral(solve_statics(table), shape)
+        return self._spiral(solve_statics(table, self._laws(len(table))), shape)
 
     def contact(
         self,
@@ -100,7 +98,7 @@ class Beam(Parameters):
         if (offset >= 1).any():
             raise InvalidValueError("the tip cannot reach the free side of the obstacle: check point and normal")
         shape, table = self._table(pressure, payload, tip_force, normal[..., 0], normal[..., 1], offset, 0.0)
-        modes = solve_statics(table)
+        modes = solve_statics(table, self._laws(len(table)))
         force = table[:, [REACTION]] * table[:, NORMAL_X : NORMAL_X + 2] * self.bending_stiffness / self.length**2
         return Contact(self._spiral(modes, shape), force.reshape(*shape, 2))
 
@@ -144,7 +142,7 @@ class Beam(Parameters):
             "base_angle": self.base_angle,
             "rest_curvature": self.rest_curvature,
             "gravity": self.gravity,
-            **dict(self.material),
+            **self.material.fields(),
         }
 
     def is_undamped(self) -> bool:
@@ -187,6 +185,7 @@ class Beam(Parameters):
             angles = legendre.transformed(legendre.integrals(grid[0].nodes, count), series[:, :2])
             strains = legendre.transformed(legendre.values(grid[0].nodes, count), series[:, 2:])
             beams.write(state=np.hstack([angles, strains[:, :1]]), slipped=strains[:, 1], step=start.step)
+            beams.write(memory=strains[:, 2:])
         seconds = len(modes) * (1e-8 + run.dt * 1e-6) * count**2
         if run_blocks(play, beams.size, seconds, grid, beams.blocks, run.pressure.take(robots, axis=1), run.dt, modes):
             raise SolverError(
@@ -199,7 +198,8 @@ class Beam(Parameters):
     def _state(self, beams: Batch) -> State:
         state, count = beams["state"], beams["slipped"].shape[1]
         angles = legendre.transformed(legendre.grid(count)[0].modes, state[:, :RELAXED])
-        strains = legendre.transformed(legendre.to_series(count), np.stack([state[:, RELAXED], beams["slipped"]], 1))
+        past = np.hstack([state[:, RELAXED:], beams["slipped"][:, None], beams["memory"]])
+        strains = legendre.transformed(legendre.to_series(count), past)
         return State(np.hstack([angles, strains]), beams["step"], count)
 
     def _at_rest(self, shapes: Spiral) -> tuple[tuple[int, ...], Array]:
@@ -207,10 +207,17 @@ class Beam(Parameters):
 
     def _loads(self, pressure: Any, payload: Any, force_x: Any, force_y: Any) -> tuple[Any, ...]:
         """Return the dimensionless columns that `solve_statics` takes."""
-        moment = self.moment_per_pressure * _effective_pressure(self.material, pressure)
+        moment = self.moment_per_pressure * self.material.effective(pressure)
         moment = moment + self.bending_stiffness * self.rest_curvature
         weight, lift = self.mass * self.gravity, force_y - payload * self.gravity
         return *scaled_loads(self.length, self.bending_stiffness, moment, weight, force_x, lift), self.base_angle
+
+    def _laws(self, rows: int) -> Array:
+        """Return the `laws` that `solve_statics` takes, for this many rows of loads."""
+        if (material := self.material).final_stiffness == 1:
+            return LINEAR
+        law = material.final_stiffness, material.transition_strain, self.rest_curvature * self.length
+        return np.tile(law, (rows, 1))
 
     def _table(
         self, pressure: ArrayLike, payload: ArrayLike, tip_force: ArrayLike, *wall: ArrayLike

@@ -16,10 +16,21 @@ from softtwin.compiled.lanes import Blocks, Flags, Lanes, Lanes1D, Lanes2D, Real
 from softtwin.compiled.linear import dot, factorise, solve
 from softtwin.compiled.maths import any_lane, sincos, sqrt, where
 from softtwin.physics.air.coupling import Response
-from softtwin.physics.beam.statics import scaled_loads, solve_statics
+from softtwin.physics.beam.statics import LINEAR, scaled_loads, solve_statics
 from softtwin.physics.curves import legendre
 from softtwin.physics.curves.legendre import Grid
-from softtwin.physics.material import effective_pressure, relaxation, slip, steepest_gain, stiffening, stress
+from softtwin.physics.material import (
+    effective_pressure,
+    relaxation,
+    remember,
+    remembered_stress,
+    secant_change,
+    slip,
+    softest,
+    steepest_gain,
+    stiffening,
+    stress,
+)
 from softtwin.physics.solvers.stepping import ORDER, FlexibleRecord, controlled_steps, smooth_step
 
 ANGLE, RATE, RELAXED = range(3)
@@ -62,16 +73,19 @@ def _tail_limit(count: int) -> float:
 
 def settle_beams(beams: Batch, pressures: Array | float = 0.0) -> Array:
     """Put each beam at rest in its equilibrium under its pressure. Return the bends from base to tip."""
-    law = ("gain", "quadratic", "cubic", "quartic", "stiffness", "rest_curvature")
+    law = ("gain", "quadratic", "cubic", "quartic", "law_reach", "stiffness", "rest_curvature")
     moment = on_arrays(_moment)(SimpleNamespace(**{name: beams[name] for name in law}), pressures)
     gravity, force, state = beams["gravity"], beams["force"], beams["state"]
     weight, lift = beams["mass"] * gravity, force[:, 1] - beams["payload"] * gravity
     loads = scaled_loads(beams["length"], beams["stiffness"], moment, weight, force[:, 0], lift)
-    modes = solve_statics(np.column_stack([*loads, beams["base_angle"]]))
+    laws = np.column_stack(
+        [beams["final_stiffness"], beams["transition_strain"], beams["rest_curvature"] * beams["length"]]
+    )
+    modes = solve_statics(np.column_stack([*loads, beams["base_angle"]]), laws if (laws[:, 0] != 1).any() else LINEAR)
     unit = legendre.grid(state.shape[-1])[0]
     angles = legendre.transformed(legendre.integrals(unit.nodes, modes.shape[1]), modes)
     strains = legendre.transformed(unit.slope, angles)
-    beams.write(state=np.stack([angles, 0 * angles, strains], axis=1), slipped=strains)
+    beams.write(state=np.stack([angles, 0 * angles, strains], axis=1), slipped=strains, memory=strains[:, None])
     return modes[:, 0]
 
 
@@ -113,7 +127,7 @@ def response(beam: BeamRecord, pressure: Lanes) -> Response:
     The shortest waves have almost no inertia, so viscosity alone limits the rate.
     """
     compliance = steepest_gain(beam, pressure) * beam.gain * beam.gain * beam.length / beam.stiffness
-    return compliance, compliance / beam.damping, 0.0 * compliance
+    return compliance / softest(beam), compliance / beam.damping, 0.0 * compliance
 
 
 @inlined
@@ -131,10 +145,20 @@ def _moment(beam: BeamRecord, pressure: Lanes) -> Lanes:
 
 
 @inlined
-def _update_hysteresis(grid: Grid, beam: BeamRecord, moved: Flags) -> None:
+def _update_hysteresis(grid: Grid, beam: BeamRecord, step: Lanes, moved: Flags) -> None:
+    remembers = any_lane(beam.remembers > 0.0)
     for i in range(len(grid.nodes)):
         strain = dot(grid.slope[i], beam.state[ANGLE])
         beam.slipped[i] = where(moved, slip(beam, strain, beam.slipped[i]), beam.slipped[i])
+        if remembers:
+            remember(beam, strain, beam.memory, i, step, moved)
+
+
+@inlined
+def _extra_stress(beam: BeamRecord, strain: Lanes, i: int) -> Lanes:
+    """Return the load at node `i` from the material's `memory`, and from the change of its stiffness."""
+    bend = strain - beam.rest_curvature * beam.length
+    return remembered_stress(beam, strain, beam.memory, i) + secant_change(beam, abs(bend)) * bend
 
 
 @subroutine
@@ -161,6 +185,7 @@ def _euler(grid: Grid, beam: BeamRecord, moment: Lanes, step: Lanes, substeps: i
     lag = beam.damping + step * stiffening(beam)
     own, carried = beam.mass * beam.length * beam.length, beam.payload * beam.length * beam.length
     relaxing = relaxation(beam, step)
+    has_extras = any_lane((beam.remembers > 0.0) | (beam.final_stiffness != 1.0))
 
     for _ in range(substeps):
         for i in range(count):
@@ -172,6 +197,9 @@ def _euler(grid: Grid, beam: BeamRecord, moment: Lanes, step: Lanes, substeps: i
             elastic = stress(beam, strain, state[RELAXED, i], beam.slipped[i])
             stresses[i] = grid.weights[i] * (moment - spring * (elastic + viscous))
             state[RELAXED, i] += relaxing * (strain - state[RELAXED, i])
+        if has_extras:
+            for i in range(count):
+                stresses[i] -= grid.weights[i] * spring * _extra_stress(beam, dot(grid.slope[i], state[ANGLE]), i)
         for i in range(count):
             lift = beam.force[1] - beam.gravity * (beam.payload + beam.mass * (1.0 - grid.nodes[i]))
             torque = beam.length * grid.weights[i] * (lift * cosines[i] - beam.force[0] * sines[i])

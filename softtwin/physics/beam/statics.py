@@ -5,6 +5,7 @@ With θ = θ₀ + φ,
 
     energy = ½ ∫ (dφ/ds)² ds − moment φ(1) − ∫ (fx cos θ + (fy − weight (1 − s)) sin θ) ds.
 
+A stiffness that changes with the bend adds its own energy.
 A wall adds an augmented Lagrangian term, whose multiplier is the contact force.
 """
 
@@ -14,16 +15,20 @@ import numpy as np
 
 from softtwin import checks
 from softtwin.checks import Array
-from softtwin.compiled import inlined, kernel, load, run_blocks, scratch, store
+from softtwin.compiled import inlined, kernel, load, run_blocks, scratch, store, subroutine
 from softtwin.compiled.lanes import Flags, Lanes, Lanes1D, Lanes2D, Table
 from softtwin.compiled.linear import dot, factorise
 from softtwin.compiled.maths import any_lane, maximum, minimum, sincos, where
 from softtwin.errors import SolverError
 from softtwin.physics.curves.legendre import Grid, grid
+from softtwin.physics.material import stiffness_change
 from softtwin.physics.solvers.descent import CONVERGED, LONGEST_STEP, move, newton_step
 
 MOMENT, WEIGHT, FORCE_X, FORCE_Y, BASE_ANGLE, NORMAL_X, NORMAL_Y, OFFSET, REACTION, _PENALTY = range(10)
 """The columns of a table of loads. A wall keeps normal · tip ≥ offset; without one the table ends before it."""
+
+LINEAR = np.empty((0, 3))
+"""The `laws` of beams whose stiffness does not change with the bend."""
 
 _NODE_COUNTS = (10, 20, 48)
 _TAIL = 2e-3
@@ -41,14 +46,15 @@ def scaled_loads(length: Any, stiffness: Any, moment: Any, weight: Any, force_x:
     return moment * length / stiffness, weight * per_force, force_x * per_force, force_y * per_force
 
 
-def solve_statics(loads: Array, level: int = 0) -> Array:
+def solve_statics(loads: Array, laws: Array = LINEAR, level: int = 0) -> Array:
     """Return the `Spiral.modes` of each row of `loads`. With a wall, this fills in the REACTION column.
 
+    A row of `laws` has a beam's final stiffness, its transition strain and its bend at rest.
     Rows that the first grid cannot resolve are solved again on a finer one.
     """
     count = _NODE_COUNTS[level]
     modes = checks.result((len(loads), count))
-    if not run_blocks(_solve, len(loads), 3e-9 * count**2, grid(count), loads, modes):
+    if not run_blocks(_solve, len(loads), 3e-9 * count**2, grid(count), loads, laws, modes):
         return modes
     unresolved = np.isnan(modes[:, 0])
     if level + 1 == len(_NODE_COUNTS):
@@ -58,7 +64,7 @@ def solve_statics(loads: Array, level: int = 0) -> Array:
             f"{moment:.3g}, F L²/EI = {abs(weight) + np.hypot(*force):.3g}), or an obstacle is out of bounds"
         )
     again = loads[unresolved]
-    finer = solve_statics(again, level + 1)
+    finer = solve_statics(again, laws[unresolved] if len(laws) else laws, level + 1)
     loads[unresolved] = again
     modes = np.pad(modes, ((0, 0), (0, finer.shape[1] - count)))
     modes[unresolved] = finer
@@ -66,19 +72,21 @@ def solve_statics(loads: Array, level: int = 0) -> Array:
 
 
 @kernel
-def _solve(start: int, stop: int, grids: Table[Grid], loads: Array, modes: Array) -> int:
+def _solve(start: int, stop: int, grids: Table[Grid], loads: Array, laws: Array, modes: Array) -> int:
     """Write each row's modes, with a NaN first where it has failed. Return whether any has."""
     beam = grids[0]
     count = len(beam.nodes)
     angles, step, pivots = scratch(beam.nodes), scratch(beam.nodes), scratch(beam.nodes)
     hessian, table = scratch(beam.stiffness), scratch(beam.stiffness)[0]
-    walled = loads.shape[1] > NORMAL_X
+    walled, law = loads.shape[1] > NORMAL_X, scratch(beam.nodes)
     status = 0
     for index in range(start, stop):
         for column in range(loads.shape[1]):
             table[column] = load(loads, index, column)
+        for column in range(3):
+            law[column] = load(laws, index, column) if len(laws) else 0.0 * table[0] + 1.0
         table[REACTION], table[_PENALTY] = 0.0, _SOFTEST_WALL
-        busy = _descend(beam, table, walled, angles, step, hessian, pivots)
+        busy = _descend(beam, table, law, walled, angles, step, hessian, pivots)
         tail = abs(dot(beam.modes[count - 1], angles)) + abs(dot(beam.modes[count - 2], angles))
         failed = busy | ~(tail < _TAIL)
         status |= any_lane(failed)
@@ -92,7 +100,14 @@ def _solve(start: int, stop: int, grids: Table[Grid], loads: Array, modes: Array
 
 @inlined
 def _descend(
-    beam: Grid, loads: Lanes1D, walled: bool, angles: Lanes1D, step: Lanes1D, hessian: Lanes2D, pivots: Lanes1D
+    beam: Grid,
+    loads: Lanes1D,
+    law: Lanes1D,
+    walled: bool,
+    angles: Lanes1D,
+    step: Lanes1D,
+    hessian: Lanes2D,
+    pivots: Lanes1D,
 ) -> Flags:
     """Minimise the energy from straight. Return the lanes that have not converged."""
     count = len(angles)
@@ -103,6 +118,8 @@ def _descend(
     best = angles[0] + np.inf
     for _ in range(_ITERATIONS):
         energy, reaction = _linearise(beam, loads, walled, angles, downhill, hessian)
+        if any_lane(law[0] != 1.0):
+            energy += _add_law(beam, law, angles, downhill, hessian)
         overshot = energy > best + 1e-11 * (1.0 + abs(best))
         best = where(overshot, best, energy)
         factorise(hessian, pivots, 1e-9)
@@ -123,6 +140,22 @@ def _descend(
         if not any_lane(busy):
             break
     return busy
+
+
+@subroutine
+def _add_law(beam: Grid, law: Lanes1D, angles: Lanes1D, downhill: Lanes1D, hessian: Lanes2D) -> Lanes:
+    """Add the change of the stiffness with the bend to `downhill` and `hessian`, and return its energy."""
+    energy = 0.0 * angles[0]
+    for node in range(len(angles)):
+        slope, weight = beam.slope[node], beam.weights[node]
+        bend = dot(slope, angles) - law[2]
+        secant, tangent, stored = stiffness_change(law[0], law[1], abs(bend))
+        energy += weight * stored
+        for i in range(len(angles)):
+            downhill[i] -= (weight * slope[i]) * secant * bend
+            for j in range(i + 1):
+                hessian[i, j] += (weight * slope[i] * slope[j]) * tangent
+    return energy
 
 
 @inlined

@@ -8,7 +8,7 @@ A body's record derives from `FlexibleRecord`. Its model is three functions:
 
 - `euler(grid, body, drive, step, substeps, out)` writes the state after some substeps to `out`;
 - `size(grid, state, frequency)` is the size of a state, or of a change in it, in rad;
-- `update_hysteresis(grid, body, lanes)` updates the hysteresis state, once a step is taken in these lanes.
+- `update_hysteresis(grid, body, step, lanes)` updates `slipped` and `memory`, once a step is taken in these lanes.
 
 The `workspace` is two arrays shaped like the state, and a stack of ORDER more.
 """
@@ -18,7 +18,7 @@ from typing import TypeVar
 
 from softtwin.compiled import WIDTH, any_lane, clip, floor, inlined, lane_sum, maximum, minimum, sqrt, where
 from softtwin.compiled.lanes import Flags, Lanes, Lanes1D, Lanes2D, Lanes3D, Real
-from softtwin.physics.material import MaterialRecord
+from softtwin.physics.material import MEMORIES, MaterialRecord
 
 ORDER = 6
 """The largest number of substeps in a step."""
@@ -28,6 +28,8 @@ _TOLERANCE = 1.5e-3
 _DRIFT = 1e-4
 """The relative error allowed for each radian of phase, where there is no damping."""
 _SPARE_STEPS, _SHORTEST_MEAN_STEP = 2000, 1e-6
+_SLOW_CREEP_STEP = 0.01
+"""The longest step as a share of the slow creep's time, which is advanced between the steps."""
 _UNDAMPED = 1e-3
 """The value of τ √(EI / m L³) at a damping ratio of 0.2 %."""
 
@@ -38,6 +40,7 @@ class FlexibleRecord(MaterialRecord):
     damping = step = Lanes()
     state = Lanes2D(3, "unknowns")
     slipped = Lanes1D("unknowns")
+    memory = Lanes2D(MEMORIES, "unknowns")
 
 
 _Grid = TypeVar("_Grid")
@@ -46,7 +49,7 @@ _Drive = TypeVar("_Drive")
 _Model = tuple[
     Callable[[_Grid, _Body, _Drive, Lanes, int, Lanes2D], None],
     Callable[[_Grid, Lanes2D, Lanes], Lanes],
-    Callable[[_Grid, _Body, Flags], None],
+    Callable[[_Grid, _Body, Lanes, Flags], None],
 ]
 _Workspace = tuple[Lanes2D, Lanes2D, Lanes3D]
 
@@ -75,12 +78,13 @@ def controlled_steps(
     damping_ratio = minimum(0.5 * body.damping * frequency, 0.2)
     remaining = 0.0 * bend + duration
     body.step = where(body.step > 0.0, body.step, 0.1 / frequency)
+    longest = where(body.slow_creep > 0.0, _SLOW_CREEP_STEP * body.slow_creep_time, 1e30)
     for _ in range(_SPARE_STEPS + int(lane_sum(remaining) / (WIDTH * _SHORTEST_MEAN_STEP))):
         if not any_lane(remaining > 0.0):
             return True
         if any_lane(~(body.step * frequency > 1e-7)):
             return False
-        steps = maximum(-floor(-remaining / body.step), 1.0)
+        steps = maximum(-floor(-remaining / minimum(body.step, longest)), 1.0)
         step = remaining / steps
         size = minimum(bend + model[1](grid, body.state, frequency), 1.0) + 1e-9
         # Errors add up until damping removes them, which without damping is never.
@@ -106,7 +110,7 @@ def smooth_step(
     for i in range(whole.shape[1]):
         for row in range(3):
             body.state[row, i] = 2.0 * halves[row, i] - whole[row, i]
-    model[2](grid, body, step > 0.0)
+    model[2](grid, body, step, step > 0.0)
 
 
 @inlined
@@ -153,7 +157,7 @@ def _try_step(
             for i in range(count):
                 for row in range(3):
                     body.state[row, i] = where(good, trial[row, i], body.state[row, i])
-            update_hysteresis(grid, body, good)
+            update_hysteresis(grid, body, step, good)
         pending &= ~good
         if not any_lane(pending):
             break

@@ -18,7 +18,7 @@ from softtwin.parameters import Duration, Parameters
 from softtwin.physics.curves import legendre
 from softtwin.physics.curves.backbone import MAX_SEGMENTS, Backbone
 from softtwin.physics.material import Material
-from softtwin.physics.runs import Run, Source, State, flattened, resized
+from softtwin.physics.runs import ROWS, Run, Source, State, flattened, resized
 from softtwin.physics.solvers.stepping import is_undamped
 from softtwin.physics.trunk.motion import play
 from softtwin.physics.trunk.rod import RATE, SHORTEST, Rod, TrunkRecord, workspace_layout
@@ -164,7 +164,7 @@ class Trunk(Parameters):
 
     def fields(self, count: int) -> dict[str, Any]:
         """Return the parameters on `count` nodes in each segment, under their names in `TrunkRecord`."""
-        own = {"damping": self.damping_time, "gravity": self.gravity, **dict(self.material)}
+        own = {"damping": self.damping_time, "gravity": self.gravity, **self.material.fields()}
         return segment_fields(self.segments, count) | own
 
     def backbone(self, modes: Array, source: Source | None = None) -> Backbone:
@@ -211,12 +211,13 @@ class Trunk(Parameters):
         return modes
 
     def _state(self, trunks: Batch) -> State:
-        """Read the state as series of shape (trunks, 4, segments, 4, count). A connector is rigid and has none."""
+        """Read the state as series of shape (trunks, ROWS, segments, 4, count). A connector is rigid and has none."""
         count = next(count for count in MOTION_GRIDS if self.layout(count) == trunks.blocks.dtype)
         rod = rod_of(self.segments, count)
-        values = np.hstack([trunks["state"], trunks["slipped"][:, None]]).reshape(trunks.size, 4, -1, 4).swapaxes(2, 3)
+        values = np.hstack([trunks["state"], trunks["slipped"][:, None], trunks["memory"]])
+        values = values.reshape(trunks.size, ROWS, -1, 4).swapaxes(2, 3)
         values[:, RATE, :3] = legendre.transformed(rod.pairs["slope"], values[:, RATE, :3])
-        values = values[..., rod.nodes["mode"] >= 0].reshape(trunks.size, 4, 4, -1, count).swapaxes(2, 3)
+        values = values[..., rod.nodes["mode"] >= 0].reshape(trunks.size, ROWS, 4, -1, count).swapaxes(2, 3)
         return State(legendre.transformed(legendre.to_series(count), values), trunks["step"], count)
 
     def _at_rest(self, shapes: Backbone) -> tuple[tuple[int, ...], Array]:
@@ -263,11 +264,11 @@ class Trunk(Parameters):
 def _write_state(rod: Rod, trunks: Batch, count: int, state: State) -> None:
     """Put a state that `Trunk._state` has read on a grid of `count` nodes in each segment."""
     flexible = legendre.transformed(legendre.values(legendre.gauss(count)[0], count), resized(state.values, count))
-    values = np.zeros((trunks.size, 4, 4, len(rod.nodes)))
-    values[..., rod.nodes["mode"] >= 0] = flexible.swapaxes(2, 3).reshape(trunks.size, 4, 4, -1)
+    values = np.zeros((trunks.size, ROWS, 4, len(rod.nodes)))
+    values[..., rod.nodes["mode"] >= 0] = flexible.swapaxes(2, 3).reshape(trunks.size, ROWS, 4, -1)
     values[:, RATE, :3] = legendre.transformed(rod.pairs["integral"], values[:, RATE, :3])
-    rows = values.swapaxes(2, 3).reshape(trunks.size, 4, -1)
-    trunks.write(state=rows[:, :3], slipped=rows[:, 3], step=state.step)
+    rows = values.swapaxes(2, 3).reshape(trunks.size, ROWS, -1)
+    trunks.write(state=rows[:, :3], slipped=rows[:, 3], memory=rows[:, 4:], step=state.step)
 
 
 def _unresolved(modes: Array, tail: float) -> Mask:

@@ -5,13 +5,22 @@ are those of `stepping`.
 """
 
 from softtwin.checks import Array
-from softtwin.compiled import inlined, kernel, load, maximum, sqrt, subroutine, where
+from softtwin.compiled import any_lane, inlined, kernel, load, maximum, sqrt, subroutine, where
 from softtwin.compiled.dynamic import dynamic_block
 from softtwin.compiled.lanes import DynamicBlocks, Flags, Lanes, Lanes1D, Lanes2D, Real
 from softtwin.compiled.linear import solve
 from softtwin.compiled.vectors import add_outer, added, cross, inner, put, scaled, vector
 from softtwin.physics.air.coupling import Response
-from softtwin.physics.material import relaxation, slip, steepest_gain, stiffening, stress
+from softtwin.physics.material import (
+    relaxation,
+    remember,
+    remembered_stress,
+    slip,
+    softest,
+    steepest_gain,
+    stiffening,
+    stress,
+)
 from softtwin.physics.solvers.stepping import controlled_steps, smooth_step
 from softtwin.physics.trunk.rod import (
     RATE,
@@ -21,11 +30,13 @@ from softtwin.physics.trunk.rod import (
     TrunkRecord,
     Workspace,
     assemble_stiffness,
+    bend_at,
     dead_load,
     factorise_matrix,
     forward_kinematics,
     net_loads,
     pressurise,
+    set_springs,
     store_modes,
     strain_rates,
 )
@@ -94,7 +105,7 @@ def response(rod: Rod, trunk: TrunkRecord, pressure: Lanes) -> Response:
         segment = (i > node.first) * segment + node.weight * largest
         compliance = maximum(compliance, segment)
     compliance = compliance * steepest_gain(trunk, pressure)
-    return compliance, compliance / trunk.damping, 0.0 * compliance
+    return compliance / softest(trunk), compliance / trunk.damping, 0.0 * compliance
 
 
 @inlined
@@ -106,9 +117,24 @@ def fixed_step(rod: Rod, trunk: TrunkRecord, workspace: Workspace, step: float) 
 
 
 @inlined
-def _update_hysteresis(rod: Rod, trunk: TrunkRecord, moved: Flags) -> None:
+def _update_hysteresis(rod: Rod, trunk: TrunkRecord, step: Lanes, moved: Flags) -> None:
     for i in range(len(trunk.slipped)):
         trunk.slipped[i] = where(moved, slip(trunk, trunk.state[STRAIN, i], trunk.slipped[i]), trunk.slipped[i])
+    if any_lane(trunk.remembers > 0.0):
+        for i in range(len(trunk.slipped)):
+            remember(trunk, trunk.state[STRAIN, i], trunk.memory, i, step, moved)
+
+
+@subroutine
+def _add_extra_stresses(rod: Rod, trunk: TrunkRecord, workspace: Workspace, strains: Lanes1D) -> None:
+    """Add the loads from the material's `memory`, and from the change of its stiffness, to `workspace.stresses`."""
+    for i in range(len(rod.nodes)):
+        weight = rod.nodes[i].weight
+        moment_x, moment_y, _, change = bend_at(trunk, strains, i)
+        workspace.stresses[4 * i] -= weight * change[0] * moment_x
+        workspace.stresses[4 * i + 1] -= weight * change[0] * moment_y
+        for k in range(4 * i, 4 * i + 4):
+            workspace.stresses[k] -= weight * trunk.stiffness[k] * remembered_stress(trunk, strains[k], trunk.memory, k)
 
 
 @subroutine
@@ -142,6 +168,9 @@ def _euler(rod: Rod, trunk: TrunkRecord, workspace: Workspace, step: Lanes, subs
             resisted = stress(trunk, strains[k], relaxed[k], trunk.slipped[k]) + lag * workspace.flow[k]
             workspace.stresses[k] = rod.nodes[k >> 2].weight * (workspace.drive[k] - trunk.stiffness[k] * resisted)
             relaxed[k] += relaxing * (strains[k] - relaxed[k])
+        if any_lane((trunk.remembers > 0.0) | (trunk.final_stiffness != 1.0)):
+            _add_extra_stresses(rod, trunk, workspace, strains)
+        set_springs(rod, trunk, workspace, step * lag)
         assemble_stiffness(rod, trunk, workspace, step * lag)
         _add_inertia(rod, trunk, workspace, strains, rates)
         factorise_matrix(workspace, 0.0 * step)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import any_lane, inlined, store, subroutine
+from softtwin.compiled import any_lane, inlined, sqrt, store, subroutine
 from softtwin.compiled.lanes import Constants, Lanes, Lanes1D, Lanes2D, Lanes3D, Record, Table
 from softtwin.compiled.linear import factorise_by_fours
 from softtwin.compiled.vectors import (
@@ -30,7 +30,7 @@ from softtwin.compiled.vectors import (
     scaled,
     vector,
 )
-from softtwin.physics.material import REFERENCE_PRESSURE, effective_pressure
+from softtwin.physics.material import REFERENCE_PRESSURE, effective_pressure, stiffness_change
 from softtwin.physics.solvers.stepping import ORDER, FlexibleRecord
 
 STRAIN, RATE, RELAXED = range(3)
@@ -45,12 +45,13 @@ class Node(Constants):
     """The constants of one node. Masses are fractions of the trunk's, and ranges leave out their `last`.
 
     - `first`, `last`: the nodes of its segment or connector. `mode`: its index among the nodes of segments, or −1.
+    - `first_chamber`, `last_chamber`: its segment's chambers. Those of the next segment end at `last_coupled`.
     - `weight`: its weight in its segment's quadrature. `span` is that weight in m, and `share` per trunk length.
     - `lever`: its distance from the tip. `moment`: ∫ Bᵢ dm. `rotary`: its inertia about a diameter.
     - `leverage`: how taper scales the chambers' moments and force here.
     """
 
-    first = last = first_chamber = last_chamber = segment = mode = 0
+    first = last = first_chamber = last_chamber = last_coupled = segment = mode = 0
     weight = span = share = lever = moment = rotary = 0.0
     leverage = np.zeros(4)
 
@@ -80,6 +81,7 @@ class TrunkRecord(FlexibleRecord):
     mass = payload = Lanes()
     gravity = force = tip = heading = Lanes1D(3)
     pull = Lanes2D("segments", 3)
+    coupling = Lanes1D("segments")
     gain = pressure = swept = Lanes1D("chambers")
     action = residual = Lanes2D("chambers", 4)
     stiffness = rest = Lanes1D("unknowns")
@@ -116,6 +118,12 @@ def pressurise(rod: Rod, trunk: TrunkRecord, workspace: Workspace) -> None:
             for k in range(2):
                 bend = own * (residual[k] * own + residual[2 + k] * after) * REFERENCE_PRESSURE**-2
                 workspace.drive[4 * i + k] += trunk.stiffness[4 * i + k] * bend
+        if any_lane(trunk.coupling[node.segment] != 0.0):
+            for chamber in range(node.last_chamber, node.last_coupled):
+                push = trunk.coupling[node.segment] * trunk.gain[chamber]
+                push *= effective_pressure(trunk, trunk.pressure[chamber])
+                for k in range(2):
+                    workspace.drive[4 * i + k] += push * trunk.action[chamber, k] * node.leverage[k]
 
 
 @subroutine
@@ -138,6 +146,29 @@ def swept_by(rod: Rod, trunk: TrunkRecord, strains: Lanes1D, swept: Lanes1D) -> 
             for k in range(4):
                 push = trunk.gain[chamber] * trunk.action[chamber, k] * (node.weight * node.leverage[k])
                 swept[chamber] += push * strains[4 * i + k]
+        if any_lane(trunk.coupling[node.segment] != 0.0):
+            for chamber in range(node.last_chamber, node.last_coupled):
+                for k in range(2):
+                    push = trunk.gain[chamber] * trunk.action[chamber, k] * (node.weight * node.leverage[k])
+                    swept[chamber] += trunk.coupling[node.segment] * push * strains[4 * i + k]
+
+
+@inlined
+def bend_at(trunk: TrunkRecord, strains: Lanes1D, i: int) -> tuple[Lanes, Lanes, Lanes, tuple[Lanes, Lanes, Lanes]]:
+    """Return node i's linear bending moments about x and y, the square of its bend, and its `stiffness_change`.
+
+    The bend counts from the rest shape, and each axis is weighted by its stiffness.
+    """
+    x, y = strains[4 * i] - trunk.rest[4 * i], strains[4 * i + 1] - trunk.rest[4 * i + 1]
+    moment_x, moment_y = trunk.stiffness[4 * i] * x, trunk.stiffness[4 * i + 1] * y
+    square = (moment_x * x + moment_y * y) / mean_stiffness(trunk, i)
+    return moment_x, moment_y, square, stiffness_change(trunk.final_stiffness, trunk.transition_strain, sqrt(square))
+
+
+@inlined
+def mean_stiffness(trunk: TrunkRecord, i: int) -> Lanes:
+    """Return the mean of node i's two bending stiffnesses."""
+    return 0.5 * (trunk.stiffness[4 * i] + trunk.stiffness[4 * i + 1])
 
 
 @subroutine
@@ -201,11 +232,10 @@ def net_loads(rod: Rod, workspace: Workspace, strains: Lanes1D) -> None:
 
 
 @subroutine
-def assemble_stiffness(rod: Rod, trunk: TrunkRecord, workspace: Workspace, factor: Lanes) -> None:
-    """Set the lower blocks of `workspace.matrix` to `factor` times the elastic stiffness."""
-    count, matrix, springs = len(rod.nodes), workspace.matrix, workspace.springs
-    zero = 0.0 * factor
-    for i in range(count):
+def set_springs(rod: Rod, trunk: TrunkRecord, workspace: Workspace, factor: Lanes) -> None:
+    """Set `workspace.springs` to `factor` times each node's stiffness against turning, in the base's frame."""
+    springs, zero = workspace.springs, 0.0 * factor
+    for i in range(len(rod.nodes)):
         for k in range(3):
             put(springs[k], 4 * i, (zero, zero, zero))
         for k in range(3):
@@ -213,6 +243,13 @@ def assemble_stiffness(rod: Rod, trunk: TrunkRecord, workspace: Workspace, facto
             add_outer(
                 springs, 0, 4 * i, zero, scaled(factor * rod.nodes[i].weight * trunk.stiffness[4 * i + k], axis), axis
             )
+
+
+@subroutine
+def assemble_stiffness(rod: Rod, trunk: TrunkRecord, workspace: Workspace, factor: Lanes) -> None:
+    """Set the lower blocks of `workspace.matrix` from `workspace.springs`, and `factor` times the axial stiffness."""
+    count, matrix, springs = len(rod.nodes), workspace.matrix, workspace.springs
+    zero = 0.0 * factor
     for i in range(count):
         for j in range(i + 1):
             x = y = z = (zero, zero, zero)

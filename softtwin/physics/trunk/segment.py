@@ -55,6 +55,8 @@ class Segment(Parameters):
     connector_length: Annotated[float, Unit("m", "mm"), Field(ge=0)] = 0.0
     connector_mass: Mass = 0.0
     """Mass of the connector, spread evenly along it."""
+    coupling: Annotated[float, Field(ge=-1, le=1)] = 0.0
+    """Share of the next segment's bending moments that also acts on this one, as through shared tubes or walls."""
     residual: Annotated[tuple[float, ...], Unit("rad", "deg")] = ()
     """Corrections that calibration adds to the rest bend, four values for each chamber.
 
@@ -132,6 +134,7 @@ def segment_fields(segments: tuple[Segment, ...], count: int) -> dict[str, Any]:
         "rest": np.concatenate(rest),
         "gain": np.ones(len(action)),
         "action": action,
+        "coupling": np.array([each.coupling for each in segments]),
         "residual": np.concatenate(
             [each.residual or np.zeros(4 * len(each.chamber_angles)) for each in segments]
         ).reshape(-1, 4),
@@ -153,6 +156,7 @@ def rod_of(segments: tuple[Segment, ...], count: int) -> Rod:
         mine["mode"] = -1 if piece.rigid else piece.segment * count + np.arange(count)
         if not piece.rigid:
             mine["first_chamber"], mine["last_chamber"] = chambers[piece.segment : piece.segment + 2]
+            mine["last_coupled"] = chambers[min(piece.segment + 2, len(segments))]
         mine["lever"] = length - nodes["span"].sum() - piece.length * at
         mine["weight"], mine["span"], mine["share"] = weights, piece.length * weights, piece.length * weights / length
         mine["rotary"] = per_mass * piece.masses(at, weights) * (piece.radius * piece.scale(at)) ** 2 / 4

@@ -3,7 +3,19 @@
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, DynamicBlocks, Flags, Lanes, Lanes1D, any_lane, inlined, kernel, minimum, where
+from softtwin.compiled import (
+    Batch,
+    DynamicBlocks,
+    Flags,
+    Lanes,
+    Lanes1D,
+    any_lane,
+    inlined,
+    kernel,
+    minimum,
+    subroutine,
+    where,
+)
 from softtwin.compiled.dynamic import dynamic, dynamic_block, run_with_workspace
 from softtwin.compiled.vectors import add_outer, added, cross, inner, put, scaled, vector
 from softtwin.physics.solvers.descent import CONVERGED, LONGEST_STEP, move, newton_step
@@ -15,11 +27,14 @@ from softtwin.physics.trunk.rod import (
     TrunkRecord,
     Workspace,
     assemble_stiffness,
+    bend_at,
     dead_load,
     factorise_matrix,
     forward_kinematics,
+    mean_stiffness,
     net_loads,
     pressurise,
+    set_springs,
     store_modes,
     strain_rates,
     update_outputs,
@@ -62,6 +77,8 @@ def _settle(
         for i in range(len(strains)):
             strains[i] = trunk.state[RELAXED, i] = trunk.slipped[i] = where(failed, np.nan, strains[i])
             trunk.state[RATE, i] = 0.0
+            for row in range(len(trunk.memory)):
+                trunk.memory[row, i] = strains[i]
         update_outputs(rod, trunk, workspace)
         store_modes(rod, strains, modes, index)
     return 0
@@ -89,6 +106,27 @@ def _descend(rod: Rod, trunk: TrunkRecord, workspace: Workspace, strains: Lanes1
     return busy
 
 
+@subroutine
+def _add_law(rod: Rod, trunk: TrunkRecord, workspace: Workspace, strains: Lanes1D) -> Lanes:
+    """Add the change of the stiffness with the bend to the workspace's stresses and springs, and return its energy."""
+    zero = energy = 0.0 * strains[0]
+    for i in range(len(rod.nodes)):
+        weight, stiffness = rod.nodes[i].weight, mean_stiffness(trunk, i)
+        moment_x, moment_y, square, (secant, tangent, stored) = bend_at(trunk, strains, i)
+        energy += weight * stiffness * stored
+        moment = (zero, zero, zero)
+        for k, part in enumerate((moment_x, moment_y)):
+            axis = vector(workspace.axes[k], 4 * i)
+            workspace.stresses[4 * i + k] -= weight * secant * part
+            add_outer(
+                workspace.springs, 0, 4 * i, zero, scaled(weight * secant * trunk.stiffness[4 * i + k], axis), axis
+            )
+            moment = added(moment, part, axis)
+        along = weight * (tangent - secant) / (stiffness * (square + 1e-20))
+        add_outer(workspace.springs, 0, 4 * i, zero, scaled(along, moment), moment)
+    return energy
+
+
 @inlined
 def _linearise(rod: Rod, trunk: TrunkRecord, workspace: Workspace, strains: Lanes1D) -> Lanes:
     """Return the energy. Set `workspace.torques` to its negative gradient, and `workspace.matrix` to its Hessian."""
@@ -101,6 +139,9 @@ def _linearise(rod: Rod, trunk: TrunkRecord, workspace: Workspace, strains: Lane
             workspace.stresses[k] = rod.nodes[i].weight * (workspace.drive[k] - elastic)
             energy += rod.nodes[i].weight * (0.5 * elastic - workspace.drive[k]) * strains[k]
         put(workspace.forces, 4 * i, dead_load(rod.nodes[i], trunk))
+    set_springs(rod, trunk, workspace, zero + 1.0)
+    if any_lane(trunk.final_stiffness != 1.0):
+        energy += _add_law(rod, trunk, workspace, strains)
     net_loads(rod, workspace, strains)
     assemble_stiffness(rod, trunk, workspace, zero + 1.0)
 

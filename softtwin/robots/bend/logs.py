@@ -10,9 +10,10 @@ from softtwin.errors import InvalidValueError
 
 
 class BendLayout(Layout):
-    """The actuator's logs, which may hold the tip's position beside its angle."""
+    """The actuator's logs, which may hold the tip's position beside or in place of its angle, and the mounting."""
 
-    extra_outputs: ClassVar[dict[str, Channel]] = {"tip": Channel("m", ("tip_x", "tip_y"), suffices=False)}
+    extra_outputs: ClassVar[dict[str, Channel]] = {"tip": Channel("m", ("tip_x", "tip_y"))}
+    extra_inputs: ClassVar[dict[str, Channel]] = {"base_angle": Channel("rad", ("base_angle",))}
 
     def from_markers(self, position: Array, direction: Array | None) -> dict[str, Array]:
         if direction is None:

@@ -24,7 +24,6 @@ from softtwin.physics.air.coupling import least_volume, spring_step
 from softtwin.physics.air.flow import SMALLEST_VOLUME, AirRecord
 from softtwin.physics.arm.model import BELLOWS, Arm
 from softtwin.physics.arm.motion import STOP_DAMPING, ArmRecord, applied, joint, response, sweep
-from softtwin.physics.material import relaxation
 from softtwin.physics.sensors import sensor_fields
 from softtwin.rig import Reading
 from softtwin.sim.arm import ArmRig, ArmTwin
@@ -315,8 +314,7 @@ def _give_torques(
     """Write the torques of the bellows and the joint for PyBullet's next step."""
     angles = load(joints, index, 0), load(joints, index, 2)
     bellows = applied(arm, air.mean, angles[0], angles[1])
-    for axis in range(2):
-        spring, damping = joint(arm, axis, angles[axis], relaxation(arm, half))
+    for axis, (spring, damping) in enumerate(joint(arm, angles[0], angles[1], 2.0 * half)):
         midway_rate = 1.5 * arm.rate[axis] - 0.5 * load(earlier_rates, index, axis)
         store(torques, index, axis, bellows[axis] - spring - damping * midway_rate)
         store(earlier_rates, index, axis, arm.rate[axis])

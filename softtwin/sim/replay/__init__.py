@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft, ndimage, signal
 
 from softtwin.checks import Array
 from softtwin.compiled import Batch
@@ -17,6 +17,7 @@ from softtwin.sim.replay.mechanics import Drive, Mechanics, record_of
 
 _REST_TOLERANCE = {"rad": math.radians(1.5), "m": 1e-3}
 """A robot that starts this near to a twin's equilibrium is taken to be in it."""
+_FILTER_STEP = 5e-3
 
 
 class Replay:
@@ -28,11 +29,21 @@ class Replay:
     Args:
         rows: the samples to predict. The default is all.
         air: a twin whose air gives the course of the pressure between samples, in place of straight lines.
+        markers: the number of markers along the body whose positions follow the outputs.
+        rough: whether to take steps three times as long, for the early iterations of a fit.
     """
 
-    def __init__(self, mechanics: Mechanics, trial: Trial, rows: Any = slice(None), air: Any = None) -> None:
-        self.mechanics, self.trial, self.rows = mechanics, trial, rows
-        self._positions = trial.has("m")
+    def __init__(
+        self,
+        mechanics: Mechanics,
+        trial: Trial,
+        rows: Any = slice(None),
+        air: Any = None,
+        markers: int = 0,
+        rough: bool = False,
+    ) -> None:
+        self.mechanics, self.trial, self.rows, self._markers = mechanics, trial, rows, markers
+        self._positions, self._layout = trial.has("m"), trial.layout
         if trial.time is None:
             return
         poses = trial.outputs[:, trial.layout.held_outputs]
@@ -41,6 +52,7 @@ class Replay:
         self._rest_tolerance = max(least, 0.05 * np.ptp(known)) if known.size else least
         self._time = time = trial.time - trial.time[0]
         self._step = max(mechanics.shortest_step, usual_interval(time) / 4, time[-1] / len(time) / 4)
+        self._step *= 3 if rough else 1
         edges = self._step * np.arange(math.ceil(time[-1] / self._step) + 1)
         measured_at = time - trial.pressures_age
         self._pressures = _means(edges, measured_at, trial.pressures)
@@ -53,13 +65,42 @@ class Replay:
 
     def __call__(self, twins: Sequence[Any]) -> Array:
         """What each twin's sensors would show, without noise, of shape (rows, twins, outputs)."""
-        if self.trial.time is None:
-            pressures, payload = self.trial.pressures[self.rows], self.trial.payload[self.rows]
-            states = self.mechanics.settle(twins, pressures, payload, None)[1].reshape(len(payload), len(twins), -1)
+        trial, delays = self.trial, np.array([delay_of(twin) for twin in twins])
+        if trial.time is not None:
+            twins = self.mounted(twins, 0)
+            outputs = self._sensed(twins, self.states(twins, self._time[self.rows], delays))
         else:
-            delays = np.array([twin.pose_sensor.delay + record_of(twin).clock_offset for twin in twins])
-            states = self.states(twins, self._time[self.rows], delays)
-        return self.mechanics.outputs(twins, states, self._positions)
+            rows = np.arange(len(trial))[self.rows]
+            mountings = np.zeros(len(rows)) if trial.base_angle is None else trial.base_angle[rows]
+            groups, parts = [np.flatnonzero(mountings == each) for each in np.unique(mountings)], []
+            for chosen in (rows[group] for group in groups):
+                mounted = self.mounted(twins, chosen[0])
+                states = self.mechanics.settle(mounted, trial.pressures[chosen], trial.payload[chosen], None)[1]
+                parts.append(self._sensed(mounted, states.reshape(len(chosen), len(twins), -1)))
+            outputs = np.concatenate(parts)[np.argsort(np.concatenate(groups))]
+        for index, twin in enumerate(twins):
+            if twin.learned:
+                inputs = residual_inputs(trial, twin.learned.lags, delays[index], outputs[:, index], self.rows)
+                corrections = twin.learned(inputs)
+                outputs[:, index, : corrections.shape[1]] += corrections
+        return outputs
+
+    def mounted(self, twins: Sequence[Any], row: int) -> Sequence[Any]:
+        """The twins, mounted as the robot was at this row."""
+        angles = self.trial.base_angle
+        return twins if angles is None else [self.mechanics.mounted(twin, float(angles[row])) for twin in twins]
+
+    def _sensed(self, twins: Sequence[Any], states: Array, positions: bool = True) -> Array:
+        """The outputs in the sensors' frames, followed by the markers' positions."""
+        gains, offsets = self._frames(twins)
+        outputs = gains * self.mechanics.outputs(twins, states, positions and self._positions) + offsets
+        if not (positions and self._markers):
+            return outputs
+        return np.dstack([outputs, self.mechanics.markers(twins, states).reshape(*states.shape[:2], -1)])
+
+    def _frames(self, twins: Sequence[Any]) -> Array:
+        """The gains and the offsets from the body's frame to the sensors', each of shape (twins, outputs)."""
+        return np.stack([self.mechanics.frame(twin, self._layout) for twin in twins], axis=1)
 
     def states(self, twins: Sequence[Any], times: Array, delays: Array) -> Array:
         """The states (times, twins, size) that each twin had its delay before `times`, which count from the start."""
@@ -89,13 +130,15 @@ class Replay:
     def _start(self, twins: Sequence[Any]) -> tuple[Batch, Array]:
         inputs = twins, self.trial.pressures[:1], self.trial.payload[:1]
         bodies, states = self.mechanics.settle(*inputs, None)
-        settled = self.mechanics.outputs(twins, states[None], False)[0][:, self.trial.layout.held_outputs]
+        held = self._layout.held_outputs
+        settled, (gains, offsets) = self._sensed(twins, states[None], False)[0][:, held], self._frames(twins)[..., held]
         # Two samples must agree, since one may be an outlier. The change is gradual, for the sake of a fit.
         away = np.linalg.norm(self._first_poses[:, None] - settled, axis=-1).min(axis=0)
         share = np.ones(len(twins)) if self._released else np.clip(away / self._rest_tolerance - 1, 0, 1)
         if not (share > 0).any():
             return bodies, states
-        return self.mechanics.settle(*inputs, settled + share[:, None] * (self._first_poses[0] - settled))
+        start = settled + np.nan_to_num(share[:, None] * (self._first_poses[0] - settled))
+        return self.mechanics.settle(*inputs, (start - offsets) / gains)
 
 
 class AirReplay:
@@ -117,7 +160,7 @@ class AirReplay:
         self._swept = np.zeros((len(edges), len(self._first)))
         if trial.moves:
             motion = Replay(mechanics, trial, air=twin if own_air else None)
-            swept = mechanics.swept(twin, motion.states([twin], edges, np.zeros(1))[:, 0])
+            swept = mechanics.swept(twin, motion.states(motion.mounted([twin], 0), edges, np.zeros(1))[:, 0])
             self._swept = np.ascontiguousarray(swept)
 
     def __call__(self, twins: Sequence[Any]) -> Array:
@@ -131,6 +174,29 @@ class AirReplay:
         """The time of each tick, and a twin's true pressures at those times."""
         slots = np.arange(len(self._edges))
         return self._edges, run_air([twin], self._first, self._setpoints, self._swept, slots, sensed=False)[:, 0]
+
+
+def delay_of(twin: Any) -> float:
+    """How much later than the motion the poses in a twin's logs are, in s."""
+    return float(twin.pose_sensor.delay + record_of(twin).clock_offset)
+
+
+def residual_inputs(trial: Trial, lags: tuple[float, ...], delay: float, outputs: Array, rows: Any) -> Array:
+    """The inputs of a learned residual at these rows of a trial, given the physics' `outputs` at them."""
+    axes = len(trial.layout.outputs["pose"].columns)
+    return np.hstack([_lagged(trial.time, trial.pressures, lags, delay)[rows], outputs[:, :axes]])
+
+
+def _lagged(time: Array | None, pressures: Array, lags: tuple[float, ...], delay: float) -> Array:
+    """A log's pressures behind each lag, side by side, as they were `delay` before each sample."""
+    if time is None:
+        return np.tile(pressures, len(lags))
+    grid = np.arange(time[0], time[-1] + _FILTER_STEP, _FILTER_STEP)
+    even, columns = np.column_stack([np.interp(grid, time, column) for column in pressures.T]), []
+    for kept in np.exp(-_FILTER_STEP / np.array(lags)):
+        filtered = even[0] + signal.lfilter([1 - kept], [1, -kept], even - even[0], axis=0)
+        columns += [np.interp(time - delay, grid, column) for column in filtered.T]
+    return np.column_stack(columns)
 
 
 def _denoised(values: Array, variance: float) -> Array:

@@ -31,7 +31,7 @@ class ArmMechanics(Mechanics):
         settle_arms(arms, np.repeat(pressures, len(twins), axis=0))
         if release is not None:
             strain = release - arms["rest"]
-            arms.write(pose=release, relaxed=strain, slipped=strain)
+            arms.write(pose=release, relaxed=strain, slipped=strain, memory=strain[:, None])
         return arms, arms["pose"]
 
     def move(self, twins: Sequence[Any], bodies: Batch, drive: Drive, states: Array) -> None:

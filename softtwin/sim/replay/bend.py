@@ -9,7 +9,7 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.compiled import Batch, Lanes1D, inlined, run_blocks, store
 from softtwin.physics.beam.motion import ANGLE, RELAXED, BeamRecord, beam_layout, fixed_step, settle_beams
-from softtwin.physics.curves.legendre import Grid, grid
+from softtwin.physics.curves.legendre import Grid, grid, integrals, to_series
 from softtwin.sim.bend import MODEL
 from softtwin.sim.replay.mechanics import PHASE_PER_STEP, Drive, Mechanics, compile_replay, record_of, stacked, tubes
 
@@ -36,7 +36,7 @@ class BendMechanics(Mechanics):
             extra = release[:, 0] - beams["base_angle"] - bend
             state[:, ANGLE] += extra[:, None] * unit.nodes * (2 - unit.nodes)
             state[:, RELAXED] = strain = state[:, ANGLE] @ unit.slope.T
-            beams.write(state=state, slipped=strain)
+            beams.write(state=state, slipped=strain, memory=strain[:, None])
         return beams, state[:, ANGLE]
 
     def move(self, twins: Sequence[Any], bodies: Batch, drive: Drive, states: Array) -> None:
@@ -52,13 +52,34 @@ class BendMechanics(Mechanics):
         angle = base + states @ unit.tip
         tip = np.full(angle.shape, complex(np.nan, np.nan))
         if positions:
-            points = np.array([(each.base_position, each.marker_offset) for each in map(record_of, twins)]) @ [1, 1j]
             tip = length * (np.exp(1j * (base[:, None] + states)) @ unit.weights)
-            tip += points[:, 0] + points[:, 1] * np.exp(1j * angle)
+            offsets = np.array([record_of(twin).marker_offset for twin in twins]) @ [1, 1j]
+            tip = _in_log_frame(twins, (tip + offsets * np.exp(1j * angle))[..., None])[..., 0]
         return np.stack([angle, tip.real, tip.imag], axis=-1)
+
+    def markers(self, twins: Sequence[Any], states: Array) -> Array:
+        base, length = np.array([(twin.beam.base_angle, twin.beam.length) for twin in twins]).T[..., None]
+        along, across = np.array([record_of(twin).markers for twin in twins]).transpose(2, 0, 1)
+        fractions = np.minimum(along / length, 1.0)
+        reach = integrals(fractions, _NODES)
+        points = length * np.einsum("tbn,bmn->tbm", np.exp(1j * (base + states)), reach @ to_series(_NODES))
+        angles = base + np.einsum("tbn,bmn->tbm", states, reach @ grid(_NODES)[0].modes)
+        points = _in_log_frame(twins, points + (along - fractions * length + 1j * across) * np.exp(1j * angles))
+        return np.stack([points.real, points.imag, np.zeros(points.shape)], axis=-1)
+
+    def mounted(self, twin: Any, angle: float) -> Any:
+        return twin.model_copy(update={"beam": twin.beam.model_copy(update={"base_angle": angle})})
 
     def swept(self, twin: Any, states: Array) -> Array:
         return np.asarray(twin.beam.moment_per_pressure * (states @ grid(_NODES)[0].tip)[:, None])
+
+
+def _in_log_frame(twins: Sequence[Any], points: Any) -> Any:
+    """Take complex points of shape (rows, twins, count) from the beams' frames to those of the logs' positions."""
+    records = [record_of(twin) for twin in twins]
+    mirrored = np.array([[each.frame_mirrored] for each in records])
+    turns = np.exp(1j * np.array([[each.frame_angle] for each in records]))
+    return np.where(mirrored, points.conj(), points) * turns + np.array([[complex(*e.base_position)] for e in records])
 
 
 @inlined

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from softtwin.checks import Array
 from softtwin.compiled import Batch, DynamicBlocks, Lanes, Lanes1D, Record, inlined
 from softtwin.compiled.dynamic import dynamic, dynamic_block
+from softtwin.data.layouts import Layout
+from softtwin.errors import InvalidValueError
 from softtwin.physics.air.flow import through_tube
 from softtwin.sim.calibration import Calibration
 from softtwin.sim.stepper import kernel_for
@@ -66,7 +68,22 @@ class Mechanics(ABC):
 
     @abstractmethod
     def outputs(self, twins: Sequence[Any], states: Array, positions: bool) -> Array:
-        """The layout's outputs (rows, twins, outputs). Those in m may be NaN unless `positions`."""
+        """The layout's outputs (rows, twins, outputs) in the body's frame. Those in m may be NaN unless `positions`."""
+
+    def frame(self, twin: Any, layout: Layout) -> Array:
+        """The gain and the offset that take each output from the body's frame to its sensor's, of shape (2, outputs)."""
+        frame, axes = np.outer([1.0, 0.0], np.ones(len(layout.output_columns))), len(layout.outputs["pose"].columns)
+        for name, row in zip(("gain", "offset"), frame, strict=True):
+            row[:axes] = twin.pose_sensor.per_axis(name, axes)
+        return frame
+
+    def markers(self, twins: Sequence[Any], states: Array) -> Array:
+        """Where the logs show each twin's `calibration.markers`, of shape (rows, twins, count, 3)."""
+        raise InvalidValueError("this robot has no markers along its body")
+
+    def mounted(self, twin: Any, angle: float) -> Any:
+        """The twin with its base at the angle that a log gives."""
+        raise InvalidValueError("this robot's logs have no base_angle")
 
     @abstractmethod
     def swept(self, twin: Any, states: Array) -> Array:
