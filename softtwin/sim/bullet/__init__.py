@@ -215,7 +215,7 @@ class BulletRig(ArmRig):
         flat = starts.reshape(len(robots), -1)
         tracker.write(**sensor_fields(sensor.replace(noise=sensor.noise * length, resolution=0.0)))
         tracker.write(delay=self._sensor.read("delay", robots), generator=stream(seeds, "body noise"))
-        tracker.write(true=flat)
+        tracker.write(true=flat, gain=1.0)
         measure_rest(0, len(tracker.blocks), tracker.blocks)
         self._tracked[robots] = np.stack([tracker["measured"].reshape(starts.shape), starts], axis=1)
         return tracker
