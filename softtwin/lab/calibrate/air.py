@@ -1,6 +1,7 @@
 """Fitting a twin's valves and chambers."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,16 +10,21 @@ import numpy as np
 
 from softtwin.data.trials import Trial
 from softtwin.lab.calibrate import unknowns
+from softtwin.lab.calibrate.comparison import pressures_of
 from softtwin.lab.calibrate.constraints import Constraints
-from softtwin.lab.calibrate.fitting import Fit, best_of, comparison
+from softtwin.lab.calibrate.fitting import Fit, Unknown, best_of
+from softtwin.lab.calibrate.intervals import Estimate, estimates_of
 from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 from softtwin.lab.calibrate.subject import Subject
 from softtwin.physics import Regulator
 from softtwin.sim.catalog import default_twin
-from softtwin.sim.replay import AirReplay
 from softtwin.units import ATMOSPHERE
 
 _VOLUME = "pneumatics.chamber.volume"
+_SCALED = _VOLUME, "pneumatics.valve.conductance", "pneumatics.chamber.leak"
+_GAIN = re.compile(r"(moment|torque)_per_pressure")
+_BIAS = 0.01
+"""The relative bias of a fitted parameter due to the replay, which decouples the air from the mechanics."""
 _STEP = 2e-3
 """The finite-difference step. It is coarse because a limit cycle about the dead band makes the loss rough."""
 
@@ -50,11 +56,9 @@ def with_scaled_air(subject: Subject, twin: Any, trials: Sequence[Trial]) -> Any
     return with_values(twin, {f"pneumatics.{name}": value for name, value in values.items()})
 
 
-def fit_air(subject: Subject, twin: Any, trials: Sequence[Trial], described: bool, constraints: Constraints) -> Fit:
+def fit_air(twin: Any, trials: Sequence[Trial], described: bool, constraints: Constraints) -> Fit:
     """Fit the valve and the chamber. Unless the twin is `described`, the valve is modelled as a pressure regulator."""
-    compared = comparison(
-        trials, lambda trial, rows: AirReplay(twin.replay_mechanics(), trial, twin, rows), "pressures"
-    )
+    data = pressures_of(twin, trials)
     air = twin.pneumatics
     if described and not isinstance(air.valve, Regulator):
         twin = with_values(twin, {"pneumatics.loop.kp": air.gains()[0]})  # Hold the gain fixed as the plant changes.
@@ -71,19 +75,28 @@ def fit_air(subject: Subject, twin: Any, trials: Sequence[Trial], described: boo
             for share, bandwidth in ((0.15, 20.0), (0.5, 1.0))
         ]
         starts = [with_values(starts[0], {"pneumatics.valve": valve}) for valve in valves]
-    return best_of([Fit(each, constraints.free(unknowns.air(each, trials)), *compared, _STEP) for each in starts])
+    return best_of([Fit(each, constraints.free(unknowns.air(each, trials)), data, _STEP) for each in starts])
 
 
-def refit_air(subject: Subject, twin: Any, trials: Sequence[Trial], first: Fit) -> Fit:
-    """Refine the `first` fit, using the fitted mechanics for the chambers' volumes between the samples.
+def refit_air(twin: Any, trials: Sequence[Trial], first: Fit) -> Fit:
+    """Refine the `first` fit, using the fitted mechanics for the chambers' volumes between the samples."""
+    return Fit(twin, first.priors, pressures_of(twin, trials, own_air=True), _STEP).solve()
 
-    A chamber's volume shows only beside the volume that the mechanics sweep, which is itself an estimate. So the
-    amount by which this refinement moves it counts as its systematic error.
+
+def air_estimates(fit: Fit, held: Sequence[Unknown], first: Any, mechanics: dict[str, Estimate]) -> dict[str, Estimate]:
+    """The estimates of the air, given the twin of the `first` fit and the estimates of the `mechanics`.
+
+    A chamber's volume and its flows show only beside the volume that the mechanics sweep. So they are as uncertain as
+    the mechanics' gains, and the amount by which the refit has moved the volume counts as a further error.
     """
-    compared = comparison(
-        trials, lambda trial, rows: AirReplay(twin.replay_mechanics(), trial, twin, rows, True), "pressures"
-    )
-    fit = Fit(twin, first.priors, *compared, _STEP).solve()
-    moved = abs(math.log(value_at(fit.twin, _VOLUME) / value_at(twin, _VOLUME)))
-    fit.unknowns = [replace(each, systematic_error=moved) if each.name == _VOLUME else each for each in fit.unknowns]
-    return fit
+    gains = [each for name, each in mechanics.items() if _GAIN.search(name) and each.low * each.high > 0]
+    widths = [abs(math.log(each.high / each.low)) / 4 for each in gains]
+    moved = abs(math.log(value_at(fit.twin, _VOLUME) / value_at(first, _VOLUME)))
+    error = math.hypot(moved, float(np.median(widths)) if widths else 0.0)
+    unknowns = [replace(each, systematic_error=error) if each.name in _SCALED else each for each in fit.priors]
+    estimates = estimates_of(Fit(fit.twin, unknowns, fit.data, _STEP), held, _BIAS)
+    causes = tuple(dict.fromkeys(name for each in gains for name in each.depends_on))
+    return {
+        name: replace(each, depends_on=causes) if causes and name in _SCALED and not each.determined else each
+        for name, each in estimates.items()
+    }

@@ -9,6 +9,7 @@ from typing import Any
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.lab.calibrate.fitting import Unknown
 from softtwin.lab.calibrate.parameter_paths import key_of, numbers_in, unit_at, validated, value_at, with_values
+from softtwin.lab.calibrate.selection import Extension
 
 Bounds = Mapping[str, tuple[float | str, float | str]]
 
@@ -41,20 +42,28 @@ class Constraints:
                         validated(with_values(self.start, {each.name: end}))
                 each = replace(each, low=low, high=high)
                 self._unused.discard(pattern)
-            if not self._frozen(each.name):
+            if not self.frozen(each.name):
                 chosen.append(each)
         return chosen
 
+    def allowed(self, extensions: Sequence[Extension]) -> list[Extension]:
+        """Return the extensions without their frozen parameters, and with the user's bounds applied."""
+        return [
+            Extension(each.name, self.free(each.unknowns), self.free(each.shapes), {name: value for name, value in each.values.items() if not self.frozen(name)})
+            for each in extensions
+        ]
+
     def restore(self, twin: Any) -> Any:
         """Return `twin` with every frozen parameter reset to its starting value."""
-        return with_values(twin, {name: value_at(self.start, name) for name in filter(self._frozen, self._paths)})
+        return with_values(twin, {name: value_at(self.start, name) for name in filter(self.frozen, self._paths)})
 
     def check_used(self) -> None:
         """Warn of each bound that matched no fitted parameter."""
         for pattern in self._unused:
             logging.getLogger("softtwin").warning("%s is not fitted to these data, so its bounds did nothing", pattern)
 
-    def _frozen(self, name: str) -> bool:
+    def frozen(self, name: str) -> bool:
+        """Whether the parameter at this path keeps the start's value."""
         return any(_matches(pattern, name) for pattern in self._freeze)
 
     def _number(self, name: str, end: float | str) -> float:

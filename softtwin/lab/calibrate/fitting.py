@@ -1,32 +1,33 @@
-"""Fitting some of a twin's parameters by robust least squares, with weak priors and confidence intervals.
+"""Fitting some of a twin's parameters by robust least squares, with weak priors.
 
 A model's errors on real data are autocorrelated, so a thousand samples may carry the information of twenty
-independent ones. The errors' power spectrum therefore sets both the weight of the data against the priors, and the
-width of the intervals.
+independent ones. The errors' power spectrum therefore sets the weight of the data against the priors.
+
+Simulating several twins costs as little as simulating one. So each Levenberg-Marquardt iteration takes its Jacobian
+from one batch of twins, and then tries steps of seven lengths in another.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import ndimage, optimize
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
 
 from softtwin.checks import Array
-from softtwin.data.trials import Trial
 from softtwin.errors import SolverError
+from softtwin.lab.calibrate.comparison import Comparison
 from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 
 _OUTLIER = 2.5
 """The scale of the soft L1 loss, in standard deviations. Larger errors count linearly instead of quadratically."""
-_DETERMINED = 0.05
-"""A parameter counts as determined if the half-width of its 95 % interval is below this fraction of its size."""
 _DIVERGENCE_PENALTY = 1e3
 _FINE_STEP = 1e-5
-_MAX_ROWS = 8000
-"""The largest number of samples in the loss. A longer log is subsampled, but the twin still runs on all its inputs."""
+_LENGTHS = np.array([1.0, 0.6, 0.33, 0.15, 0.05, 0.01])
+"""The lengths of the steps that are tried, as fractions of the trust region's radius."""
+_DAMPINGS = np.r_[0.0, np.geomspace(1e-2, 1e13, 120)]
 
 
 @dataclass(frozen=True)
@@ -51,191 +52,196 @@ class Unknown:
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """A fitted parameter with its 95 % interval, in SI."""
+class Linearized:
+    """A fit's weighted residuals and their Jacobian at one point, in units of the priors' standard deviations."""
 
-    value: float
-    low: float
-    high: float
-    determined: bool
-    size: float
-    """The magnitude that the interval is compared with: the value's own, but at least the unknown's `size`."""
+    names: list[str]
+    x: Array
+    """The point, as distances from the prior means."""
+    low: Array
+    high: Array
+    residuals: Array
+    """The residuals of the data alone, one column of the measurements after another."""
+    jacobian: Array
+    stretches: NDArray[np.int64]
+    """The part of the data that each residual belongs to."""
+    series: list[slice]
+    """The residuals of each column of the measurements."""
 
 
 @dataclass
 class Fit:
-    """A least-squares fit of a twin to `measured`, which has shape (samples, outputs) and is NaN where missing."""
+    """A least-squares fit of a twin to measurements."""
 
     twin: Any
     unknowns: Sequence[Unknown]
-    predict: Callable[[Sequence[Any]], Array]
-    """A function that simulates a batch of twins, and returns outputs of shape (samples, twins, outputs)."""
-    measured: Array
+    data: Comparison
     step: float = _FINE_STEP
     """The finite-difference step, as a fraction of each prior's spread.
 
     A coarse step uses central differences. The truncation error of forward ones would look like information about
     parameters that are identifiable only in combination.
     """
-    _sigma: Array = field(init=False)
+    errors: Array = field(init=False)
+    """The twin's prediction errors, in the shape of the measurements."""
 
     def __post_init__(self) -> None:
         self._log = np.array([each.log for each in self.unknowns], bool)
         self._spread = np.array([each.spread for each in self.unknowns])
         start = np.array([value_at(self.twin, each.name) for each in self.unknowns], float)
         self._sign = np.where(self._log & (start < 0), -1.0, 1.0)
-        centers = [
-            value if each.center is None else each.center for each, value in zip(self.unknowns, start, strict=True)
-        ]
+        centers = [value if each.center is None else each.center for each, value in zip(self.unknowns, start, strict=True)]
         self._center = self._transformed(np.array(centers))
-        ends = [self._normalized(np.array([getattr(each, end) for each in self.unknowns])) for end in ("low", "high")]
+        ends = [self.normalized(np.array([getattr(each, end) for each in self.unknowns])) for end in ("low", "high")]
         self._low, self._high = np.minimum(*ends), np.maximum(*ends)
-        margin = np.minimum(1e-3, 0.01 * (self._high - self._low))
-        self._x = np.clip(self._normalized(start), self._low + margin, self._high - margin)
-        self._known = np.isfinite(self.measured)
+        self._known = np.isfinite(self.data.measured)
         self._used = np.flatnonzero(self._known.any(axis=0))
-        self._update()
+        self._radius = 1.0
+        x = np.clip(self.normalized(start), self._low, self._high)
+        self._move_to(x, self._errors(x[None])[:, 0])
 
     @property
     def error(self) -> float:
-        """The geometric mean of the outputs' robust RMS errors. A lower value means a higher likelihood."""
-        return float(np.exp(np.log(self._sigma[self._used]).mean()))
+        """The geometric mean of the measurements' robust RMS errors. A lower value means a higher likelihood."""
+        return float(np.exp(np.average(np.log(self._sigma), weights=self._known.sum(axis=0))))
+
+    @property
+    def motion(self) -> float:
+        """The same mean of the measurements' own standard deviations."""
+        centered = self.data.measured[:, self._used] - np.nanmean(self.data.measured[:, self._used], axis=0)
+        sizes = [np.sqrt(np.nanmean(centered[:, self.data.groups[self._used] == k] ** 2)) for k in self.data.groups[self._used]]
+        return float(np.exp(np.average(np.log(np.maximum(sizes, 1e-12)), weights=self._known.sum(axis=0)[self._used])))
 
     @property
     def priors(self) -> list[Unknown]:
         """The unknowns with their prior means filled in, so that a later fit can keep the same priors."""
-        centers = self._values(np.zeros(len(self._x))).tolist()
+        centers = self.values(np.zeros(len(self._x))).tolist()
         return [replace(each, center=center) for each, center in zip(self.unknowns, centers, strict=True)]
 
-    def rms(self, columns: Any = slice(None)) -> float | None:
-        """The RMS error over the given output columns, outliers included, or None if they were not measured."""
-        errors = (self.predict([self.twin])[:, 0] - self.measured)[:, columns][self._known[:, columns]]
-        if not np.isfinite(errors).all():
-            raise SolverError("no twin could follow these data: check the units and the signs of the columns")
-        return float(np.sqrt(np.mean(errors**2))) if errors.size else None
-
-    def solve(self, rounds: int = 3, evaluations: int = 25) -> "Fit":
-        """Improve the twin by iteratively reweighted least squares. Each round estimates the weights again."""
-        for _ in range(rounds if self.unknowns else 0):
-            before = self.error
-            # Solve for the step from the current point, because SciPy sizes its first trust region by the start.
-            result = optimize.least_squares(
-                lambda move: self._residuals((self._x + move)[None])[:, 0],
-                np.zeros(len(self._x)),
-                lambda move: self._jacobian(self._x + move, central=self.step > _FINE_STEP),
-                (self._low - self._x, self._high - self._x),
-                ftol=1e-4,
-                xtol=1e-7,
-                max_nfev=evaluations,
-            )
-            self._x = np.clip(self._x + result.x, self._low + 1e-9, self._high - 1e-9)
-            self._update()
-            if self.error > 0.99 * before:
+    def solve(self, iterations: int = 40, tolerance: float = 1e-3) -> "Fit":
+        """Improve the twin until an iteration lowers the loss by less than the fraction `tolerance`."""
+        for _ in range(iterations if self.unknowns else 0):
+            jacobian, residuals = self._jacobian(central=self.step > _FINE_STEP)
+            hessian, gradient = jacobian.T @ jacobian + np.eye(len(self._x)), jacobian.T @ residuals + self._x
+            for _ in range(2):
+                xs = np.vstack([self._x, self._candidates(hessian, gradient)])
+                errors = self._errors(xs)
+                losses = (self._weighted(errors) ** 2).sum(axis=0) + (xs**2).sum(axis=1)
+                if best := int(losses.argmin()):
+                    break
+                self._radius = 0.3 * np.linalg.norm(xs[-1] - self._x)
+            length = np.linalg.norm(xs[best] - self._x)
+            self._radius = float(np.clip(3 * length, 0.02, 2.0))
+            self._move_to(xs[best], errors[:, best])
+            if losses[best] > (1 - tolerance) * losses[0]:
                 break
         return self
 
-    def estimates(self, bias: float = 0.0) -> dict[str, Estimate]:
-        """Return each unknown with its 95 % interval, by propagating the errors' spectrum through the linearised fit.
-
-        `bias` is the standard error that the approximations in `predict` add, as a fraction of each parameter's size.
-        """
-        if not self.unknowns:
-            return {}
-        jacobian = self._jacobian(self._x, central=True)[: -len(self._x)]
-        inverse = np.linalg.inv(jacobian.T @ jacobian + np.eye(len(self._x)))
-        residuals, variance = self._residuals(self._x[None])[:, 0], (inverse**2).sum(axis=1)
+    def linearized(self, central: bool = True) -> Linearized:
+        """The residuals and their Jacobian at the current point."""
+        jacobian, residuals = self._jacobian(central)
         edges = np.cumsum([0, *self._known.sum(axis=0)[self._used]])
-        for part in map(slice, edges[:-1], edges[1:]):
-            columns = np.fft.fft(jacobian[part], axis=0, norm="ortho")
-            influence = columns @ inverse
-            # The leverage is the fraction of the error at each frequency that the fit has absorbed.
-            leverage = (influence * columns.conj()).real.sum(axis=1)
-            power = abs(np.fft.fft(residuals[part], norm="ortho")) ** 2
-            spectrum = _smoothed(power) / np.maximum(_smoothed(1 - leverage), 0.05)
-            variance += spectrum @ abs(influence) ** 2
-        values = self._values(self._x)
-        sizes = np.maximum(
-            abs(values) * [each.relative for each in self.unknowns], [each.size for each in self.unknowns]
-        )
-        unit = np.where(self._log, 1.0, np.maximum(sizes, 1e-300)) / self._spread
-        systematic = np.array([each.systematic_error for each in self.unknowns]) / self._spread
-        margin = 2.0 * np.sqrt(variance + (bias * unit) ** 2 + systematic**2)
-        ends = np.sort([self._values(np.clip(self._x + k * margin, self._low, self._high)) for k in (-1, 1)], axis=0)
-        fields = (column.tolist() for column in (values, *ends, margin < _DETERMINED * unit, sizes))
-        return {each.name: Estimate(*row) for each, *row in zip(self.unknowns, *fields, strict=True)}
+        stretches = np.concatenate([self.data.stretches[self._known[:, k]] for k in self._used])
+        names, series = [each.name for each in self.unknowns], list(map(slice, edges[:-1], edges[1:]))
+        return Linearized(names, self._x, self._low, self._high, residuals, jacobian, stretches, series)
+
+    def losses(self, xs: Array) -> Array:
+        """The loss of the data alone at each of some points."""
+        return np.asarray((self._weighted(self._errors(xs)) ** 2).sum(axis=0))
+
+    def normalized(self, values: Array) -> Array:
+        """Normalise values to distances from the prior means, in prior standard deviations."""
+        return np.asarray((self._transformed(values) - self._center) / self._spread)
+
+    def values(self, x: Array) -> Array:
+        """The values in SI of normalised points."""
+        transformed = self._center + x * self._spread
+        return np.where(self._log, self._sign * np.exp(transformed.clip(-300, 300)), transformed)
+
+    def twin_at(self, x: Array) -> Any:
+        """The twin of a normalised point."""
+        names = (each.name for each in self.unknowns)
+        return with_values(self.twin, dict(zip(names, self.values(x).tolist(), strict=True)))
 
     def _transformed(self, values: Array) -> Array:
         return np.where(self._log, np.log(np.clip(values * self._sign, 1e-300, None)), values)
 
-    def _normalized(self, values: Array) -> Array:
-        """Normalise values to distances from the prior means, in prior standard deviations."""
-        return np.asarray((self._transformed(values) - self._center) / self._spread)
-
-    def _values(self, x: Array) -> Array:
-        transformed = self._center + x * self._spread
-        return np.where(self._log, self._sign * np.exp(transformed.clip(-300, 300)), transformed)
-
-    def _twins(self, xs: Array) -> list[Any]:
-        names = [each.name for each in self.unknowns]
-        return [with_values(self.twin, dict(zip(names, row, strict=True))) for row in self._values(xs).tolist()]
+    def _candidates(self, hessian: Array, gradient: Array) -> Array:
+        """The points that damped steps of several lengths lead to. A parameter that presses on its bound stays."""
+        free = ~((self._x <= self._low) & (gradient > 0) | (self._x >= self._high) & (gradient < 0))
+        steps = np.zeros((len(_DAMPINGS), len(self._x)))
+        for _ in range(3):
+            curvatures, directions = np.linalg.eigh(hessian[np.ix_(free, free)])
+            steps[:], along = 0.0, gradient[free] @ directions / (np.maximum(curvatures, 1.0) + _DAMPINGS[:, None])
+            steps[:, free] = -along @ directions.T
+            if not (blocked := (self._x <= self._low) & (steps[0] < 0) | (self._x >= self._high) & (steps[0] > 0)).any():
+                break
+            free &= ~blocked
+        lengths = np.linalg.norm(steps, axis=1)
+        chosen = steps[abs(lengths - min(self._radius, lengths[0]) * _LENGTHS[:, None]).argmin(axis=1)]
+        return np.asarray(np.clip(self._x + np.vstack([1.8 * chosen[0], chosen]), self._low, self._high))
 
     def _errors(self, xs: Array) -> Array:
-        """The prediction errors, of shape (samples, twins, outputs). A twin that diverges gets a large finite error."""
+        """The prediction errors, of shape (samples, twins, columns). A twin that diverges gets a large finite error."""
+        measured = self.data.measured
         try:
             with np.errstate(all="ignore"):
-                errors = self.predict(self._twins(xs)) - self.measured[:, None]
+                errors = self.data.predict([self.twin_at(x) for x in xs]) - measured[:, None]
         except SolverError:
-            errors = np.full((len(self.measured), len(xs), self.measured.shape[1]), np.nan)
-        penalty = _DIVERGENCE_PENALTY * (1 + np.nanmax(abs(self.measured)))
+            if len(xs) > 1:
+                return np.hstack([self._errors(half) for half in np.array_split(xs, 2)])
+            errors = np.full((len(measured), 1, measured.shape[1]), np.nan)
+        penalty = _DIVERGENCE_PENALTY * (1 + np.nanmax(abs(measured)))
         return np.nan_to_num(errors, copy=False, nan=penalty).clip(-penalty, penalty)
 
-    def _update(self) -> None:
-        """Rebuild the twin at the current point, and weight each output by its errors' size and autocorrelation."""
-        (self.twin,) = self._twins(self._x[None])
-        errors = self._errors(self._x[None])[:, 0]
+    def _move_to(self, x: Array, errors: Array) -> None:
+        """Rebuild the twin at a point, and weight each group of columns by its errors' size and autocorrelation."""
+        self._x, self.twin, self.errors = x, self.twin_at(x), np.where(self._known, errors, np.nan)
         self._sigma, self._weight = np.ones((2, errors.shape[1]))
+        for group in np.unique(self.data.groups[self._used]):
+            columns = self._used[self.data.groups[self._used] == group]
+            every = [errors[self._known[:, k], k] for k in columns]
+            every = [series.clip(*np.quantile(abs(series), 0.9) * np.array([-3, 3])) for series in every]
+            least = 1e-5 * np.nanmax(abs(self.data.measured[:, columns]))
+            self._sigma[columns] = max(math.sqrt(np.mean(np.concatenate(every) ** 2)), least, 1e-9)
+            series = max(every, key=lambda each: np.mean(each**2))
+            power = abs(np.fft.fft(series / max(math.sqrt(np.mean(series**2)), least, 1e-9), norm="ortho")) ** 2
+            independent = len(series) / max(float(np.mean(smoothed(power) ** 2)), 1.0)
+            self._weight[columns] = math.sqrt(min(max(independent, 50), len(series)) / len(series))
+
+    def _weighted(self, errors: Array) -> Array:
+        """The residuals of the data, of shape (data, twins). Their sum of squares is the soft L1 loss."""
+        parts = []
         for k in self._used:
-            series = errors[self._known[:, k], k]
-            limit = 3 * np.quantile(abs(series), 0.9)
-            series = series.clip(-limit, limit)
-            self._sigma[k] = max(math.sqrt(np.mean(series**2)), 1e-5 * np.nanmax(abs(self.measured[:, k])), 1e-9)
-            power = abs(np.fft.fft(series / self._sigma[k], norm="ortho")) ** 2
-            independent = len(series) / max(float(np.mean(_smoothed(power) ** 2)), 1.0)
-            self._weight[k] = math.sqrt(min(max(independent, 50), len(series)) / len(series))
+            scaled = errors[self._known[:, k], :, k] / self._sigma[k]
+            parts.append(scaled * self._weight[k] * np.sqrt(2 / (1 + np.sqrt(1 + (scaled / _OUTLIER) ** 2))))
+        return np.vstack(parts)
 
-    def _residuals(self, xs: Array) -> Array:
-        """The residuals, of shape (data + priors, twins). Their sum of squares is the soft L1 loss plus the priors."""
-        errors = self._errors(xs) / self._sigma
-        errors *= self._weight * np.sqrt(2 / (1 + np.sqrt(1 + (errors / _OUTLIER) ** 2)))
-        return np.vstack([*(errors[self._known[:, k], :, k] for k in self._used), xs.T])
-
-    def _jacobian(self, x: Array, central: bool) -> Array:
-        """The Jacobian of the residuals by finite differences, simulated as one batch of twins."""
+    def _jacobian(self, central: bool) -> tuple[Array, Array]:
+        """The Jacobian of the data's residuals by finite differences from one batch of twins, and those residuals."""
+        x = self._x
         up, down = (np.clip(x + k * self.step, self._low, self._high) - x for k in (1, -1))
         if central:
-            above, below = np.hsplit(self._residuals(np.vstack([x + np.diag(up), x + np.diag(down)])), 2)
-            return np.asarray((above - below) / (up - down))
+            residuals = self._weighted(self._errors(np.vstack([x, x + np.diag(up), x + np.diag(down)])))
+            above, below = np.hsplit(residuals[:, 1:], 2)
+            return (above - below) / (up - down), residuals[:, 0]
         steps = np.where(up >= -0.5 * down, up, down)
-        residuals = self._residuals(np.vstack([x, x + np.diag(steps)]))
-        return np.asarray((residuals[:, 1:] - residuals[:, :1]) / steps)
+        residuals = self._weighted(self._errors(np.vstack([x, x + np.diag(steps)])))
+        return (residuals[:, 1:] - residuals[:, :1]) / steps, residuals[:, 0]
 
 
-def comparison(
-    trials: Sequence[Trial], replay: Callable[[Trial, Any], Any], measured: str = "outputs"
-) -> tuple[Callable[[Sequence[Any]], Array], Array]:
-    """Return the `predict` and `measured` arguments of a `Fit`, for evenly spaced rows of the trials."""
-    fraction = min(_MAX_ROWS / sum(map(len, trials)), 1.0)
-    rows = [np.linspace(0, len(trial) - 1, math.ceil(fraction * len(trial))).round().astype(int) for trial in trials]
-    replays = list(map(replay, trials, rows))
-    values = np.vstack([getattr(trial, measured)[chosen] for trial, chosen in zip(trials, rows, strict=True)])
-    return lambda twins: np.concatenate([each(twins) for each in replays]), values
+def best_of(fits: Sequence[Fit], margin: float = 1.0) -> Fit:
+    """Iterate from each start, dropping those that fall behind, and return the best when it has converged.
+
+    The starts are in order of preference: a later one wins only if it divides an earlier one's error by `margin`.
+    """
+    for iterations, behind in ((3, 4.0), (5, 1.6), (10, margin)):
+        if len(fits) > 1:
+            least = min(fit.solve(iterations, 4e-3).error for fit in fits)
+            fits = [fit for fit in fits if fit.error <= max(behind, margin) * least]
+    return fits[0].solve()
 
 
-def best_of(fits: Sequence[Fit]) -> Fit:
-    """Run a few iterations from each start, then solve the best one to convergence."""
-    tried = [fit.solve(2, 12) for fit in fits] if len(fits) > 1 else fits
-    return min(tried, key=lambda fit: fit.error).solve()
-
-
-def _smoothed(power: ArrayLike) -> Array:
+def smoothed(power: ArrayLike) -> Array:
+    """A power spectrum, averaged over neighbouring frequencies."""
     return np.asarray(ndimage.gaussian_filter1d(power, 6.0, mode="wrap"))

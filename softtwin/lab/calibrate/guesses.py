@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -11,9 +12,16 @@ from scipy import linalg, signal
 from softtwin.checks import Array
 from softtwin.data.clocks import resample, usual_interval
 from softtwin.data.trials import Trial, constant, main_axes, payload_varies
+from softtwin.errors import SolverError
+from softtwin.lab.calibrate.parameter_paths import with_values
+from softtwin.sim.replay import Replay
 
 _MAX_SAMPLES = 12_000
 _MAX_TRIALS = 40
+_STATIC_ROWS = 120
+"""The number of samples on which a guess is compared with the data."""
+_OPPOSITE = -0.8
+"""The correlation between a twin's gains and the measured ones below which a sensor counts the other way."""
 _TYPICAL_FREQUENCY = 25.0
 """The natural frequency in rad/s that is assumed if the data show no dynamics."""
 _LIGHT_DAMPING = 0.08
@@ -75,6 +83,42 @@ def linear_models(trials: Sequence[Trial]) -> list[Linear]:
         frequency = data.resonance(np.geomspace(5.0, frequencies[-1], 60))
         models.append(best([frequency], [_LIGHT_DAMPING], np.geomspace(0.01, 0.4, 9), delays))
     return models
+
+
+def at_equilibrium(twin: Any, trials: Sequence[Trial]) -> tuple[Array, Array]:
+    """The outputs of a twin at rest under the inputs of some samples, and the measured ones. A failure gives NaN."""
+    chosen = trials[:: math.ceil(len(trials) / _MAX_TRIALS)]
+    parts = [replace(trial, time=None).rows(slice(None, None, 1 + len(trial) * len(chosen) // _STATIC_ROWS)) for trial in chosen]
+    measured = np.vstack([part.outputs for part in parts])
+    try:
+        return np.vstack([Replay(twin.replay_mechanics(), part)([twin])[:, 0] for part in parts]), measured
+    except SolverError:
+        return np.full(measured.shape, np.nan), measured
+
+
+def zeroed(twin: Any, trials: Sequence[Trial], slack: float = 0.0) -> Any:
+    """The twin with its sensor's zero moved so that its poses match the data's in the median.
+
+    A zero that is off by less than `slack` stays, because the guess may be the cause.
+    """
+    axes = np.size(twin.pose_sensor.offset)
+    errors = np.subtract(*at_equilibrium(twin, trials))[:, :axes]
+    known = errors[np.isfinite(errors).all(axis=1)]
+    shift = np.median(known, axis=0) if len(known) else np.zeros(axes)
+    offset = (twin.pose_sensor.offset - np.where(abs(shift) > slack, shift, 0.0)).tolist()
+    return with_values(twin, {"pose_sensor.offset": tuple(offset) if axes > 1 else offset[0]})
+
+
+def signs_of(twin: Any, model: Linear, trials: Sequence[Trial]) -> Any:
+    """The twin with its sensor's gain reversed on each axis that the chambers plainly move the other way."""
+    chambers, axes = model.gain.shape
+    level = 0.3 * max(abs(trial.pressures).max() for trial in trials)
+    probe = Trial("", twin.robot, None, level * np.eye(chambers + 1, chambers, k=-1), np.zeros(chambers + 1), np.zeros((chambers + 1, trials[0].outputs.shape[1])))
+    poses = at_equilibrium(twin, [probe])[0][:, main_axes(trials)]
+    own, gain = poses[1:] - poses[0], np.array(twin.pose_sensor.gain, ndmin=1)
+    reverse = (own * model.gain).sum(axis=0) < _OPPOSITE * np.linalg.norm(own, axis=0) * np.linalg.norm(model.gain, axis=0)
+    gain[:axes] *= np.where(reverse, -1, 1)[: len(gain)]
+    return with_values(twin, {"pose_sensor.gain": tuple(gain.tolist()) if len(gain) > 1 else gain.item()})
 
 
 class _Samples:

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.data.trials import Trial
+from softtwin.data.trials import Trial, loads_vary
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.lab.calibrate.fitting import Unknown
-from softtwin.lab.calibrate.guesses import Linear
+from softtwin.lab.calibrate.guesses import Linear, at_equilibrium, signs_of, zeroed
+from softtwin.lab.calibrate.intervals import Estimate
 from softtwin.lab.calibrate.parameter_paths import key_of, numbers_in, value_at, with_values
+from softtwin.lab.calibrate.selection import Extension
 from softtwin.physics import Material
 from softtwin.registry import Robot, find_robot
 
@@ -21,11 +24,48 @@ _STARTS = 6
 """The number of starting points that are scattered around the twin's values, beside those values themselves."""
 
 
+@dataclass(frozen=True)
+class Evidence:
+    """The trials in which a robot moved, and what the user has said about it."""
+
+    trials: Sequence[Trial]
+    described: bool
+    """Whether the start describes this very robot, so that its size, mass and mounting are to be kept."""
+    zero_known: bool
+    """Whether the pose sensor's zero is frozen, so that the pose at rest shows the rest shape."""
+
+    @property
+    def timed(self) -> bool:
+        """Whether any trial has times, and so can show dynamics."""
+        return any(trial.time is not None for trial in self.trials)
+
+    @property
+    def loaded(self) -> bool:
+        """Whether the payload or the mounting changes."""
+        return loads_vary(self.trials)
+
+    @property
+    def payloads(self) -> Array:
+        """The payload of every sample."""
+        return np.concatenate([trial.payload for trial in self.trials])
+
+    @property
+    def markers(self) -> int:
+        """The number of markers along the body."""
+        counts = {trial.markers.shape[1] for trial in self.trials if trial.markers is not None}
+        if len(counts) > 1:
+            raise InvalidValueError(f"the files differ in their number of markers along the body: {sorted(counts)}")
+        return max(counts, default=0)
+
+    def has(self, unit: str) -> bool:
+        """Whether angles ("rad") or the tip's position ("m") were measured."""
+        return any(trial.has(unit) for trial in self.trials)
+
+
 class Subject:
     """The calibration of any robot: it fits the `unknowns` of the robot's record, starting around its twin.
 
-    A subclass can choose its unknowns and starting values from the data. Where a method's `described` is true, the
-    twin comes from the user, and its size, mass and mounting are to be kept.
+    A subclass can choose its unknowns and starting values from the data.
 
     Attributes:
         safe_angle: how far from rest `excite` lets the robot go by default, in rad.
@@ -52,17 +92,24 @@ class Subject:
         """How far a rig's pose is from rest, in rad. `twin` is the rig's, and may be None."""
         return self._per_unit * float(np.linalg.norm(pose - rest))
 
-    def guesses(self, twin: Any, model: Linear, trials: Sequence[Trial], described: bool) -> list[Any]:
-        """The changed copies of `twin` that the fit starts from. `model` is a linear model of the data."""
+    def for_guessing(self, twin: Any, evidence: Evidence) -> Sequence[Trial]:
+        """The trials to which the linear models are fitted."""
+        return evidence.trials
+
+    def guesses(self, twin: Any, model: Linear, evidence: Evidence) -> list[Any]:
+        """The changed copies of `twin` that the fit starts from, the likeliest first. `model` describes the data."""
         paths = self._paths(twin)
+        twin = signs_of(twin, model, evidence.trials)
         factors = np.exp(np.random.default_rng(0).normal(0, 0.8, (_STARTS, len(paths))))
         starts = np.array([value_at(twin, path) for path in paths]) * np.vstack([np.ones(len(paths)), factors])
-        return [with_values(twin, dict(zip(paths, row, strict=True)) | model.timing()) for row in starts.tolist()]
+        twins = [with_values(twin, dict(zip(paths, row, strict=True)) | model.timing()) for row in starts.tolist()]
+        return twins if evidence.zero_known else [zeroed(each, evidence.trials, self.robot.scale_of(twin)) for each in twins]
 
-    def unknowns(self, twin: Any, trials: Sequence[Trial], described: bool) -> list[Unknown]:
-        """The parameters of the mechanics to fit. Those of the air and the sensor's delay are added for every robot.
+    def unknowns(self, twin: Any, evidence: Evidence) -> list[Unknown]:
+        """The parameters of the mechanics to fit. Those of the air and the pose sensor are added for every robot.
 
-        Each keeps the sign of its starting value. One that starts at zero is expected to be of the pose's scale.
+        Where the data show only a combination of some, the later ones are held. Each of the record's unknowns keeps
+        the sign of its starting value, and one that starts at zero is expected to be of the pose's scale.
         """
         scale = self.robot.scale_of(twin)
         return [
@@ -70,9 +117,27 @@ class Subject:
             for path in self._paths(twin)
         ]
 
-    def corrections(self, twin: Any, trials: Sequence[Trial]) -> list[Unknown]:
-        """The parameters of a residual term, which is tried if the physics leaves a pattern."""
+    def zero(self, twin: Any, evidence: Evidence) -> list[Unknown]:
+        """The unknowns of the pose sensor's zero."""
+        scale = self.robot.scale_of(twin)
+        size = math.radians(5) if self.robot.unit == "rad" else 0.1 * scale
+        return [Unknown(name, scale, size=size) for name in numbers_at(twin, "pose_sensor.offset")]
+
+    def assumptions(self, twin: Any, evidence: Evidence) -> list[Unknown]:
+        """The parameters that these data cannot show. They stay as they are, and their priors widen the intervals."""
         return []
+
+    def extensions(self, twin: Any, evidence: Evidence) -> list[Extension]:
+        """The terms that are fitted only if they help on data left out. They may include `assumptions`."""
+        return []
+
+    def predicts_payload(self, evidence: Evidence) -> bool:
+        """Whether the twin's response to a payload is known, and does not rest on an assumed size and mass."""
+        return True
+
+    def finished(self, twin: Any, estimates: dict[str, Estimate]) -> tuple[Any, dict[str, Estimate]]:
+        """The fitted twin and its estimates, in the form in which they are stored."""
+        return twin, estimates
 
     def displacement(self, twin: Any) -> float:
         """A measure of the volume that a chamber sweeps. An unknown air supply is scaled in proportion to it."""
@@ -89,6 +154,18 @@ class Subject:
         for name in set(names) - {*numbers, *map(key_of, numbers)}:
             raise unknown("parameter among the robot's unknowns", name, dict.fromkeys(map(key_of, numbers)))
         return [path for path in numbers if path in names or key_of(path) in names]
+
+
+def numbers_at(twin: Any, path: str) -> list[str]:
+    """The paths of the numbers in a parameter that is one number or several."""
+    value = value_at(twin, path)
+    return [f"{path}.{k}" for k in range(len(value))] if isinstance(value, tuple) else [path]
+
+
+def sensor_gain(twin: Any) -> Extension:
+    """The size of the pose sensor's gain, which only loads or markers tell from the robot's own gain."""
+    names = numbers_at(twin, "pose_sensor.gain")
+    return Extension("the sensor's gain", [Unknown(name, 0.3, log=True) for name in names])
 
 
 def subject_of(robot: str) -> Subject:

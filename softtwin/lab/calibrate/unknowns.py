@@ -8,10 +8,15 @@ import numpy as np
 
 from softtwin.data.trials import Trial, main_axes
 from softtwin.lab.calibrate.fitting import Unknown
+from softtwin.lab.calibrate.selection import Extension
 from softtwin.physics.air.pneumatics import Regulator
 from softtwin.physics.material import REFERENCE_PRESSURE
 
 DEGREE = math.pi / 180
+PENDULUM = 1.55
+"""ω² L / g that hanging adds to a rod's first mode."""
+REST_SPREAD = 0.1
+"""The standard deviation, in rad, of a real robot's bend at rest from the one that it is assumed to have."""
 _TIMING = 1e-4
 """The timing uncertainty of a replay that runs in ticks of 1 ms, in s."""
 
@@ -30,6 +35,32 @@ def material(path: str, trials: Sequence[Trial]) -> list[Unknown]:
         Unknown(f"{path}.hysteresis_width", 1.5, 1e-3 * width, 3 * width, log=True),
     ]
     return law + creep_and_hysteresis if any(trial.time is not None for trial in trials) else law
+
+
+def material_extensions(path: str, trials: Sequence[Trial]) -> list[Extension]:
+    """The further laws of the `Material` at `path`, which only some robots need."""
+    scale, width = pressure_share(trials) ** -3, motion_std(trials)
+
+    def term(name: str, size: Unknown, shape: str, start: float, low: float, high: float) -> Extension:
+        return Extension(name, [size], [Unknown(f"{path}.{shape}", 1.0, low, high, log=True)], {f"{path}.{shape}": start})
+
+    def share(name: str) -> Unknown:
+        return Unknown(f"{path}.{name}", 0.7, 0.0, 10.0, size=0.05, center=0.0)
+
+    final = Unknown(f"{path}.final_stiffness", 2.0, 1e-3, 30.0, log=True)
+    laws = [
+        Extension("a steeper pressure law", [Unknown(f"{path}.quartic", 2 * scale, size=0.05 * scale, center=0.0)]),
+        term("a stiffness that changes with the bend", final, "transition_strain", width, 0.05 * width, 20 * width),
+    ]
+    if not (durations := [float(np.ptp(trial.time)) for trial in trials if trial.time is not None]):
+        return laws
+    longest = max(durations)
+    return [
+        *laws,
+        term("a slow creep", share("slow_creep"), "slow_creep_time", min(longest / 2, 15.0), min(longest / 10, 0.5), 600.0),
+        term("a second hysteresis", share("second_hysteresis"), "second_hysteresis_width", width, 0.01 * width, 3 * width),
+        Extension("friction", [Unknown(f"{path}.friction", 0.05 * width, 0.0, width, size=0.01 * width, center=0.0)]),
+    ]
 
 
 def delay(trials: Sequence[Trial]) -> list[Unknown]:
@@ -73,9 +104,12 @@ def pressure_share(trials: Sequence[Trial]) -> float:
 
 
 def motion_std(trials: Sequence[Trial]) -> float:
-    """The standard deviation of the main axis that moves most."""
+    """The standard deviation of the main axis that moves most, as an angle."""
     outputs = np.vstack([trial.outputs for trial in trials])[:, main_axes(trials)]
-    return max(float(np.nanstd(outputs, axis=0).max()), 1e-3)
+    size = float(np.nanstd(outputs, axis=0).max())
+    if not any(trial.has("rad") for trial in trials):  # A tip moves by about half its distance for each radian.
+        size = min(2 * size / max(float(np.nanmedian(np.linalg.norm(outputs, axis=1))), size), 1.0)
+    return max(size, 1e-3)
 
 
 def _shows_timing(trials: Sequence[Trial]) -> bool:

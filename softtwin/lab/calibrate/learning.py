@@ -1,0 +1,2 @@
+def learn_residual(fit):
+    return None

@@ -1,0 +1,193 @@
+"""Choosing what a fit includes: further terms that help on data left out, and no parameter that the data leave open."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import linalg, optimize
+
+from softtwin.checks import Array
+from softtwin.lab.calibrate.fitting import Fit, Linearized, Unknown
+from softtwin.lab.calibrate.parameter_paths import value_at, with_values
+
+_PROMISING, _WORTHWHILE = 0.97, 0.93
+"""The fractions of the loss to which a term must bring it: in the linearised fit to be tried, and in truth to stay."""
+_NEGLIGIBLE = 1e-3
+"""An improvement of the error by less than this fraction of the motion justifies no term."""
+_OPEN = 0.25
+"""The fraction of its prior's variance that a parameter keeps if the data leave it open."""
+_TOLERATED = 1.03
+"""The factor by which holding the open parameters may raise the error."""
+_log = logging.getLogger("softtwin")
+
+
+@dataclass(frozen=True)
+class Extension:
+    """A term that is fitted only if the data call for it."""
+
+    name: str
+    unknowns: Sequence[Unknown]
+    """Its sizes, which have no effect at the twin's values."""
+    shapes: Sequence[Unknown] = ()
+    """Its times and widths, which matter only once it has a size."""
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """The starting values of the `shapes`."""
+
+
+def extended(fit: Fit, extensions: Sequence[Extension]) -> Fit:
+    """Add the extensions that lower the error, both on the fitted data and on stretches that are left out."""
+    samples = np.isfinite(fit.data.measured).sum()
+    for _ in range(2):
+        fitted = {each.name for each in fit.unknowns}
+        extensions = [each for each in extensions if each.unknowns and each.unknowns[0].name not in fitted]
+        if not extensions or fit.error < _NEGLIGIBLE * fit.motion:
+            break
+        linear, base = _with(fit, extensions, shapes=False).linearized(central=False), list(fitted)
+        loss = _least_loss(linear, base)
+        gains = [_least_loss(linear, base + _names(each.unknowns)) / loss for each in extensions]
+        chosen = [extensions[k] for k in np.argsort(gains) if gains[k] < _PROMISING]
+        while chosen and samples < 3 * len(_names(*(each.unknowns + each.shapes for each in chosen), fit.unknowns)):  # type: ignore[operator]
+            chosen.pop()
+        if not chosen:
+            break
+        _log.info("Trying %s", ", ".join(each.name for each in chosen))
+        better = _pruned(fit, _with(fit, chosen).solve(25, 3e-3), chosen)
+        if better is fit or not _predicts_better(better, fit):
+            break
+        fit = better.solve()
+    return fit
+
+
+def _with(fit: Fit, extensions: Sequence[Extension], shapes: bool = True) -> Fit:
+    values = {name: value for each in extensions for name, value in each.values.items()}
+    more = [unknown for each in extensions for unknown in (*each.unknowns, *each.shapes * shapes)]  # type: ignore[operator]
+    return Fit(with_values(fit.twin, values), [*fit.priors, *more], fit.data, fit.step)
+
+
+def _pruned(plain: Fit, full: Fit, extensions: Sequence[Extension]) -> Fit:
+    """Take out of the `full` fit, one by one, each extension whose work the other terms can do."""
+    kept = list(extensions)
+    while kept:
+        linear = full.linearized(central=False)
+        neutral = full.normalized(np.array([value_at(plain.twin, name) for name in linear.names]))
+        covariance, loss = _covariance(linear), linear.residuals @ linear.residuals
+        sizes = [np.isin(linear.names, _names(each.unknowns)) for each in kept]
+        rises = [_holding(covariance, own, neutral - linear.x)[1] for own in sizes]
+        if min(rises) > (1 / _WORTHWHILE - 1) * loss:
+            return full
+        weakest = int(np.argmin(rises))
+        dropped, rest = kept.pop(weakest), _holding(covariance, sizes[weakest], neutral - linear.x)[0]
+        names = _names(dropped.unknowns, dropped.shapes)
+        without = _held(full, linear, rest, {name: value_at(plain.twin, name) for name in names})
+        if without.solve(8, 3e-3).error**2 * _WORTHWHILE > full.error**2:  # The linearised fit has misjudged it.
+            return full
+        full = without
+    return plain
+
+
+def _predicts_better(better: Fit, plain: Fit) -> bool:
+    if better.error > min(_WORTHWHILE**0.5 * plain.error, plain.error - _NEGLIGIBLE * plain.motion):
+        return False
+    new, old = (fit.error * _optimism(fit.linearized(central=False)) for fit in (better, plain))
+    return new < old
+
+
+def _optimism(linear: Linearized) -> float:
+    """The error on each stretch when the linearised fit leaves that stretch out, over the error of the whole fit."""
+    errors = [
+        linear.residuals[own] + linear.jacobian[own] @ move
+        for own, move in zip(*left_out(linear), strict=True)
+    ]
+    return float(np.linalg.norm(np.concatenate(errors)) / np.linalg.norm(linear.residuals))
+
+
+def left_out(linear: Linearized, free: Any = slice(None)) -> tuple[list[Any], Array]:
+    """The mask of each stretch of the data, and how the `free` parameters move in a refit without that stretch.
+
+    Each refit is one Gauss-Newton step from the whole fit.
+    """
+    jacobian = linear.jacobian[:, free]
+    hessian, masks = _hessian(jacobian), [linear.stretches == each for each in np.unique(linear.stretches)]
+    moves = [
+        np.linalg.solve(hessian - jacobian[own].T @ jacobian[own], jacobian[own].T @ linear.residuals[own])
+        for own in masks
+    ]
+    return masks, np.array(moves)
+
+
+def restricted(fit: Fit, start: Any) -> tuple[Fit, list[Unknown]]:
+    """Hold the parameters that the data leave open at their values in `start`. Return the refit, and those held."""
+    if not fit.unknowns:
+        return fit, []
+    linear = fit.linearized()
+    wanted = np.array([value_at(start, name) if _has(start, name) else np.nan for name in linear.names])
+    with np.errstate(invalid="ignore"):
+        possible = (abs(fit.normalized(wanted)) < 8) & (fit.normalized(wanted).clip(linear.low, linear.high) == fit.normalized(wanted))
+    change = np.where(possible, fit.normalized(wanted) - linear.x, 0.0)
+    covariance, held = _covariance(linear), np.zeros(len(linear.x), bool)
+    limit, refused = _TOLERATED**2 * (linear.residuals @ linear.residuals) + 1.0, ~possible
+    # Of the parameters in one open combination, the later in the list gives way.
+    order = 1 + 0.5 * np.arange(len(held)) / len(held)
+    while True:
+        variances = np.zeros(len(held))
+        variances[~held] = np.diag(np.linalg.inv(_hessian(linear.jacobian[:, ~held])))
+        if not (candidates := np.flatnonzero((variances > _OPEN) & ~refused)).size:
+            break
+        trials = held | (np.arange(len(held)) == candidates[:, None])
+        points = [np.clip(linear.x + _holding(covariance, each, change)[0], linear.low, linear.high) for each in trials]
+        # The data may bound a parameter from one side only, so each move is simulated.
+        fits = fit.losses(np.array(points)) < 1.5 * limit
+        refused[candidates[~fits]] = True
+        if fits.any():
+            held = trials[np.argmax(fits * (variances * order)[candidates])]
+    if not held.any():
+        return fit, []
+    values = {name: float(value) for name, value, own in zip(linear.names, wanted, held, strict=True) if own}
+    refit = _held(fit, linear, _holding(covariance, held, change)[0], values).solve()
+    if refit.error > _TOLERATED * fit.error + 0.1 * _NEGLIGIBLE * fit.motion:
+        return fit, []
+    return refit, [each for each in fit.unknowns if each.name in values]
+
+
+def _has(twin: Any, name: str) -> bool:
+    try:
+        return isinstance(value_at(twin, name), float)
+    except (AttributeError, IndexError, TypeError):
+        return False
+
+
+def _held(fit: Fit, linear: Linearized, move: Array, values: dict[str, Any]) -> Fit:
+    """The fit after a `move`, in which the parameters in `values` have those values and are no longer unknown."""
+    twin = with_values(fit.twin_at(np.clip(linear.x + move, linear.low, linear.high)), values)
+    return Fit(twin, [each for each in fit.priors if each.name not in values], fit.data, fit.step)
+
+
+def _holding(covariance: Array, held: Any, change: Array) -> tuple[Array, float]:
+    """The best move of all parameters when the `held` ones must change by `change`, and the rise of the loss."""
+    pull = np.linalg.solve(covariance[np.ix_(held, held)], change[held])
+    return covariance[:, held] @ pull, float(change[held] @ pull)
+
+
+def _least_loss(linear: Linearized, names: Sequence[str]) -> float:
+    """The least loss that the linearised fit reaches by moving these parameters within their bounds."""
+    free = np.isin(linear.names, names)
+    jacobian, x = linear.jacobian[:, free], linear.x[free]
+    root = linalg.cholesky(_hessian(jacobian))
+    target = -linalg.solve_triangular(root, jacobian.T @ linear.residuals + x, trans="T")
+    move = optimize.lsq_linear(root, target, (linear.low[free] - x, linear.high[free] - x), "bvls").x if len(x) else x
+    return float(np.sum((linear.residuals + jacobian @ move) ** 2) + np.sum((x + move) ** 2) + np.sum(linear.x[~free] ** 2))
+
+
+def _hessian(jacobian: Array) -> Array:
+    product = jacobian.T @ jacobian
+    return np.asarray(product + np.diag(1 + 1e-13 * np.diag(product)))
+
+
+def _covariance(linear: Linearized) -> Array:
+    return np.asarray(np.linalg.inv(_hessian(linear.jacobian)))
+
+
+def _names(*groups: Sequence[Unknown]) -> list[str]:
+    return [each.name for group in groups for each in group]
