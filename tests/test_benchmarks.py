@@ -49,5 +49,5 @@ def test_mujocos_arm_is_timed_at_one_step_a_period_which_is_as_accurate_as_claim
 def test_the_regression_predicts_a_delayed_nonlinear_plant_on_inputs_that_it_has_not_seen():
     time, inputs = 0.02 * np.arange(600), np.random.default_rng(0).uniform(0, 1e5, (600, 1))
     outputs = 1 + inputs / 1e5 + np.interp(time - 0.06, time, inputs[:, 0] / 1e5)[:, None] ** 2
-    model = Regression([(time[:400], inputs[:400], outputs[:400])], most_features=30)
+    model = Regression([(time[:400], inputs[:400], outputs[:400])])
     np.testing.assert_allclose(model(time, inputs)[400:], outputs[400:], atol=1e-6)

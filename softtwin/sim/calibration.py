@@ -1,6 +1,6 @@
 """What a calibration leaves in a twin's file, beside the parameters themselves."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,6 +53,27 @@ def _outside(name: str, si: str, span: tuple[float, float], slack: float, values
     return [f"The {name} reaches {reached:z.3g} {unit}, and the twin was fitted on {fitted}."]
 
 
+class Rival(Parameters):
+    """A black-box model that was fitted on the same data as the twin. `softtwin.lab.rivals` fits and runs it."""
+
+    kind: Literal["linear", "polynomial", "regression", "arx"] = "linear"
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    degree: Annotated[int, Field(ge=1, le=9)] = 1
+    """The most inputs in one product."""
+    products: Literal["first", "last", "once"] = "first"
+    """Whether products are taken before the past is, after it, or of the recent inputs only."""
+    taps: Annotated[int, Field(ge=0, le=100)] = 0
+    """The number of past values of each input. In an ARX model, the number of pairs of poles."""
+    smooth: bool = True
+    """Whether the past values come through first-order lags, and not from delays."""
+    memory: Annotated[float, Unit("s"), Field(ge=0, le=1e3)] = 0.0
+    """How far the past values reach. In an ARX model, the delay of the inputs."""
+    step: Annotated[float, Unit("s", "ms"), Field(ge=1e-4)] = 0.02
+    numbers: Annotated[str, Field(repr=False)] = ""
+    """Its scales, poles and weights, as little-endian doubles in Base64."""
+
+
 class Calibration(Parameters):
     """How the twin was fitted, and how its logs were measured. `range` and `uncertainty` change how a rig runs."""
 
@@ -61,8 +82,12 @@ class Calibration(Parameters):
     """Origin of the data: simulated, virtual or real."""
     error: Annotated[float | None, Unit("rad", "deg"), Field(ge=0)] = None
     """RMS error of the pose on the data that were fitted."""
+    tip_error: Annotated[float | None, Unit("m", "mm"), Field(ge=0)] = None
+    """RMS distance from the measured tip on the data that were fitted."""
     undetermined: tuple[str, ...] = ()
     """Parameters that the data do not determine."""
+    predicts_payload: bool = True
+    """Whether the robot's size and mass are known well enough to predict what a payload does."""
     clock_offset: Annotated[float, Unit("s", "ms")] = 0.0
     """How much later the logs' poses are than pose_sensor.delay explains."""
     base_position: Point = (0.0, 0.0)
@@ -73,3 +98,5 @@ class Calibration(Parameters):
     """What the twin was fitted on."""
     uncertainty: Randomization = Randomization()
     """The spreads that randomize=True draws from."""
+    rivals: tuple[Rival, ...] = ()
+    """The black-box models that validate compares the twin with."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tomlkit
 
+from softtwin.data.screening import screened
 from softtwin.data.trials import Trial, as_trials, constant, main_axes, payload_varies
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
@@ -20,6 +21,7 @@ from softtwin.lab.calibrate.guesses import linear_models
 from softtwin.lab.calibrate.parameter_paths import with_values
 from softtwin.lab.calibrate.result import Calibrated, finalize
 from softtwin.lab.calibrate.subject import Subject, subject_of
+from softtwin.lab.rivals import with_rivals
 from softtwin.physics import Material
 from softtwin.sim import Twin, load_twin
 from softtwin.sim.calibration import Calibration
@@ -54,7 +56,7 @@ def calibrate(
         residual: whether a residual term and a tube's lag may be added to reduce systematic error.
     """
     subject = subject_of(robot)
-    trials = _before(until, as_trials(data, robot))
+    trials = _before(until, screened(as_trials(data, robot)))
     twin, described = _start(subject, start, trials)
     moved = [trial for trial in trials if trial.moves]
     driven = [trial for trial in trials if trial.setpoints is not None and not constant(trial.setpoints).all()]
@@ -91,7 +93,7 @@ def calibrate(
     if driven:
         estimates, pressure_error = estimates | air.estimates(_AIR_BIAS), air.rms()
     constraints.check_used()
-    twin = finalize(twin, constraints.start, estimates, trials, error)
+    twin = with_rivals(finalize(twin, constraints.start, estimates, trials, error), trials)
     return Calibrated(
         twin, estimates, error and math.degrees(error), pressure_error and pressure_error / 1e3, tip_error
     )

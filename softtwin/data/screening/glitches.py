@@ -1,0 +1,174 @@
+"""The check for glitches: spikes, short bursts, and dropouts that were logged as zero or as a sensor's full scale.
+
+A real pulse of pressure can be as abrupt as a glitch. It differs in that the setpoint or the pose shows it too.
+"""
+
+import logging
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from softtwin.checks import Array, Mask
+from softtwin.data.clocks import resample, usual_interval
+from softtwin.data.loads import loads_of
+from softtwin.data.screening.excursions import Excursion, excursions
+from softtwin.data.trials import Trial, main_axes
+from softtwin.errors import InvalidValueError
+
+_LEAST = {"Pa": 2e3, "rad": math.radians(1.5), "m": 1.5e-3}
+"""The smallest jump that can be a glitch."""
+_FAST_LOG = 0.051
+"""With rows at most this many seconds apart, no robot reaches a pose and stops there within one row."""
+_RESPONSE_TIME = 0.2
+"""The time in s within which a robot responds to a pulse of pressure."""
+_MOST_GLITCHES = 0.25
+_log = logging.getLogger("softtwin")
+
+
+def without_glitches(trial: Trial) -> Trial:
+    """Leave out the glitches of the outputs, and bridge those of the pressures."""
+    if trial.time is None:
+        return _without_wild_rows(trial)
+    if not np.ptp(time := trial.time):
+        return trial
+    interval, columns = usual_interval(time), trial.layout.output_columns
+    suspects = [
+        (column, each)
+        for column, (signal, (_, unit)) in enumerate(zip(trial.outputs.T, columns, strict=False))
+        for each in excursions(time, signal, interval, _LEAST[unit], is_angle=unit == "rad")
+    ]
+    pulses = [
+        (chamber, each)
+        for chamber, signal in enumerate(trial.pressures.T)
+        for each in excursions(time, signal, interval, _LEAST["Pa"])
+    ]
+    if not suspects and not pulses:
+        return trial
+
+    outputs, pressures = trial.outputs.copy(), trial.pressures.copy()
+    mended = replace(trial, outputs=outputs, pressures=pressures)
+    for column, each in suspects:
+        if (each.zero or each.wild) and interval < _FAST_LOG:
+            outputs[each.start : each.end, column] = np.nan
+    echoes = np.array([each[:2] for column, each in suspects if np.isfinite(outputs[each.start, column])])
+    false = [(chamber, each) for chamber, each in pulses if _is_false(mended, chamber, each, interval, echoes)]
+    for chamber, each in false:
+        pressures[each.start : each.end, chamber] = np.nan
+    bad_pressures = np.isnan(pressures)
+    if false:
+        pressures[:] = resample(*2 * [np.arange(len(trial), dtype=float)], pressures, bridge=True)
+    inputs = np.column_stack([pressures, *loads_of(trial).values()])
+    spans = np.ptp(inputs, axis=0)
+    spans[: pressures.shape[1]] = max(spans[: pressures.shape[1]].max(), 10 * _LEAST["Pa"])
+    for column, each in suspects:
+        if not _is_driven(inputs, spans, each):
+            outputs[each.start : each.end, column] = np.nan
+    bad_outputs = np.isnan(outputs) & ~np.isnan(trial.outputs)
+    if not false and not bad_outputs.any():
+        return trial
+    _report(trial, bad_pressures, trial.layout.pressures, "bridged")
+    _report(trial, bad_outputs, tuple(name for name, _ in columns), "left out")
+    for _, each in false:
+        if not each.short:  # The pressure is unknown here, so the pose says nothing about the twin.
+            outputs[each.start : each.end] = np.nan
+    return mended
+
+
+def _is_driven(inputs: Array, spans: Array, excursion: Excursion) -> bool:
+    """Whether an input jumps where an output's excursion begins, and again where it ends."""
+    edges = [row for row in (excursion.start, excursion.end) if 0 < row < len(inputs)]
+    return all((abs(np.diff(inputs[max(row - 3, 0) : row + 2], axis=0)) > 0.05 * spans).any() for row in edges)
+
+
+def _is_false(trial: Trial, chamber: int, pulse: Excursion, interval: float, echoes: Array) -> bool:
+    """Whether an excursion of one chamber's pressure is the sensor's, and not the air's.
+
+    `echoes` has the start and the end of each excursion of the pose that may be real.
+    """
+    start, end, pressure = pulse.start, pulse.end, trial.pressures[:, chamber]
+    if start == 0 or end == len(trial):  # A step may come just after the start, or just before the end.
+        return pulse.wild and pressure[start] > np.median(pressure)
+    reach = max(round(_RESPONSE_TIME / interval), 5)
+    if pulse.short and pulse.wild:
+        return True
+    if trial.setpoints is not None:
+        asked = trial.setpoints[max(start - reach, 0) : end + 1, chamber]
+        height = pressure[start] - pressure[start - 1]
+        # The setpoint must go the same way, and come back.
+        toward = np.sign(height) * asked
+        peak = int(toward.argmax())
+        return bool(toward[peak] - max(toward[: peak + 1].min(), toward[peak:].min()) < 0.3 * abs(height))
+    if not trial.moves or (echoes.size and (abs(echoes - [start, end]) <= 2).all(axis=1).any()):
+        return False
+    axes = main_axes([trial])
+    if not pulse.short:
+        return _fits_better_without(trial, axes, chamber, pulse)
+    if pulse.zero and pulse.unmatched and interval < _FAST_LOG:
+        return True
+    if start < 4:
+        return False
+    length = end - start + reach
+    windows = slice(max(start - length, 0), start), slice(start, start + length)
+    before, after = (_unsteadiness(trial.outputs[rows][:, axes]) for rows in windows)
+    whole = _unsteadiness(trial.outputs[:: 1 + len(trial) // 2000, axes])
+    # A commanded pressure jumps all the time. Then only a pose that stays calm shows that a jump was false.
+    return bool(after < 3 * before + 0.002 * whole and (pulse.unmatched or after < 0.02 * whole))
+
+
+def _unsteadiness(poses: Array, inputs: Array | None = None) -> float:
+    """The RMS distance of poses from a linear fit to `inputs`, or by default from a steady motion."""
+    inputs = np.arange(len(poses)) if inputs is None else inputs
+    poses = poses[:, np.isfinite(poses).any(axis=0)]
+    if (seen := np.isfinite(poses).all(axis=1)).sum() < 3 or not poses.size:
+        return math.nan
+    basis = np.column_stack([np.ones(len(poses)), inputs])[seen]
+    return float(np.sqrt(np.mean((basis @ np.linalg.lstsq(basis, poses[seen])[0] - poses[seen]) ** 2)))
+
+
+def _fits_better_without(trial: Trial, axes: list[int], chamber: int, pulse: Excursion) -> bool:
+    """Whether a linear fit explains the pose better once a long excursion of the pressure is bridged."""
+    rows = np.arange(0, len(trial), 1 + len(trial) // 20_000)
+    logged, poses = trial.pressures[rows], trial.outputs[rows][:, axes]
+    bridged, inside, ends = logged.copy(), (rows >= pulse.start) & (rows < pulse.end), [pulse.start - 1, pulse.end]
+    bridged[inside, chamber] = np.interp(rows[inside], ends, trial.pressures[ends, chamber])
+    return pulse.wild or _unsteadiness(poses, bridged) < _unsteadiness(poses, logged)
+
+
+def _without_wild_rows(trial: Trial) -> Trial:
+    """Drop the few static poses in which either a pressure or an output, but not both, is far beyond all the rest."""
+    if len(trial) < 10 or not trial.moves:
+        return trial
+    measured = np.isfinite(trial.outputs).sum(axis=0) >= 10
+    groups = [[k for k in trial.layout.outputs_in(unit) if measured[k]] for unit in ("rad", "m")]
+    few = max(len(trial) // 20, 1)
+
+    def beyond(values: Array, margin: float) -> Mask:
+        ranked = [np.sort(column[np.isfinite(column)]) for column in values.T]
+        low, high = (np.array([each[place] for each in ranked]) for place in (few, -1 - few))
+        reach = margin * (high - low).max(initial=0.0) or np.inf
+        return np.asarray(((values > high + reach) | (values < low - reach)).any(axis=1))
+
+    loads = np.column_stack([*loads_of(trial).values()])
+    unusual_load = (loads != np.median(loads, axis=0)).any(axis=1) & (np.ptp(loads, axis=0) > 0).any()
+    far, wild = (np.any([beyond(trial.outputs[:, each], margin) for each in groups], axis=0) for margin in (1, 5))
+    bad = (beyond(trial.pressures, 5) & ~far) | (wild & ~beyond(trial.pressures, 0.01) & ~unusual_load)
+    if not bad.any():
+        return trial
+    listed = ", ".join(map(str, np.flatnonzero(bad)[:10] + 1))
+    _log.warning("%s: left out the poses with a glitch far beyond all other values: %s", trial.source, listed)
+    return trial.map_arrays(lambda name, values: values[~bad])
+
+
+def _report(trial: Trial, bad: Mask, names: tuple[str, ...], treatment: str) -> None:
+    """Log the glitches of each column, or raise an error if they are too many to mend."""
+    for name, rows in zip(names, bad.T, strict=False):
+        if rows.mean() > _MOST_GLITCHES:
+            raise InvalidValueError(
+                f"{trial.source}: {rows.mean():.0%} of the samples of {name} are glitches or dropouts. Check that "
+                "sensor and record again, or empty those cells"
+            )
+        if rows.any():
+            first = np.asarray(trial.time)[rows.argmax()]
+            count = f"{rows.sum()} sample" + "s" * bool(rows.sum() > 1)
+            _log.warning("%s: %s has glitches, the first at %g s: %s %s", trial.source, name, first, treatment, count)
