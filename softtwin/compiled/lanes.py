@@ -44,6 +44,7 @@ class Lanes(_Field):
         def __neg__(self) -> "Lanes": ...
         def __lt__(self, other: "Real") -> Flags: ...
         def __eq__(self, other: "Real") -> Flags: ...  # type: ignore[override]
+        def __ne__(self, other: "Real") -> Flags: ...  # type: ignore[override]
 
         __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
         __abs__ = __neg__

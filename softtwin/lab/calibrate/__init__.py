@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tomlkit
 
+from softtwin.data.screening import screened
 from softtwin.data.trials import Trial, as_trials, constant
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
@@ -51,7 +52,7 @@ def calibrate(
         since: use only the samples from this time on, in s.
     """
     subject = subject_of(robot)
-    trials = _between(since, until, as_trials(data, robot))
+    trials = _between(since, until, screened(as_trials(data, robot)))
     twin, described = _start(subject, start, trials)
     moved = [trial for trial in trials if trial.moves]
     driven = [trial for trial in trials if trial.setpoints is not None and not constant(trial.setpoints).all()]
@@ -85,7 +86,16 @@ def calibrate(
     if driven:
         estimates |= air_estimates(air, held_air, first, estimates)
     constraints.check_used()
-    return finalize(subject, twin, constraints.start, estimates, trials, motion if moved else None, air if driven else None, residual)
+    return finalize(
+        subject,
+        twin,
+        constraints.start,
+        estimates,
+        trials,
+        motion if moved else None,
+        air if driven else None,
+        residual,
+    )
 
 
 def _between(since: float | None, until: float | None, trials: list[Trial]) -> list[Trial]:

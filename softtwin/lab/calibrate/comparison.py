@@ -55,7 +55,9 @@ def motion_of(twin: Any, trials: Sequence[Trial], air: Any = None, rough: bool =
     for trial, chosen in zip(trials, rows, strict=True):
         markers = np.full((len(chosen), count, 3), np.nan)
         if count and trial.markers is not None:
-            markers[..., : len(twin.calibration.markers[0])] = trial.markers[chosen, :, : len(twin.calibration.markers[0])]
+            markers[..., : len(twin.calibration.markers[0])] = trial.markers[
+                chosen, :, : len(twin.calibration.markers[0])
+            ]
         parts.append(np.hstack([trial.outputs[chosen], markers.reshape(len(chosen), -1)]))
     sizes = [len(channel.columns) for channel in trials[0].layout.outputs.values()] + [3 * count]
     return Comparison(trials, rows, replays, np.vstack(parts), np.repeat(np.arange(len(sizes)), sizes))

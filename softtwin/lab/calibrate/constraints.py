@@ -49,7 +49,12 @@ class Constraints:
     def allowed(self, extensions: Sequence[Extension]) -> list[Extension]:
         """Return the extensions without their frozen parameters, and with the user's bounds applied."""
         return [
-            Extension(each.name, self.free(each.unknowns), self.free(each.shapes), {name: value for name, value in each.values.items() if not self.frozen(name)})
+            Extension(
+                each.name,
+                self.free(each.unknowns),
+                self.free(each.shapes),
+                {name: value for name, value in each.values.items() if not self.frozen(name)},
+            )
             for each in extensions
         ]
 

@@ -90,7 +90,9 @@ class Fit:
         self._spread = np.array([each.spread for each in self.unknowns])
         start = np.array([value_at(self.twin, each.name) for each in self.unknowns], float)
         self._sign = np.where(self._log & (start < 0), -1.0, 1.0)
-        centers = [value if each.center is None else each.center for each, value in zip(self.unknowns, start, strict=True)]
+        centers = [
+            value if each.center is None else each.center for each, value in zip(self.unknowns, start, strict=True)
+        ]
         self._center = self._transformed(np.array(centers))
         ends = [self.normalized(np.array([getattr(each, end) for each in self.unknowns])) for end in ("low", "high")]
         self._low, self._high = np.minimum(*ends), np.maximum(*ends)
@@ -109,7 +111,10 @@ class Fit:
     def motion(self) -> float:
         """The same mean of the measurements' own standard deviations."""
         centered = self.data.measured[:, self._used] - np.nanmean(self.data.measured[:, self._used], axis=0)
-        sizes = [np.sqrt(np.nanmean(centered[:, self.data.groups[self._used] == k] ** 2)) for k in self.data.groups[self._used]]
+        sizes = [
+            np.sqrt(np.nanmean(centered[:, self.data.groups[self._used] == k] ** 2))
+            for k in self.data.groups[self._used]
+        ]
         return float(np.exp(np.average(np.log(np.maximum(sizes, 1e-12)), weights=self._known.sum(axis=0)[self._used])))
 
     @property
@@ -174,7 +179,9 @@ class Fit:
             curvatures, directions = np.linalg.eigh(hessian[np.ix_(free, free)])
             steps[:], along = 0.0, gradient[free] @ directions / (np.maximum(curvatures, 1.0) + _DAMPINGS[:, None])
             steps[:, free] = -along @ directions.T
-            if not (blocked := (self._x <= self._low) & (steps[0] < 0) | (self._x >= self._high) & (steps[0] > 0)).any():
+            if not (
+                blocked := (self._x <= self._low) & (steps[0] < 0) | (self._x >= self._high) & (steps[0] > 0)
+            ).any():
                 break
             free &= ~blocked
         lengths = np.linalg.norm(steps, axis=1)

@@ -88,7 +88,10 @@ def linear_models(trials: Sequence[Trial]) -> list[Linear]:
 def at_equilibrium(twin: Any, trials: Sequence[Trial]) -> tuple[Array, Array]:
     """The outputs of a twin at rest under the inputs of some samples, and the measured ones. A failure gives NaN."""
     chosen = trials[:: math.ceil(len(trials) / _MAX_TRIALS)]
-    parts = [replace(trial, time=None).rows(slice(None, None, 1 + len(trial) * len(chosen) // _STATIC_ROWS)) for trial in chosen]
+    parts = [
+        replace(trial, time=None).rows(slice(None, None, 1 + len(trial) * len(chosen) // _STATIC_ROWS))
+        for trial in chosen
+    ]
     measured = np.vstack([part.outputs for part in parts])
     try:
         return np.vstack([Replay(twin.replay_mechanics(), part)([twin])[:, 0] for part in parts]), measured
@@ -113,10 +116,19 @@ def signs_of(twin: Any, model: Linear, trials: Sequence[Trial]) -> Any:
     """The twin with its sensor's gain reversed on each axis that the chambers plainly move the other way."""
     chambers, axes = model.gain.shape
     level = 0.3 * max(abs(trial.pressures).max() for trial in trials)
-    probe = Trial("", twin.robot, None, level * np.eye(chambers + 1, chambers, k=-1), np.zeros(chambers + 1), np.zeros((chambers + 1, trials[0].outputs.shape[1])))
+    probe = Trial(
+        "",
+        twin.robot,
+        None,
+        level * np.eye(chambers + 1, chambers, k=-1),
+        np.zeros(chambers + 1),
+        np.zeros((chambers + 1, trials[0].outputs.shape[1])),
+    )
     poses = at_equilibrium(twin, [probe])[0][:, main_axes(trials)]
     own, gain = poses[1:] - poses[0], np.array(twin.pose_sensor.gain, ndmin=1)
-    reverse = (own * model.gain).sum(axis=0) < _OPPOSITE * np.linalg.norm(own, axis=0) * np.linalg.norm(model.gain, axis=0)
+    reverse = (own * model.gain).sum(axis=0) < _OPPOSITE * np.linalg.norm(own, axis=0) * np.linalg.norm(
+        model.gain, axis=0
+    )
     gain[:axes] *= np.where(reverse, -1, 1)[: len(gain)]
     return with_values(twin, {"pose_sensor.gain": tuple(gain.tolist()) if len(gain) > 1 else gain.item()})
 

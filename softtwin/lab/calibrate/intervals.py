@@ -66,10 +66,15 @@ def estimates_of(fit: Fit, held: Sequence[Unknown], bias: float) -> dict[str, Es
     margin = 2.0 * np.sqrt(np.minimum(variance, 4.0) + (bias * unit) ** 2 + systematic**2)
     ends = np.sort([whole.values(np.clip(linear.x + k * margin, linear.low, linear.high)) for k in (-1, 1)], axis=0)
     # A bound that stops the fit sets the value, and the data do not.
-    pressed = abs(linear.jacobian.T @ linear.residuals) * _DETERMINED * unit > 0.05 * (linear.residuals @ linear.residuals)
+    pressed = abs(linear.jacobian.T @ linear.residuals) * _DETERMINED * unit > 0.05 * (
+        linear.residuals @ linear.residuals
+    )
     bounded = ((linear.x <= linear.low + 1e-9) | (linear.x >= linear.high - 1e-9)) & pressed & (values != 0)
     determined = (margin < _DETERMINED * unit) & free & ~bounded
-    causes = [tuple(each.name for each, size in zip(held, row, strict=True) if size) for row in 2 * abs(influences) > 0.6 * _DETERMINED * unit[:, None]]
+    causes = [
+        tuple(each.name for each, size in zip(held, row, strict=True) if size)
+        for row in 2 * abs(influences) > 0.6 * _DETERMINED * unit[:, None]
+    ]
     fields = (column.tolist() for column in (values, *ends, determined, sizes, ~free))
     return {
         each.name: Estimate(*row, depends_on=() if row[3] else cause)

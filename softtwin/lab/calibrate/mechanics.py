@@ -55,7 +55,9 @@ def first_fit(subject: Subject, twin: Any, evidence: Evidence, constraints: Cons
     durations = [float(np.ptp(trial.time)) for trial in trials if trial.time is not None]
     if path and durations:
         creep_time, width = min(1.0, max(durations) / 6), 0.2 * unknowns.motion_std(trials)
-        twin = with_values(twin, {path: Material(creep=0.15, creep_time=creep_time, hysteresis=0.1, hysteresis_width=width)})
+        twin = with_values(
+            twin, {path: Material(creep=0.15, creep_time=creep_time, hysteresis=0.1, hysteresis_width=width)}
+        )
     elif path:
         twin = with_values(twin, {f"{path}.law_limit": None})
     lag_free, *lagging = linear_models(subject.for_guessing(twin, evidence))
@@ -66,7 +68,9 @@ def first_fit(subject: Subject, twin: Any, evidence: Evidence, constraints: Cons
         guess = constraints.restore(guess)
         own = [each for each in subject.unknowns(guess, evidence) if durations or "damping" not in each.name]
         laws = unknowns.material(path, trials) if path else []
-        return Fit(guess, constraints.free(own + laws + unknowns.delay(trials) + subject.zero(guess, evidence) + more), data)
+        return Fit(
+            guess, constraints.free(own + laws + unknowns.delay(trials) + subject.zero(guess, evidence) + more), data
+        )
 
     starts, margin = [fit_from(guess, []) for guess in guesses], _LOADED_MARGIN if evidence.loaded else _MARGIN
     fit = best_of(starts, margin if path else 1.0)
@@ -75,7 +79,9 @@ def first_fit(subject: Subject, twin: Any, evidence: Evidence, constraints: Cons
         return fit
     # Each model gives several guesses. For the models with a lag, try only the guess at the index that won above.
     winner = next(index for index, each in enumerate(starts) if each is fit)
-    others = [fit_from(subject.guesses(twin, model, evidence)[: winner + 1][-1], unknowns.tube(trials)) for model in models]
+    others = [
+        fit_from(subject.guesses(twin, model, evidence)[: winner + 1][-1], unknowns.tube(trials)) for model in models
+    ]
     return best_of([fit, *others], _MARGIN)
 
 

@@ -19,6 +19,7 @@ from softtwin.lab.calibrate.intervals import Estimate
 from softtwin.lab.calibrate.learning import learn_residual
 from softtwin.lab.calibrate.parameter_paths import as_shown, value_at, with_values
 from softtwin.lab.calibrate.subject import Subject
+from softtwin.lab.rivals import with_rivals
 from softtwin.physics import Material
 from softtwin.physics.sensors import MAX_DELAY
 from softtwin.sim import Randomization
@@ -77,7 +78,9 @@ class Calibrated:
             for part in name.split("."):
                 item = item[int(part) if part.isdigit() else part]
             if "residual" not in name:
-                item.comment(f"{'Held' if name in held and len(intervals) == 1 else 'Fitted'}; 95 %: {', '.join(intervals)}")
+                item.comment(
+                    f"{'Held' if name in held and len(intervals) == 1 else 'Fitted'}; 95 %: {', '.join(intervals)}"
+                )
         title = "# Values that are not marked as fitted were assumed or given, or scaled to suit the fitted ones.\n"
         with atomic(path, overwrite) as draft:
             draft.write_text(title + tomlkit.dumps(document), encoding="utf-8")
@@ -117,9 +120,15 @@ def finalize(
         error = _rms(errors[:, layout.outputs_in("rad")])
         tip_error = _rms(np.linalg.norm(errors[:, layout.outputs_in("m")], axis=1)) if layout.outputs_in("m") else None
         values |= {"calibration.error": error, "calibration.tip_error": tip_error}
-    twin = paths.validated(with_values(_rounded(twin, start), values))
+    twin = with_rivals(paths.validated(with_values(_rounded(twin, start), values)), trials)
     pressure_error = air and _rms(air.errors)
-    return Calibrated(twin, estimates, error and math.degrees(error), pressure_error and pressure_error / 1e3, tip_error and 1e3 * tip_error)
+    return Calibrated(
+        twin,
+        estimates,
+        error and math.degrees(error),
+        pressure_error and pressure_error / 1e3,
+        tip_error and 1e3 * tip_error,
+    )
 
 
 def _rms(errors: Array) -> float | None:
@@ -148,7 +157,9 @@ def _range(trials: Sequence[Trial], earlier: FittedRange | None) -> FittedRange:
         highest = max(min(each.max() for each in (t.pressures, t.setpoints) if each is not None) for t in trials)
         values["pressure"] = tuple(float(f"{end:.3g}") for end in (min(pressures.min(), 0.0), highest))
     if np.isfinite(poses).any(axis=0).all():
-        values["angles" if pose.unit == "rad" else "positions"] = np.transpose([np.nanmin(poses, 0), np.nanmax(poses, 0)])
+        values["angles" if pose.unit == "rad" else "positions"] = np.transpose(
+            [np.nanmin(poses, 0), np.nanmax(poses, 0)]
+        )
     payloads = np.concatenate([trial.payload for trial in trials])
     return FittedRange(payload=(payloads.min(), payloads.max()), **values)
 

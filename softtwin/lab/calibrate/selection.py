@@ -81,7 +81,7 @@ def _pruned(plain: Fit, full: Fit, extensions: Sequence[Extension]) -> Fit:
         dropped, rest = kept.pop(weakest), _holding(covariance, sizes[weakest], neutral - linear.x)[0]
         names = _names(dropped.unknowns, dropped.shapes)
         without = _held(full, linear, rest, {name: value_at(plain.twin, name) for name in names})
-        if without.solve(8, 3e-3).error**2 * _WORTHWHILE > full.error**2:  # The linearised fit has misjudged it.
+        if without.solve(8, 3e-3).error ** 2 * _WORTHWHILE > full.error**2:  # The linearised fit has misjudged it.
             return full
         full = without
     return plain
@@ -96,10 +96,7 @@ def _predicts_better(better: Fit, plain: Fit) -> bool:
 
 def _optimism(linear: Linearized) -> float:
     """The error on each stretch when the linearised fit leaves that stretch out, over the error of the whole fit."""
-    errors = [
-        linear.residuals[own] + linear.jacobian[own] @ move
-        for own, move in zip(*left_out(linear), strict=True)
-    ]
+    errors = [linear.residuals[own] + linear.jacobian[own] @ move for own, move in zip(*left_out(linear), strict=True)]
     return float(np.linalg.norm(np.concatenate(errors)) / np.linalg.norm(linear.residuals))
 
 
@@ -124,7 +121,9 @@ def restricted(fit: Fit, start: Any) -> tuple[Fit, list[Unknown]]:
     linear = fit.linearized()
     wanted = np.array([value_at(start, name) if _has(start, name) else np.nan for name in linear.names])
     with np.errstate(invalid="ignore"):
-        possible = (abs(fit.normalized(wanted)) < 8) & (fit.normalized(wanted).clip(linear.low, linear.high) == fit.normalized(wanted))
+        possible = (abs(fit.normalized(wanted)) < 8) & (
+            fit.normalized(wanted).clip(linear.low, linear.high) == fit.normalized(wanted)
+        )
     change = np.where(possible, fit.normalized(wanted) - linear.x, 0.0)
     covariance, held = _covariance(linear), np.zeros(len(linear.x), bool)
     limit, refused = _TOLERATED**2 * (linear.residuals @ linear.residuals) + 1.0, ~possible
@@ -177,7 +176,9 @@ def _least_loss(linear: Linearized, names: Sequence[str]) -> float:
     root = linalg.cholesky(_hessian(jacobian))
     target = -linalg.solve_triangular(root, jacobian.T @ linear.residuals + x, trans="T")
     move = optimize.lsq_linear(root, target, (linear.low[free] - x, linear.high[free] - x), "bvls").x if len(x) else x
-    return float(np.sum((linear.residuals + jacobian @ move) ** 2) + np.sum((x + move) ** 2) + np.sum(linear.x[~free] ** 2))
+    return float(
+        np.sum((linear.residuals + jacobian @ move) ** 2) + np.sum((x + move) ** 2) + np.sum(linear.x[~free] ** 2)
+    )
 
 
 def _hessian(jacobian: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from softtwin.checks import Array
 from softtwin.data.trials import Trial, loads_vary
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.lab.calibrate.fitting import Unknown
-from softtwin.lab.calibrate.guesses import Linear, at_equilibrium, signs_of, zeroed
+from softtwin.lab.calibrate.guesses import Linear, signs_of, zeroed
 from softtwin.lab.calibrate.intervals import Estimate
 from softtwin.lab.calibrate.parameter_paths import key_of, numbers_in, value_at, with_values
 from softtwin.lab.calibrate.selection import Extension
@@ -103,7 +103,11 @@ class Subject:
         factors = np.exp(np.random.default_rng(0).normal(0, 0.8, (_STARTS, len(paths))))
         starts = np.array([value_at(twin, path) for path in paths]) * np.vstack([np.ones(len(paths)), factors])
         twins = [with_values(twin, dict(zip(paths, row, strict=True)) | model.timing()) for row in starts.tolist()]
-        return twins if evidence.zero_known else [zeroed(each, evidence.trials, self.robot.scale_of(twin)) for each in twins]
+        return (
+            twins
+            if evidence.zero_known
+            else [zeroed(each, evidence.trials, self.robot.scale_of(twin)) for each in twins]
+        )
 
     def unknowns(self, twin: Any, evidence: Evidence) -> list[Unknown]:
         """The parameters of the mechanics to fit. Those of the air and the pose sensor are added for every robot.

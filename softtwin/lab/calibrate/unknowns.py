@@ -42,7 +42,9 @@ def material_extensions(path: str, trials: Sequence[Trial]) -> list[Extension]:
     scale, width = pressure_share(trials) ** -3, motion_std(trials)
 
     def term(name: str, size: Unknown, shape: str, start: float, low: float, high: float) -> Extension:
-        return Extension(name, [size], [Unknown(f"{path}.{shape}", 1.0, low, high, log=True)], {f"{path}.{shape}": start})
+        return Extension(
+            name, [size], [Unknown(f"{path}.{shape}", 1.0, low, high, log=True)], {f"{path}.{shape}": start}
+        )
 
     def share(name: str) -> Unknown:
         return Unknown(f"{path}.{name}", 0.7, 0.0, 10.0, size=0.05, center=0.0)
@@ -57,8 +59,17 @@ def material_extensions(path: str, trials: Sequence[Trial]) -> list[Extension]:
     longest = max(durations)
     return [
         *laws,
-        term("a slow creep", share("slow_creep"), "slow_creep_time", min(longest / 2, 15.0), min(longest / 10, 0.5), 600.0),
-        term("a second hysteresis", share("second_hysteresis"), "second_hysteresis_width", width, 0.01 * width, 3 * width),
+        term(
+            "a slow creep",
+            share("slow_creep"),
+            "slow_creep_time",
+            min(longest / 2, 15.0),
+            min(longest / 10, 0.5),
+            600.0,
+        ),
+        term(
+            "a second hysteresis", share("second_hysteresis"), "second_hysteresis_width", width, 0.01 * width, 3 * width
+        ),
         Extension("friction", [Unknown(f"{path}.friction", 0.05 * width, 0.0, width, size=0.01 * width, center=0.0)]),
     ]
 

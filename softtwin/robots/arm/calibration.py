@@ -71,10 +71,16 @@ class ArmSubject(Subject):
         return _rest(REST_SPREAD) + (_SIZE + shape) * (not evidence.described)
 
     def extensions(self, twin: Any, evidence: Evidence) -> list[Extension]:
-        extensions = [Extension("a lever arm that does not shrink", [Unknown("arm.residual.lever", 0.5, 0.0, 1.0, size=1.0)])]
+        extensions = [
+            Extension("a lever arm that does not shrink", [Unknown("arm.residual.lever", 0.5, 0.0, 1.0, size=1.0)])
+        ]
         spread = 0.3 * motion_std(evidence.trials) / pressure_share(evidence.trials) ** 2
         terms = [f"arm.residual.{axis}.{term}" for axis in ("alpha", "beta") for term in range(6)]
-        extensions.append(Extension("coupling between the bellows", [Unknown(name, spread, size=spread, center=0.0) for name in terms]))
+        extensions.append(
+            Extension(
+                "coupling between the bellows", [Unknown(name, spread, size=spread, center=0.0) for name in terms]
+            )
+        )
         return extensions + [Extension("the rest pose", _rest(REST_SPREAD)), sensor_gain(twin)] * evidence.loaded
 
     def predicts_payload(self, evidence: Evidence) -> bool:

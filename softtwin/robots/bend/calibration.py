@@ -44,7 +44,7 @@ class BendSubject(Subject):
         arc, sign = arc_of(trials), twin.pose_sensor.gain
         if evidence.described or trials[0].base_angle is not None:
             against = model.gain[0, 0] * beam.moment_per_pressure * sign < 0
-            other = [(beam.base_angle, -sign)] * bool(against or evidence.loaded and model.gain[0, 0])
+            other = [(beam.base_angle, -sign)] * bool(against or (evidence.loaded and model.gain[0, 0]))
             mountings = other + [(beam.base_angle, sign)] if against else [(beam.base_angle, sign)] + other
         else:
             mountings = [(0.0, 1.0), (-math.pi / 2, 1.0), (math.pi / 2, 1.0)]
@@ -57,7 +57,11 @@ class BendSubject(Subject):
 
         def misalignment(guess: Any) -> float:
             offset = abs(math.remainder(guess.pose_sensor.offset - twin.pose_sensor.offset, math.tau))
-            return offset > _ON_THE_MARK + 0.3 * abs(model.rest[0] - guess.beam.base_angle) if evidence.described else offset
+            return (
+                offset > _ON_THE_MARK + 0.3 * abs(model.rest[0] - guess.beam.base_angle)
+                if evidence.described
+                else offset
+            )
 
         guesses.sort(key=misalignment)
         guesses = [placed(each, arc, trials) for each in guesses] if arc else guesses
@@ -102,7 +106,7 @@ class BendSubject(Subject):
         return extensions
 
     def predicts_payload(self, evidence: Evidence) -> bool:
-        return evidence.described or payload_varies(evidence.trials) or evidence.loaded and evidence.payloads.any()
+        return evidence.described or payload_varies(evidence.trials) or (evidence.loaded and evidence.payloads.any())
 
     def displacement(self, twin: Any) -> float:
         return float(abs(twin.beam.moment_per_pressure))
@@ -141,7 +145,9 @@ def _beams(twin: Any, model: Linear, evidence: Evidence, arc: Arc | None) -> lis
             mass = float(np.clip(mass * loaded / stiffnesses[-1], 0.1 * payloads.max(), _MASS.high))
             mass, stiffnesses = min(mass, _HEAVIEST * loaded / (gravity * length**2)), [loaded]
     if evidence.described:
-        stiffnesses = [*stiffnesses, beam.bending_stiffness] if evidence.timed or model.sag[0] else [beam.bending_stiffness]
+        stiffnesses = (
+            [*stiffnesses, beam.bending_stiffness] if evidence.timed or model.sag[0] else [beam.bending_stiffness]
+        )
     guesses = []
     for index, stiffness in enumerate(stiffnesses):
         if not any(0.7 < stiffness / earlier < 1.4 for earlier in stiffnesses[:index]):

@@ -46,7 +46,9 @@ def with_angles(trials: Sequence[Trial]) -> list[Trial]:
     if turn < _SHORT_ARC or distances.std() > 0.03 * turn**2 * distances.mean():  # The base is taken for the origin.
         center = (1 - _RADIUS) * middle
     rest = _straightest(trials, _tips)[0] - center
-    turns = [np.angle((_tips(trial) - center) / (middle - center)) - np.angle(rest / (middle - center)) for trial in trials]
+    turns = [
+        np.angle((_tips(trial) - center) / (middle - center)) - np.angle(rest / (middle - center)) for trial in trials
+    ]
     return [
         replace(trial, outputs=np.column_stack([cmath.phase(rest) + turn / _TURN, trial.outputs[:, 1:]]))
         for trial, turn in zip(trials, turns, strict=True)

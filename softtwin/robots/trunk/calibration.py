@@ -77,7 +77,9 @@ class TrunkSubject(Subject):
             gains += [Unknown(f"{place}.chamber_angles.{k}", 0.5, size=1.0, relative=False) for k in chambers]
             if positions and chambers:
                 size = 0.1 * each.axial_stiffness / (pressure_share(evidence.trials) * REFERENCE_PRESSURE)
-                others += [Unknown(name, size, size=0.1 * size) for name in numbers_at(twin, f"{place}.force_per_pressure")]
+                others += [
+                    Unknown(name, size, size=0.1 * size) for name in numbers_at(twin, f"{place}.force_per_pressure")
+                ]
         if positions:
             others.append(Unknown(f"{place}.rest_extension", 0.1, -0.5, 0.5, size=0.1, relative=False))
         if positions or evidence.markers or evidence.zero_known:
@@ -162,7 +164,7 @@ def _frame(trials: Sequence[Trial], length: float | None) -> tuple[float | None,
     expected = length or (0.62 / abs(curvature) if curves else distance)
     sign = -np.sign(curvature) if curves else np.sign(height) or 1.0
     slack = 1.35 if length else 2.5
-    if 1 / slack < distance / expected < slack and sign * height > 0.5 * distance or not distance:
+    if (1 / slack < distance / expected < slack and sign * height > 0.5 * distance) or not distance:
         return length or distance, float(sign), np.zeros(3)
     return expected, float(sign), np.append(centre, height - sign * expected)
 

@@ -71,7 +71,7 @@ class Mechanics(ABC):
         """The layout's outputs (rows, twins, outputs) in the body's frame. Those in m may be NaN unless `positions`."""
 
     def frame(self, twin: Any, layout: Layout) -> Array:
-        """The gain and the offset that take each output from the body's frame to its sensor's, of shape (2, outputs)."""
+        """The gain and the offset that take each output from the body's frame to its sensor's, as two rows."""
         frame, axes = np.outer([1.0, 0.0], np.ones(len(layout.output_columns))), len(layout.outputs["pose"].columns)
         for name, row in zip(("gain", "offset"), frame, strict=True):
             row[:axes] = twin.pose_sensor.per_axis(name, axes)
