@@ -140,7 +140,7 @@ def log_of(table: Table, source: Source, robot: str | None) -> Log:
     time = _time(table, source, values.pop("time", (None,))[0], rows, log.notes)
     log.channels = time | log.channels
 
-    for channel, (unit, names, _) in channels.items():
+    for channel, (unit, names) in channels.items():
         count = max((index + 1 for index, name in enumerate(names) if name in values), default=0)
         if not count:
             continue

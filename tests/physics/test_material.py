@@ -57,7 +57,7 @@ def test_a_loaded_beam_agrees_with_shooting_and_with_the_trunk(material):
         return solve_ivp(slope, (0, length), [0.0, base_moment], rtol=1e-8, atol=1e-11).y[:, -1]
 
     at_tip = beam.moment_per_pressure * pressure
-    angle = shoot(brentq(lambda moment: shoot(moment)[1] - at_tip, at_tip - force * length, at_tip))[0]
+    angle = shoot(brentq(lambda moment: shoot(moment)[1] - at_tip, at_tip - force * length, at_tip + force * length))[0]
     shape = beam.equilibrium(pressure, payload)
     assert shape.angle(length) == pytest.approx(angle, abs=1e-5)
     tip = planar_trunk(beam).equilibrium([pressure], payload).tip

@@ -46,6 +46,16 @@ class Comparison:
             return np.repeat(np.arange(len(sizes)) % _STRETCHES, sizes)
         return count * _STRETCHES // len(count)
 
+    @property
+    def folds(self) -> NDArray[np.int64]:
+        """The fold of each sample in a cross-validation. A fold has four short stretches from all over the data.
+
+        Leaving out one long stretch would mostly test how a model extrapolates to the motion of that stretch.
+        """
+        count = np.arange(len(self.measured))
+        timed = any(trial.time is not None for trial in self.trials)
+        return (count * 4 * _STRETCHES // len(count) if timed else count) % _STRETCHES
+
 
 def motion_of(twin: Any, trials: Sequence[Trial], air: Any = None, rough: bool = False) -> Comparison:
     """Compare the poses and the markers. `air` and `rough` are as for a `Replay`."""

@@ -49,11 +49,11 @@ class Constraints:
     def allowed(self, extensions: Sequence[Extension]) -> list[Extension]:
         """Return the extensions without their frozen parameters, and with the user's bounds applied."""
         return [
-            Extension(
-                each.name,
-                self.free(each.unknowns),
-                self.free(each.shapes),
-                {name: value for name, value in each.values.items() if not self.frozen(name)},
+            replace(
+                each,
+                unknowns=self.free(each.unknowns),
+                shapes=self.free(each.shapes),
+                values={name: value for name, value in each.values.items() if not self.frozen(name)},
             )
             for each in extensions
         ]

@@ -63,8 +63,8 @@ class Linearized:
     residuals: Array
     """The residuals of the data alone, one column of the measurements after another."""
     jacobian: Array
-    stretches: NDArray[np.int64]
-    """The part of the data that each residual belongs to."""
+    samples: NDArray[np.intp]
+    """The sample that each residual belongs to."""
     series: list[slice]
     """The residuals of each column of the measurements."""
 
@@ -146,9 +146,9 @@ class Fit:
         """The residuals and their Jacobian at the current point."""
         jacobian, residuals = self._jacobian(central)
         edges = np.cumsum([0, *self._known.sum(axis=0)[self._used]])
-        stretches = np.concatenate([self.data.stretches[self._known[:, k]] for k in self._used])
+        samples = np.concatenate([np.flatnonzero(self._known[:, k]) for k in self._used])
         names, series = [each.name for each in self.unknowns], list(map(slice, edges[:-1], edges[1:]))
-        return Linearized(names, self._x, self._low, self._high, residuals, jacobian, stretches, series)
+        return Linearized(names, self._x, self._low, self._high, residuals, jacobian, samples, series)
 
     def losses(self, xs: Array) -> Array:
         """The loss of the data alone at each of some points."""

@@ -12,6 +12,7 @@ Four causes of error add up:
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -55,7 +56,7 @@ def estimates_of(fit: Fit, held: Sequence[Unknown], bias: float) -> dict[str, Es
     inverse = np.linalg.inv(jacobian.T @ jacobian + np.eye(free.sum()))
     variance, influences = np.ones(len(free)), np.zeros((len(free), len(held)))
     influences[free] = inverse @ (jacobian.T @ linear.jacobian[:, ~free])
-    scatter = np.maximum(_spectral(linear, jacobian, inverse), _jackknife(linear, free))
+    scatter = np.maximum(_spectral(linear, jacobian, inverse), _jackknife(linear, fit.data.stretches, free))
     absorbed = _ABSORBED**2 * _pattern(linear) * np.diag(inverse - inverse @ inverse)
     variance[free] = (inverse**2).sum(axis=1) + scatter + absorbed + (influences[free] ** 2).sum(axis=1)
 
@@ -95,9 +96,9 @@ def _spectral(linear: Linearized, jacobian: Array, inverse: Array) -> Array:
     return variance
 
 
-def _jackknife(linear: Linearized, free: Array) -> Array:
+def _jackknife(linear: Linearized, stretches: Any, free: Array) -> Array:
     """The variance of each free parameter from refits, widened so that two deviations give Student's interval."""
-    moves = left_out(linear, free)[1]
+    moves = left_out(linear, stretches, free)[1]
     if (count := len(moves)) < 3:
         return np.zeros(moves.shape[1])
     return np.asarray((count - 1) * moves.var(axis=0) * (stats.t.ppf(0.975, count - 1) / 2) ** 2)

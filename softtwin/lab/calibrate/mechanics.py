@@ -12,7 +12,7 @@ from softtwin.lab.calibrate.comparison import motion_of
 from softtwin.lab.calibrate.constraints import Constraints
 from softtwin.lab.calibrate.fitting import Fit, Unknown, best_of
 from softtwin.lab.calibrate.guesses import linear_models
-from softtwin.lab.calibrate.parameter_paths import with_values
+from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 from softtwin.lab.calibrate.selection import Extension, extended, restricted
 from softtwin.lab.calibrate.subject import Evidence, Subject
 from softtwin.physics import Material
@@ -68,6 +68,9 @@ def first_fit(subject: Subject, twin: Any, evidence: Evidence, constraints: Cons
         guess = constraints.restore(guess)
         own = [each for each in subject.unknowns(guess, evidence) if durations or "damping" not in each.name]
         laws = unknowns.material(path, trials) if path else []
+        if path and value_at(guess, path).final_stiffness != 1:
+            change = unknowns.stiffness_change(path, trials)
+            laws += [*change.unknowns, *change.shapes]
         return Fit(
             guess, constraints.free(own + laws + unknowns.delay(trials) + subject.zero(guess, evidence) + more), data
         )
@@ -82,7 +85,7 @@ def first_fit(subject: Subject, twin: Any, evidence: Evidence, constraints: Cons
     others = [
         fit_from(subject.guesses(twin, model, evidence)[: winner + 1][-1], unknowns.tube(trials)) for model in models
     ]
-    return best_of([fit, *others], _MARGIN)
+    return best_of([fit, *others])
 
 
 def final_fit(

@@ -155,7 +155,8 @@ def _range(trials: Sequence[Trial], earlier: FittedRange | None) -> FittedRange:
     if not constant(pressures).all():
         # A pressure that overshoots its setpoint for a moment shows little of the robot.
         highest = max(min(each.max() for each in (t.pressures, t.setpoints) if each is not None) for t in trials)
-        values["pressure"] = tuple(float(f"{end:.3g}") for end in (min(pressures.min(), 0.0), highest))
+        lowest = pressures.min() if abs(pressures.min()) > 0.02 * np.ptp(pressures) else 0.0
+        values["pressure"] = tuple(float(f"{end:.3g}") for end in (lowest, highest))
     if np.isfinite(poses).any(axis=0).all():
         values["angles" if pose.unit == "rad" else "positions"] = np.transpose(
             [np.nanmin(poses, 0), np.nanmax(poses, 0)]

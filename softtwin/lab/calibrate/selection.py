@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg, optimize
 
 from softtwin.checks import Array
 from softtwin.lab.calibrate.fitting import Fit, Linearized, Unknown
 from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 
-_PROMISING, _WORTHWHILE = 0.97, 0.93
-"""The fractions of the loss to which a term must bring it: in the linearised fit to be tried, and in truth to stay."""
+_WORTHWHILE = 0.93
+DECISIVE = 0.25
+"""The `worthwhile` of a term that model error can mimic, and that would spoil other predictions if it did."""
 _NEGLIGIBLE = 1e-3
 """An improvement of the error by less than this fraction of the motion justifies no term."""
 _OPEN = 0.25
@@ -34,6 +36,8 @@ class Extension:
     """Its times and widths, which matter only once it has a size."""
     values: Mapping[str, Any] = field(default_factory=dict)
     """The starting values of the `shapes`."""
+    worthwhile: float = _WORTHWHILE
+    """The fraction of the loss to which it must bring the fit in order to stay."""
 
 
 def extended(fit: Fit, extensions: Sequence[Extension]) -> Fit:
@@ -47,7 +51,8 @@ def extended(fit: Fit, extensions: Sequence[Extension]) -> Fit:
         linear, base = _with(fit, extensions, shapes=False).linearized(central=False), list(fitted)
         loss = _least_loss(linear, base)
         gains = [_least_loss(linear, base + _names(each.unknowns)) / loss for each in extensions]
-        chosen = [extensions[k] for k in np.argsort(gains) if gains[k] < _PROMISING]
+        # The linearised fit underrates a term whose shape is still a guess, so a part of the gain earns it a try.
+        chosen = [extensions[k] for k in np.argsort(gains) if gains[k] < extensions[k].worthwhile ** 0.4]
         while chosen and samples < 3 * len(_names(*(each.unknowns + each.shapes for each in chosen), fit.unknowns)):  # type: ignore[operator]
             chosen.pop()
         if not chosen:
@@ -74,14 +79,17 @@ def _pruned(plain: Fit, full: Fit, extensions: Sequence[Extension]) -> Fit:
         neutral = full.normalized(np.array([value_at(plain.twin, name) for name in linear.names]))
         covariance, loss = _covariance(linear), linear.residuals @ linear.residuals
         sizes = [np.isin(linear.names, _names(each.unknowns)) for each in kept]
-        rises = [_holding(covariance, own, neutral - linear.x)[1] for own in sizes]
-        if min(rises) > (1 / _WORTHWHILE - 1) * loss:
+        needed = [(1 / each.worthwhile - 1) * loss for each in kept]
+        rises = np.divide([_holding(covariance, own, neutral - linear.x)[1] for own in sizes], needed)
+        if rises.min() > 1:
             return full
         weakest = int(np.argmin(rises))
         dropped, rest = kept.pop(weakest), _holding(covariance, sizes[weakest], neutral - linear.x)[0]
         names = _names(dropped.unknowns, dropped.shapes)
         without = _held(full, linear, rest, {name: value_at(plain.twin, name) for name in names})
-        if without.solve(8, 3e-3).error ** 2 * _WORTHWHILE > full.error**2:  # The linearised fit has misjudged it.
+        if (
+            without.solve(8, 3e-3).error ** 2 * dropped.worthwhile > full.error**2
+        ):  # The linearised fit has misjudged it.
             return full
         full = without
     return plain
@@ -90,23 +98,27 @@ def _pruned(plain: Fit, full: Fit, extensions: Sequence[Extension]) -> Fit:
 def _predicts_better(better: Fit, plain: Fit) -> bool:
     if better.error > min(_WORTHWHILE**0.5 * plain.error, plain.error - _NEGLIGIBLE * plain.motion):
         return False
-    new, old = (fit.error * _optimism(fit.linearized(central=False)) for fit in (better, plain))
+    new, old = (fit.error * _optimism(fit) for fit in (better, plain))
     return new < old
 
 
-def _optimism(linear: Linearized) -> float:
-    """The error on each stretch when the linearised fit leaves that stretch out, over the error of the whole fit."""
-    errors = [linear.residuals[own] + linear.jacobian[own] @ move for own, move in zip(*left_out(linear), strict=True)]
+def _optimism(fit: Fit) -> float:
+    """The error on each fold when the linearised fit leaves that fold out, over the error of the whole fit."""
+    linear = fit.linearized(central=False)
+    errors = [
+        linear.residuals[own] + linear.jacobian[own] @ move
+        for own, move in zip(*left_out(linear, fit.data.folds), strict=True)
+    ]
     return float(np.linalg.norm(np.concatenate(errors)) / np.linalg.norm(linear.residuals))
 
 
-def left_out(linear: Linearized, free: Any = slice(None)) -> tuple[list[Any], Array]:
-    """The mask of each stretch of the data, and how the `free` parameters move in a refit without that stretch.
+def left_out(linear: Linearized, parts: NDArray[np.int64], free: Any = slice(None)) -> tuple[list[Any], Array]:
+    """The mask of each part's residuals, and how the `free` parameters move in a refit without that part.
 
-    Each refit is one Gauss-Newton step from the whole fit.
+    `parts` has the part of each sample. Each refit is one Gauss-Newton step from the whole fit.
     """
     jacobian = linear.jacobian[:, free]
-    hessian, masks = _hessian(jacobian), [linear.stretches == each for each in np.unique(linear.stretches)]
+    hessian, masks = _hessian(jacobian), [parts[linear.samples] == each for each in np.unique(parts)]
     moves = [
         np.linalg.solve(hessian - jacobian[own].T @ jacobian[own], jacobian[own].T @ linear.residuals[own])
         for own in masks

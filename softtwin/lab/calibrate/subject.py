@@ -14,7 +14,7 @@ from softtwin.lab.calibrate.fitting import Unknown
 from softtwin.lab.calibrate.guesses import Linear, signs_of, zeroed
 from softtwin.lab.calibrate.intervals import Estimate
 from softtwin.lab.calibrate.parameter_paths import key_of, numbers_in, value_at, with_values
-from softtwin.lab.calibrate.selection import Extension
+from softtwin.lab.calibrate.selection import DECISIVE, Extension
 from softtwin.physics import Material
 from softtwin.registry import Robot, find_robot
 
@@ -166,10 +166,15 @@ def numbers_at(twin: Any, path: str) -> list[str]:
     return [f"{path}.{k}" for k in range(len(value))] if isinstance(value, tuple) else [path]
 
 
+def rest_shape(unknowns: Sequence[Unknown]) -> Extension:
+    """The shape at rest, which only loads or markers tell from the pose sensor's zero."""
+    return Extension("a rest shape", unknowns, worthwhile=2 * DECISIVE)
+
+
 def sensor_gain(twin: Any) -> Extension:
     """The size of the pose sensor's gain, which only loads or markers tell from the robot's own gain."""
     names = numbers_at(twin, "pose_sensor.gain")
-    return Extension("the sensor's gain", [Unknown(name, 0.3, log=True) for name in names])
+    return Extension("the sensor's gain", [Unknown(name, 0.3, log=True) for name in names], worthwhile=DECISIVE)
 
 
 def subject_of(robot: str) -> Subject:

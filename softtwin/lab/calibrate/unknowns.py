@@ -29,9 +29,9 @@ def material(path: str, trials: Sequence[Trial]) -> list[Unknown]:
         Unknown(f"{path}.cubic", 2 / share**2, size=0.05 / share**2, center=0.0),
     ]
     creep_and_hysteresis = [
-        Unknown(f"{path}.creep", 0.7, 0.0, 10.0, size=0.05, center=0.0),
+        _share(f"{path}.creep"),
         Unknown(f"{path}.creep_time", 1.5, 0.01, 300.0, log=True),
-        Unknown(f"{path}.hysteresis", 0.7, 0.0, 10.0, size=0.05, center=0.0),
+        _share(f"{path}.hysteresis"),
         Unknown(f"{path}.hysteresis_width", 1.5, 1e-3 * width, 3 * width, log=True),
     ]
     return law + creep_and_hysteresis if any(trial.time is not None for trial in trials) else law
@@ -40,38 +40,34 @@ def material(path: str, trials: Sequence[Trial]) -> list[Unknown]:
 def material_extensions(path: str, trials: Sequence[Trial]) -> list[Extension]:
     """The further laws of the `Material` at `path`, which only some robots need."""
     scale, width = pressure_share(trials) ** -3, motion_std(trials)
-
-    def term(name: str, size: Unknown, shape: str, start: float, low: float, high: float) -> Extension:
-        return Extension(
-            name, [size], [Unknown(f"{path}.{shape}", 1.0, low, high, log=True)], {f"{path}.{shape}": start}
-        )
-
-    def share(name: str) -> Unknown:
-        return Unknown(f"{path}.{name}", 0.7, 0.0, 10.0, size=0.05, center=0.0)
-
-    final = Unknown(f"{path}.final_stiffness", 2.0, 1e-3, 30.0, log=True)
-    laws = [
-        Extension("a steeper pressure law", [Unknown(f"{path}.quartic", 2 * scale, size=0.05 * scale, center=0.0)]),
-        term("a stiffness that changes with the bend", final, "transition_strain", width, 0.05 * width, 20 * width),
-    ]
+    quartic = Unknown(f"{path}.quartic", 2 * scale, size=0.05 * scale, center=0.0)
+    laws = [Extension("a steeper pressure law", [quartic]), stiffness_change(path, trials)]
     if not (durations := [float(np.ptp(trial.time)) for trial in trials if trial.time is not None]):
         return laws
+    creep, hysteresis = (_share(f"{path}.{name}") for name in ("slow_creep", "second_hysteresis"))
     longest = max(durations)
     return [
         *laws,
-        term(
-            "a slow creep",
-            share("slow_creep"),
-            "slow_creep_time",
-            min(longest / 2, 15.0),
-            min(longest / 10, 0.5),
-            600.0,
-        ),
-        term(
-            "a second hysteresis", share("second_hysteresis"), "second_hysteresis_width", width, 0.01 * width, 3 * width
-        ),
+        _term("a slow creep", creep, f"{path}.slow_creep_time", min(longest / 2, 15.0), min(longest / 10, 0.5), 600.0),
+        _term("a second hysteresis", hysteresis, f"{path}.second_hysteresis_width", width, 0.01 * width, 3 * width),
         Extension("friction", [Unknown(f"{path}.friction", 0.05 * width, 0.0, width, size=0.01 * width, center=0.0)]),
     ]
+
+
+def stiffness_change(path: str, trials: Sequence[Trial]) -> Extension:
+    """The law by which the stiffness of the `Material` at `path` changes with the bend."""
+    final, width = Unknown(f"{path}.final_stiffness", 2.0, 1e-3, 30.0, log=True), motion_std(trials)
+    return _term(
+        "a stiffness that changes with the bend", final, f"{path}.transition_strain", width, 0.05 * width, 20 * width
+    )
+
+
+def _term(name: str, size: Unknown, shape: str, start: float, low: float, high: float) -> Extension:
+    return Extension(name, [size], [Unknown(shape, 1.0, low, high, log=True)], {shape: start})
+
+
+def _share(path: str) -> Unknown:
+    return Unknown(path, 0.7, 0.0, 10.0, size=0.05, center=0.0)
 
 
 def delay(trials: Sequence[Trial]) -> list[Unknown]:

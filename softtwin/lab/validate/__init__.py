@@ -99,7 +99,7 @@ def validate(
     """
     model: Any = twin if isinstance(twin, Twin) else load_twin(twin)
     record = model.calibration or Calibration()
-    gauge = gauge or (record.range is not None and record.range.pressure[0] > _KEPT_INFLATED)
+    gauge = gauge or (bool(record.range and record.range.pressure and record.range.pressure[0] > _KEPT_INFLATED))
     trials = screened(as_trials(data, model.robot), gauge)
     if since is not None and any(trial.time is None for trial in trials):
         raise InvalidValueError("since needs a time column, and these are static poses")

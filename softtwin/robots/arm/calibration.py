@@ -9,7 +9,7 @@ from softtwin.lab.calibrate.fitting import Unknown
 from softtwin.lab.calibrate.guesses import Linear, highest_frequency, signs_of
 from softtwin.lab.calibrate.parameter_paths import with_values
 from softtwin.lab.calibrate.selection import Extension
-from softtwin.lab.calibrate.subject import Evidence, Subject, sensor_gain
+from softtwin.lab.calibrate.subject import Evidence, Subject, rest_shape, sensor_gain
 from softtwin.lab.calibrate.unknowns import DEGREE, REST_SPREAD, motion_std, pressure_share
 
 _SIZE = [Unknown("arm.length", 0.7, 5e-3, 3.0, log=True), Unknown("arm.mass", 1.5, 1e-5, 30.0, log=True)]
@@ -81,7 +81,7 @@ class ArmSubject(Subject):
                 "coupling between the bellows", [Unknown(name, spread, size=spread, center=0.0) for name in terms]
             )
         )
-        return extensions + [Extension("the rest pose", _rest(REST_SPREAD)), sensor_gain(twin)] * evidence.loaded
+        return extensions + [rest_shape(_rest(REST_SPREAD)), sensor_gain(twin)] * evidence.loaded
 
     def predicts_payload(self, evidence: Evidence) -> bool:
         return evidence.described or evidence.loaded

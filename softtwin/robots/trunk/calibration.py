@@ -15,7 +15,7 @@ from softtwin.lab.calibrate.guesses import Linear, signs_of
 from softtwin.lab.calibrate.intervals import Estimate
 from softtwin.lab.calibrate.parameter_paths import numbers_in, with_values
 from softtwin.lab.calibrate.selection import Extension
-from softtwin.lab.calibrate.subject import Evidence, Subject, numbers_at
+from softtwin.lab.calibrate.subject import Evidence, Subject, numbers_at, rest_shape
 from softtwin.lab.calibrate.unknowns import DEGREE, PENDULUM, REST_SPREAD, pressure_share
 from softtwin.physics import Segment, Trunk
 from softtwin.physics.material import REFERENCE_PRESSURE
@@ -91,7 +91,7 @@ class TrunkSubject(Subject):
 
     def zero(self, twin: Any, evidence: Evidence) -> list[Unknown]:
         size = twin.trunk.length
-        offsets = [Unknown(f"pose_sensor.offset.{k}", 0.1 * size, size=0.1 * size) for k in range(3)]
+        offsets = [Unknown(f"pose_sensor.offset.{k}", 0.03 * size, size=0.1 * size) for k in range(3)]
         angles = [Unknown(f"calibration.direction_offset.{k}", 0.3, size=5 * DEGREE) for k in range(2)]
         has_positions = bool(evidence.has("m") or evidence.markers)
         return offsets * has_positions + angles * (evidence.has("rad") and not evidence.zero_known)
@@ -106,13 +106,13 @@ class TrunkSubject(Subject):
         extensions = [Extension("coupling between the segments", couplings)]
         if evidence.has("m"):
             nearest = -twin.trunk.segments[-1].connector_length
-            tracker = Unknown(_TRACKER, 0.1 * size, nearest, size, size=size, relative=False)
+            tracker = Unknown(_TRACKER, 0.05 * size, nearest, size, size=size, relative=False)
             extensions.append(Extension("a tracker beyond the tip", [tracker]))
         if len(places) == 1:  # Those of several segments would be too many for one tip to tell.
             spread, names = 0.1 / pressure_share(evidence.trials) ** 2, numbers_at(twin, f"{places[0]}.residual")
             terms = [Unknown(name, spread, size=spread, center=0.0) for name in names]
             extensions.append(Extension("coupling between the chambers", terms))
-        return extensions + [Extension("a rest curvature", _rest(twin, 0.2))] * evidence.loaded
+        return extensions + [rest_shape(_rest(twin, 0.2))] * evidence.loaded
 
     def predicts_payload(self, evidence: Evidence) -> bool:
         return evidence.described or evidence.loaded
