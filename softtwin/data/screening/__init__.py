@@ -20,7 +20,9 @@ def screened(trials: Sequence[Trial], gauge: bool = False) -> list[Trial]:
     Args:
         gauge: whether the pressures are known to be gauge pressures, however much they look like absolute ones.
     """
-    mended = [without_glitches(with_distinct_times(trial)) for trial in trials]
+    # A brief wrap looks like a glitch, and a glitch can hide a wrap. So wraps are sought before and after glitches.
+    mended = unwrapped([with_distinct_times(trial) for trial in trials], only_plain=True)
+    mended = [without_glitches(trial) for trial in mended]
     if not gauge:
         refuse_absolute_pressure(mended)
     return [part for trial in unwrapped(mended) for part in cut_at_releases(trial)]

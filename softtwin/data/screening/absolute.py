@@ -21,10 +21,10 @@ _VENTED = 5e3
 
 def refuse_absolute_pressure(trials: Sequence[Trial]) -> None:
     """Raise an error if a file's pressures rest at an atmosphere's pressure, and never come near zero."""
-    lowest = min(trial.pressures.min() for trial in trials)
+    reach = max((trial.pressures.max() for trial in trials if trial.pressures.min() < _VENTED), default=None)
     for source in dict.fromkeys(trial.source for trial in trials):
         own = [trial for trial in trials if trial.source == source and not trial.parameters]  # A rig records gauge.
-        if own and (level := _atmosphere(own, others_vent=bool(lowest < _VENTED))) is not None:
+        if own and (level := _atmosphere(own, reach)) is not None:
             raise InvalidValueError(
                 f"{source}: this looks like absolute pressure: it rests at {level / 1e3:.1f} kPa, as the atmosphere "
                 f'does, and never comes near zero. Import it with a mapping that has pressure = "absolute" and '
@@ -33,8 +33,11 @@ def refuse_absolute_pressure(trials: Sequence[Trial]) -> None:
             )
 
 
-def _atmosphere(trials: Sequence[Trial], others_vent: bool) -> float | None:
-    """The atmosphere's pressure according to one file's trials, or None if they are in gauge pressure."""
+def _atmosphere(trials: Sequence[Trial], reach: float | None) -> float | None:
+    """The atmosphere's pressure according to one file's trials, or None if they are in gauge pressure.
+
+    `reach` is the highest pressure of all the trials that are plainly in gauge pressure, if there are any.
+    """
     pressures, timed = np.vstack([trial.pressures for trial in trials]), trials[0].time is not None
     if not (used := pressures.any(axis=0)).any():  # An unused chamber is mapped to 0.
         return None
@@ -43,11 +46,11 @@ def _atmosphere(trials: Sequence[Trial], others_vent: bool) -> float | None:
     if (lowest := pressures.min()) < _VENTED:
         return None
     at_floor = pressures < lowest + _SAME
-    floor, first, last = float(np.median(pressures[pressures < lowest + _SAME / 4])), pressures[0], pressures[-1]
+    floor, first, last = float(np.quantile(pressures[pressures < lowest + _SAME / 4], 0.2)), pressures[0], pressures[-1]
 
     # A table of chosen levels, or one file of a series, may begin at a round number. An atmosphere rarely does.
     is_round = any(abs(lowest / unit - round(lowest / unit)) < 1e-4 for unit in (5e3, 6894.757))
-    if is_round and (others_vent or (not timed and round(lowest) != 100e3)):
+    if is_round and (reach is not None or (not timed and round(lowest) != 100e3)):
         return None
     if _within(floor, _LOWLAND):
         return floor
@@ -56,8 +59,10 @@ def _atmosphere(trials: Sequence[Trial], others_vent: bool) -> float | None:
         if not _within(excess, _ANY_ALTITUDE):
             return None
         return floor if abs(floor - excess) < _SAME else excess
+    if reach is not None and (reach > floor or at_floor.all()):  # The file is one of a series of levels.
+        return None
     vents = at_floor[0].all() or at_floor[-1].all() or at_floor.mean() > 0.1
-    if _within(floor, _ANY_ALTITUDE) and vents and not (others_vent and at_floor.all()):
+    if _within(floor, _ANY_ALTITUDE) and vents:
         return floor
 
     # A vacuum actuator goes below the atmosphere's pressure, but it starts there.

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from softtwin.checks import Array, Mask
-from softtwin.data.clocks import resample, usual_interval
+from softtwin.data.clocks import usual_interval
 from softtwin.data.loads import loads_of
 from softtwin.data.screening.excursions import Excursion, excursions
 from softtwin.data.trials import Trial, main_axes
@@ -22,6 +22,8 @@ _FAST_LOG = 0.051
 """With rows at most this many seconds apart, no robot reaches a pose and stops there within one row."""
 _RESPONSE_TIME = 0.2
 """The time in s within which a robot responds to a pulse of pressure."""
+_FULL_SCALE = 300e3
+"""No chamber gains this many Pa in one row and loses them as fast."""
 _MOST_GLITCHES = 0.25
 _log = logging.getLogger("softtwin")
 
@@ -46,39 +48,59 @@ def without_glitches(trial: Trial) -> Trial:
     if not suspects and not pulses:
         return trial
 
-    outputs, pressures = trial.outputs.copy(), trial.pressures.copy()
-    mended = replace(trial, outputs=outputs, pressures=pressures)
+    # What is false beyond doubt goes first, so that it is no evidence for the rest.
+    false = [(chamber, each) for chamber, each in pulses if each.short and each.wild and interval < _RESPONSE_TIME]
+    outputs, inputs = trial.outputs.copy(), _Inputs(trial, false)
     for column, each in suspects:
-        if (each.zero or each.wild) and interval < _FAST_LOG:
+        if (each.zero and interval < _FAST_LOG) or (each.wild and not inputs.jump_with(each, 0.3)):
             outputs[each.start : each.end, column] = np.nan
     echoes = np.array([each[:2] for column, each in suspects if np.isfinite(outputs[each.start, column])])
-    false = [(chamber, each) for chamber, each in pulses if _is_false(mended, chamber, each, interval, echoes)]
-    for chamber, each in false:
-        pressures[each.start : each.end, chamber] = np.nan
-    bad_pressures = np.isnan(pressures)
-    if false:
-        pressures[:] = resample(*2 * [np.arange(len(trial), dtype=float)], pressures, bridge=True)
-    inputs = np.column_stack([pressures, *loads_of(trial).values()])
-    spans = np.ptp(inputs, axis=0)
-    spans[: pressures.shape[1]] = max(spans[: pressures.shape[1]].max(), 10 * _LEAST["Pa"])
+    for _ in range(2):  # A large glitch can hide a smaller one.
+        mended, doubtful = replace(trial, outputs=outputs, pressures=inputs.pressures), set(pulses) - set(false)
+        if not (more := [each for each in sorted(doubtful) if _is_false(mended, *each, interval, echoes)]):
+            break
+        inputs = _Inputs(trial, false := false + more)
     for column, each in suspects:
-        if not _is_driven(inputs, spans, each):
+        if not inputs.jump_with(each, 0.05):
             outputs[each.start : each.end, column] = np.nan
     bad_outputs = np.isnan(outputs) & ~np.isnan(trial.outputs)
     if not false and not bad_outputs.any():
         return trial
-    _report(trial, bad_pressures, trial.layout.pressures, "bridged")
+    _report(trial, inputs.bridged, trial.layout.pressures, "bridged")
     _report(trial, bad_outputs, tuple(name for name, _ in columns), "left out")
     for _, each in false:
         if not each.short:  # The pressure is unknown here, so the pose says nothing about the twin.
             outputs[each.start : each.end] = np.nan
-    return mended
+    return replace(mended, pressures=inputs.pressures)
 
 
-def _is_driven(inputs: Array, spans: Array, excursion: Excursion) -> bool:
-    """Whether an input jumps where an output's excursion begins, and again where it ends."""
-    edges = [row for row in (excursion.start, excursion.end) if 0 < row < len(inputs)]
-    return all((abs(np.diff(inputs[max(row - 3, 0) : row + 2], axis=0)) > 0.05 * spans).any() for row in edges)
+class _Inputs:
+    """A trial's inputs, with the false excursions of its pressures bridged by straight lines."""
+
+    def __init__(self, trial: Trial, false: list[tuple[int, Excursion]]) -> None:
+        self.pressures, self.bridged = trial.pressures.copy(), np.zeros(trial.pressures.shape, bool)
+        for chamber, each in false:
+            self.bridged[each.start : each.end, chamber] = True
+        for pressure, bad in zip(self.pressures.T, self.bridged.T, strict=True):
+            if bad.any():
+                pressure[bad] = np.interp(np.flatnonzero(bad), np.flatnonzero(~bad), pressure[~bad])
+        span = max(np.ptp(self.pressures, axis=0).max(), 2 * _LEAST["Pa"])
+        self._signals = [(self.pressures, span), *((each, np.ptp(each)) for each in loads_of(trial).values())]
+
+    def jump_with(self, excursion: Excursion, share: float) -> bool:
+        """Whether an input jumps by this share of its range where an excursion begins, and again where it ends.
+
+        A short excursion may also be the ringing after a pulse that ends sooner.
+        """
+        if excursion.short:
+            steps = np.diff(self.pressures[max(excursion.start - 3, 0) : excursion.end + 2], axis=0)
+            if (np.minimum(steps.max(axis=0), -steps.min(axis=0)) > share * self._signals[0][1]).any():
+                return True
+        edges = [row for row in (excursion.start, excursion.end) if 0 < row < len(self.pressures)]
+        return any(
+            all((abs(np.diff(values[max(row - 3, 0) : row + 2], axis=0)) > share * span).any() for row in edges)
+            for values, span in self._signals
+        )
 
 
 def _is_false(trial: Trial, chamber: int, pulse: Excursion, interval: float, echoes: Array) -> bool:
@@ -90,8 +112,6 @@ def _is_false(trial: Trial, chamber: int, pulse: Excursion, interval: float, ech
     if start == 0 or end == len(trial):  # A step may come just after the start, or just before the end.
         return pulse.wild and pressure[start] > np.median(pressure)
     reach = max(round(_RESPONSE_TIME / interval), 5)
-    if pulse.short and pulse.wild:
-        return True
     if trial.setpoints is not None:
         asked = trial.setpoints[max(start - reach, 0) : end + 1, chamber]
         height = pressure[start] - pressure[start - 1]
@@ -101,14 +121,16 @@ def _is_false(trial: Trial, chamber: int, pulse: Excursion, interval: float, ech
         return bool(toward[peak] - max(toward[: peak + 1].min(), toward[peak:].min()) < 0.3 * abs(height))
     if not trial.moves or (echoes.size and (abs(echoes - [start, end]) <= 2).all(axis=1).any()):
         return False
-    axes = main_axes([trial])
-    if not pulse.short:
-        return _fits_better_without(trial, axes, chamber, pulse)
-    if pulse.zero and pulse.unmatched and interval < _FAST_LOG:
+    if pulse.short and (pulse.wild or pressure[start] - pressure[start - 1] > _FULL_SCALE):
         return True
-    if start < 4:
+    axes = main_axes([trial])
+    if not pulse.short and _fits_better_without(trial, axes, chamber, pulse):
+        return True
+    if pulse.short and pulse.zero and pulse.unmatched and interval < _FAST_LOG:
+        return True
+    if start < 4 or not (pulse.short or pulse.unmatched):
         return False
-    length = end - start + reach
+    length = min(end - start, 2 * reach) + reach
     windows = slice(max(start - length, 0), start), slice(start, start + length)
     before, after = (_unsteadiness(trial.outputs[rows][:, axes]) for rows in windows)
     whole = _unsteadiness(trial.outputs[:: 1 + len(trial) // 2000, axes])
@@ -132,7 +154,7 @@ def _fits_better_without(trial: Trial, axes: list[int], chamber: int, pulse: Exc
     logged, poses = trial.pressures[rows], trial.outputs[rows][:, axes]
     bridged, inside, ends = logged.copy(), (rows >= pulse.start) & (rows < pulse.end), [pulse.start - 1, pulse.end]
     bridged[inside, chamber] = np.interp(rows[inside], ends, trial.pressures[ends, chamber])
-    return pulse.wild or _unsteadiness(poses, bridged) < _unsteadiness(poses, logged)
+    return _unsteadiness(poses, bridged) < _unsteadiness(poses, logged)
 
 
 def _without_wild_rows(trial: Trial) -> Trial:

@@ -1,5 +1,6 @@
 """The check for a robot that is held by hand and then released. A twin knows no hand, so the hold is cut off."""
 
+import functools
 import logging
 import math
 from typing import NamedTuple
@@ -14,8 +15,8 @@ from softtwin.data.trials import Trial, constant
 _LEAST = {"rad": math.radians(1.0), "m": 1e-3}
 """The smallest deflection that counts as a hold."""
 _FEWEST_ROWS = 20
-_HOLD_AT_START, _HOLD_AFTER_PULL = 0.5, 2.5
-"""The shortest hold, in units of the fall's time scale. A free swing stays beyond half its height for about 0.8."""
+_FLAT_HOLD, _HOLD_AT_START, _HOLD_AFTER_PULL = 0.5, 1.3, 2.5
+"""The shortest holds, in units of the fall's time scale. A free swing takes 0.9 from half its height to its top."""
 _log = logging.getLogger("softtwin")
 
 
@@ -88,7 +89,7 @@ def _holds(time: Array, pose: Array, least: float) -> list[_Hold]:
         released = _onset(time, share, half, scale)
         low = np.flatnonzero(level[:peak] < 0.45)
         taken = int(low[-1]) + 1 if low.size else 0
-        shortest = (_HOLD_AFTER_PULL if taken else _HOLD_AT_START) * scale
+        shortest = (_HOLD_AFTER_PULL if taken else _FLAT_HOLD if level[0] > 0.9 else _HOLD_AT_START) * scale
         quickest = quickest or scale
         if released - taken >= 3 and time[released] - time[taken] > shortest:
             # The pull is taken to have begun twice as long before its halfway point as it took from a tenth.
@@ -99,18 +100,27 @@ def _holds(time: Array, pose: Array, least: float) -> list[_Hold]:
 
 
 def _onset(time: Array, level: Array, half: int, scale: float) -> int:
-    """The row at which a fall begins, from a fit of a drifting hold that turns into a fall up to the row `half`.
-
-    The fall starts with an acceleration or, if the robot is overdamped, with a speed.
-    """
+    """The row at which a fall begins, from a fit of a drifting hold and then a free fall, up to the row `half`."""
     first = max(min(int(np.searchsorted(time, time[half] - 2 * scale)), half - 8), 0)
-    rows = np.arange(first, half + 1, 1 + (half - first) // 200)
+    rows = np.arange(half, first - 1, -1 - (half - first) // 150)[::-1]
     clock, best = (time[rows] - time[half]) / scale, (np.inf, first)
-    for index, row in enumerate(rows[:-1]):
-        since = np.maximum(clock - clock[index], 0.0)
-        for power in (1, 2):
-            terms = [since**power, since ** (power + 1)][: 1 if len(rows) - index < 5 else 2]
-            basis = np.column_stack([np.ones(len(rows)), clock, *terms])
+    for start, row in zip(clock[clock < 0], rows, strict=False):
+        for phase, fallen in _falls():
+            # The fall is stretched in time to pass through the last sample.
+            reached = np.interp(1 - level[half] / max(level[row], 0.5), fallen, phase)
+            fall = np.interp((1 - clock / start) * reached, phase, fallen)
+            basis = np.column_stack([np.ones(len(rows)), np.minimum(clock, start), fall])
             errors = basis @ np.linalg.lstsq(basis, level[rows])[0] - level[rows]
             best = min(best, (float(errors @ errors), int(row)))
     return best[1]
+
+
+@functools.cache
+def _falls() -> list[tuple[Array, Array]]:
+    """The share of its height that a linear oscillator has fallen against time, for light to very heavy damping."""
+    falls = []
+    for damping in (0.05, 0.3, 0.7, 1.3, 3.0, 30.0):
+        phase = np.linspace(0, max(3.0, 6 * damping), 400)
+        slow, fast = -damping + np.array([1, -1]) * np.emath.sqrt(damping**2 - 1)
+        falls.append((phase, 1 - np.real((fast * np.exp(slow * phase) - slow * np.exp(fast * phase)) / (fast - slow))))
+    return falls

@@ -19,8 +19,11 @@ _MOST_ROWS = 5000
 _log = logging.getLogger("softtwin")
 
 
-def unwrapped(trials: Sequence[Trial]) -> list[Trial]:
-    """Make each angle continuous within each trial, and put all the trials on the same turn."""
+def unwrapped(trials: Sequence[Trial], only_plain: bool = False) -> list[Trial]:
+    """Make each angle continuous within each trial, and put all the trials on the same turn.
+
+    With `only_plain`, an angle is left as it is unless each of its jumps is very nearly one period.
+    """
     result = list(trials)
     for column in trials[0].layout.outputs_in("rad"):
         seen = {k: rows for k, trial in enumerate(trials) if (rows := np.isfinite(trial.outputs[:, column])).any()}
@@ -29,10 +32,11 @@ def unwrapped(trials: Sequence[Trial]) -> list[Trial]:
             if not any(period / 2 < np.ptp(each) <= 1.001 * period for each in angles.values()):
                 continue
             inputs = {k: _inputs(trials[k])[rows] for k, rows in seen.items()}
-            found = {k: _continuous(angles[k], inputs[k], period, trials[k].time is not None) for k in seen}
+            found = {k: _continuous(angles[k], inputs[k], period, trials[k].time is not None, only_plain) for k in seen}
             if not (mended := {k: each for k, each in found.items() if each is not None}):
                 continue
-            for k, angle in _on_one_turn(angles | mended, inputs, max(mended, key=lambda k: len(mended[k])), period):
+            longest = max(mended, key=lambda k: len(mended[k]))
+            for k, angle in _on_one_turn(trials, angles | mended, inputs, longest, period).items():
                 if not np.array_equal(angle, angles[k]):
                     outputs = result[k].outputs.copy()
                     outputs[seen[k], column] = angle
@@ -49,7 +53,7 @@ def _inputs(trial: Trial) -> Array:
     return np.column_stack([np.ones(len(trial)), trial.pressures / 1e5, 10 * trial.payload, mounting])
 
 
-def _continuous(angle: Array, inputs: Array, period: float, timed: bool) -> Array | None:
+def _continuous(angle: Array, inputs: Array, period: float, timed: bool, only_plain: bool) -> Array | None:
     """The unwrapped angle, or None if it does not wrap with this period."""
     if not period / 2 < np.ptp(angle) <= 1.001 * period:
         return None
@@ -60,9 +64,9 @@ def _continuous(angle: Array, inputs: Array, period: float, timed: bool) -> Arra
         candidates, smooth = [np.unwrap(angle, period=period)], jumps.min() > (1 - _SMOOTH) * period
         if smooth and period == math.tau:
             return candidates[0]
-        needed = 0.9 if smooth else _BETTER
+        needed = 0.9 if smooth else 0.0 if only_plain else _BETTER
     else:
-        if len(angle) < 2 * np.linalg.matrix_rank(inputs) + 2 or np.ptp(angle) < 0.75 * period:
+        if only_plain or len(angle) < 2 * np.linalg.matrix_rank(inputs) + 2 or np.ptp(angle) < 0.75 * period:
             return None
         # Poses come in any order. Either they leave a part of the circle empty, or they follow the pressure around it.
         ranked, order = np.sort(angle), np.argsort(inputs[:, 1], kind="stable")
@@ -76,14 +80,19 @@ def _continuous(angle: Array, inputs: Array, period: float, timed: bool) -> Arra
 
 
 def _on_one_turn(
-    angles: dict[int, Array], inputs: dict[int, Array], reference: int, period: float
-) -> list[tuple[int, Array]]:
+    trials: Sequence[Trial], angles: dict[int, Array], inputs: dict[int, Array], reference: int, period: float
+) -> dict[int, Array]:
     """Shift the reference trial so that it is near zero at its lowest pressure, and the others to agree with it."""
     angle = angles[reference]
     rest = angle[abs(inputs[reference][:, 1:]).sum(axis=1).argmin()] / period
     turns = round(rest) if period == math.tau else math.trunc(rest + math.copysign(0.25, rest))
     weights = _fit(inputs[reference], angle - period * turns)[0]
-    return [(k, each - period * np.round(np.median(each - inputs[k] @ weights) / period)) for k, each in angles.items()]
+    result = {}
+    for k, each in angles.items():
+        away = (each - inputs[k] @ weights) / period
+        one_by_one = trials[k].time is None and k != reference
+        result[k] = each - period * np.round(away if one_by_one else np.median(away))
+    return result
 
 
 def _fit(inputs: Array, angle: Array) -> tuple[Array, float]:

@@ -85,7 +85,7 @@ def overlay(result: Validation) -> Picture:
     for index, name in enumerate(result.trials[0].layout.pressures[: pressures.shape[1]]):
         axes[-1].plot(x, pressures[:, index] / 1e3, style, color=_color(index), lw=1.2, label=name)
     if np.isfinite(air).any():
-        axes[-1].plot(x, air / 1e3, color=_TWIN, lw=0.6, ls="--")[0].set_label("twin")
+        axes[-1].plot(x, air / 1e3, color=_TWIN, lw=0.8, ls="--", zorder=1.9)[0].set_label("twin")
     xlabel = "time (s)" + ", trial after trial" * (len(result.trials) > 1) if timed else "pose"
     axes[-1].set(xlabel=xlabel, ylabel="pressure (kPa)")
     for each in axes:
