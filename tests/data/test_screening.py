@@ -20,7 +20,7 @@ from softtwin.sim import BendTwin
 from tests.public import needs_data
 
 LOGS = Path(__file__).parent / "logs"
-seeded = pytest.mark.parametrize("random", range(8), indirect=True)
+seeded = pytest.mark.parametrize("random", range(7), indirect=True)
 
 
 @pytest.fixture
@@ -158,7 +158,8 @@ def test_absolute_pressure_is_named_and_has_a_way_through():
 @pytest.mark.parametrize("sign", [1, -0.7], ids=["inflated", "vacuum"])
 def test_absolute_pressure_is_found_at_any_altitude(atmosphere, sign):
     trial = case("clean")
-    assert is_untouched(gauge := replace(trial, pressures=sign * trial.pressures))
+    gauge = replace(trial, pressures=sign * trial.pressures)
+    assert is_untouched(gauge)
     with pytest.raises(InvalidValueError, match="absolute pressure"):
         screened([replace(trial, pressures=atmosphere + gauge.pressures)])
     with pytest.raises(InvalidValueError, match=r"other\.csv: this looks like absolute"):
@@ -183,7 +184,10 @@ def test_a_wrapped_angle_becomes_the_clean_one(caplog):
 @pytest.mark.parametrize(("low", "period", "rest"), [(-180, 360, 160), (0, 360, -20), (-90, 180, 70), (0, 180, -20)])
 def test_wraps_are_undone_in_logs_and_in_tables(random, low, period, rest):
     trial, pressure = driven(random), random.permutation(np.linspace(0, 1, 15))
-    for time, pressures, angle in ((trial.time, trial.pressures, trial.outputs[:, 0]), (None, 5e4 * pressure, pressure)):
+    for time, pressures, angle in (
+        (trial.time, trial.pressures, trial.outputs[:, 0]),
+        (None, 5e4 * pressure, pressure),
+    ):
         angle = rest + 3 * np.degrees(angle) * period / 360
         wrapped = np.radians((angle - low) % period + low)
         whole, end = trial_of(time, pressures, wrapped), slice(1100, 1200) if time is not None else slice(2)

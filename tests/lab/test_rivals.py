@@ -82,7 +82,9 @@ def test_static_poses_get_a_polynomial_with_the_payload_where_it_varied():
 
 def test_one_ring_down_predicts_another():
     time = np.arange(400) / 100
-    small, large = (trial_of(time, 0 * time, 0.1 + size * response(time, 1.0 * (time == 0), 20, 0.1)) for size in (0.2, -0.5))
+    small, large = (
+        trial_of(time, 0 * time, 0.1 + size * response(time, 1.0 * (time == 0), 20, 0.1)) for size in (0.2, -0.5)
+    )
     assert min(error(rival, large) for rival in fit_rivals([small])) < 0.05
 
 
@@ -129,7 +131,17 @@ def test_data_in_which_nothing_varies_get_no_rival():
 
 @pytest.mark.parametrize(
     ("threshold", "status"),
-    [("1", 0), ("0.001", 3), ("1 deg", 0), ("0.02 rad", 0), ("0.001°", 3), ("4 mm", 1), ("4 kg", 2), ("-1", 2), ("nan", 2)],
+    [
+        ("1", 0),
+        ("0.001", 3),
+        ("1 deg", 0),
+        ("0.02 rad", 0),
+        ("0.001°", 3),
+        ("4 mm", 1),
+        ("4 kg", 2),
+        ("-1", 2),
+        ("nan", 2),
+    ],
 )
 def test_a_threshold_may_have_a_unit(twin, threshold, status):
     assert run(twin, CLEAN, "--threshold", threshold).exit_code == status
@@ -165,3 +177,11 @@ def test_a_robot_that_is_kept_inflated_can_be_validated(twin):
     assert "absolute pressure" in run(twin, log).stderr
     assert run(twin, log, "--gauge").exit_code == 0
     assert run(twin.replace(calibration={"range": FittedRange(pressure=(100e3, 150e3))}), log).exit_code == 0
+
+
+def test_a_log_that_is_a_whole_turn_off_scores_the_same(twin):
+    (trial,) = load_trials(CLEAN, "bend")
+    turned = trial.outputs.copy()
+    turned[:, 0] += 2 * np.pi
+    plain, mended = (validate(twin, [replace(trial, outputs=each)]).scores for each in (trial.outputs, turned))
+    assert (mended.rmse_deg, mended.rival_rmse_deg) == pytest.approx((plain.rmse_deg, plain.rival_rmse_deg))

@@ -42,7 +42,7 @@ def _atmosphere(trials: Sequence[Trial], reach: float | None) -> float | None:
     if not (used := pressures.any(axis=0)).any():  # An unused chamber is mapped to 0.
         return None
     empty = ~pressures.any(axis=1)
-    pressures = pressures[~empty if timed and empty.sum() <= 2 < len(empty) / 10 else slice(None)][:, used]
+    pressures = pressures[~empty if timed and empty.sum() <= 2 < len(pressures) / 10 else slice(None)][:, used]
     if (lowest := pressures.min()) < _VENTED:
         return None
     at_floor = pressures < lowest + _SAME

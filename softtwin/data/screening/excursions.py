@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from softtwin.checks import Array
 
@@ -53,10 +54,12 @@ def excursions(time: Array, signal: Array, interval: float, least: float, is_ang
         return []
     runs = _Runs(time, signal, interval, least, is_angle)
     spans = runs.spans()
-    spans += [each for each in runs.blips() if not any(span.first <= each.first <= span.last for span in spans)]
     sound = np.ones(len(runs.values), bool)
     for span in spans:
         sound[span.first : span.last + 1] = False
+    blips = [each for each in runs.blips() if sound[each.first]]
+    sound[[each.first for each in blips]] = False
+    spans += blips
     if not spans or not sound.any():
         return []
     low, high = np.quantile(runs.values[sound], [0.002, 0.998])
@@ -133,9 +136,9 @@ class _Runs:
         if brief.sum() > max(long.sum() / 2, 1):
             return []
         breaks = brief[1:-1] & (self.values[2:] == self.values[:-2]) & (self.sizes[1:] > self._floor)
-        return [_Span(index, index, True) for index in np.flatnonzero(breaks) + 1]
+        return [_Span(index, index, True) for index in (np.flatnonzero(breaks) + 1).tolist()]
 
-    def _beside(self, jumps: Array, side: int) -> Array:
+    def _beside(self, jumps: NDArray[np.intp], side: int) -> Array:
         """The size of the steps on one side of each jump. Two of the farther ones may belong to another glitch."""
         neighbours = self._rates[jumps[:, None] + side * np.arange(1, _NEIGHBOURS + 1)]
         return np.asarray(np.maximum(neighbours[:, 0], np.partition(neighbours, -3, axis=1)[:, -3]))

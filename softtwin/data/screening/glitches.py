@@ -35,9 +35,13 @@ def without_glitches(trial: Trial) -> Trial:
     if not np.ptp(time := trial.time):
         return trial
     interval, columns = usual_interval(time), trial.layout.output_columns
+    measured, markers = trial.outputs, getattr(trial, "markers", None)
+    if markers is not None:
+        measured = np.hstack([measured, markers.reshape(len(trial), -1)])
+        columns = [*columns, *((f"marker {k + 1} {axis}", "m") for k in range(markers.shape[1]) for axis in "xyz")]
     suspects = [
         (column, each)
-        for column, (signal, (_, unit)) in enumerate(zip(trial.outputs.T, columns, strict=False))
+        for column, (signal, (_, unit)) in enumerate(zip(measured.T, columns, strict=False))
         for each in excursions(time, signal, interval, _LEAST[unit], is_angle=unit == "rad")
     ]
     pulses = [
@@ -50,7 +54,7 @@ def without_glitches(trial: Trial) -> Trial:
 
     # What is false beyond doubt goes first, so that it is no evidence for the rest.
     false = [(chamber, each) for chamber, each in pulses if each.short and each.wild and interval < _RESPONSE_TIME]
-    outputs, inputs = trial.outputs.copy(), _Inputs(trial, false)
+    outputs, inputs = measured.copy(), _Inputs(trial, false)
     for column, each in suspects:
         if (each.zero and interval < _FAST_LOG) or (each.wild and not inputs.jump_with(each, 0.3)):
             outputs[each.start : each.end, column] = np.nan
@@ -63,7 +67,7 @@ def without_glitches(trial: Trial) -> Trial:
     for column, each in suspects:
         if not inputs.jump_with(each, 0.05):
             outputs[each.start : each.end, column] = np.nan
-    bad_outputs = np.isnan(outputs) & ~np.isnan(trial.outputs)
+    bad_outputs = np.isnan(outputs) & ~np.isnan(measured)
     if not false and not bad_outputs.any():
         return trial
     _report(trial, inputs.bridged, trial.layout.pressures, "bridged")
@@ -71,7 +75,9 @@ def without_glitches(trial: Trial) -> Trial:
     for _, each in false:
         if not each.short:  # The pressure is unknown here, so the pose says nothing about the twin.
             outputs[each.start : each.end] = np.nan
-    return replace(mended, pressures=inputs.pressures)
+    own, rest = np.split(outputs, [trial.outputs.shape[1]], axis=1)
+    arrays = {"outputs": own, "markers": rest, "pressures": inputs.pressures}
+    return trial.map_arrays(lambda name, values: arrays.get(name, values).reshape(values.shape))
 
 
 class _Inputs:
@@ -140,11 +146,10 @@ def _is_false(trial: Trial, chamber: int, pulse: Excursion, interval: float, ech
 
 def _unsteadiness(poses: Array, inputs: Array | None = None) -> float:
     """The RMS distance of poses from a linear fit to `inputs`, or by default from a steady motion."""
-    inputs = np.arange(len(poses)) if inputs is None else inputs
     poses = poses[:, np.isfinite(poses).any(axis=0)]
     if (seen := np.isfinite(poses).all(axis=1)).sum() < 3 or not poses.size:
         return math.nan
-    basis = np.column_stack([np.ones(len(poses)), inputs])[seen]
+    basis = np.column_stack([np.ones(len(poses)), np.arange(len(poses)) if inputs is None else inputs])[seen]
     return float(np.sqrt(np.mean((basis @ np.linalg.lstsq(basis, poses[seen])[0] - poses[seen]) ** 2)))
 
 

@@ -47,6 +47,24 @@ def unwrapped(trials: Sequence[Trial], only_plain: bool = False) -> list[Trial]:
     return result
 
 
+def on_turn_of(trials: Sequence[Trial], expected: Array) -> list[Trial]:
+    """Take whole turns off each angle that is very nearly that far from `expected`, the outputs of all the trials.
+
+    A sensor that reads from 0° to 360° shows no jump in a log that stays below zero throughout.
+    """
+    result = []
+    for trial, own in zip(trials, np.split(expected, np.cumsum([len(each) for each in trials])), strict=False):
+        shifts = np.zeros(trial.outputs.shape[1])
+        for column in trial.layout.outputs_in("rad"):
+            away = (trial.outputs - own)[:, column] / math.tau
+            away = away[np.isfinite(away)]
+            if away.size and (turns := round(np.median(away))) and np.mean(abs(away - turns) < _SMOOTH) > 0.9:
+                shifts[column], name = math.tau * turns, trial.layout.output_columns[column][0]
+                _log.warning("%s: %s is %d deg from the twin's, which was taken off", trial.source, name, 360 * turns)
+        result.append(replace(trial, outputs=trial.outputs - shifts) if shifts.any() else trial)
+    return result
+
+
 def _inputs(trial: Trial) -> Array:
     """A column of ones, the pressures, and the other inputs, all of about unit size."""
     mounting = np.nan_to_num(loads_of(trial).get("base_angle", np.zeros(len(trial))))

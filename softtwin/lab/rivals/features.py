@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage, signal
 
 from softtwin.checks import Array
@@ -104,9 +105,9 @@ class Gridded:
             inputs = resample(np.arange(math.ceil(self._places[-1]) + 1.0), self._places, inputs, bridge=True)
         self.inputs = np.ascontiguousarray(inputs.T)
 
-    def at(self, values: Array, rows: Array | slice = slice(None)) -> Array:
+    def at(self, values: Array, rows: NDArray[np.intp] | slice = slice(None)) -> Array:
         """Interpolate values of shape (N, steps) at the log's `rows`."""
-        places = self._places[rows]  # type: ignore[index]
+        places = self._places[rows]
         index = np.floor(places + 1e-6).astype(int)
         before, share = values[:, index], places - index
         if share.max(initial=0.0) < 1e-6:

@@ -14,7 +14,7 @@ from softtwin.lab.rivals.features import Form, Gridded
 Log = tuple[Array | None, Array, Array]
 """A log's times (T,) or None for static poses, its inputs (T, inputs) and its outputs (T, outputs), with any NaN."""
 
-_RIDGES = 10.0 ** np.arange(-10, 1)
+_RIDGES: Array = 10.0 ** np.arange(-10.0, 1.0, dtype=np.float64)
 _FOLDS, _BLOCKS, _MOST_FOLDS = 4, 16, 8
 _MOST_ROWS, _MOST_FEATURES = 5000, 400
 _MOST_STEPS, _USUAL_STEP = 12_000, 0.02

@@ -11,6 +11,7 @@ import numpy as np
 from softtwin.checks import Array, Mask
 from softtwin.data.layouts import Layout
 from softtwin.data.screening import screened
+from softtwin.data.screening.wraps import on_turn_of
 from softtwin.data.trials import Trial, as_trials
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.files import FilePath
@@ -99,14 +100,16 @@ def validate(
     """
     model: Any = twin if isinstance(twin, Twin) else load_twin(twin)
     record = model.calibration or Calibration()
-    gauge = gauge or (record.range is not None and record.range.pressure[0] > _KEPT_INFLATED)
+    fitted_pressures = record.range and record.range.pressure
+    gauge = gauge or bool(fitted_pressures and fitted_pressures[0] > _KEPT_INFLATED)
     trials = screened(as_trials(data, model.robot), gauge)
     if since is not None and any(trial.time is None for trial in trials):
         raise InvalidValueError("since needs a time column, and these are static poses")
     masks = [np.ones(len(trial), bool) if since is None else np.asarray(trial.time) >= since for trial in trials]
     scored, layout = np.concatenate(masks), trials[0].layout
-    measured, pressures = np.vstack([t.outputs for t in trials]), np.vstack([t.pressures for t in trials])
     predicted, air = _replayed(model, trials)
+    trials = on_turn_of(trials, predicted)
+    measured, pressures = np.vstack([t.outputs for t in trials]), np.vstack([t.pressures for t in trials])
     if not np.isfinite(predicted[np.isfinite(measured)]).all():
         raise SolverError("the twin diverges on these inputs: they are far outside those that it was fitted to")
 
