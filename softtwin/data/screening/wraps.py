@@ -47,10 +47,11 @@ def unwrapped(trials: Sequence[Trial], only_plain: bool = False) -> list[Trial]:
     return result
 
 
-def on_turn_of(trials: Sequence[Trial], expected: Array) -> list[Trial]:
+def on_turn_of(trials: Sequence[Trial], expected: Array) -> list[Trial] | None:
     """Take whole turns off each angle that is very nearly that far from `expected`, the outputs of all the trials.
 
-    A sensor that reads from 0° to 360° shows no jump in a log that stays below zero throughout.
+    A sensor that reads from 0° to 360° shows no jump in a log that stays below zero throughout. The result is None
+    if no angle is that far.
     """
     result = []
     for trial, own in zip(trials, np.split(expected, np.cumsum([len(each) for each in trials])), strict=False):
@@ -62,7 +63,7 @@ def on_turn_of(trials: Sequence[Trial], expected: Array) -> list[Trial]:
                 shifts[column], name = math.tau * turns, trial.layout.output_columns[column][0]
                 _log.warning("%s: %s is %d deg from the twin's, which was taken off", trial.source, name, 360 * turns)
         result.append(replace(trial, outputs=trial.outputs - shifts) if shifts.any() else trial)
-    return result
+    return result if any(new is not old for new, old in zip(result, trials, strict=True)) else None
 
 
 def _inputs(trial: Trial) -> Array:

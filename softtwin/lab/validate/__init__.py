@@ -108,7 +108,8 @@ def validate(
     masks = [np.ones(len(trial), bool) if since is None else np.asarray(trial.time) >= since for trial in trials]
     scored, layout = np.concatenate(masks), trials[0].layout
     predicted, air = _replayed(model, trials)
-    trials = on_turn_of(trials, predicted)
+    if turned := on_turn_of(trials, predicted):  # The twin starts from the first pose, so it must run again.
+        trials, (predicted, air) = turned, _replayed(model, turned)
     measured, pressures = np.vstack([t.outputs for t in trials]), np.vstack([t.pressures for t in trials])
     if not np.isfinite(predicted[np.isfinite(measured)]).all():
         raise SolverError("the twin diverges on these inputs: they are far outside those that it was fitted to")
