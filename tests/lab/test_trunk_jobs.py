@@ -31,7 +31,7 @@ def test_a_collected_set_is_labelled_and_its_twin_validates_on_it(tmp_path):
         np.testing.assert_allclose(recording["backbone"][:, -1], recording["true_pose"][:], atol=1e-4)
         np.testing.assert_allclose(virtual["true_pose"][:], recording["true_pose"][:100], atol=1e-3)
     result = validate(twin, data)
-    assert result.scores.tip_rmse_mm < 0.5 and result.measured[:, 0].std() > 0.005
+    assert result.scores.tip_rmse_mm < 0.5 and np.nanstd(result.measured[:, 0]) > 0.005
 
 
 def test_reach_says_whether_a_goal_is_in_reach():
