@@ -65,6 +65,7 @@ def excite(as_json: bool, **options: Any) -> None:
 @click.option("--freeze", multiple=True, help="A parameter or a group that keeps the start's value.")
 @click.option("--bound", multiple=True, metavar="NAME=LOW..HIGH", callback=pairs, help='As in "delay=0 ms..40 ms".')
 @click.option("--residual/--no-residual", default=True, help="Allow a residual term. It is kept only if it helps.")
+@click.option("--gauge", is_flag=True, help="The pressures are gauge pressures, although they look absolute.")
 @output_options
 def calibrate(out: Path, bound: dict[str, str], overwrite: bool, as_json: bool, **options: Any) -> None:
     """Fit a twin of any registered ROBOT to recordings, plain tables or static poses.

@@ -69,7 +69,7 @@ def calibration(folder: Path, seed: int) -> Section:
         for name, (label, _) in _HIDDEN.items()
     ]
     errors = [
-        f"{error:.2f}°" for error in (before.scores.rmse_deg, after.scores.linear_rmse_deg, after.scores.rmse_deg)
+        f"{error:.2f}°" for error in (before.scores.rmse_deg, after.scores.rival_rmse_deg, after.scores.rmse_deg)
     ]
     where = f"as a plain twin, since {missing}" if missing else "behind the virtual rig's firmware and drivers"
     return Section(
@@ -81,8 +81,8 @@ def calibration(folder: Path, seed: int) -> Section:
             Table(["Parameter", "Default", "Hidden", "Fitted", "95 % interval"], rows),
             "The twin then ran open loop on the pressures of a tracking run that it had not seen. This robot is "
             "simulated with the twin's own equations, so its errors are far below those of a real one. The "
-            "static fit has no dynamics: a regression on past pressures would be a stronger baseline.",
-            Table(["", "Default twin", "Static linear fit", "Calibrated twin"], [["RMS error", *errors]]),
+            f"best rival, fitted on the same data, is the {after.scores.rival}.",
+            Table(["", "Default twin", "Best rival", "Calibrated twin"], [["RMS error", *errors]]),
             overlay(after),
         ],
     )

@@ -39,6 +39,7 @@ def calibrate(
     until: float | None = None,
     residual: bool = True,
     since: float | None = None,
+    gauge: bool = False,
 ) -> Calibrated:
     """Fit a twin of the registered `robot` to data. The fit needs no initial guess, and is deterministic.
 
@@ -50,9 +51,10 @@ def calibrate(
         until: use only the samples before this time, in s.
         residual: whether further material laws, a tube's lag and a learned residual may be added where they help.
         since: use only the samples from this time on, in s.
+        gauge: take the pressures for gauge pressures, even if they look like absolute ones.
     """
     subject = subject_of(robot)
-    trials = _between(since, until, screened(as_trials(data, robot)))
+    trials = _between(since, until, screened(as_trials(data, robot), gauge))
     twin, described = _start(subject, start, trials)
     moved = [trial for trial in trials if trial.moves]
     driven = [trial for trial in trials if trial.setpoints is not None and not constant(trial.setpoints).all()]
