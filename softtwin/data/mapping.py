@@ -1,6 +1,5 @@
 """Converting a lab's table to a log in SI, through a mapping that says what each of its columns means."""
 
-import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +12,7 @@ from pydantic import Field
 from softtwin.checks import Array
 from softtwin.data.clocks import estimate_delay, resample
 from softtwin.data.layouts import SHARED, channels_of, layout_of, layouts
-from softtwin.data.markers import frame_of, tip_from_markers
+from softtwin.data.markers import Markers, read_markers
 from softtwin.data.readers import read_table
 from softtwin.data.readers.table import NUMBER, Table, key, split_unit
 from softtwin.errors import InvalidValueError, unknown
@@ -27,15 +26,6 @@ _MAX_STATIC_POSES = 3000
 """The most rows that are read as static poses. A longer table without times is taken to be missing its rate."""
 _UNIX_TIME = 1e8
 """Times above this many seconds are taken to be Unix time, and are shifted to start at zero."""
-
-
-class Markers(Parameters):
-    """The markers from which the pose is computed."""
-
-    base: tuple[str, ...] = ()
-    tip: tuple[str, ...] = ()
-    axes: tuple[str, str] = ("x", "y")
-    """The directions of the twin's x and y axes in the file's frame."""
 
 
 class Source(Parameters):
@@ -124,7 +114,7 @@ def log_of(table: Table, source: Source, robot: str | None) -> Log:
         if key(name) not in units:
             raise unknown("column to map to", name, units if robot else known)
     log = Log(table.source, robot, {})
-    _read_markers(log, table, source)
+    read_markers(log, table, source)
     values = {name: _apply_rule(table, rule, units[name]) for name, rule in rules.items() if name in units}
     sizes = {name: len(cells) for name, (cells, _) in values.items()} | {n: len(c) for n, c in log.channels.items()}
     if not set(sizes) - set(SHARED):
@@ -214,32 +204,6 @@ def _time(table: Table, source: Source, time: Array | None, rows: int, notes: di
             f"{time[row]:.12g} s. Sort the rows, or number the runs in a column named episode"
         )
     return {"time": time}
-
-
-def _read_markers(log: Log, table: Table, source: Source) -> None:
-    names, roles = table.markers(), source.markers
-    if not names and not roles.tip:
-        return
-    indices = {key(name): index for index, name in enumerate(names)}
-    for name in (*roles.base, *roles.tip):
-        if key(name) not in indices:
-            raise InvalidValueError(f"{table.source}: {unknown('marker', name, names)}")
-    if not (source.length_unit or table[f"{names[0]} X"].unit):
-        if log.robot and not roles.tip:  # The log has a pose of its own, so these columns are not needed.
-            return
-        raise InvalidValueError(f"{table.source} gives its markers no unit: state it, as in --length-unit mm")
-    columns = [table.in_si(f"{name} {axis}", "m", source.length_unit) for name in names for axis in "XYZ"]
-    if len(set(map(len, columns))) > 1:
-        raise InvalidValueError(f"{table.source}: the markers differ in their number of frames")
-    markers = np.column_stack(columns).reshape(-1, len(names), 3)
-    markers[(markers == 0).all(axis=-1) | np.isnan(markers).any(axis=-1)] = np.nan  # A hidden marker is logged as 0.
-    log.channels["markers"] = markers = markers @ frame_of(*roles.axes).T
-    log.notes["marker_names"] = json.dumps(names)
-    if roles.tip:
-        if not log.robot:
-            raise InvalidValueError(f"to get a pose from markers, say which robot it is: {', '.join(layouts())}")
-        base, tip = (markers[:, [indices[key(name)] for name in group]] for group in (roles.base, roles.tip))
-        log.channels |= layout_of(log.robot).from_markers(*tip_from_markers(base, tip))
 
 
 def _check_ranges(log: Log) -> None:

@@ -1,14 +1,58 @@
 """Computing the position and direction of a robot's tip from marker positions."""
 
+import json
 import re
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.errors import InvalidValueError
+from softtwin.data.layouts import layout_of, layouts
+from softtwin.data.readers.table import Table, key
+from softtwin.errors import InvalidValueError, unknown
+from softtwin.parameters import Parameters
+
+if TYPE_CHECKING:
+    from softtwin.data.mapping import Log, Source
 
 _AXES = dict(zip("xyz", np.eye(3), strict=True))
 _TERM = re.compile(r"([-+]?)(\d+\.?\d*|\.\d+)?([xyz])")
+
+
+class Markers(Parameters):
+    """The markers from which the pose is computed."""
+
+    base: tuple[str, ...] = ()
+    tip: tuple[str, ...] = ()
+    axes: tuple[str, str] = ("x", "y")
+    """The directions of the twin's x and y axes in the file's frame."""
+
+
+def read_markers(log: "Log", table: Table, source: "Source") -> None:
+    """Add the table's markers to `log`, and the pose that they give."""
+    names, roles = table.markers(), source.markers
+    if not names and not roles.tip:
+        return
+    indices = {key(name): index for index, name in enumerate(names)}
+    for name in (*roles.base, *roles.tip):
+        if key(name) not in indices:
+            raise InvalidValueError(f"{table.source}: {unknown('marker', name, names)}")
+    if not (source.length_unit or table[f"{names[0]} X"].unit):
+        if log.robot and not roles.tip:  # The log has a pose of its own, so these columns are not needed.
+            return
+        raise InvalidValueError(f"{table.source} gives its markers no unit: state it, as in --length-unit mm")
+    columns = [table.in_si(f"{name} {axis}", "m", source.length_unit) for name in names for axis in "XYZ"]
+    if len(set(map(len, columns))) > 1:
+        raise InvalidValueError(f"{table.source}: the markers differ in their number of frames")
+    markers = np.column_stack(columns).reshape(-1, len(names), 3)
+    markers[(markers == 0).all(axis=-1) | np.isnan(markers).any(axis=-1)] = np.nan  # A hidden marker is logged as 0.
+    log.channels["markers"] = markers = markers @ frame_of(*roles.axes).T
+    log.notes["marker_names"] = json.dumps(names)
+    if roles.tip:
+        if not log.robot:
+            raise InvalidValueError(f"to get a pose from markers, say which robot it is: {', '.join(layouts())}")
+        base, tip = (markers[:, [indices[key(name)] for name in group]] for group in (roles.base, roles.tip))
+        log.channels |= layout_of(log.robot).from_markers(*tip_from_markers(base, tip))
 
 
 def frame_of(x_axis: str, y_axis: str) -> Array:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from softtwin.data.readers.exports import export_labels, trajectories
 from softtwin.data.readers.table import NUMBER, Column, Table, key, split_unit
 from softtwin.errors import InvalidValueError
 
@@ -18,7 +19,6 @@ Labels = list[tuple[str, str | None]]
 _HEADER_LINES = 300
 """The number of lines at the top of a file that are searched for the header."""
 _BLANKS = " "
-_VICON_SECTION = re.compile(r'^"?(trajectories|devices|model outputs|joints|segments)"?[,;\t ]*$', re.I | re.M)
 
 
 def read_delimited(text: str, source: str) -> Table:
@@ -27,7 +27,7 @@ def read_delimited(text: str, source: str) -> Table:
 
     if "\0" in text:
         raise InvalidValueError(f"{source} is not text in UTF-8: save it as CSV UTF-8")
-    text, skipped = _trajectories(text)
+    text, skipped = trajectories(text)
     lines = text.split("\n", _HEADER_LINES)[:_HEADER_LINES]
     try:
         separator = max(("\t", ";", ",", "|", _BLANKS), key=lambda each: _separator_score(_cells(lines, each)))
@@ -63,15 +63,6 @@ def _check_no_extra_numbers(table: Table, has_extra: ArrayLike) -> None:
             f"{table.source}, {table.place(int(np.argmax(has_extra)))}: the row has more numbers than the header has "
             "names. Name every column, and write decimals with a point or separate the cells with semicolons"
         )
-
-
-def _trajectories(text: str) -> tuple[str, int]:
-    """Return the marker section of a Vicon export, and the number of lines before it. Other text is returned whole."""
-    sections = list(_VICON_SECTION.finditer(text))
-    for section, end in zip(sections, [*(each.start() for each in sections[1:]), len(text)], strict=False):
-        if section[1].lower() == "trajectories":
-            return text[section.start() : end], text.count("\n", 0, section.start())
-    return text, 0
 
 
 def _cells(lines: Sequence[str], separator: str) -> Rows:
@@ -115,21 +106,9 @@ def _first_data_row(rows: Rows, source: str) -> int:
 
 def _labels(head: Rows, width: int, source: str) -> tuple[Labels, float | None]:
     """A name and a unit for each column, and the rate if the rows above the data state it."""
-    row_of = {key(row[0]): index for index, row in enumerate(head)}
     width = max(width, len(head[-1]) if head else 0)
     head = [row + [""] * (width - len(row)) for row in head]
-    rate = None
-    try:
-        if "format_version" in row_of:
-            labels, rate = _motive(head[row_of["format_version"] :])
-        elif "trajectories" in row_of:
-            labels, rate = _vicon(head[row_of["trajectories"] :])
-        elif "no_of_frames" in row_of:
-            labels, rate = _qualisys(head, row_of)
-        else:
-            labels = _plain(head)
-    except (KeyError, IndexError, ValueError) as error:
-        raise InvalidValueError(f"{source}: the export's header is incomplete ({error}): export it again") from None
+    labels, rate = export_labels(head, source) or (_plain(head), None)
     labels += [("", None)] * (width - len(labels))
     return [(name or str(index), unit) for index, (name, unit) in enumerate(labels[:width])], rate
 
@@ -144,40 +123,3 @@ def _plain(head: Rows) -> Labels:
         names = [split_unit(cell.lstrip("#% ")) for cell in head[-2]]
         return [(name, own or unit or bare or None) for (name, own), (bare, unit) in zip(names, labels, strict=False)]
     return labels
-
-
-def _motive(head: Rows) -> tuple[Labels, float]:
-    metadata = {key(name): value for name, value in zip(head[0][::2], head[0][1::2], strict=False)}
-    named = {key(row[1]): row for row in head[1:-2]}
-    kinds, names = named.get("type", head[1]), named.get("name", head[2])
-    labels: Labels = [("frame", None), ("time", "s")]
-    for kind, name, quantity, axis in list(zip(kinds, names, head[-2], head[-1], strict=False))[2:]:
-        # Motive also lists each rigid body's model markers, under the same names as the measured ones.
-        if key(quantity) == "position" and key(kind) != "rigid_body_marker":
-            labels.append((f"{name} {axis}", metadata["length_units"]))
-        else:
-            labels.append((f"{name} {kind} {quantity}.{axis}" if name else "", None))
-    return labels, _number(metadata["export_frame_rate"])
-
-
-def _vicon(head: Rows) -> tuple[Labels, float]:
-    _, (rate, *_), names, *_, axes, units = head
-    labels: Labels = [("frame", None), ("sub frame", None)]
-    for index in range(2, len(axes)):
-        name = names[index - (index - 2) % 3]
-        labels.append((f"{name} {axes[index]}" if name else "", units[index] or None))
-    return labels, _number(rate)
-
-
-def _qualisys(head: Rows, row_of: dict[str, int]) -> tuple[Labels, float]:
-    rate = _number(head[row_of["frequency"]][1])
-    if "frame" in row_of:
-        return [(name, "s" if key(name) == "time" else None) for name in head[row_of["frame"]]], rate
-    markers = [name for name in head[row_of["marker_names"]][1:] if name]
-    labels: Labels = [(f"{name} {axis}", None) for name in markers for axis in "XYZ"]
-    timed = len(head[-1]) >= len(labels) + 2
-    return [("frame", None), ("time", "s")] * timed + labels, rate
-
-
-def _number(cell: str) -> float:
-    return float(cell.replace(",", "."))
