@@ -1,20 +1,15 @@
 """Reading a lab's file as a table, in the format that its extension names. No reader runs code from the file."""
 
 import warnings
-from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
-
-import h5py
-import numpy as np
 
 from softtwin.data.readers.arrays import columns_of, numpy_variables
 from softtwin.data.readers.c3d import read_c3d
 from softtwin.data.readers.delimited import read_delimited
 from softtwin.data.readers.matlab import matlab_variables
-from softtwin.data.readers.table import Column, Table, key
+from softtwin.data.readers.table import Table
 from softtwin.data.readers.workbook import read_workbook
-from softtwin.errors import FileError, InvalidValueError, SofttwinError, unknown
+from softtwin.errors import FileError, InvalidValueError, SofttwinError
 from softtwin.files import FilePath
 
 MAX_BYTES = 2 << 30
