@@ -5,7 +5,7 @@ import math
 import re
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +20,18 @@ SHOWN = {"Pa": ("kPa", 1e-3), "rad": ("deg", 180 / math.pi), "m": ("mm", 1e3), "
 
 _QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(.*?)\s*")
 _UNIT = re.compile(r"(?:[^\W\d]|[°%·*/() ]|(?:\^|\*\*)-?\d(?![\d^]|\*\*)|1(?=/)){1,60}")
+
+_PRESSURE = "[hkM]?Pa|m?bar|psi"
+_REFERENCE = r"[ _-]?(?:(?:gauge|abs(?:olute)?|[gad])|\((?:gauge|abs(?:olute)?|[ga])\))"
+_REFERRED = re.compile(rf"({_PRESSURE})({_REFERENCE})", re.IGNORECASE)
+_PLAIN = (
+    "s ms us µs ns min second seconds milliseconds microseconds Pa hPa kPa MPa mbar bar psi mmHg atm deg rad mrad degree "
+    "degrees radians g kg grams mm cm m meters millimeters centimeters N V mV Volts Hz"
+)
+_SPELLINGS = {unit.lower(): unit for unit in _PLAIN.split()} | {"°": "deg", "º": "deg", "degs": "deg", "μs": "us"}
+_SPELLINGS |= {"sec": "s", "secs": "s", "msec": "ms", "usec": "us"}
+USUAL_UNIT = rf"(?i:(?:{_PRESSURE}){_REFERENCE}|{'|'.join(sorted(_SPELLINGS, key=len, reverse=True))}|°C|%)"
+"""A regular expression for the units that logs usually have, in any letter case."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,8 @@ def factor(unit: str, si: str) -> Decimal:
     """The factor that converts `unit` to `si`. Radians count as a dimension, so that rad/s is not mistaken for Hz."""
     if unit == si:
         return Decimal(1)
+    if pressure_reference(unit) == "gauge":
+        return factor(usual_spelling(unit), si)
     registry = _registry()
     try:
         scale, root = registry.get_root_units(unit)
@@ -60,6 +74,27 @@ def factor(unit: str, si: str) -> Decimal:
     if root != si_root:
         raise InvalidValueError(f"{unit!r} cannot be converted to {si}")
     return Decimal(scale) / Decimal(si_scale)
+
+
+def usual_spelling(unit: str) -> str:
+    """The proper spelling of a unit from a log, such as "kPa" for "KPA". Of "psig" or "bar(a)", the plain unit."""
+    plain = match[1] if (match := _REFERRED.fullmatch(unit)) else unit
+    return _SPELLINGS.get(plain.lower(), plain)
+
+
+def pressure_reference(unit: str) -> Literal["gauge", "absolute"] | None:
+    """Whether a unit such as "psig" or "kPa(a)" says that a pressure is gauge or absolute."""
+    if not (match := _REFERRED.fullmatch(unit)):
+        return None
+    return "absolute" if match[2].lower().strip(" _-(").startswith("a") else "gauge"
+
+
+def converts(unit: str, si: str) -> bool:
+    """Whether a unit from a log can be converted to `si`."""
+    try:
+        return bool(factor(usual_spelling(unit), si))
+    except InvalidValueError:
+        return False
 
 
 @functools.cache

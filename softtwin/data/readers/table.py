@@ -1,21 +1,25 @@
 """A table of raw columns as read from a file, and their conversion to SI."""
 
+import functools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from softtwin.checks import Array
+from softtwin.data.readers.cells import CellError, TextCells
 from softtwin.errors import InvalidValueError, unknown
-from softtwin.units import Unit
+from softtwin.units import USUAL_UNIT, Unit, converts, usual_spelling
 
-NUMBER = re.compile(r"[-+−]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
+_LABEL = re.compile(r"(.*?)(?!\[\d+\]$)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\(\w+\))*)\))", re.DOTALL)
+_SUFFIXED = re.compile(rf"(.+?)(?: in |\s*[ _/,]\s*)({USUAL_UNIT})")
+_CLOCK_NAME = re.compile(r"t|(?:elapsed_?)?(?:time(?:_?stamp)?|zeit|temps|tiempo|millis|micros|sec(?:ond)?s?)(?:_\w{1,3})?")
 
-_LABEL = re.compile(r"(.*?)\s*(?:\[([^\[\]]*)\]|\(([^()]*)\))", re.DOTALL)
-_MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
-_USUAL_UNITS = "s ms us ns min Pa hPa kPa MPa mbar bar psi deg rad mrad degrees g kg mm cm m meters millimeters"
-_SPELLINGS = {unit.lower(): unit for unit in _USUAL_UNITS.split()} | {"°": "deg", "sec": "s"}
+
+class MappingError(InvalidValueError):
+    """A table cannot become a log until the mapping says more about it."""
 
 
 @dataclass(frozen=True)
@@ -38,17 +42,39 @@ class Table:
     decimal: str = "."
     lines: Any = field(default=None, repr=False)
     """The line number of each row in the file."""
+    clock: int | None = None
+    """The index of a column that the format makes the time, although it has another name."""
+    restarts: Sequence[int] = ()
+    """The rows before which the header comes again."""
+    doubt: str = ""
+    """The reason why the names in the file are not used, if they are not."""
+    used: set[int] = field(default_factory=set)
+    """The indices of the columns that have been looked up."""
 
     def __contains__(self, name: str) -> bool:
-        return any(key(column.name) == key(name) for column in self.columns)
+        return bool(self._find(name))
 
     def __getitem__(self, name: str) -> Column:
-        found = [column for column in self.columns if key(column.name) == key(name)]
+        found = self._find(name)
         if len(found) > 1:
-            raise InvalidValueError(f"{self.source} has {len(found)} columns named {name!r}: rename all but one")
+            raise MappingError(
+                f"{self.source} has {len(found)} columns named {name!r}: pick one by its number, which is "
+                f"{' or '.join(map(str, found))}"
+            )
         if not found:
-            raise InvalidValueError(f"{self.source}: {unknown('column', name, [c.name for c in self.columns[:60]])}")
-        return found[0]
+            problem = unknown("column", name, [column.name for column in self.columns[:60]])
+            raise InvalidValueError(f"{self.source}: {problem}{f'. Note that {self.doubt}' * bool(self.doubt)}")
+        self.used.update(found)
+        return self.columns[found[0]]
+
+    def _find(self, name: str) -> list[int]:
+        """The indices of the columns with this name, with or without their brackets, or else with this number."""
+        wanted, columns = key(name), list(enumerate(self.columns))
+        return (
+            [index for index, column in columns if key(column.name) == wanted]
+            or [index for index, column in columns if (key(column.name), column.unit) == _keyed_label(name)]
+            or [index for index, _ in columns if str(index) == wanted == name.strip()]
+        )
 
     def markers(self) -> list[str]:
         """The names of the markers."""
@@ -60,48 +86,69 @@ class Table:
         """Describe a row's location for an error message, as in "line 12"."""
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
 
+    def text(self, name: str) -> TextCells | None:
+        """A column's cells if any of them are text, and else None."""
+        cells = self[name].cells
+        if isinstance(cells, TextCells):
+            return cells
+        return None if np.asarray(cells).dtype.kind in "fiub" else TextCells.of(np.asarray(cells), self.decimal)
+
     def numbers(self, name: str) -> Array:
-        """A column as floats, with NaN where a cell is empty."""
-        cells = np.asarray(self[name].cells)
-        if cells.dtype.kind not in "fiub":
-            import pandas as pd
-
-            text = pd.Series(cells).fillna("").astype(str).str.strip().str.replace("−", "-")
-            plain = text.str.replace(".", "?").str.replace(",", ".") if self.decimal == "," else text
-            cells = pd.to_numeric(plain, errors="coerce").to_numpy(float)
-            wrong = np.flatnonzero(np.isnan(cells) & ~text.str.lower().isin(_MISSING).to_numpy())
-            if len(wrong):
-                raise InvalidValueError(
-                    f"{self.source}, {self.place(wrong[0])}: {text[wrong[0]][:40]!r} in column {name!r} is not a plain "
-                    f"number with {self.decimal!r} as its decimal mark"
-                )
-        return np.where(np.isfinite(cells), cells, np.nan).astype(float)
-
-    def in_si(self, name: str, si: str, unit: str | None = None) -> Array:
-        """A column converted to the SI unit `si`. If `unit` is given, it overrides the unit in the file."""
-        column = self[name]
-        unit = unit or column.unit
-        if si == "1":
-            return self.numbers(name)
-        if si == "s" and (seconds := _iso_seconds(column.cells)) is not None:
-            return seconds
-        if not unit:
+        """A new array with a column's cells as floats, and NaN where a cell is empty. Times become seconds."""
+        try:
+            if text := self.text(name):
+                values = text.seconds(self.source) if text.are_times else text.numbers()
+            else:
+                values = np.array(self[name].cells, float)
+        except CellError as error:
             raise InvalidValueError(
+                f"{self.source}, {self.place(error.row)}: {error.cell!r} in column {name!r} {error.problem}"
+            ) from None
+        values[np.isinf(values)] = np.nan
+        return values
+
+    def unit(self, name: str, si: str) -> str | None:
+        """The unit that the file gives a column. It may end the name, as in "p_kPa", if it converts to `si`."""
+        column = self[name]
+        if (text := self.text(name)) and text.are_times:
+            return "s"
+        suffix = split_suffix(column.name)[1]
+        return column.unit or (suffix if suffix and converts(suffix, si) else None)
+
+    def scale(self, name: str, si: str, unit: str | None = None) -> float:
+        """The factor that converts a column to the SI unit `si`. If `unit` is given, it overrides the file's unit."""
+        column, text = self[name], self.text(name)
+        if si == "1":
+            return 1.0
+        unit = "s" if text and text.are_times else unit or self.unit(name, si)
+        if not unit:
+            raise MappingError(
                 f"{self.source}: column {column.name!r} has no unit. Give it in the header or the mapping, "
                 f"as in '{column.name} [{si}]'"
             )
-        if "\N{REPLACEMENT CHARACTER}" in unit:
-            raise InvalidValueError(f"{self.source}: the unit of {column.name!r} is not in UTF-8: save it as CSV UTF-8")
         try:
-            scale = Unit(si).parse(f"1 {_SPELLINGS.get(unit.lower(), unit)}")
+            return Unit(si).parse(f"1 {usual_spelling(unit)}")
         except InvalidValueError as error:
-            raise InvalidValueError(f"{self.source}: the unit of column {column.name!r}: {error}") from None
-        return self.numbers(name) * scale
+            hint = "" if unit.isascii() else ". If the unit is garbled, give the file's --encoding"
+            raise InvalidValueError(f"{self.source}: the unit of column {column.name!r}: {error}{hint}") from None
+
+    def in_si(self, name: str, si: str, unit: str | None = None) -> Array:
+        """A column converted to the SI unit `si`. If `unit` is given, it overrides the unit in the file."""
+        scale, values = self.scale(name, si, unit), self.numbers(name)
+        values *= scale
+        return values
 
 
+@functools.lru_cache(1 << 14)
 def key(name: str) -> str:
     """Normalise a name for comparison, ignoring letter case and the separators between words."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+@functools.lru_cache(1 << 8)
+def _keyed_label(label: str) -> tuple[str, str | None]:
+    name, unit = split_unit(label)
+    return key(name), unit
 
 
 def split_unit(label: str) -> tuple[str, str | None]:
@@ -110,11 +157,12 @@ def split_unit(label: str) -> tuple[str, str | None]:
     return (match[1], (match[2] or match[3] or "").strip() or None) if match else (label.strip(), None)
 
 
-def _iso_seconds(cells: Any) -> Array | None:
-    """Seconds since 1970 for ISO 8601 dates with a time of day, or None if the cells are something else."""
-    if np.asarray(cells).dtype.kind in "fiub" or not re.match(r"\s*\d{4}-\d\d-\d\d[T ]\d", str(cells[0])):
-        return None
-    import pandas as pd
+def split_suffix(name: str) -> tuple[str, str | None]:
+    """Split a name such as "p_kPa", "p / kPa" or "p in kPa" into its stem and what may be its unit."""
+    match = _SUFFIXED.fullmatch(name)
+    return (match[1], match[2]) if match else (name, None)
 
-    stamps = pd.to_datetime(pd.Series(cells).str.strip(), format="ISO8601", utc=True, errors="coerce")
-    return np.asarray((stamps - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), float)
+
+def is_clock_name(name: str, unit: str | None) -> bool:
+    """Whether a column with this name and unit is probably a clock."""
+    return bool(_CLOCK_NAME.fullmatch(key(name))) or (unit or name).lower() in ("s", "ms", "sec")

@@ -1,0 +1,88 @@
+"""Reading logs in which each value follows its name, as in `pressure:12.5,angle:3` for the Arduino plotter."""
+
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from softtwin.data.readers.cells import MISSING, TextCells
+from softtwin.data.readers.memory import check_memory
+from softtwin.data.readers.table import Column, Table, split_unit
+from softtwin.data.readers.text.dialect import STAMP
+from softtwin.data.readers.text.omissions import Omissions, is_cut
+from softtwin.units import USUAL_UNIT
+
+Label = tuple[str, str | None]
+
+_WORD = r"[^\W\d][\w./]*"
+_NAME = rf"(?<!\w)({_WORD}(?:[ -]{_WORD})*(?: \d\d?)?(?: ?[\[(][^\[\]():=]*[\])])?)[\"']? *[:=][ \t\"']*"
+_VALUE = r"([-+]?(?:\d+,\d+(?![.,]?\d)|\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|ovf)\b)"
+_PAIR = re.compile(rf"(?:{_NAME}|(?<![\w.:])){_VALUE}(?![\d:])(?: ?({USUAL_UNIT})(?![\w/]| *[:=(\[]))?")
+_USUAL_SHARE = 0.05
+"""A kind of line holds values if it is at least this frequent. A rarer one is a status message or a glitch."""
+
+
+def _parse(line: str) -> tuple[str, tuple[Label, ...], list[str]]:
+    """Split a line into its stamp, the labels of its values, and the values. A value without a name gets its position."""
+    stamp = STAMP.match(line)
+    pairs = _PAIR.findall(line, stamp.end() if stamp else 0)
+    labels = tuple((name or str(index), unit or None) for index, (name, _, unit) in enumerate(pairs))
+    return stamp[1] if stamp else "", labels, [value for _, value, _ in pairs]
+
+
+def has_pairs(sample: Sequence[str]) -> bool:
+    """Whether most lines with numbers have the form name:value, and their names repeat."""
+    lines = [line for line in sample if re.search(r"\d", line)]
+    lines = [line for line in lines[-200:] if ":" in line or "=" in line]
+    forms = Counter(_parse(line)[1] for line in lines)
+    named = sum(count for form, count in forms.items() if count > 1 and _is_named(form))
+    return 2 * named > min(200, sum(bool(re.search(r"\d", line)) for line in sample))
+
+
+def _is_named(form: tuple[Label, ...]) -> bool:
+    return any(not name.isdigit() for name, _ in form) and len(set(form)) == len(form)
+
+
+def read_pairs(blocks: Iterable[str], sample: Sequence[str], source: str) -> Table:
+    """Parse a log of name:value pairs. A row may take several lines, and ends where a name comes again."""
+    counts = Counter(form for line in sample if _is_named(form := _parse(line)[1]))
+    forms = {form: None for form, count in counts.items() if count >= max(2, _USUAL_SHARE * max(counts.values()))}
+    values = {label: array("d") for form in forms for label in form}
+    stamps: list[tuple[int, str]] = []
+    lines, left_out, number = array("I"), Omissions(source), 0
+    seen: set[Label] = set()
+    endings: dict[tuple[Label, ...], list[str]] = {form: [] for form in forms}
+    for block in blocks:
+        first, times, texts = len(lines), [], block.split("\n")
+        for index, line in enumerate(texts[:-1] if block.endswith("\n") else texts):
+            number += 1
+            stamp, form, cells = _parse(line)
+            if form not in forms:
+                if STAMP.sub("", line).strip():
+                    left_out.add("without the usual names and values", number, line)
+                continue
+            if index == len(texts) - 1 and line.endswith(cells[-1]) and is_cut(cells[-1], endings[form]):
+                left_out.add("cut off", number, line)
+                continue
+            endings[form] = [*endings[form][-19:], cells[-1]]
+            if not lines or not seen.isdisjoint(form) or form == next(iter(forms)):
+                seen.clear()
+                lines.append(number)
+                times.append(stamp)
+                for column in values.values():
+                    column.append(np.nan)
+            seen.update(form)
+            for label, cell in zip(form, cells, strict=True):
+                values[label][-1] = np.nan if cell.lower() in MISSING else float(cell.replace(",", "."))
+        stamps += [(first, "\n".join(times))] * any(times)
+        check_memory(8 * len(lines) * len(values))
+    left_out.report()
+    columns = []
+    for (label, unit), column in values.items():
+        name, own = split_unit(label)
+        columns.append(Column(name, np.frombuffer(column, float), unit or own))
+    if stamps:
+        columns.append(Column("stamp", TextCells(np.full(len(lines), np.nan), stamps)))
+    return Table(source, columns, lines=np.frombuffer(lines, np.uint32), clock=len(values) if stamps else None)
