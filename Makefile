@@ -23,7 +23,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 EXTRAS_demo := [train]
-EXTRAS_dev := [train,bullet,rig,view,cluster,bench,dev]
+EXTRAS_dev := [train,bullet,rig,view,cluster,ros,bench,dev]
 EXTRAS_bench := [train,bench]
 
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python

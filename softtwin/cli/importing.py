@@ -25,6 +25,7 @@ def _names(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option("--pressure", type=click.Choice(["gauge", "absolute"]), help="The kind of pressure. Default: gauge.")
 @click.option("--base", callback=_names, help="The markers on the base, separated by commas.")
 @click.option("--tip", callback=_names, help="The markers on the tip, separated by commas.")
+@click.option("--along", callback=_names, help="The markers along the body, from base to tip, separated by commas.")
 @click.option("--axes", callback=_names, help="The twin's x and y axes in the file's frame, as in z,-x.")
 @click.option("--sheet", help="The sheet to read from a workbook.")
 @click.option("--take", type=int, help="The trial to read, if arrays have trials along their first axis.")
@@ -43,17 +44,22 @@ def import_(
     Example: softtwin import log.csv --column "time=t [ms]" --column "pressure=P [bar]" --out log.h5
     """
     from softtwin.data.mapping import Mapping
+    from softtwin.data.readers.bags import is_bag
 
     labels, tracker, delay = (options.pop(name) for name in ("labels", "tracker", "delay"))
     options = given(options)
-    markers = {name: options.pop(name) for name in ("base", "tip", "axes") if name in options}
+    markers = {name: options.pop(name) for name in ("base", "tip", "along", "axes") if name in options}
     rules = Mapping.load(mapping) if mapping else Mapping()
     rules = rules.replace(**options | {"markers": markers, "columns": rules.columns | options["columns"]})
     if labels:
         from softtwin.lab.importing.footage import import_footage
 
         result = import_footage(files, labels, out, rules, tracker, delay, overwrite)
-    elif len(files) > 1 or files[0].is_dir() or files[0].suffix.lower() in (".mp4", ".avi", ".mov", ".mkv"):
+    elif (
+        len(files) > 1
+        or (files[0].is_dir() and not is_bag(files[0]))
+        or files[0].suffix.lower() in (".mp4", ".avi", ".mov", ".mkv")
+    ):
         raise InvalidValueError("give one log; photo folders and videos need --labels")
     else:
         from softtwin.lab.importing.log import import_log

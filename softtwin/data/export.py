@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import numpy as np
 
@@ -37,7 +38,13 @@ def _labels(recording: Recording, name: str) -> list[str]:
         return list(channels[name].columns[: math.prod(shape)])
     if name == "markers" and "marker_names" in recording.header.notes:
         markers = json.loads(str(recording.header.notes["marker_names"]))
+        if "body_markers" in recording:  # Their columns are marker1_x and so on, and "Marker1 X" reads the same.
+            markers = [re.sub(r"(?i)^(?=marker\d+$)", "raw ", marker) for marker in markers]
         return [f"{marker} {axis}" for marker in markers for axis in "XYZ"]
+    if name == "orientations" and "body_names" in recording.header.notes:
+        return [f"{body} Q{axis}" for body in json.loads(str(recording.header.notes["body_names"])) for axis in "XYZW"]
+    if name == "body_markers":
+        return [f"marker{index + 1}_{axis}" for index in range(shape[0]) for axis in "xyz"]
     return [".".join([name, *map(str, index)]) for index in np.ndindex(shape)]
 
 

@@ -12,8 +12,9 @@ from pydantic import Field
 from softtwin.checks import Array
 from softtwin.data.clocks import estimate_delay, resample
 from softtwin.data.layouts import SHARED, channels_of, layout_of, layouts
-from softtwin.data.markers import Markers, read_markers
+from softtwin.data.markers import MARKER_CHANNELS, Markers, read_markers
 from softtwin.data.readers import read_table
+from softtwin.data.readers.streams import Wanted
 from softtwin.data.readers.table import NUMBER, Table, key, split_unit
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.files import FilePath
@@ -82,20 +83,29 @@ class Log:
     def units(self) -> dict[str, str]:
         """The SI unit of each channel."""
         known = channels_of(self.robot)
-        return {name: "m" if name == "markers" else known[name].unit for name in self.channels}
+        return {name: MARKER_CHANNELS.get(name) or known[name].unit for name in self.channels}
 
 
 def read_log(path: FilePath, mapping: Mapping | None = None) -> Log:
     """Read a lab's file as a log in SI. A table that uses softtwin's column names, with units, needs no mapping."""
     mapping = mapping or Mapping()
-    log = log_of(read_table(path, mapping.sheet, mapping.take), mapping, mapping.robot)
+    log = log_of(_table(path, mapping), mapping, mapping.robot)
     if mapping.merge.file:
-        table = read_table(Path(path).parent / mapping.merge.file, mapping.merge.sheet, mapping.merge.take)
+        table = _table(Path(path).parent / mapping.merge.file, mapping.merge)
         _merge(log, log_of(table, mapping.merge, mapping.robot), mapping.merge.offset)
     if "time" in log.channels and log.channels["time"][0] > _UNIX_TIME:
         log.notes["start_time"] = float(log.channels["time"][0])
         log.channels["time"] = log.channels["time"] - log.channels["time"][0]
     return log
+
+
+def _table(path: FilePath, source: Source) -> Table:
+    bodies = {key(name): match[3] for name, rule in source.columns.items() if (match := _RULE.fullmatch(rule.strip()))}
+    names = {
+        name: split_unit(body)[0] for name, body in bodies.items() if not re.fullmatch(r"0|[\d.]+ *[a-zA-Z]+", body)
+    }
+    held = [column for name, column in names.items() if name.startswith(("setpoint", "payload", "episode"))]
+    return read_table(path, source.sheet, source.take, Wanted((*names.values(), *source.markers.names), tuple(held)))
 
 
 def log_of(table: Table, source: Source, robot: str | None) -> Log:

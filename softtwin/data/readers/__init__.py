@@ -3,10 +3,12 @@
 import warnings
 from pathlib import Path
 
-from softtwin.data.readers.arrays import columns_of, numpy_variables
+from softtwin.data.readers.arrays import read_numpy
+from softtwin.data.readers.bags import is_bag, read_bag
 from softtwin.data.readers.c3d import read_c3d
 from softtwin.data.readers.delimited import read_delimited
-from softtwin.data.readers.matlab import matlab_variables
+from softtwin.data.readers.matlab import read_matlab
+from softtwin.data.readers.streams import Wanted, on_one_clock
 from softtwin.data.readers.table import Table
 from softtwin.data.readers.workbook import read_workbook
 from softtwin.errors import FileError, InvalidValueError, SofttwinError
@@ -15,18 +17,25 @@ from softtwin.files import FilePath
 MAX_BYTES = 2 << 30
 
 
-def read_table(path: FilePath, sheet: str | None = None, take: int | None = None) -> Table:
-    """Read the columns of a text, Excel, MATLAB, NumPy or C3D file.
+def read_table(
+    path: FilePath, sheet: str | None = None, take: int | None = None, wanted: Wanted | None = None
+) -> Table:
+    """Read the columns of a text, Excel, MATLAB, NumPy or C3D file, or of a ROS bag.
 
     Args:
         sheet: the sheet to read from a workbook. The default is the first.
         take: the index of one trial, in a file whose arrays have trials along their first axis.
+        wanted: the columns and markers that will be used. They decide the clock of a file that has several.
     """
-    path = Path(path)
+    wanted = wanted or Wanted()
+    return on_one_clock(_read(Path(path), sheet, take, wanted), wanted)
+
+
+def _read(path: Path, sheet: str | None, take: int | None, wanted: Wanted) -> Table:
     kind = path.suffix.lower()
-    if not path.is_file():
+    if not path.is_file() and not (path.is_dir() and is_bag(path)):
         raise FileError(f"{path} is a folder: give a file" if path.is_dir() else f"{path} does not exist")
-    if path.stat().st_size > MAX_BYTES:
+    if path.stat().st_size > MAX_BYTES and not is_bag(path):
         raise InvalidValueError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB: split it")
     try:
         with warnings.catch_warnings(action="ignore"):  # The libraries warn about styles and parts that are not used.
@@ -35,8 +44,9 @@ def read_table(path: FilePath, sheet: str | None = None, take: int | None = None
             if kind == ".c3d":
                 return read_c3d(path)
             if kind in (".mat", ".npy", ".npz"):
-                variables = matlab_variables(path) if kind == ".mat" else numpy_variables(path)
-                return Table(str(path), list(columns_of(variables, take)))
+                return (read_matlab if kind == ".mat" else read_numpy)(path, take, wanted)
+            if is_bag(path):
+                return read_bag(path, wanted)
     except SofttwinError:
         raise
     except Exception as error:  # Each reader has its own errors for a broken file.

@@ -1,26 +1,138 @@
-"""Reading the markers and analog channels of a C3D file."""
+"""Reading the markers, rigid bodies and analog channels of a C3D file."""
 
+import logging
+from itertools import count, takewhile
 from pathlib import Path
+from typing import Any, BinaryIO
 
+import c3d
 import numpy as np
 
+from softtwin.data.readers.streams import pose_columns, quaternions, unique
 from softtwin.data.readers.table import Column, Table
+from softtwin.errors import InvalidValueError
+
+_BLOCK = 512
+_FULL = 65_535
+"""The largest frame number that the header can hold."""
+_log = logging.getLogger("softtwin")
+
+
+class _Reader(c3d.Reader):
+    """The library's reader, made to accept what real systems write, and to read the frames that the file holds.
+
+    The library refuses a file that repeats a parameter, or whose header and parameters differ by as little as a
+    rounding error.
+    """
+
+    first_frame, last_frame = 1, 0
+
+    def _check_metadata(self) -> None:
+        pass
+
+    def add_group(self, *args: Any, **options: Any) -> Any:
+        group = super().add_group(*args, **options)
+        add = group.add_param
+        group.add_param = lambda name, **content: group.get(name) or add(name, **content)
+        return group
+
+    def get(self, group: Any, default: Any = None) -> Any:
+        found = super().get(group, default)
+        return default if getattr(found, "total_bytes", None) == 0 else found
+
+    @property
+    def analog_per_frame(self) -> int:
+        if not self.analog_used:
+            return 0
+        return round(self.analog_rate / self.point_rate) or int(self.header.analog_count // self.analog_used)
+
+    def texts(self, name: str) -> list[str]:
+        """A list of strings, which continues in NAME2, NAME3 and so on if it has more than 255."""
+        parts = takewhile(bool, (self.get(f"{name}{index if index > 1 else ''}") for index in count(1)))
+        return [text.replace("\0", " ").strip() for part in parts for text in part.string_array.flat]
+
+    def labels(self, group: str, used: int) -> list[str]:
+        """The name of each point or channel, or its number if it has none."""
+        names = self.texts(f"{group}:LABELS") + [""] * used
+        return [name or f"{group.lower()}{index}" for index, name in enumerate(names[:used])]
+
+    def number(self, name: str, default: int = 0) -> int:
+        """A count, which some systems store as a float."""
+        if not (parameter := self.get(name)):
+            return default
+        return int(parameter.float_value if parameter.bytes_per_element == 4 else parameter.uint16_value)
+
+    def promised_frames(self) -> int | None:
+        """The number of frames that the file states, or None if its 16-bit counter is full."""
+        first, last = int(self.header.first_frame), int(self.header.last_frame)
+        stated = self.number("POINT:FRAMES") or last - first + 1
+        longer = [stated, self.number("POINT:LONG_FRAMES")]
+        if all(ends := [self.get(f"TRIAL:ACTUAL_{end}_FIELD") for end in ("START", "END")]):
+            start, end = (int(each.uint16_array.flat[0]) + (int(each.uint16_array.flat[1]) << 16) for each in ends)
+            if end >= _FULL:
+                return end - start + 1
+        return None if _FULL in (last, stated) and max(longer) <= _FULL else max(longer)
 
 
 def read_c3d(path: Path) -> Table:
-    import c3d
-
+    """Read a C3D file. Beside markers, an analog channel is averaged over each frame; alone, it keeps its own rate."""
     with path.open("rb") as file:
-        reader = c3d.Reader(file)
-        _, points, analog = map(np.array, zip(*reader.read_frames(), strict=True))
-    unit = reader.get("POINT:UNITS")
-    positions = np.where(points[..., 3:4] < 0, np.nan, points[..., :3])
-    columns = [
-        Column(f"{label.strip()} {axis}", positions[:, index, k], unit.string_value.strip() if unit else None)
-        for index, label in enumerate(reader.point_labels[: points.shape[1]])
-        for k, axis in enumerate("XYZ")
-    ]
-    if analog.size:  # Each frame has several analog samples.
-        labels = reader.analog_labels[: analog.shape[1]]
-        columns += [Column(label.strip(), analog[:, index].mean(axis=-1)) for index, label in enumerate(labels)]
-    return Table(str(path), columns, float(reader.point_rate))
+        if file.read(2)[1:] != b"\x50":
+            raise InvalidValueError(f"{path} is not a C3D file")
+        reader = _Reader(file)
+        points, analog = _frames(reader, path)
+        unit = next(iter(reader.texts("POINT:UNITS")), "").lower() or None
+        unit = "m" if unit == "mete" else unit  # The standard gives the unit four letters.
+        bodies = _rotations(reader, file, len(points))
+    rate, (markers, channels) = float(reader.point_rate), (points.shape[1], analog.shape[2])
+    names = reader.labels("POINT", markers) + reader.labels("ROTATION", bodies.shape[1])
+    names = unique(names, str(path))
+    columns = [each for index in range(markers) for each in pose_columns(names[index], points[:, index], unit)]
+    for name, body in zip(names[markers:], bodies.swapaxes(0, 1), strict=True):
+        columns += pose_columns(name, body[:, :3, 3], unit, quaternions("matrix", body[:, :3, :3]))
+    if channels:
+        samples = analog.mean(axis=1) if columns else analog.reshape(-1, channels)
+        rate *= len(samples) / len(analog)
+        units = reader.texts("ANALOG:UNITS") + [""] * channels
+        for index, name in enumerate(unique(reader.labels("ANALOG", channels), str(path))):
+            columns.append(Column(name, samples[:, index], units[index] or None))
+    return Table(str(path), columns, rate)
+
+
+def _frames(reader: _Reader, path: Path) -> tuple[Any, Any]:
+    """The points (frames, markers, 3) and the analog samples (frames, samples, channels)."""
+    markers, samples = int(reader.point_used), reader.analog_per_frame
+    channels = int(reader.analog_used) if samples else 0
+    size = (4 * markers + samples * channels) * (4 if reader.point_scale < 0 else 2)
+    promised = reader.promised_frames()
+    stored = (path.stat().st_size - _BLOCK * (reader.header.data_block - 1)) // size if size else promised or 0
+    frames = min(stored, promised or stored)
+    if frames <= 0:
+        raise InvalidValueError(f"{path} holds no frames")
+    if promised and frames < promised:
+        _log.warning("%s is cut short: its header promises %d frames, and it holds %d", path, promised, frames)
+    points, analog = np.empty((frames, markers, 3), np.float32), np.empty((frames, samples, channels))
+    reader.last_frame = frames if size else 0
+    for number, frame, values in reader.read_frames(copy=False):
+        points[number - 1] = np.where(frame[:, 3:4] < 0, np.nan, frame[:, :3])
+        if channels:
+            analog[number - 1] = values.T
+    if promised is None:  # The last block is padded with zeros, which are not frames.
+        while frames > max(1, stored - _BLOCK // size) and not points[frames - 1].any():
+            if not markers and np.ptp(analog[frames - 1 :].reshape(-1, channels), axis=0).any():
+                break
+            frames -= 1
+    return points[:frames], analog[:frames]
+
+
+def _rotations(reader: _Reader, file: BinaryIO, frames: int) -> Any:
+    """The pose of each rigid body, as matrices of shape (frames, bodies, 4, 4)."""
+    bodies, ratio = reader.number("ROTATION:USED"), max(1, reader.number("ROTATION:RATIO", 1))
+    poses = np.full((frames, bodies, 4, 4), np.nan)
+    if bodies:
+        file.seek(_BLOCK * (reader.number("ROTATION:DATA_START") - 1))
+        values = np.fromfile(file, "<f4", frames * ratio * bodies * 17)
+        values = values[: len(values) - len(values) % (bodies * 17)].reshape(-1, bodies, 17)[::ratio]
+        values[values[..., 16] < 0] = np.nan  # The last number is the pose's reliability.
+        poses[: len(values)] = values[..., :16].reshape(-1, bodies, 4, 4).swapaxes(2, 3)
+    return poses

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from softtwin.data.readers.exports import export_labels, trajectories
+from softtwin.data.readers.exports import read_export
 from softtwin.data.readers.table import NUMBER, Column, Table, key, split_unit
 from softtwin.errors import InvalidValueError
 
@@ -27,7 +27,8 @@ def read_delimited(text: str, source: str) -> Table:
 
     if "\0" in text:
         raise InvalidValueError(f"{source} is not text in UTF-8: save it as CSV UTF-8")
-    text, skipped = trajectories(text)
+    if export := read_export(io.StringIO(text), source):
+        return export
     lines = text.split("\n", _HEADER_LINES)[:_HEADER_LINES]
     try:
         separator = max(("\t", ";", ",", "|", _BLANKS), key=lambda each: _separator_score(_cells(lines, each)))
@@ -50,7 +51,7 @@ def read_delimited(text: str, source: str) -> Table:
         raise InvalidValueError(f"{source} is not a table with as many cells in each row: {error}".strip()) from None
     frame = frame.dropna(how="all")
     columns = [Column(name, frame[index].to_numpy(), unit) for index, (name, unit) in enumerate(labels)]
-    table = Table(source, columns, rate, decimal, frame.index.to_numpy() + skipped + start + 1)
+    table = Table(source, columns, rate, decimal, frame.index.to_numpy() + start + 1)
     if separator == "," and rate is None and head and len(labels) <= 2 * len(head[-1]) > 2:
         _check_no_extra_numbers(table, frame.iloc[:, len(head[-1]) :].select_dtypes("number").notna().any(axis=1))
     return table
@@ -94,7 +95,6 @@ def _first_data_row(rows: Rows, source: str) -> int:
         if 2 * sum(map(bool, row)) > width and not any(map(NUMBER.fullmatch, row)) and set(row) - {"", "nan", "NaN"}
     ]
     last = max(index for index, row in enumerate(rows) if _is_data(row) and sum(map(bool, row)) == width)
-    names += [index for index, row in enumerate(rows) if row and key(row[0]) == "marker_names"]
     after = max((index for index in names if index < last), default=-1)
     if after >= 0 and any(row == rows[after] for row in rows[:after]):
         raise InvalidValueError(f"{source}, line {after + 1}: the header comes again. Keep one log in each file")
@@ -108,7 +108,7 @@ def _labels(head: Rows, width: int, source: str) -> tuple[Labels, float | None]:
     """A name and a unit for each column, and the rate if the rows above the data state it."""
     width = max(width, len(head[-1]) if head else 0)
     head = [row + [""] * (width - len(row)) for row in head]
-    labels, rate = export_labels(head, source) or (_plain(head), None)
+    labels, rate = _plain(head), None
     labels += [("", None)] * (width - len(labels))
     return [(name or str(index), unit) for index, (name, unit) in enumerate(labels[:width])], rate
 

@@ -25,6 +25,8 @@ class Column:
     name: str
     cells: Any
     unit: str | None = None
+    time: Array | None = None
+    """The time of each cell in s, if the column has a clock of its own."""
 
 
 @dataclass

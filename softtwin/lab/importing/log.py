@@ -90,7 +90,7 @@ def log_plot(log: Log) -> Figure:
         values = log.channels[name][rows].reshape(len(across), -1) * scale
         lines = each.plot(across, values, "-" if timed else ".", lw=1)
         each.set_ylabel(f"{name} ({unit})")
-        if name != "markers" and len(lines) > 1:
+        if name in channels_of(log.robot) and len(lines) > 1:
             labels = channels_of(log.robot)[name].columns[: len(lines)]
             each.legend(lines, labels, loc="lower right", bbox_to_anchor=(1, 0.95), ncols=3, frameon=False)
     axes[-1].set_xlabel("time (s)" if timed else "row")

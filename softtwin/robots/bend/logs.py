@@ -10,18 +10,18 @@ from softtwin.errors import InvalidValueError
 
 
 class BendLayout(Layout):
-    """The actuator's logs, which may hold the tip's position beside its angle."""
+    """The actuator's logs, which may hold the tip's position beside its angle, or alone if it has one marker."""
 
     extra_outputs: ClassVar[dict[str, Channel]] = {"tip": Channel("m", ("tip_x", "tip_y"), suffices=False)}
 
     def from_markers(self, position: Array, direction: Array | None) -> dict[str, Array]:
-        if direction is None:
-            raise InvalidValueError("the tip's angle needs at least two tip markers")
         travel = np.nanstd(position, axis=0)
         if travel[2] > max(0.3 * np.hypot(*travel[:2]), 0.003 * np.nanmax(abs(position))):
             raise InvalidValueError(
                 "the tip moves out of the twin's x-y plane: give the file's directions of that plane, as in --axes x,z"
             )
+        if direction is None:
+            return {"tip": position[:, :2]}
         angle = np.arctan2(direction[:, 1], direction[:, 0])
         seen = np.isfinite(angle)
         angle[seen] = np.unwrap(angle[seen])
