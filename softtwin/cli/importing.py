@@ -16,7 +16,7 @@ def _names(context: click.Context, option: click.Parameter, text: str | None) ->
 
 @click.command("import")
 @click.argument("files", type=PATH, nargs=-1, required=True)
-@click.option("--out", type=PATH, required=True, help="The recording to write (.h5). A plot is written beside it.")
+@click.option("--out", type=PATH, help="The recording to write (.h5), with a plot. Without it, the columns are listed.")
 @click.option("--map", "mapping", type=PATH, help="A TOML mapping file, which can hold the options below.")
 @click.option("--robot", type=str.lower, metavar="NAME", help="The robot's name, needed to get a pose from markers.")
 @click.option("--column", "columns", multiple=True, metavar="NAME=RULE", callback=pairs, help='As in "p_a=P1 [kPa]".')
@@ -25,7 +25,10 @@ def _names(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option("--pressure", type=click.Choice(["gauge", "absolute"]), help="The kind of pressure. Default: gauge.")
 @click.option("--base", callback=_names, help="The markers on the base, separated by commas.")
 @click.option("--tip", callback=_names, help="The markers on the tip, separated by commas.")
+@click.option("--along", callback=_names, help="The markers along the body, from base to tip, separated by commas.")
 @click.option("--axes", callback=_names, help="The twin's x and y axes in the file's frame, as in z,-x.")
+@click.option("--encoding", help="The encoding of a text file, as in cp1252. By default it is detected.")
+@click.option("--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark, if it is in doubt.")
 @click.option("--sheet", help="The sheet to read from a workbook.")
 @click.option("--take", type=int, help="The trial to read, if arrays have trials along their first axis.")
 @click.option("--labels", type=PATH, help="The table that labels photos or videos.")
@@ -33,7 +36,7 @@ def _names(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option("--delay", callback=quantity("s"), help='The video delay, as in "40 ms". By default it is estimated.')
 @output_options
 def import_(
-    files: tuple[Path, ...], out: Path, mapping: Path | None, overwrite: bool, as_json: bool, **options: Any
+    files: tuple[Path, ...], out: Path | None, mapping: Path | None, overwrite: bool, as_json: bool, **options: Any
 ) -> None:
     """Turn a lab's own log into a recording.
 
@@ -43,17 +46,27 @@ def import_(
     Example: softtwin import log.csv --column "time=t [ms]" --column "pressure=P [bar]" --out log.h5
     """
     from softtwin.data.mapping import Mapping
+    from softtwin.data.readers.bags import is_bag
 
     labels, tracker, delay = (options.pop(name) for name in ("labels", "tracker", "delay"))
     options = given(options)
-    markers = {name: options.pop(name) for name in ("base", "tip", "axes") if name in options}
+    markers = {name: options.pop(name) for name in ("base", "tip", "along", "axes") if name in options}
     rules = Mapping.load(mapping) if mapping else Mapping()
     rules = rules.replace(**options | {"markers": markers, "columns": rules.columns | options["columns"]})
+    if out is None:
+        if labels or len(files) > 1:
+            raise click.UsageError("Missing option '--out'.")
+        _list_columns(files[0], rules, as_json)
+        return
     if labels:
         from softtwin.lab.importing.footage import import_footage
 
         result = import_footage(files, labels, out, rules, tracker, delay, overwrite)
-    elif len(files) > 1 or files[0].is_dir() or files[0].suffix.lower() in (".mp4", ".avi", ".mov", ".mkv"):
+    elif (
+        len(files) > 1
+        or (files[0].is_dir() and not is_bag(files[0]))
+        or files[0].suffix.lower() in (".mp4", ".avi", ".mov", ".mkv")
+    ):
         raise InvalidValueError("give one log; photo folders and videos need --labels")
     else:
         from softtwin.lab.importing.log import import_log
@@ -61,9 +74,24 @@ def import_(
         result = import_log(files[0], out, rules, overwrite)
     pace = f"frames at {result.rate_hz:.4g} Hz" if result.rate_hz else "static poses (there is no time column or rate)"
     lines = [f"{result.frames:,} {pace}: {', '.join(result.channels)}; {result.missing_pct:.2g} % missing"]
+    if result.duration_s is not None:
+        lines += [f"Duration: {result.duration_s:.4g} s" + f" in {result.episodes} trials" * (result.episodes > 1)]
+        lines[-1] += f", of which {result.gaps_s:.4g} s are in {result.gaps:,} gap(s)" * bool(result.gaps)
     lines += [f"Markers: {', '.join(result.markers)}"] * bool(result.markers)
     lines += [] if result.delay is None else [f"The second clock is {result.delay:.4f} s ahead"]
     emit(asdict(result), "\n".join([*lines, f"Wrote {out}. Check it in {result.plot}"]), as_json)
+
+
+def _list_columns(path: Path, mapping: Any, as_json: bool) -> None:
+    from softtwin.data.advice import describe
+    from softtwin.data.mapping import table_of
+    from softtwin.data.readers.memory import naming_full_memory
+
+    with naming_full_memory(path):
+        table = table_of(path, mapping)
+        text = describe(table, mapping.robot, mapping.columns)
+    columns = [{"name": column.name, "unit": column.unit, "rows": len(column.cells)} for column in table.columns]
+    emit({"columns": columns, "markers": table.markers()}, f"{text}\nThen add --out NAME.h5 to import it.", as_json)
 
 
 @click.command()

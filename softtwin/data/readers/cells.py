@@ -70,7 +70,9 @@ class TextCells:
     @classmethod
     def of(cls, cells: Any, decimal: str) -> "TextCells":
         """Wrap an array of strings or of mixed objects."""
-        return cls(np.full(len(cells), np.nan), [(0, "\n".join(str(cell).replace("\n", " ") for cell in cells))], decimal)
+        return cls(
+            np.full(len(cells), np.nan), [(0, "\n".join(str(cell).replace("\n", " ") for cell in cells))], decimal
+        )
 
     def __len__(self) -> int:
         return len(self.values)
@@ -175,7 +177,9 @@ def _minute_starts(minutes: list[tuple[str, ...]], source: str) -> Array:
 
     if all(re.fullmatch(r"(\d+ days?,? *)?", date) and not zone for date, _, _, zone in minutes):
         days = [int(date.split()[0]) if date else 0 for date, *_ in minutes]
-        return 60.0 * np.array([(24 * day + int(each[1])) * 60 + int(each[2]) for day, each in zip(days, minutes, strict=True)])
+        return 60.0 * np.array(
+            [(24 * day + int(each[1])) * 60 + int(each[2]) for day, each in zip(days, minutes, strict=True)]
+        )
     texts = [f"{date.rstrip('_-T') or '1970-01-01'} {hour}:{minute}:00{zone}" for date, hour, minute, zone in minutes]
     readings = []
     for day_first in (False, True) if _DAY_AND_MONTH.match(texts[0]) else (False,):
@@ -184,6 +188,8 @@ def _minute_starts(minutes: list[tuple[str, ...]], source: str) -> Array:
     best = min(readings, key=np.ptp)
     if any(np.ptp(each - best) > 0 for each in readings) and np.diff(best).max() > 86400:
         logging.getLogger("softtwin").warning(
-            "%s: %r may have the day or the month first. The reading that gives the shorter log is used", source, texts[0]
+            "%s: %r may have the day or the month first. The reading that gives the shorter log is used",
+            source,
+            texts[0],
         )
     return best

@@ -15,7 +15,9 @@ from softtwin.units import USUAL_UNIT, Unit, converts, usual_spelling
 
 _LABEL = re.compile(r"(.*?)(?!\[\d+\]$)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\(\w+\))*)\))", re.DOTALL)
 _SUFFIXED = re.compile(rf"(.+?)(?: in |\s*[ _/,]\s*)({USUAL_UNIT})")
-_CLOCK_NAME = re.compile(r"t|(?:elapsed_?)?(?:time(?:_?stamp)?|zeit|temps|tiempo|millis|micros|sec(?:ond)?s?)(?:_\w{1,3})?")
+_CLOCK_NAME = re.compile(
+    r"t|(?:elapsed_?)?(?:time(?:_?stamp)?|zeit|temps|tiempo|millis|micros|sec(?:ond)?s?)(?:_\w{1,3})?"
+)
 
 
 class MappingError(InvalidValueError):
@@ -29,6 +31,8 @@ class Column:
     name: str
     cells: Any
     unit: str | None = None
+    time: Array | None = None
+    """The time of each cell in s, if the column has a clock of its own."""
 
 
 @dataclass

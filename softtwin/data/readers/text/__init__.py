@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
+from softtwin.data.readers.exports import read_export
 from softtwin.data.readers.table import Table
 from softtwin.data.readers.text.dialect import find_dialect
 from softtwin.data.readers.text.header import find_header
@@ -42,6 +43,8 @@ def read_delimited(file: TextIO, source: str, decimal: str | None = None) -> Tab
         source: the file's name, for messages.
         decimal: the decimal mark. By default it is worked out from the numbers.
     """
+    if export := read_export(file, source):
+        return export
     blocks = _blocks(file)
     first = next(blocks, "")
     blocks = itertools.chain([first], blocks)

@@ -91,7 +91,9 @@ def find_header(lines: Sequence[str], dialect: Dialect, source: str) -> Header:
     if labview:
         _read_labview(header, {key(cells[0]): cells for cells in split[:labview] if cells})
     elif lines[chosen].startswith("%time,field"):  # rostopic echo -p
-        header.labels = [(name, "ns" if name == "time" or name.endswith(".stamp") else None) for name, _ in header.labels]
+        header.labels = [
+            (name, "ns" if name == "time" or name.endswith(".stamp") else None) for name, _ in header.labels
+        ]
     elif header.labels[0][0] == "coords":  # DeepLabCut
         header.labels[0] = ("frame", None)
     return header
@@ -204,14 +206,18 @@ def _read_labels(
     for index in [*filled[place + 1 : place + 3], *filled[place - 1 : place]]:
         if index in fitting and _is_units(fitting[index]):
             units = [cell[1:-1].strip() if cell.startswith(("[", "(")) else cell for cell in fitting[index]]
-            labels = [(name, unit or other.strip("-") or None) for (name, unit), other in zip(labels, units, strict=True)]
+            labels = [
+                (name, unit or other.strip("-") or None) for (name, unit), other in zip(labels, units, strict=True)
+            ]
             own.append(index)
             break
     counts, groups = Counter(key(name) for name, _ in labels if name), split[filled[place - 1]] if place else []
     if max(counts.values(), default=0) > 1 and any(groups[1:]) and groups[0] != "***End_of_Header***":
         group = ""
         for index, (name, unit) in enumerate(labels):
-            group = (groups[index] if index < len(groups) else "") or group  # A merged cell fills only its first column.
+            group = (
+                groups[index] if index < len(groups) else ""
+            ) or group  # A merged cell fills only its first column.
             labels[index] = (f"{group} {name}".strip() if counts[key(name)] > 1 else name, unit)
         own.append(filled[place - 1])
     header.labels, header.lines = labels, [lines[index] for index in own]

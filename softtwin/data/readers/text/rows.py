@@ -113,7 +113,9 @@ class _Sieve:
             reason = "of text"
         elif any(_GARBLED.search(cell) for cell, kind in zip(cells, header.kinds, strict=False) if kind != "text"):
             reason = "with garbled characters"
-        elif any(kind_of(cell) == "number" for cell in cells[width:]) or (len(cells) < header.needed and not header.ragged):
+        elif any(kind_of(cell) == "number" for cell in cells[width:]) or (
+            len(cells) < header.needed and not header.ragged
+        ):
             reason = "cut off" if first or last else _UNEVEN
             self.uneven += reason == _UNEVEN
         elif (first and self._starts_cut(cells)) or (not ended and self._ends_cut(cells)):
