@@ -75,8 +75,8 @@ def import_(
     pace = f"frames at {result.rate_hz:.4g} Hz" if result.rate_hz else "static poses (there is no time column or rate)"
     lines = [f"{result.frames:,} {pace}: {', '.join(result.channels)}; {result.missing_pct:.2g} % missing"]
     if result.duration_s is not None:
-        lines += [f"Duration: {result.duration_s:.4g} s" + f" in {result.episodes} trials" * (result.episodes > 1)]
-        lines[-1] += f", of which {result.gaps_s:.4g} s are in {result.gaps:,} gap(s)" * bool(result.gaps)
+        lines += [f"Duration: {result.duration_s:,.6g} s" + f" in {result.episodes} trials" * (result.episodes > 1)]
+        lines[-1] += f", of which {result.gaps_s:,.6g} s are in {result.gaps:,} gap(s)" * bool(result.gaps)
     lines += [f"Markers: {', '.join(result.markers)}"] * bool(result.markers)
     lines += [] if result.delay is None else [f"The second clock is {result.delay:.4f} s ahead"]
     emit(asdict(result), "\n".join([*lines, f"Wrote {out}. Check it in {result.plot}"]), as_json)

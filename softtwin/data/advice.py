@@ -31,7 +31,7 @@ def describe(table: Table, robot: str | None = None, mapped: dict[str, str] | No
     lines += [f"Markers: {listed(markers, _MAX_LISTED)}"] * bool(markers)
     lines += [f"Note that {table.doubt}."] * bool(table.doubt)
     robots = [robot] if robot else list(layouts())
-    lines.append("Complete these options, with a name or a number for each COLUMN, and check those that are filled in:")
+    lines.append("Check and complete your robot's options for `softtwin import`. A COLUMN is a name or a number:")
     for name in robots:
         lines.append(f"  --robot {name} {' '.join(_options(table, name, mapped or {}, bool(markers)))}")
     return "\n".join(lines)

@@ -93,9 +93,8 @@ def parse_rule(text: str, si: str = "", table: Table | None = None) -> Rule:
         for formula, unit in readings
         if (rule := _linear(formula, is_column)) and not (rule.constant and unit)
     )
-    rule = Rule("0", constant=True) if body == "0" and si != "s" else next(found, None)
-    if rule is None:
-        raise InvalidValueError(f"{text!r} is not a rule. Write one like 'P [bar]' or '0.5 * imu - 90 [deg]'")
+    name, unit = split_unit(body)
+    rule = Rule("0", constant=True) if body == "0" and si != "s" else next(found, Rule(name, unit=unit))
     window = (Unit("s").parse(start) if start else -np.inf, Unit("s").parse(end) if end else np.inf)
     return replace(rule, window=window if start or end else None)
 

@@ -94,7 +94,7 @@ def test_the_summary_gives_the_duration_and_the_gaps(tmp_path):
     steps = np.diff(np.loadtxt(SAMPLES / "text/bursts.csv", delimiter=",", skiprows=1)[:, 0])
     gaps = steps[steps > 0.3]
     output = run(SAMPLES / "text/bursts.csv", "--out", tmp_path / "o.h5").output
-    assert f"Duration: 22.92 s, of which {gaps.sum():.4g} s are in {len(gaps)} gap(s)" in output
+    assert f"Duration: 22.92 s, of which {gaps.sum():.6g} s are in {len(gaps)} gap(s)" in output
 
 
 @pytest.mark.parametrize("rate", [{"rate": "100 Hz"}, {}])
@@ -140,6 +140,12 @@ FORMS = {
     "pairs with stamps": (lines("10:15:{k:02}.000 -> t:{t}\tp:{p}\ta:{a}"), NAMED),
     "one pair in each line": (lines("t: {t}\np: {p}\na: {a}\n-----"), NAMED),
     "a bare time before pairs": (lines("{t} p={p} a={a}"), NAMED | {"time": "0 [s]"}),
+    "two sensors with one name": (
+        lines("t: {t}\np: {p}\nq: {a}\na: 7\nr: 1\na: {a}"),
+        NAMED | {"tip_angle": "4 [deg]"},
+    ),
+    "a unit after each value": (lines("{t},s, {p},kPa, {a},deg"), {"time": "0", "pressure": "2", "tip_angle": "4"}),
+    "messages with a time": (HEADER + lines("{t},{p},{a}\n{t},Valve 2 open"), {}),
     "JSON lines": (lines('{{"t": {t}, "p": {p}, "a": {a}}}'), NAMED),
     "a word before each value": (lines("t,{t},p,{p},a,{a}"), NAMED),
     "printed bytes": (lines("b'{t},{p},{a}\\r\\n'"), NUMBERED),
@@ -229,11 +235,12 @@ def test_marks_between_thousands(read, cells, pascals):
     assert log.channels["pressures"][0, 0] == pascals
 
 
-def test_a_number_with_two_readings_needs_the_decimal_mark(read):
-    text = "time [ms]\tpressure [Pa]\n0\t50,512\n20\t51,733\n"
-    with pytest.raises(SofttwinError, match=r"line 2: '50,512' .* 50512 or 50.512.*--decimal"):
+@pytest.mark.parametrize(("mark", "readings"), [(",", [50512, 50.512]), (".", [50.512, 50512])])
+def test_a_number_with_two_readings_needs_the_decimal_mark(read, mark, readings):
+    text = f"time [ms]\tpressure [Pa]\n0\t50{mark}512\n20\t51{mark}733\n"
+    with pytest.raises(SofttwinError, match=r"line 2: '50.512' .* 50512 or 50.512.*--decimal"):
         read(text)
-    assert [read(text, decimal=mark).channels["pressures"][0, 0] for mark in ("point", "comma")] == [50512, 50.512]
+    assert [read(text, decimal=each).channels["pressures"][0, 0] for each in ("point", "comma")] == readings
 
 
 @pytest.mark.parametrize("header", ["time [s],pressure [kPa]\n", HEADER[:-1] + ",payload [g]\n"])

@@ -66,6 +66,8 @@ class TextCells:
     """Whether the user has stated that decimal mark."""
     suffix: str = ""
     """The unit that follows each number."""
+    large: bool = False
+    """Whether the column's unit makes numbers in the thousands likely."""
 
     @classmethod
     def of(cls, cells: Any, decimal: str) -> "TextCells":
@@ -130,7 +132,7 @@ class TextCells:
             if doubtful := re.search(r"^[-+]?\d+([.,])\d{3}$", text, re.MULTILINE):
                 mark = doubtful[1]
                 grouped = any(looks_grouped(each, mark) for _, each in self._plain_blocks())
-                if mark == self.decimal or (mark == "." and not self.decimal and not grouped):
+                if mark == self.decimal or (mark == "." and not (self.decimal or grouped or self.large)):
                     return mark
                 if grouped and (mark == "," or self.decimal):
                     return _OTHER[mark]

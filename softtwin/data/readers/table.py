@@ -16,7 +16,7 @@ from softtwin.units import USUAL_UNIT, Unit, converts, usual_spelling
 _LABEL = re.compile(r"(.*?)(?!\[\d+\]$)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\(\w+\))*)\))", re.DOTALL)
 _SUFFIXED = re.compile(rf"(.+?)(?: in |\s*[ _/,]\s*)({USUAL_UNIT})")
 _CLOCK_NAME = re.compile(
-    r"t|(?:elapsed_?)?(?:time(?:_?stamp)?|zeit|temps|tiempo|millis|micros|sec(?:ond)?s?)(?:_\w{1,3})?"
+    r"t|(?:(?:elapsed|unix|system|host|pc)_?)?(?:time(?:_?stamp)?|zeit|temps|tiempo|millis|micros|sec(?:ond)?s?)(?:_\w{1,3})?"
 )
 
 

@@ -18,8 +18,10 @@ _BLOCK = 1 << 21
 """The number of characters that are parsed at a time."""
 _SAMPLE_LINES = 1000
 """The number of lines at the top of a file from which its form is worked out."""
-_ONLY_NUMBERS = re.compile(rb"^[-+\d.,;:/eE\t ]*[\r\n]+", re.MULTILINE)
+_NO_WORDS = re.compile(rb"(?<![^\r\n])(?:[-+\d.,;:/eE\t ]*+|[^\r\n\0-\x08]*+[\0-\x08][^\r\n]*+)[\r\n]++(?!\0)")
+"""A line of numbers, or of a serial port's noise, which says nothing about the encoding."""
 _TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\ufeff")
+_HARD_BLANK = re.compile(r"[\xa0\u202f](?!\d{3}(?!\d))")
 _BROKEN_CELL = re.compile(r'(?<![^,;\t\n])"[^"\n]*(?:\n[^"\n]*){1,5}"(?![^,;\t\n])')
 
 
@@ -28,7 +30,7 @@ def open_text(path: Path, encoding: str | None = None) -> TextIO:
     import chardet
 
     with path.open("rb") as file:
-        words = _ONLY_NUMBERS.sub(b"", file.read(1 << 17))  # Rows of numbers say nothing about the encoding.
+        words = _NO_WORDS.sub(b"", file.read(1 << 17))
     encoding = encoding or chardet.detect(words, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]
     try:
         return path.open(encoding=encoding or "utf-8", errors="replace")
@@ -61,4 +63,6 @@ def _blocks(file: TextIO) -> Iterator[str]:
     while block := file.read(_BLOCK) + file.readline():
         if "\x1b" in block or "\ufeff" in block:
             block = _TERMINAL_CODE.sub("", block)
+        if "\xa0" in block or "\u202f" in block:
+            block = _HARD_BLANK.sub(" ", block)
         yield _BROKEN_CELL.sub(lambda cell: cell[0].replace("\n", " "), block) if '"' in block else block

@@ -28,7 +28,7 @@ _TIME = re.compile(
     r"|\d{4}-?\d\d-?\d\d[_T -]\d\d[-_.]?\d\d[-_.]?\d\d(?:[-_.]\d+)?"
 )
 _GROUPED = re.compile(r"[-+−]?\d{1,3}(?:([.,'’\xa0\u202f ])\d{3})+(?:(?!\1)[.,]\d+)?")
-QUANTITY = re.compile(rf"{NUMBER.pattern} ?({USUAL_UNIT})")
+QUANTITY = re.compile(rf"{NUMBER.pattern} ?({USUAL_UNIT}|[A-Za-z]{{1,3}})")
 _SCORED_LINES = 60
 
 
@@ -50,8 +50,12 @@ class Dialect:
         """Split a rewritten line."""
         if self.separator == BLANKS:
             return [cell.strip('"') for cell in re.findall(r'"[^"]*"|\S+', line)]
-        reader = csv.reader([line[: csv.field_size_limit()]], delimiter=self.separator, skipinitialspace=True)
-        return [cell.strip() for cell in next(reader, [])]
+        try:
+            return [
+                cell.strip() for cell in next(csv.reader([line], delimiter=self.separator, skipinitialspace=True), [])
+            ]
+        except csv.Error:  # A cell is too long to be part of a table.
+            return ["…"]
 
 
 @functools.lru_cache(1 << 12)
@@ -69,11 +73,13 @@ def find_dialect(sample: Sequence[str]) -> Dialect:
     lines = [line for line in sample if re.search(r"\d", line)]
     lines = lines[:: 1 + len(lines) // _SCORED_LINES]
     stamped, wrapped = (2 * sum(bool(each.match(line)) for line in lines) > len(lines) for each in (STAMP, _WRAPPED))
-    frames = [(False, False), *[(True, False)] * stamped, *[(False, True)] * wrapped]
-    dialects = [Dialect(separator, *frame) for frame in frames for separator in SEPARATORS]
-    if stamped and any("->" in line for line in lines):  # The arrow is no cell, though blanks would split it off.
-        dialects = [each for each in dialects if each.stamped]
+    marked = stamped and 2 * sum(line.startswith("[") or ">" in line for line in lines) > len(lines)
+    # A time that only a blank or a tab follows may also be the table's own first column.
+    choices = (True,) if marked else (False, True) if stamped else (False,)
+    dialects = [Dialect(separator, each, wrapped and not stamped) for each in choices for separator in SEPARATORS]
     scores = [sum(_cleanness(each.cells(each.rewrite(line))) for line in lines) for each in dialects]
+    # Blanks split most lines about as well as tabs do, but they lose the empty cells.
+    scores = [score * (0.7 if each.separator == BLANKS else 1) for each, score in zip(dialects, scores, strict=True)]
     return next(each for each, score in zip(dialects, scores, strict=True) if score >= 0.98 * max(scores))
 
 

@@ -52,11 +52,16 @@ class Header:
         """Whether a line holds values, and is not a title, a header or a status message."""
         found = [kind_of(cell) for cell, kind in zip(cells, self.kinds, strict=False) if kind != "text"]
         values = sum(kind not in ("text", "empty") for kind in found[self.stamped :])
-        words = sum(kind_of(cell) == "text" and kind in _VALUES for cell, kind in zip(cells, self.kinds, strict=False))
+        pairs = zip(cells, self.kinds, strict=False)
+        words = [cell for cell, kind in pairs if kind_of(cell) == "text" and kind in _VALUES]
         if not values:  # A row may have nothing but its time, or nothing but NaN.
             return any(cells[self.stamped :]) and all(kind_of(cell) != "text" for cell in cells)
         starts_with_word = self.kinds[0] != "text" and found[0] == "text"
-        return values >= words and not starts_with_word
+        if starts_with_word or not words:
+            return not starts_with_word
+        # A row with a spoilt cell is still a row. A time followed by a message is not.
+        spoilt = values > len(words) or (values == len(words) and bool(re.fullmatch(r"[\d\W]+", "".join(words))))
+        return spoilt and len(cells) >= self.needed
 
 
 def find_header(lines: Sequence[str], dialect: Dialect, source: str) -> Header:
@@ -68,7 +73,7 @@ def find_header(lines: Sequence[str], dialect: Dialect, source: str) -> Header:
     is_row = [index >= labview and header.is_row(cells) for index, cells in enumerate(split)]
     rows = [index for index, cells in enumerate(split) if is_row[index] and len(cells) >= needed]
     if not rows:
-        raise InvalidValueError(f"{source} has no rows of numbers in its first {len(lines)} lines")
+        raise InvalidValueError(f"{source} has no rows of numbers near its top")
     if len(rows) > 1 and _numbers_the_columns(split[rows[0]], split[rows[1]]):
         is_row[rows.pop(0)] = False
     header.rows = [(split[index] + [""] * width)[:width] for index in rows]
@@ -89,6 +94,7 @@ def find_header(lines: Sequence[str], dialect: Dialect, source: str) -> Header:
     header.ragged = short > 0.03 * len(rows)
     _read_labels(header, chosen, fitting, lines, split)
     if labview:
+        header.lines += [line for line in lines[:labview] if line.strip()]
         _read_labview(header, {key(cells[0]): cells for cells in split[:labview] if cells})
     elif lines[chosen].startswith("%time,field"):  # rostopic echo -p
         header.labels = [
@@ -105,7 +111,7 @@ def _column_kinds(split: Sequence[list[str]], source: str) -> list[Kind]:
     weights = {kinds: count * sum(kind in _VALUES for kind in kinds) ** 1.5 for kinds, count in patterns.items()}
     best = max(reversed(weights), key=weights.__getitem__, default=())
     if not weights.get(best):
-        raise InvalidValueError(f"{source} has no rows of numbers in its first {len(split)} lines")
+        raise InvalidValueError(f"{source} has no rows of numbers near its top")
     # A column that is empty in that pattern has the kind that similar rows give it.
     similar = [
         kinds
@@ -224,12 +230,16 @@ def _read_labels(
 
 
 def _labels_beside(header: Header) -> list[Label]:
-    """Name the columns of a table without a header, in which a fixed word may stand before each value."""
+    """Name the columns of a table without a header, in which each value may follow its name or precede its unit."""
     words = [
         column[0] if kind == "text" and len(set(column)) == 1 else ""
         for kind, column in zip(header.kinds, zip(*header.rows, strict=True), strict=True)
     ]
-    labels = [split_unit(word.rstrip(":=")) if sum(map(bool, words)) > 1 else ("", None) for word in ["", *words[:-1]]]
+    labels: list[Label] = [("", None)] * len(words)
+    if sum(map(bool, words)) > 1 and words[header.stamped]:
+        labels[1:] = [split_unit(word.rstrip(":=")) for word in words[:-1]]
+    elif sum(map(bool, words)) > 1 or re.fullmatch(USUAL_UNIT, words[-1]):
+        labels[:-1] = [("", word or None) for word in words[1:]]
     return [("stamp", None), *labels[1:]] if header.stamped else labels
 
 
@@ -238,7 +248,10 @@ def _doubt(above: Sequence[str], dialect: Dialect, width: int) -> str:
     for index in reversed(range(len(above))):
         names = [name for name in _splits(above[index], dialect)[-1][dialect.stamped :] if name]
         cells = len(dialect.cells(above[index])) if dialect.separator != BLANKS else 0
-        if (cells > 1 + dialect.stamped or any(map(_is_telling, names))) and not any(map(NUMBER.fullmatch, names)):
+        commented = index == len(above) - 1 and len(names) > 1 and _COMMENT_MARK.match(above[index])
+        if (commented or cells > 1 + dialect.stamped or any(map(_is_telling, names))) and not any(
+            map(NUMBER.match, names)
+        ):
             commas = ". If commas are also decimal marks, separate the cells with semicolons"
             return (
                 f"line {index + 1} has {len(names)} names and the rows have {width - dialect.stamped} cells, so the "
@@ -252,6 +265,8 @@ def _read_labview(header: Header, settings: dict[str, list[str]]) -> None:
     units = ["", *settings.get("y_unit_label", [""])[1:], *[""] * len(header.labels)]
     header.labels = [
         (name, "s" if name == "X_Value" else unit or other or None)
+        if not (unit and other) or re.fullmatch(USUAL_UNIT, unit)
+        else (f"{name} ({unit})", other)
         for (name, unit), other in zip(header.labels, units, strict=False)
     ]
     steps = [float(cell.replace(",", ".")) for cell in settings.get("delta_x", []) if NUMBER.fullmatch(cell)]
@@ -265,4 +280,5 @@ def _read_labview(header: Header, settings: dict[str, list[str]]) -> None:
 def unit_in_cells(header: Header, column: int) -> str | None:
     """The unit that follows each number in a column, as in "12.5 kPa"."""
     matches = (QUANTITY.fullmatch(row[column]) for row in header.rows)
-    return next(match[1] for match in matches if match) if header.kinds[column] == "quantity" else None
+    units = Counter(match[1] for match in matches if match)
+    return units.most_common(1)[0][0] if units and header.kinds[column] == "quantity" else None

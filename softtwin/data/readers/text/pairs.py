@@ -1,6 +1,7 @@
 """Reading logs in which each value follows its name, as in `pressure:12.5,angle:3` for the Arduino plotter."""
 
 import re
+import statistics
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -34,11 +35,10 @@ def _parse(line: str) -> tuple[str, tuple[Label, ...], list[str]]:
 
 def has_pairs(sample: Sequence[str]) -> bool:
     """Whether most lines with numbers have the form name:value, and their names repeat."""
-    lines = [line for line in sample if re.search(r"\d", line)]
-    lines = [line for line in lines[-200:] if ":" in line or "=" in line]
-    forms = Counter(_parse(line)[1] for line in lines)
+    lines = [line for line in sample if re.search(r"\d", STAMP.sub("", line))][-200:]
+    forms = Counter(_parse(line)[1] for line in lines if ":" in line or "=" in line)
     named = sum(count for form, count in forms.items() if count > 1 and _is_named(form))
-    return 2 * named > min(200, sum(bool(re.search(r"\d", line)) for line in sample))
+    return 2 * named > len(lines)
 
 
 def _is_named(form: tuple[Label, ...]) -> bool:
@@ -49,11 +49,17 @@ def read_pairs(blocks: Iterable[str], sample: Sequence[str], source: str) -> Tab
     """Parse a log of name:value pairs. A row may take several lines, and ends where a name comes again."""
     counts = Counter(form for line in sample if _is_named(form := _parse(line)[1]))
     forms = {form: None for form, count in counts.items() if count >= max(2, _USUAL_SHARE * max(counts.values()))}
-    values = {label: array("d") for form in forms for label in form}
+    # Two sensors may print the same name in each cycle.
+    usual = statistics.median_low(counts[form] for form in forms)
+    copies = Counter[Label]()
+    for form in forms:
+        copies |= Counter(dict.fromkeys(form, max(1, round(counts[form] / usual)) if len(forms) > 2 else 1))
+    values = {(label, copy): array("d") for label, count in copies.items() for copy in range(count)}
     stamps: list[tuple[int, str]] = []
     lines, left_out, number = array("I"), Omissions(source), 0
-    seen: set[Label] = set()
+    seen = Counter[Label]()
     endings: dict[tuple[Label, ...], list[str]] = {form: [] for form in forms}
+    opens = next((form, copies[form[0]]) for form in forms)
     for block in blocks:
         first, times, texts = len(lines), [], block.split("\n")
         for index, line in enumerate(texts[:-1] if block.endswith("\n") else texts):
@@ -67,20 +73,21 @@ def read_pairs(blocks: Iterable[str], sample: Sequence[str], source: str) -> Tab
                 left_out.add("cut off", number, line)
                 continue
             endings[form] = [*endings[form][-19:], cells[-1]]
-            if not lines or not seen.isdisjoint(form) or form == next(iter(forms)):
+            if not lines or any(seen[label] == copies[label] for label in form) or opens == (form, 1):
                 seen.clear()
                 lines.append(number)
                 times.append(stamp)
                 for column in values.values():
                     column.append(np.nan)
-            seen.update(form)
             for label, cell in zip(form, cells, strict=True):
-                values[label][-1] = np.nan if cell.lower() in MISSING else float(cell.replace(",", "."))
+                missing = cell.lower() in MISSING
+                values[label, seen[label]][-1] = np.nan if missing else float(cell.replace(",", "."))
+            seen.update(form)
         stamps += [(first, "\n".join(times))] * any(times)
         check_memory(8 * len(lines) * len(values))
     left_out.report()
     columns = []
-    for (label, unit), column in values.items():
+    for ((label, unit), _), column in values.items():
         name, own = split_unit(label)
         columns.append(Column(name, np.frombuffer(column, float), unit or own))
     if stamps:

@@ -19,6 +19,7 @@ from softtwin.data.readers.text.omissions import Omissions, is_cut
 from softtwin.errors import InvalidValueError
 
 _GARBLED = re.compile(r"[\0-\x08\x0e-\x1f\x7f-\x9f\ufffd]")
+_FINE_UNITS = ("pa", "ms", "us", "µs")
 _UNEVEN = "with too few or too many cells"
 _MAX_UNEVEN = 0.05
 """The largest share of rows with the wrong number of cells that is taken for glitches."""
@@ -49,6 +50,10 @@ def read_rows(blocks: Iterable[str], dialect: Dialect, header: Header, source: s
     if dialect.stamped:  # The values keep the numbers that they have without stamps.
         parts.append(parts.pop(0))
     columns = [Column(name or str(index), cells, unit) for index, (name, cells, unit) in enumerate(parts)]
+    clocks = [np.asarray(each.cells) for each in columns if each.name == "X_Value"]
+    if not all(np.array_equal(clocks[0], each) for each in clocks[1:]):
+        warning = "%s: its channels have different times. The first X_Value is used, unless you map another to time"
+        logging.getLogger("softtwin").warning(warning, source)
     clock = len(columns) - 1 if dialect.stamped else 0 if header.timed else None
     lines = np.frombuffer(sieve.lines, np.uint32)
     return Table(source, columns, header.rate, lines=lines, clock=clock, restarts=sieve.restarts, doubt=header.doubt)
@@ -182,10 +187,13 @@ class _Store:
         numeric = [text for text, kind in zip(samples, header.kinds, strict=True) if kind in ("number", "quantity")]
         marks = set[str]().union(*map(certain_marks, numeric))
         self._decimal = decimal or (marks.pop() if len(marks) == 1 else "")
+        # In so small a unit, "50.510" may well mean 50510.
+        self._fine = [dialect.separator != "," and (unit or "").lower() in _FINE_UNITS for _, unit in header.labels]
         self._as_text = {
             index: object
             for index, (text, kind) in enumerate(zip(samples, header.kinds, strict=True))
-            if kind not in ("number", "empty") or (not self._decimal and looks_grouped(text, "."))
+            if kind not in ("number", "empty")
+            or (not self._decimal and (looks_grouped(text, ".") or (self._fine[index] and "." in text)))
         }
         self._values = [array("d") for _ in samples]
         self._texts: list[list[tuple[int, str]]] = [[] for _ in samples]
@@ -227,4 +235,4 @@ class _Store:
         if not self._texts[index]:
             return values
         unit = unit_in_cells(self._header, index) or ""
-        return TextCells(values, self._texts[index], self._decimal, bool(self._given), unit)
+        return TextCells(values, self._texts[index], self._decimal, bool(self._given), unit, self._fine[index])
