@@ -73,7 +73,7 @@ def table_of(arrays: Iterable[Column], take: int | None, wanted: Wanted, source:
     if take is not None:
         arrays = _one_trial(arrays, take, wanted, source)
     vectors = [array for array in arrays if array.cells.size in array.cells.shape and array.cells.size > 1]
-    asked = [array for array in vectors if wanted.under(array.name)]
+    asked = [array for array in vectors if key(array.name) in map(key, wanted.names)]
     clocks = [array for array in vectors if re.search(r"(^|\.)(t|tout|time)$", key(array.name))]
     lengths = {array.cells.size for array in asked or clocks}
     columns = []

@@ -1,6 +1,7 @@
 """Reading the markers, rigid bodies and analog channels of a C3D file."""
 
 import logging
+from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -40,11 +41,22 @@ class _Reader(c3d.Reader):
         found = super().get(group, default)
         return default if getattr(found, "total_bytes", None) == 0 else found
 
-    @property
+    @cached_property
+    def analog_used(self) -> int:
+        return self.number("ANALOG:USED", int(self.header.analog_count) // max(1, int(self.header.analog_per_frame)))
+
+    @cached_property
     def analog_per_frame(self) -> int:
         if not self.analog_used:
             return 0
-        return round(self.analog_rate / self.point_rate) or int(self.header.analog_count // self.analog_used)
+        return round(self.analog_rate / self.point_rate) or int(self.header.analog_count) // self.analog_used
+
+    @cached_property
+    def analog_format_unsigned(self) -> bool:
+        """Whether the samples are unsigned. An offset near the middle of that range shows it, whatever FORMAT says."""
+        offsets = self.get("ANALOG:OFFSET")
+        is_midrange = offsets and offsets.bytes_per_element == 2 and offsets.int16_array.min() < -30_000
+        return bool(is_midrange) or self.analog_format == "UNSIGNED"
 
     def texts(self, name: str) -> list[str]:
         """A list of strings, which continues in NAME2, NAME3 and so on if it has more than 255."""

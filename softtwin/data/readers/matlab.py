@@ -15,6 +15,7 @@ from softtwin.data.readers.arrays import leave_out, needed, table_of
 from softtwin.data.readers.streams import Wanted
 from softtwin.data.readers.table import Column, Table
 from softtwin.errors import MissingExtraError
+from softtwin.units import Unit
 
 _FEW_RECORDS = 50
 """The elements of a longer struct array or cell array, if each holds a few numbers, are only listed as samples."""
@@ -53,11 +54,15 @@ def _library(path: Path) -> tuple[dict[str, int], Callable[[list[str]], dict[str
         import matio
 
         kinds = matio.whosmat(path)
+        kinds = {name: kind for name, kind in kinds.items() if not name.startswith("#")}
         if all(kind for _, kind in kinds.values()):
             sizes = {name: math.prod(map(int, shape)) for name, (shape, _) in kinds.items()}
             return sizes, lambda names: matio.load_from_mat(path, variable_names=names, add_table_attrs=True)
     if not is_hdf5:
         variables = {name: value for name, value in io.loadmat(path).items() if not name.startswith("__")}
+        if "None" in variables:  # SciPy gives an object no name, but keeps the name as the object's first field.
+            opaque = variables.pop("None")
+            variables[opaque.flat[0][0].decode()] = opaque
         return dict.fromkeys(variables, 0), lambda names: {name: variables[name] for name in names}
 
     def unpack(item: Any) -> Any:
@@ -183,8 +188,6 @@ class _Walk:
                 yield from self._signals(part)
 
     def _series(self, name: str, properties: dict[str, Any]) -> Iterator[Column]:
-        from softtwin.units import Unit
-
         about = properties["TimeInfo"].properties
         times = [each for each in (about.get("Time_"), properties.get("Time_")) if each is not None and each.size]
         if not times and not np.size(about.get("Increment_", ())):
@@ -194,7 +197,9 @@ class _Walk:
         time = np.ravel(times[0]) * Unit("s").parse(f"1 {_text(about.get('Units')) or 's'}")
         unit = getattr(properties.get("DataInfo"), "properties", {}).get("Units")
         unit = _text(unit.properties.get("Name") if hasattr(unit, "properties") else unit) or None
-        data = (replace(each, unit=unit) for each in self.arrays(f"{name}.Data", properties.get("Data_")))
+        stored = getattr(properties.get("Storage_"), "properties", {})  # Simulink's To File block keeps them here.
+        values = stored.get("Data", properties.get("Data_"))
+        data = (replace(each, unit=unit) for each in self.arrays(f"{name}.Data", values))
         yield from _timed(iter([Column(f"{name}.Time", time, "s"), *data]), time, f"{name}.Time")
 
 

@@ -16,7 +16,9 @@ class BendLayout(Layout):
 
     def from_markers(self, position: Array, direction: Array | None) -> dict[str, Array]:
         travel = np.nanstd(position, axis=0)
-        if travel[2] > max(0.3 * np.hypot(*travel[:2]), 0.003 * np.nanmax(abs(position))):
+        turn = np.zeros(3) if direction is None else np.nanstd(direction, axis=0) / np.nanmax(abs(direction))
+        moves_out = travel[2] > max(0.3 * np.hypot(*travel[:2]), 0.003 * np.nanmax(abs(position)))
+        if moves_out or turn[2] > max(np.hypot(*turn[:2]), 0.05):
             raise InvalidValueError(
                 "the tip moves out of the twin's x-y plane: give the file's directions of that plane, as in --axes x,z"
             )
