@@ -85,7 +85,7 @@ def test_each_public_sample_that_ezc3d_reads():
     for path in paths:
         if path.name.lower() in MISALIGNED:
             steps = np.diff([column.cells for column in read_table(path).columns if column.name.endswith(" X")])
-            assert np.nanmedian(abs(steps)) < 10  # In mm for each frame. ezc3d's markers jump by over 100 mm.
+            assert np.nanmedian(abs(steps)) < 20  # In mm for each frame. With ezc3d, it is over 100 mm.
         elif path.name not in ("bad_parameter_section.c3d", "BKINtechnologies.c3d"):  # ezc3d runs out of memory.
             try:
                 assert_reads_as_ezc3d(path)

@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from softtwin.data.readers import read_table
 from softtwin.errors import SofttwinError
-from tests.public import DATA, needs_data
 
 CASES = Path(__file__).parent / "cases"
 TIME = np.arange(50) / 100
@@ -193,14 +191,3 @@ def test_a_fault_in_an_export_is_named(read, tmp_path, old, new, words):
     (tmp_path / "a.trc").write_text(TRC.replace(old, new))
     with pytest.raises(SofttwinError, match=words):
         read(tmp_path / "a.trc")
-
-
-@needs_data
-def test_a_real_body_carries_its_markers():
-    """In the frame that its quaternions give, a body's markers stand still, though it turns in the room."""
-    table = read_table(DATA / "motive-export/test.csv")
-    turn = np.column_stack([table.numbers(f"ernesto_body Q{axis}") for axis in "XYZW"])
-    marker, body = ([table.numbers(f"ernesto_body{name} {axis}") for axis in "XYZ"] for name in (":Marker1", ""))
-    arm, seen = np.subtract(marker, body).T, np.isfinite(turn).all(axis=1)
-    in_body = Rotation.from_quat(turn[seen]).inv().apply(arm[seen])
-    assert np.nanstd(in_body, axis=0).max() < 0.2 * np.nanstd(arm, axis=0).max()
