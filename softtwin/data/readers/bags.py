@@ -90,11 +90,21 @@ def read_bag(path: Path, wanted: Wanted) -> Table:
         read = set()
         for group in (named, frames, [each for each in topics if each not in named and each not in frames]):
             found = {name for stream in streams for name in asked.under(_dotted(stream))}
-            if not spelled or found != set(spelled):
+            may_be_frames = group is frames and any(name == _dotted(name) for name in wanted.names)
+            if not spelled or found != set(spelled) or may_be_frames:
                 _read(bag, group, is_ros1, streams, asked, str(path))
                 read |= {each.topic for each in group}
         if unread := sorted({each.topic for each in bag.connections} - read):
             _log.info("%s: these topics are not read: %s", path, listed(unread))
+
+    frame_names = {
+        each for name, stream in streams.items() if stream.parent is not None for each in (name, stream.parent)
+    }
+
+    def spell(label: str) -> str:
+        """A topic's field under the name that the mapping gives it, unless a frame of tf has that name."""
+        spelling = spelled.get(_dotted(label), label)
+        return label if spelling in frame_names else spelling
 
     columns, frame_poses = [], {}
     for (name, stream), (time, order) in zip(streams.items(), _clocks(streams, asked, str(path)), strict=True):
@@ -111,14 +121,15 @@ def read_bag(path: Path, wanted: Wanted) -> Table:
         for part, cells in reversed(values.items()):
             label = name if len(values) == 1 and _dotted(name) in spelled else name + part
             unit = lengths.get(part) or _UNITS.get(stream.kind, {}).get(part[1:])
-            columns.append(Column(spelled.get(_dotted(label), label), cells, unit, time))
+            columns.append(Column(spell(label), cells, unit, time))
         for part, pose in poses.items():
             label = name if len(poses) == 1 and _dotted(name + part) not in spelled else name + part
             turn = pose[:, 3:] if pose.shape[1] > 3 else None
-            columns += pose_columns(spelled.get(_dotted(label), label), pose[:, :3], "m", turn, time)
+            columns += pose_columns(spell(label), pose[:, :3], "m", turn, time)
     for name in [*frame_poses, *sorted({parent for parent, *_ in frame_poses.values()} - set(frame_poses))]:
         time, pose = _in_root(name, frame_poses)
-        columns += pose_columns(spelled.get(_dotted(name), name), pose[:, :3].copy(), "m", pose[:, 3:], time)
+        label = f"/{name}" if f"/{name}" in wanted.names and f"/{name}" not in streams else name
+        columns += pose_columns(label, pose[:, :3].copy(), "m", pose[:, 3:], time)
     if not columns:
         raise InvalidValueError(f"{path} holds no messages with numbers")
     return Table(str(path), columns)
@@ -152,8 +163,9 @@ def _read(bag: Any, group: list[Any], is_ros1: bool, streams: dict[str, _Stream]
                 stream.parent, stream.static = each.header.frame_id.lstrip("/"), connection.topic.endswith("_static")
                 stream.add(arrival, each)
         else:
-            streams[connection.topic].kind = connection.msgtype.rpartition("/")[2]
-            streams[connection.topic].add(arrival, message)
+            stream = streams["/" + connection.topic.lstrip("/")]
+            stream.kind = connection.msgtype.rpartition("/")[2]
+            stream.add(arrival, message)
     for topic, count in broken.items():
         _log.warning("%s: %d messages of %s do not match their type, and are left out", source, count, topic)
 

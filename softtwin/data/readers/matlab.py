@@ -49,15 +49,18 @@ def _library(path: Path) -> tuple[dict[str, int], Callable[[list[str]], dict[str
 
     with path.open("rb") as file:
         has_header = file.read(6) == b"MATLAB"
-    is_hdf5 = h5py.is_hdf5(path)
-    if find_spec("matio") and has_header:
+    sizes, is_hdf5 = {}, h5py.is_hdf5(path)
+    if is_hdf5:  # Version 7.3. Names that start with "#" hold what the variables refer to.
+        with h5py.File(path, "r") as file:
+            sizes = {name: getattr(item, "size", 0) for name, item in file.items() if not name.startswith("#")}
+            has_header &= all("MATLAB_class" in file[name].attrs for name in sizes)
+    if has_header and find_spec("matio"):
         import matio
 
-        kinds = matio.whosmat(path)
-        kinds = {name: kind for name, kind in kinds.items() if not name.startswith("#")}
-        if all(kind for _, kind in kinds.values()):
-            sizes = {name: math.prod(map(int, shape)) for name, (shape, _) in kinds.items()}
-            return sizes, lambda names: matio.load_from_mat(path, variable_names=names, add_table_attrs=True)
+        sizes = (
+            sizes if is_hdf5 else {name: math.prod(map(int, shape)) for name, (shape, _) in matio.whosmat(path).items()}
+        )
+        return sizes, lambda names: matio.load_from_mat(path, variable_names=names, add_table_attrs=True)
     if not is_hdf5:
         variables = {name: value for name, value in io.loadmat(path).items() if not name.startswith("__")}
         if "None" in variables:  # SciPy gives an object no name, but keeps the name as the object's first field.
@@ -78,8 +81,7 @@ def _library(path: Path) -> tuple[dict[str, int], Callable[[list[str]], dict[str
         with h5py.File(path, "r") as file:
             return {name: unpack(file[name]) for name in names}
 
-    with h5py.File(path, "r") as file:
-        return {name: getattr(item, "size", 0) for name, item in file.items() if not name.startswith("#")}, load
+    return sizes, load
 
 
 class _Walk:

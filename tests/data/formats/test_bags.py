@@ -112,6 +112,9 @@ def test_frames_of_tf_are_chained(read, tmp_path, kind):
                 bag.transform(t, "base", "tip", 0.1, 0.05 * t, t),
             ]
             bag.write("/tf", t, "tf2_msgs/TFMessage", moves)
+            bag.write(
+                "/tip", t, "geometry_msgs/PointStamped", bag.header(START + t), bag.make("geometry_msgs/Point", 1, 2, 3)
+            )
     log = read(path, robot="bend", markers={"base": ["base"], "tip": ["tip"]})
     np.testing.assert_allclose(log.channels["pose"][:, 0], time, atol=1e-9)
     np.testing.assert_allclose(log.channels["tip"], np.column_stack([0.1 + 0 * time, 0.05 * time]), atol=1e-9)
