@@ -93,7 +93,9 @@ def read_markers(log: "Log", table: Table, source: "Source") -> None:
                 "%s: these markers move with the body, and are kept as its shape: %s", table.source, ", ".join(along)
             )
         if along:
-            log.channels["body_markers"] = scene.base.local(scene.paths(along))
+            log.channels["body_markers"] = shape = np.empty((len(markers), len(along), 3))
+            for index, name in enumerate(along):  # One at a time, since a copy of them all may not fit.
+                shape[:, index : index + 1] = scene.base.local(scene.paths([name]))
             log.notes["body_marker_names"] = json.dumps(along)
 
 

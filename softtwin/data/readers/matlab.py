@@ -1,5 +1,6 @@
 """Reading the variables of a MATLAB file: arrays, structs, cell arrays, tables, time series and Simulink's logs."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -21,6 +22,7 @@ _FEW_RECORDS = 50
 """The elements of a longer struct array or cell array, if each holds a few numbers, are only listed as samples."""
 _SHORT = 16
 """The most numbers in a field that can be one sample."""
+_log = logging.getLogger("softtwin")
 
 
 def read_matlab(path: Path, take: int | None, wanted: Wanted) -> Table:
@@ -36,7 +38,7 @@ def read_matlab(path: Path, take: int | None, wanted: Wanted) -> Table:
         try:
             arrays += list(walk.arrays(name, variables.pop(name) if name in variables else load([name])[name]))
         except Exception as error:
-            leave_out(name, error, wanted, str(path))
+            leave_out(name, str(error) or type(error).__name__, wanted, str(path))
     return table_of(arrays, take, wanted, str(path))
 
 
@@ -54,6 +56,10 @@ def _library(path: Path) -> tuple[dict[str, int], Callable[[list[str]], dict[str
         with h5py.File(path, "r") as file:
             sizes = {name: getattr(item, "size", 0) for name, item in file.items() if not name.startswith("#")}
             has_header &= all("MATLAB_class" in file[name].attrs for name in sizes)
+            if any(name.isdigit() for name in file.get("#sigstream#", ())):
+                _log.warning(
+                    "%s: signals that Simulink streamed to the file are left out. Load and save them in MATLAB", path
+                )
     if has_header and find_spec("matio"):
         import matio
 

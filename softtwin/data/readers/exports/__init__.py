@@ -7,6 +7,7 @@ import csv
 import io
 import logging
 import re
+from array import array
 from collections.abc import Iterator
 from itertools import islice
 from typing import TextIO
@@ -88,7 +89,7 @@ class _Rows:
 
     def __init__(self, separator: str, source: str) -> None:
         self.separator, self.source = separator, source
-        self.numbers: list[int] = []
+        self.numbers = array("q")
         self.blocks: list[Array] = []
         self.pending: list[str] = []
         self.characters = 0
