@@ -182,6 +182,8 @@ def test_a_cut_last_line_is_dropped_and_named(read, tmp_path, caplog):
     [
         ("\t8\t", "\teight\t", "line 8: 'eight'"),
         ("\t11\t12", "\t11\t12\t5", "line 9: the row has more numbers"),
+        ("\t4\t5", "\t1,004\t5", "line 7: '1,004'"),
+        ("1\t0.000", "#REF!\t0.000", "line 7: '#REF!'"),
         ("400\t400", "fast\t400", "header is incomplete"),
         ("2\t0.002", "Paused\n2\t0.002", "line 8: text stands among"),
         ("11\t12\n", "11\t12\n" + TRC, "second export"),

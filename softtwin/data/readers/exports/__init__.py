@@ -17,14 +17,13 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.data.readers.exports import vendors
 from softtwin.data.readers.exports.vendors import Section
-from softtwin.data.readers.table import Table, key
+from softtwin.data.readers.table import NUMBER, Table, key
 from softtwin.errors import InvalidValueError, SofttwinError
 
 _SEPARATOR = r'"?(?: *([,;\t|])| )'
-_VICON_TITLE = r"trajectories|devices|objects|segments|joints|model outputs|events"
 _FORMATS = (
     (rf'^"?format version{_SEPARATOR}(?s:.*)^"?frame\b', ("frame",), vendors.motive),
-    (rf'^"?(?:{_VICON_TITLE})\W*\n(?s:.*?)^"?frame{_SEPARATOR} *"?sub', ("frame",), vendors.vicon),
+    (rf'^"?(?:{vendors.VICON_TITLE})\W*\n(?s:.*?)^"?frame{_SEPARATOR} *"?sub', ("frame",), vendors.vicon),
     (rf'^"?no_of_frames{_SEPARATOR}', ("marker_names", "body_names"), vendors.qualisys),
     (rf'^"?pathfiletype(?s:.*?)^"?datarate{_SEPARATOR}', ("frame#",), vendors.trc),
 )
@@ -63,7 +62,7 @@ def _sections(file: TextIO, separator: str, last_keys: tuple[str, ...], skip: in
     head: list[list[str]] = []
     rows, complete, start = _Rows(separator, source), False, 0
     for number, line in enumerate(islice(file, skip, None), skip + 1):
-        if complete and _DATA.match(line):
+        if complete and (_DATA.match(line) or _is_mostly_numbers(line, separator)):
             rows.add(line, number)
         elif not _EMPTY.fullmatch(line):
             if rows.numbers:
@@ -82,6 +81,11 @@ def _sections(file: TextIO, separator: str, last_keys: tuple[str, ...], skip: in
         if any(_DATA.match(row[0]) and any(row[1:]) for row in head):
             raise InvalidValueError(f"{source}, line {start}: text stands among the rows of numbers")
         _log.warning("%s: the text from line %d on is left out", source, start)
+
+
+def _is_mostly_numbers(line: str, separator: str) -> bool:
+    cells = [cell for cell in line.split(separator) if cell.strip()]
+    return 2 * sum(bool(NUMBER.fullmatch(cell.strip())) for cell in cells) > len(cells)
 
 
 class _Rows:
@@ -117,7 +121,8 @@ class _Rows:
             values[end - len(block) : end, block.shape[1] :] = np.nan
             end -= len(block)
         for column, (line, text) in self.words.items():
-            if np.isfinite(values[:, column]).any():
+            # Qualisys can add columns of words and of timecodes, which are not needed.
+            if np.isfinite(values[:, column]).any() or not re.fullmatch(r"\D*|[\d:;.]+:[\d:;.]+", text):
                 raise InvalidValueError(f"{self.source}, line {line}: {text[:40]!r} is not a plain number")
         return Section([row + [""] * (values.shape[1] - len(row)) for row in head], values, np.array(self.numbers))
 
@@ -125,11 +130,10 @@ class _Rows:
         import pandas as pd
 
         text = "\n".join(self.pending).replace("−", "-")
-        text = (
-            re.sub(r'"([-+]?\d*),(\d+(?:[eE][-+]?\d+)?)"', r"\1.\2", text)
-            if self.separator == ","
-            else text.replace(",", ".")
-        )
+        if self.separator == ",":
+            text = re.sub(r'"([-+]?\d*),(\d+(?:[eE][-+]?\d+)?)"', r"\1.\2", text)
+        elif "." not in text:  # Beside a point, a comma may separate thousands, and is refused below.
+            text = text.replace(",", ".")
         frame = pd.read_csv(
             io.StringIO(text),
             sep=r"\s+" if self.separator == " " else self.separator,
@@ -143,5 +147,5 @@ class _Rows:
             if len(wrong := np.flatnonzero(parsed.isna() & frame[column].notna())):
                 self.words.setdefault(column, (self.numbers[wrong[0] - len(frame)], str(frame[column][wrong[0]])))
             frame[column] = parsed
-        self.blocks.append(frame.to_numpy(float))
+        self.blocks.append(np.nan_to_num(frame.to_numpy(float), nan=np.nan, posinf=np.nan, neginf=np.nan))
         self.pending, self.characters = [], 0

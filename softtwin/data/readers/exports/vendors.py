@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from softtwin.checks import Array
 from softtwin.data.readers.streams import pose_columns, quaternions, unique
-from softtwin.data.readers.table import Column, Table, key
+from softtwin.data.readers.table import NUMBER, Column, Table, key
 from softtwin.errors import InvalidValueError
 from softtwin.units import Unit
 
+VICON_TITLE = r"trajectories|devices|objects|segments|joints|model outputs|events"
+"""The pattern of the line that starts a section of a Vicon export."""
 _log = logging.getLogger("softtwin")
 
 
@@ -88,7 +90,9 @@ def vicon(sections: list[Section], source: str) -> Table:
     poses, channels, rates = [], [], []
     for section in sections:
         at, values = section.row("frame"), section.values
-        (title, *_), (rate, *_), names, axes = section.head[at - 3 : at + 1] or [[]]
+        starts, names, axes = [row[0] for row in section.head[:at]], section.head[at - 1], section.head[at]
+        title = [starts[0], *(cell for cell in starts if re.fullmatch(VICON_TITLE, cell, re.I))][-1]
+        rate = [cell for cell in starts if NUMBER.fullmatch(cell)][-1]
         units = section.head[at + 1] if at + 1 < len(section.head) else [""] * len(axes)
         section.check(source, _width(axes))
         rates.append(_number(rate))
