@@ -73,6 +73,20 @@ def assert_reads_as_ezc3d(path):
         np.testing.assert_allclose(columns[len(points) :], analog, rtol=1e-5, atol=1e-6 * abs(analog).max())
 
 
+@pytest.mark.parametrize(("markers", "channels", "frames"), [(300, 300, 3), (1, 2, 70_001)])
+def test_more_labels_or_frames_than_the_format_counts(tmp_path, markers, channels, frames):
+    take, random = pytest.importorskip("ezc3d").c3d(), np.random.default_rng(0)
+    for group, count, rate in (("POINT", markers, 100), ("ANALOG", channels, 200)):
+        take["parameters"][group]["RATE"]["value"] = [rate]
+        take["parameters"][group]["LABELS"]["value"] = [f"{group[0]}{index}" for index in range(count)]
+    take["data"]["points"] = points = random.uniform(1, 9, (4, markers, frames))
+    take["data"]["analogs"] = analog = random.uniform(1, 9, (1, channels, 2 * frames))
+    take.write(str(tmp_path / "take.c3d"))
+    table = read_table(tmp_path / "take.c3d")
+    np.testing.assert_allclose(table.numbers(f"P{markers - 1} Z"), points[2, -1], rtol=1e-6)
+    np.testing.assert_allclose(table.numbers(f"A{channels - 1}"), analog[0, -1].reshape(-1, 2).mean(axis=1), rtol=1e-6)
+
+
 @needs_data
 def test_a_real_recording_reads_as_in_ezc3d():
     assert_reads_as_ezc3d(DATA / "bending-segment/300mbar_V3.c3d")

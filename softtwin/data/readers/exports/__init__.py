@@ -15,9 +15,10 @@ from typing import TextIO
 import numpy as np
 
 from softtwin.checks import Array
+from softtwin.data.readers.cells import NUMBER
 from softtwin.data.readers.exports import vendors
 from softtwin.data.readers.exports.vendors import Section
-from softtwin.data.readers.table import NUMBER, Table, key
+from softtwin.data.readers.table import Table, key
 from softtwin.errors import InvalidValueError, SofttwinError
 
 _SEPARATOR = r'"?(?: *([,;\t|])| )'

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softtwin.checks import Array
+from softtwin.data.readers.cells import NUMBER
 from softtwin.data.readers.streams import pose_columns, quaternions, unique
-from softtwin.data.readers.table import NUMBER, Column, Table, key
+from softtwin.data.readers.table import Column, Table, key
 from softtwin.errors import InvalidValueError
 from softtwin.units import Unit
 
