@@ -28,6 +28,10 @@ MARKER_CHANNELS = {"markers": "m", "orientations": "1", "body_markers": "m"}
 
 _PLAIN = re.compile(r"(?i:marker)[ _]?(\d+)(?:[_-][xyzXYZ]| [xyz])")
 """The name of a plain table's column for a marker along the body. A tracker's own "Marker1 X" is not one."""
+_RAW_POSE = re.compile(
+    r"(\.R[XYZW]|\.(roll|pitch|yaw)|(position|orientation|translation|rotation|point)\.[XYZW])$", re.I
+)
+"""The ending of a column that repeats part of a marker's or a body's pose, as the file wrote it."""
 _log = logging.getLogger("softtwin")
 
 
@@ -79,6 +83,11 @@ def read_markers(log: "Log", table: Table, source: "Source") -> None:
         path[np.isnan(path).any(axis=1) | (path == 0).all(axis=1) & (name not in turns)] = np.nan  # Hidden is 0.
         markers[:, index] = path @ frame.T
     log.channels["markers"], log.notes["marker_names"] = markers, json.dumps(names)
+    table.used.update(
+        index
+        for index, each in enumerate(table.columns)
+        if _RAW_POSE.search(each.name) and each.name.startswith((*names,))
+    )
     for turn in turns.values():
         turn[:, :3] = turn[:, :3] @ frame.T
     if turns:

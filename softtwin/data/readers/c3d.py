@@ -1,6 +1,7 @@
 """Reading the markers, rigid bodies and analog channels of a C3D file."""
 
 import logging
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
@@ -58,10 +59,25 @@ class _Reader(c3d.Reader):
         is_midrange = offsets and offsets.bytes_per_element == 2 and offsets.int16_array.min() < -30_000
         return bool(is_midrange) or self.analog_format == "UNSIGNED"
 
+    def get_analog_transform_parameters(self) -> tuple[float, Any, Any]:
+        kind = "uint16_array" if self.analog_format_unsigned else "int16_array"
+        scales = [value for part in self.parts("ANALOG:SCALE") for value in part.float_array.flat]
+        offsets = [
+            value
+            for part in self.parts("ANALOG:OFFSET")
+            for value in getattr(part, "float_array" if part.bytes_per_element == 4 else kind).flat
+        ]
+        used, gain = self.analog_used, self.get("ANALOG:GEN_SCALE")
+        scales, offsets = (scales + [1] * used)[:used], (offsets + [0] * used)[:used]
+        return gain.float_value if gain else 1.0, np.array(scales, float), np.array(offsets, float)
+
+    def parts(self, name: str) -> Iterator[Any]:
+        """A parameter, and its continuations NAME2, NAME3 and so on, which a list of more than 255 needs."""
+        return takewhile(bool, (self.get(f"{name}{index if index > 1 else ''}") for index in count(1)))
+
     def texts(self, name: str) -> list[str]:
-        """A list of strings, which continues in NAME2, NAME3 and so on if it has more than 255."""
-        parts = takewhile(bool, (self.get(f"{name}{index if index > 1 else ''}") for index in count(1)))
-        return [text.replace("\0", " ").strip() for part in parts for text in part.string_array.flat]
+        """A list of strings, without their padding."""
+        return [text.replace("\0", " ").strip() for part in self.parts(name) for text in part.string_array.flat]
 
     def labels(self, group: str, used: int) -> list[str]:
         """The name of each point or channel, or its number if it has none."""
