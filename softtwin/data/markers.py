@@ -32,6 +32,8 @@ _RAW_POSE = re.compile(
     r"(\.R[XYZW]|\.(roll|pitch|yaw)|(position|orientation|translation|rotation|point)\.[XYZW])$", re.I
 )
 """The ending of a column that repeats part of a marker's or a body's pose, as the file wrote it."""
+_SHORTEST_REACH = 5e-3
+"""A tip whose centre is nearer than this to the base's, in m, is tracked at its pivot and shows no direction."""
 _log = logging.getLogger("softtwin")
 
 
@@ -232,7 +234,7 @@ class _Scene:
         """The robot's pose, from the position and the direction of its tip relative to its base.
 
         A rigid tip starts out pointing away from the base, or along the robot's axis if it is one tracked body with no
-        base. Two markers give the direction from the first to the second, and one marker gives none.
+        base or is tracked at its pivot. Two markers give the direction from the first to the second, and one marker gives none.
         """
         body, direction = self._body(self.tip_names), None
         if body is None:
@@ -243,9 +245,10 @@ class _Scene:
             position = self.base.local(body.position[:, None])[:, 0]
             rotation = self.base.rotation.swapaxes(1, 2) @ body.rotation
             alone = not self.base_names and len(self.tip_names) == 1
-            direction = rotation @ (np.eye(3)[0 if _is_planar(layout) else 2] if alone else position[self.first])
+            on_the_axis = alone or np.linalg.norm(position[self.first]) < _SHORTEST_REACH
+            direction = rotation @ (np.eye(3)[0 if _is_planar(layout) else 2] if on_the_axis else position[self.first])
         self.position, self.direction = position, direction
-        if body is None or not alone:
+        if body is None or direction is None or not alone:
             return layout.from_markers(position, direction)
 
         # An arc's tip travels about half its length for each radian that it turns, and a link's tip its whole length.
@@ -278,7 +281,7 @@ class _Scene:
             if (
                 name in (*self.base_names, *self.tip_names)
                 or key(name).startswith(ends)
-                or seen.sum() < max(8, 0.2 * len(seen))
+                or seen.sum() < max(8, 0.2 * len(path))
             ):
                 continue
             path, tip, signals = path[seen], self.position[seen], motion[seen] - motion[seen].mean(axis=0)

@@ -41,7 +41,7 @@ def leave_out(name: str, reason: object, wanted: Wanted, source: str) -> None:
 
 def read_numpy(path: Path, take: int | None, wanted: Wanted) -> Table:
     """Read an .npy file, whose array is called "data", or an .npz file. Pickled objects are never loaded."""
-    arrays = []
+    arrays: list[Column] = []
     with path.open("rb") as file:
         content = np.load(file, allow_pickle=False)
         if isinstance(content, np.ndarray):

@@ -68,7 +68,7 @@ class _Stream:
             elif kind in ("Point", "Point32") and name.removesuffix(".position") not in self.poses.keys() - {name}:
                 self.poses[name] = tuple(f"{name}.{axis}" for axis in "xyz")
             for part, each in vars(value).items():
-                if part not in ("header", "layout") and not part[0].isupper():  # Constants are in capitals.
+                if part not in ("header", "layout"):
                     yield from self._numbers(each, f"{name}.{part}")
 
 
@@ -233,10 +233,10 @@ def _in_root(name: str, frames: dict[str, tuple[str, Array, Array]]) -> tuple[Ar
     """The times and poses (T, 7) of a frame of tf, in the frame at the root of its tree."""
     from scipy.spatial.transform import Rotation
 
-    chain = []
+    chain: list[tuple[Array, Array]] = []
     while name in frames and len(chain) <= len(frames):
-        name, *link = frames[name]
-        chain.append(link)
+        chain.append(frames[name][1:])
+        name = frames[name][0]
     time = max((clock for clock, _ in chain), key=len, default=ALWAYS)
     pose = np.tile([0.0, 0, 0, 0, 0, 0, 1], (len(time), 1))
     for clock, link in chain:

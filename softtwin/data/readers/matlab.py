@@ -204,7 +204,7 @@ class _Walk:
             times = [about["Start_"].item() + about["Increment_"].item() * np.arange(about["Length"].item())]
         time = np.ravel(times[0]) * Unit("s").parse(f"1 {_text(about.get('Units')) or 's'}")
         unit = getattr(properties.get("DataInfo"), "properties", {}).get("Units")
-        unit = _text(unit.properties.get("Name") if hasattr(unit, "properties") else unit) or None
+        unit = _text(getattr(unit, "properties", {}).get("Name", unit)) or None
         stored = getattr(properties.get("Storage_"), "properties", {})  # Simulink's To File block keeps them here.
         values = stored.get("Data", properties.get("Data_"))
         data = (replace(each, unit=unit) for each in self.arrays(f"{name}.Data", values))

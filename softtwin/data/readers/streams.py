@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from softtwin.checks import Array
+from softtwin.checks import Array, Mask
 from softtwin.data.clocks import resample, usual_interval
 from softtwin.data.readers.table import Column, Table, key
 
@@ -66,14 +66,18 @@ def pose_columns(
 ) -> list[Column]:
     """The columns of a marker, or of a rigid body if it has quaternions (T, 4) with the scalar last.
 
-    Trackers write zeros for what they do not see, and these become NaN, in `position` itself. A body that never leaves
-    the origin is not hidden: it defines the frame.
+    Trackers write zeros for what they do not see, and these become NaN, in `position` itself. A body is really at the
+    origin if it has turned there, never leaves it, or moves there without a jump.
     """
     hidden = (position == 0).all(axis=1)
     columns = []
     if quaternion is not None:
         norm = np.linalg.norm(quaternion, axis=1)
-        hidden &= (quaternion[:, :3] == 0).all(axis=1) & (not hidden.all())
+        if hidden.any():
+            away = np.linalg.norm(position[~hidden], axis=1)
+            away = away[np.isfinite(away)]
+            jumps = len(away) > 0 and away.min() > 2 * abs(np.diff(away)).max(initial=0)
+            hidden &= (quaternion[:, :3] == 0).all(axis=1) & jumps
         hidden |= ~(abs(norm - 1) < 0.1) | np.isnan(position).any(axis=1)
         quaternion = quaternion / np.where(hidden, np.nan, norm)[:, None]
         # q and -q are one rotation, but only neighbours of like sign can be interpolated.
@@ -97,7 +101,7 @@ def quaternions(kind: str, values: Array) -> Array:
     from scipy.spatial.transform import Rotation
 
     result = np.full((len(values), 4), np.nan)
-    valid = np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
+    valid = np.asarray(np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
     if kind == "matrix":
         valid[valid] = abs(np.linalg.det(values[valid]) - 1) < 0.1
     if valid.any():
@@ -114,7 +118,7 @@ def interpolated(at: Array, time: Array, cells: Array, held: bool = False) -> Ar
     return np.where(_covers(time, at), np.interp(at, time, cells), np.nan)
 
 
-def _covers(time: Array, at: Array) -> Array:
+def _covers(time: Array, at: Array) -> Mask:
     """Whether each of the times `at` lies within a clock's span and outside its gaps."""
     return np.isfinite(resample(at, time, time[:, None])[:, 0]) if np.ptp(time) else np.isin(at, time)
 

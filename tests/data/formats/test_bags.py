@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from softtwin.data.readers import read_table
 from softtwin.errors import SofttwinError
 
 pytest.importorskip("rosbags")
@@ -134,6 +135,14 @@ def test_images_are_not_read(read, tmp_path, caplog):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert log.channels["pressures"][-1] == 29e3 and peak < 10e6 and "not read: /camera" in caplog.text
+
+
+def test_a_field_in_capitals_is_a_column_and_a_constant_is_not(tmp_path):
+    with recording(tmp_path, "bag") as (bag, path):
+        bag.store.register(get_types_from_msg("uint8 OPEN=1\nfloat64 P1", "rig/msg/Gauge"))
+        for step in range(3):
+            bag.write("/gauge", step, "rig/Gauge", 1.0)
+    assert [column.name for column in read_table(path).columns] == ["/gauge.P1", "time"]
 
 
 def test_an_old_bag_without_definitions_gives_its_standard_topics(read, tmp_path):

@@ -117,6 +117,13 @@ def test_a_body_that_is_lost_is_missing_and_one_at_the_origin_is_not(read, tmp_p
     np.testing.assert_allclose(log.channels["pose"], np.where(TIME[:, None] == 0.2, np.nan, POSE), atol=1e-8)
 
 
+def test_a_link_tracked_at_its_pivot_on_a_base_that_leaves_the_origin(read, tmp_path):
+    origin, link = ORIGIN - ORIGIN[0], Rotation.from_euler("YX", POSE[:, ::-1])
+    (tmp_path / "take.csv").write_text(motive({"base": (origin, SWAY), "link": (origin, SWAY * link)}, "Quaternion"))
+    log = read(tmp_path / "take.csv", robot="arm", markers={"base": ["base"], "tip": ["link"]})
+    np.testing.assert_allclose(log.channels["pose"], POSE, atol=1e-8)
+
+
 def test_motive_cases(read, caplog):
     np.testing.assert_allclose(read("motive-blank-cell.csv").channels["markers"][0], [[0.1, 0.2, 0.3], [0.4, 0.5, 0.6]])
     np.testing.assert_allclose(read("motive-centimeters.csv").channels["markers"][[0, -1], 0, 0], [0.10, 0.49])

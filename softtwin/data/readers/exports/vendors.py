@@ -119,8 +119,8 @@ def vicon(sections: list[Section], source: str) -> Table:
                 channels.append((name, key(title) == "devices", axes[index], values[:, index], units[index], time))
 
     columns = [Column("frame", frame), Column("sub frame", part)] if time is None else []
-    for name, (_, *pose) in zip(unique((pose[0] for pose in poses), source), poses, strict=True):
-        columns += pose_columns(name, *pose)
+    for name, pose in zip(unique((pose[0] for pose in poses), source), poses, strict=True):
+        columns += pose_columns(name, *pose[1:])
     counts = Counter(key(channel[2]) for channel in channels if channel[1])
     for name, is_device, axis, cells, unit, clock in channels:
         label = axis if is_device and counts[key(axis)] == 1 else f"{name}.{axis}"
@@ -157,8 +157,8 @@ def qualisys(sections: list[Section], source: str) -> Table:
     starts = [index for index, label in enumerate(labels) if label == "x" or label.endswith("_x")]
     if len(starts) != len(names) or labels[0].endswith("_names"):
         # A body has a position, three angles, a residual and a matrix, and may be followed by an empty column.
-        offset = 2 * timed
-        stride = 16 + np.isnan(values[:, offset + 16 : offset + 17]).all() if is_6d else 3
+        offset = 2 if timed else 0
+        stride = 16 + int(np.isnan(values[:, offset + 16 : offset + 17]).all()) if is_6d else 3
         starts = [offset + stride * index for index in range(len(names))]
         section.check(source, starts[-1] + stride)
     section.check(source, max(_width(head[-1]), starts[-1] + (16 if is_6d else 3)), settings["no_of_frames"][0])
