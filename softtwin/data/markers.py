@@ -233,8 +233,9 @@ class _Scene:
     def outputs(self, layout: Layout) -> dict[str, Array]:
         """The robot's pose, from the position and the direction of its tip relative to its base.
 
-        A rigid tip starts out pointing away from the base, or along the robot's axis if it is one tracked body with no
-        base or is tracked at its pivot. Two markers give the direction from the first to the second, and one marker gives none.
+        A rigid tip starts out pointing away from the base. It starts along the robot's axis if it is one tracked body
+        with no base, or is tracked at its pivot. Two markers give the direction from the first to the second, and one
+        marker gives none.
         """
         body, direction = self._body(self.tip_names), None
         if body is None:

@@ -68,7 +68,7 @@ class _Stream:
             elif kind in ("Point", "Point32") and name.removesuffix(".position") not in self.poses.keys() - {name}:
                 self.poses[name] = tuple(f"{name}.{axis}" for axis in "xyz")
             for part, each in vars(value).items():
-                if part not in ("header", "layout"):
+                if part not in ("header", "layout") and not hasattr(type(value), part):  # The class has the constants.
                     yield from self._numbers(each, f"{name}.{part}")
 
 
