@@ -28,6 +28,12 @@ MARKER_CHANNELS = {"markers": "m", "orientations": "1", "body_markers": "m"}
 
 _PLAIN = re.compile(r"(?i:marker)[ _]?(\d+)(?:[_-][xyzXYZ]| [xyz])")
 """The name of a plain table's column for a marker along the body. A tracker's own "Marker1 X" is not one."""
+_RAW_POSE = re.compile(
+    r"(\.R[XYZW]|\.(roll|pitch|yaw)|(position|orientation|translation|rotation|point)\.[XYZW])$", re.I
+)
+"""The ending of a column that repeats part of a marker's or a body's pose, as the file wrote it."""
+_SHORTEST_REACH = 5e-3
+"""A tip whose centre is nearer than this to the base's, in m, is tracked at its pivot and shows no direction."""
 _log = logging.getLogger("softtwin")
 
 
@@ -79,6 +85,11 @@ def read_markers(log: "Log", table: Table, source: "Source") -> None:
         path[np.isnan(path).any(axis=1) | (path == 0).all(axis=1) & (name not in turns)] = np.nan  # Hidden is 0.
         markers[:, index] = path @ frame.T
     log.channels["markers"], log.notes["marker_names"] = markers, json.dumps(names)
+    table.used.update(
+        index
+        for index, each in enumerate(table.columns)
+        if _RAW_POSE.search(each.name) and each.name.startswith((*names,))
+    )
     for turn in turns.values():
         turn[:, :3] = turn[:, :3] @ frame.T
     if turns:
@@ -93,7 +104,9 @@ def read_markers(log: "Log", table: Table, source: "Source") -> None:
                 "%s: these markers move with the body, and are kept as its shape: %s", table.source, ", ".join(along)
             )
         if along:
-            log.channels["body_markers"] = scene.base.local(scene.paths(along))
+            log.channels["body_markers"] = shape = np.empty((len(markers), len(along), 3))
+            for index, name in enumerate(along):  # One at a time, since a copy of them all may not fit.
+                shape[:, index : index + 1] = scene.base.local(scene.paths([name]))
             log.notes["body_marker_names"] = json.dumps(along)
 
 
@@ -220,8 +233,9 @@ class _Scene:
     def outputs(self, layout: Layout) -> dict[str, Array]:
         """The robot's pose, from the position and the direction of its tip relative to its base.
 
-        A rigid tip starts out pointing away from the base, or along the robot's axis if it is one tracked body with no
-        base. Two markers give the direction from the first to the second, and one marker gives none.
+        A rigid tip starts out pointing away from the base. It starts along the robot's axis if it is one tracked body
+        with no base, or is tracked at its pivot. Two markers give the direction from the first to the second, and one
+        marker gives none.
         """
         body, direction = self._body(self.tip_names), None
         if body is None:
@@ -232,9 +246,10 @@ class _Scene:
             position = self.base.local(body.position[:, None])[:, 0]
             rotation = self.base.rotation.swapaxes(1, 2) @ body.rotation
             alone = not self.base_names and len(self.tip_names) == 1
-            direction = rotation @ (np.eye(3)[0 if _is_planar(layout) else 2] if alone else position[self.first])
+            on_the_axis = alone or np.linalg.norm(position[self.first]) < _SHORTEST_REACH
+            direction = rotation @ (np.eye(3)[0 if _is_planar(layout) else 2] if on_the_axis else position[self.first])
         self.position, self.direction = position, direction
-        if body is None or not alone:
+        if body is None or direction is None or not alone:
             return layout.from_markers(position, direction)
 
         # An arc's tip travels about half its length for each radian that it turns, and a link's tip its whole length.
@@ -267,7 +282,7 @@ class _Scene:
             if (
                 name in (*self.base_names, *self.tip_names)
                 or key(name).startswith(ends)
-                or seen.sum() < max(8, 0.2 * len(seen))
+                or seen.sum() < max(8, 0.2 * len(path))
             ):
                 continue
             path, tip, signals = path[seen], self.position[seen], motion[seen] - motion[seen].mean(axis=0)

@@ -41,7 +41,7 @@ def leave_out(name: str, reason: object, wanted: Wanted, source: str) -> None:
 
 def read_numpy(path: Path, take: int | None, wanted: Wanted) -> Table:
     """Read an .npy file, whose array is called "data", or an .npz file. Pickled objects are never loaded."""
-    arrays = []
+    arrays: list[Column] = []
     with path.open("rb") as file:
         content = np.load(file, allow_pickle=False)
         if isinstance(content, np.ndarray):
@@ -73,7 +73,7 @@ def table_of(arrays: Iterable[Column], take: int | None, wanted: Wanted, source:
     if take is not None:
         arrays = _one_trial(arrays, take, wanted, source)
     vectors = [array for array in arrays if array.cells.size in array.cells.shape and array.cells.size > 1]
-    asked = [array for array in vectors if wanted.under(array.name)]
+    asked = [array for array in vectors if key(array.name) in map(key, wanted.names)]
     clocks = [array for array in vectors if re.search(r"(^|\.)(t|tout|time)$", key(array.name))]
     lengths = {array.cells.size for array in asked or clocks}
     columns = []

@@ -1,5 +1,6 @@
 """Reading the variables of a MATLAB file: arrays, structs, cell arrays, tables, time series and Simulink's logs."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -15,11 +16,13 @@ from softtwin.data.readers.arrays import leave_out, needed, table_of
 from softtwin.data.readers.streams import Wanted
 from softtwin.data.readers.table import Column, Table
 from softtwin.errors import MissingExtraError
+from softtwin.units import Unit
 
 _FEW_RECORDS = 50
 """The elements of a longer struct array or cell array, if each holds a few numbers, are only listed as samples."""
 _SHORT = 16
 """The most numbers in a field that can be one sample."""
+_log = logging.getLogger("softtwin")
 
 
 def read_matlab(path: Path, take: int | None, wanted: Wanted) -> Table:
@@ -35,7 +38,7 @@ def read_matlab(path: Path, take: int | None, wanted: Wanted) -> Table:
         try:
             arrays += list(walk.arrays(name, variables.pop(name) if name in variables else load([name])[name]))
         except Exception as error:
-            leave_out(name, error, wanted, str(path))
+            leave_out(name, str(error) or type(error).__name__, wanted, str(path))
     return table_of(arrays, take, wanted, str(path))
 
 
@@ -48,16 +51,27 @@ def _library(path: Path) -> tuple[dict[str, int], Callable[[list[str]], dict[str
 
     with path.open("rb") as file:
         has_header = file.read(6) == b"MATLAB"
-    is_hdf5 = h5py.is_hdf5(path)
-    if find_spec("matio") and has_header:
+    sizes, is_hdf5 = {}, h5py.is_hdf5(path)
+    if is_hdf5:  # Version 7.3. Names that start with "#" hold what the variables refer to.
+        with h5py.File(path, "r") as file:
+            sizes = {name: getattr(item, "size", 0) for name, item in file.items() if not name.startswith("#")}
+            has_header &= all("MATLAB_class" in file[name].attrs for name in sizes)
+            if any(name.isdigit() for name in file.get("#sigstream#", ())):
+                _log.warning(
+                    "%s: signals that Simulink streamed to the file are left out. Load and save them in MATLAB", path
+                )
+    if has_header and find_spec("matio"):
         import matio
 
-        kinds = matio.whosmat(path)
-        if all(kind for _, kind in kinds.values()):
-            sizes = {name: math.prod(map(int, shape)) for name, (shape, _) in kinds.items()}
-            return sizes, lambda names: matio.load_from_mat(path, variable_names=names, add_table_attrs=True)
+        sizes = (
+            sizes if is_hdf5 else {name: math.prod(map(int, shape)) for name, (shape, _) in matio.whosmat(path).items()}
+        )
+        return sizes, lambda names: matio.load_from_mat(path, variable_names=names, add_table_attrs=True)
     if not is_hdf5:
         variables = {name: value for name, value in io.loadmat(path).items() if not name.startswith("__")}
+        if "None" in variables:  # SciPy gives an object no name, but keeps the name as the object's first field.
+            opaque = variables.pop("None")
+            variables[opaque.flat[0][0].decode()] = opaque
         return dict.fromkeys(variables, 0), lambda names: {name: variables[name] for name in names}
 
     def unpack(item: Any) -> Any:
@@ -73,8 +87,7 @@ def _library(path: Path) -> tuple[dict[str, int], Callable[[list[str]], dict[str
         with h5py.File(path, "r") as file:
             return {name: unpack(file[name]) for name in names}
 
-    with h5py.File(path, "r") as file:
-        return {name: getattr(item, "size", 0) for name, item in file.items() if not name.startswith("#")}, load
+    return sizes, load
 
 
 class _Walk:
@@ -183,8 +196,6 @@ class _Walk:
                 yield from self._signals(part)
 
     def _series(self, name: str, properties: dict[str, Any]) -> Iterator[Column]:
-        from softtwin.units import Unit
-
         about = properties["TimeInfo"].properties
         times = [each for each in (about.get("Time_"), properties.get("Time_")) if each is not None and each.size]
         if not times and not np.size(about.get("Increment_", ())):
@@ -193,8 +204,10 @@ class _Walk:
             times = [about["Start_"].item() + about["Increment_"].item() * np.arange(about["Length"].item())]
         time = np.ravel(times[0]) * Unit("s").parse(f"1 {_text(about.get('Units')) or 's'}")
         unit = getattr(properties.get("DataInfo"), "properties", {}).get("Units")
-        unit = _text(unit.properties.get("Name") if hasattr(unit, "properties") else unit) or None
-        data = (replace(each, unit=unit) for each in self.arrays(f"{name}.Data", properties.get("Data_")))
+        unit = _text(getattr(unit, "properties", {}).get("Name", unit)) or None
+        stored = getattr(properties.get("Storage_"), "properties", {})  # Simulink's To File block keeps them here.
+        values = stored.get("Data", properties.get("Data_"))
+        data = (replace(each, unit=unit) for each in self.arrays(f"{name}.Data", values))
         yield from _timed(iter([Column(f"{name}.Time", time, "s"), *data]), time, f"{name}.Time")
 
 
