@@ -59,6 +59,8 @@ def _options(table: Table, robot: str, mapped: dict[str, str], has_markers: bool
     options = []
     for names, si in groups:
         likely = [index for index, column in enumerate(table.columns) if _is_likely(column, si)]
+        if si == "s" and not likely and not table.rate and table.clock is None and _rises(table.columns[0]):
+            likely = [0]
         if si == "s" and not likely and "time" not in mapped:
             options += ['--rate "RATE Hz"'] * (not table.rate and table.clock is None)
             continue
@@ -77,6 +79,11 @@ def _is_likely(column: Column, si: str) -> bool:
     unit = column.unit or split_suffix(column.name)[1]
     fits = converts(unit, si) if unit else bool(re.search(_WORDS.get(si, "$^"), key(column.name)))
     return fits and not _COMMAND.search(key(column.name))
+
+
+def _rises(column: Column) -> bool:
+    cells = np.asarray(column.cells[:1000] if isinstance(column.cells, np.ndarray) else [])
+    return len(cells) > 10 and bool((cells[1:] > cells[:-1]).all())
 
 
 def _rule(table: Table, name: str | None, index: int | None, si: str) -> str:

@@ -146,6 +146,13 @@ FORMS = {
     ),
     "a unit after each value": (lines("{t},s, {p},kPa, {a},deg"), {"time": "0", "pressure": "2", "tip_angle": "4"}),
     "messages with a time": (HEADER + lines("{t},{p},{a}\n{t},Valve 2 open"), {}),
+    "more settings than rows": ("".join(f"Gain_{k}: 2\n# 1, 2, {k}\n" for k in range(60)) + HEADER + lines(), {}),
+    "a column for rare events": (HEADER[:-1] + ",phase\n" + lines()[:-1] + ",hold\n", {}),
+    "unusual units": (
+        "time,pressure,tip_angle,flow,T,raw,valve\ns,kPa,°,l/min,K,counts,on/off\n" + lines("{t},{p},{a},1,2,3,True"),
+        {},
+    ),
+    "a Markdown table": ("|" + HEADER.replace(",", "|")[:-1] + "|\n|---|---|---|\n" + lines("| {t} | {p} | {a} |"), {}),
     "JSON lines": (lines('{{"t": {t}, "p": {p}, "a": {a}}}'), NAMED),
     "a word before each value": (lines("t,{t},p,{p},a,{a}"), NAMED),
     "printed bytes": (lines("b'{t},{p},{a}\\r\\n'"), NUMBERED),

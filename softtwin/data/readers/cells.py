@@ -108,7 +108,9 @@ class TextCells:
             part = values[start : start + len(cells)]
             part[:] = pd.to_numeric(np.array(cells, object), errors="coerce")
             for row in np.flatnonzero(np.isnan(part)):
-                if cells[row].lower() not in MISSING:
+                if cells[row].lower() in ("false", "true"):
+                    part[row] = cells[row].lower() == "true"
+                elif cells[row].lower() not in MISSING:
                     problem = f"is not a plain number with {decimal!r} as its decimal mark"
                     raise CellError(start + row, original.split("\n")[row], problem)
         return values

@@ -52,7 +52,7 @@ def read_delimited(file: TextIO, source: str, decimal: str | None = None) -> Tab
     blocks = itertools.chain([first], blocks)
     sample = first.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
     if has_pairs(sample):
-        return read_pairs(blocks, sample, source)
+        return read_pairs(blocks, sample, source, decimal)
     dialect = find_dialect(sample)
     header = find_header([dialect.rewrite(line) for line in sample], dialect, source)
     return read_rows(map(dialect.rewrite, blocks), dialect, header, source, decimal)

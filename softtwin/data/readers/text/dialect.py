@@ -29,6 +29,8 @@ _TIME = re.compile(
 )
 _GROUPED = re.compile(r"[-+−]?\d{1,3}(?:([.,'’\xa0\u202f ])\d{3})+(?:(?!\1)[.,]\d+)?")
 QUANTITY = re.compile(rf"{NUMBER.pattern} ?({USUAL_UNIT}|[A-Za-z]{{1,3}})")
+SETTING_WEIGHT = 0.1
+"""How much a line with a single value counts towards the form of a table. It is probably a setting."""
 _SCORED_LINES = 60
 
 
@@ -70,7 +72,7 @@ def kind_of(cell: str) -> Kind:
 
 def find_dialect(sample: Sequence[str]) -> Dialect:
     """Choose the dialect that splits these lines most cleanly into numbers."""
-    lines = [line for line in sample if re.search(r"\d", line)]
+    lines = [line for line in sample if re.search(r"\d", line) and not line.startswith(("#", "%", "//"))]
     lines = lines[:: 1 + len(lines) // _SCORED_LINES]
     stamped, wrapped = (2 * sum(bool(each.match(line)) for line in lines) > len(lines) for each in (STAMP, _WRAPPED))
     marked = stamped and 2 * sum(line.startswith("[") or ">" in line for line in lines) > len(lines)
@@ -91,4 +93,5 @@ def _cleanness(cells: Sequence[str]) -> float:
         if kind_of(cell) == "text":
             numbers = [kind_of(part.strip("[]()<>")) != "text" for part in re.split(r"[\t;,| ]+", cell)]
             unsplit += any(numbers) if re.search(r"[\t;,|]", cell) else all(numbers)
-    return len(values) / (len(values) + unsplit) / (1 + (len(cells) == 1)) if values else 0.0
+    weight = 1 if len(values) > 1 else SETTING_WEIGHT / (1 + (len(cells) == 1))
+    return weight * len(values) / (len(values) + unsplit) if values else 0.0

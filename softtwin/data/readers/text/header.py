@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from softtwin.data.readers.cells import NUMBER
 from softtwin.data.readers.table import is_clock_name, key, split_unit
-from softtwin.data.readers.text.dialect import BLANKS, QUANTITY, SEPARATORS, Dialect, Kind, kind_of
+from softtwin.data.readers.text.dialect import BLANKS, QUANTITY, SEPARATORS, SETTING_WEIGHT, Dialect, Kind, kind_of
 from softtwin.errors import InvalidValueError
 from softtwin.units import USUAL_UNIT
 
@@ -67,8 +67,9 @@ class Header:
 def find_header(lines: Sequence[str], dialect: Dialect, source: str) -> Header:
     """Work out the table's columns from the first lines of a file."""
     split = [dialect.cells(line) for line in lines]
+    uncommented = [cells for line, cells in zip(lines, split, strict=True) if not _COMMENT_MARK.match(line)]
     labview = next((index for index, cells in enumerate(split) if cells[:1] == ["X_Value"]), 0)
-    header = Header(_column_kinds(split[labview:], source), [], dialect.stamped)
+    header = Header(_column_kinds(split[labview:] if labview else uncommented, source), [], dialect.stamped)
     width, needed = len(header.kinds), header.needed
     is_row = [index >= labview and header.is_row(cells) for index, cells in enumerate(split)]
     rows = [index for index, cells in enumerate(split) if is_row[index] and len(cells) >= needed]
@@ -76,6 +77,11 @@ def find_header(lines: Sequence[str], dialect: Dialect, source: str) -> Header:
         raise InvalidValueError(f"{source} has no rows of numbers near its top")
     if len(rows) > 1 and _numbers_the_columns(split[rows[0]], split[rows[1]]):
         is_row[rows.pop(0)] = False
+    # The last columns may be left out of all but a few rows, as one for events is.
+    widths = {len(split[index]) for index in rows} & {len(cells) for cells in split[: rows[0]] if all(cells[-1:])}
+    if widths and width not in widths and dialect.separator != BLANKS:
+        header.kinds += ["empty"] * (max(widths) - width)
+        width = len(header.kinds)
     header.rows = [(split[index] + [""] * width)[:width] for index in rows]
     fitting = {
         index: names
@@ -108,7 +114,11 @@ def find_header(lines: Sequence[str], dialect: Dialect, source: str) -> Header:
 def _column_kinds(split: Sequence[list[str]], source: str) -> list[Kind]:
     """The kind of each column, taken from the pattern of cells that holds the most numbers."""
     patterns = Counter(tuple(map(kind_of, cells)) for cells in split)
-    weights = {kinds: count * sum(kind in _VALUES for kind in kinds) ** 1.5 for kinds, count in patterns.items()}
+    values = {kinds: sum(kind in _VALUES for kind in kinds) for kinds in patterns}
+    weights = {
+        kinds: count * (SETTING_WEIGHT if values[kinds] == 1 and "text" in kinds else values[kinds])
+        for kinds, count in patterns.items()
+    }
     best = max(reversed(weights), key=weights.__getitem__, default=())
     if not weights.get(best):
         raise InvalidValueError(f"{source} has no rows of numbers near its top")
@@ -133,7 +143,7 @@ def _numbers_the_columns(first: Sequence[str], second: Sequence[str]) -> bool:
 
 def _splits(line: str, dialect: Dialect) -> list[list[str]]:
     """The ways to split a line into names. A header need not use the separator of the rows."""
-    line = re.sub(r'^"[^"]*".', "", line) if dialect.stamped else line
+    line, stamps = re.subn(r'^"[^"]*".', "", line) if dialect.stamped else (line, 0)
     line = _COMMENT_MARK.sub("", _NOISE.sub("", line))
     hard = [each for each in dict.fromkeys([dialect.separator, *SEPARATORS]) if each != BLANKS]
     ways = [Dialect(each).cells(line) for each in hard if each in line]
@@ -141,7 +151,10 @@ def _splits(line: str, dialect: Dialect) -> list[list[str]]:
         words = re.findall(r'"[^"]*"|[^\s\[(]+(?:\s*(?:\[[^\]]*\]|\([^)]*\)))?|\S+', line)
         ways += [re.split(r"\s{2,}", line.strip()), [word.strip('"') for word in words]]
     ways = [[_COMMENT_MARK.sub("", name) or name for name in way[:1]] + way[1:] for way in ways]
-    return [["stamp", *way] for way in ways] if dialect.stamped else ways
+    if not dialect.stamped:
+        return ways
+    naming_the_stamp = [way for way in ways if way and not stamps and is_clock_name(*split_unit(way[0]))]
+    return naming_the_stamp + [["stamp", *way] for way in ways]
 
 
 def _fitted(line: str, dialect: Dialect, header: Header) -> list[str] | None:
@@ -166,7 +179,7 @@ def _fitted(line: str, dialect: Dialect, header: Header) -> list[str] | None:
             names = [dict(zip(filled, given, strict=True)).get(index, "") for index in range(len(kinds))]
         if filled[-1] < len(names) < len(kinds):
             names = names + [""] * (len(kinds) - len(names))
-        given = [name for name in names[dialect.stamped :] if name]
+        given = [name for name in names[dialect.stamped :] if name.strip("-=_*: ")]
         numbers = [name for name in given if kind_of(name) in _VALUES]
         plausible = all(name.isdigit() and int(name) <= len(kinds) for name in numbers)
         if len(names) == len(kinds) and plausible and given and 2 * len(given) >= len(filled) - dialect.stamped:
@@ -183,17 +196,15 @@ def _is_telling(cell: str) -> bool:
 def _is_units(cells: Sequence[str]) -> bool:
     filled = [cell for cell in cells if cell not in ("", "-", "stamp")]
     units = sum(bool(re.fullmatch(rf"{USUAL_UNIT}|\[.*\]|\(.*\)|hh?:mm:ss.*", cell, re.I)) for cell in filled)
-    return 2 * units >= len(filled)
+    return units >= min(2, len(filled) / 2)
 
 
 def _choose(fitting: dict[int, list[str]], first_row: int) -> int | None:
     """The index of the line that names the columns: the nearest above the rows, unless another is more telling."""
     named = [index for index, names in fitting.items() if not (_is_units(names) and len(fitting) > 1)] or [*fitting]
 
-    def telling(index: int) -> int:
+    def telling(index: int) -> bool:
         cells = [cell for cell in fitting[index] if cell != "stamp"]
-        if not all(cells[1:]) and 2 * sum(map(bool, cells)) <= len(cells):
-            return 0
         return any(map(_is_telling, cells)) or (index + 1 in fitting and _is_units(fitting[index + 1]))
 
     above = [index for index in named if index < first_row]

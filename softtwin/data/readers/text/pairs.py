@@ -13,6 +13,7 @@ from softtwin.data.readers.memory import check_memory
 from softtwin.data.readers.table import Column, Table, split_unit
 from softtwin.data.readers.text.dialect import STAMP
 from softtwin.data.readers.text.omissions import Omissions, is_cut
+from softtwin.errors import InvalidValueError
 from softtwin.units import USUAL_UNIT
 
 Label = tuple[str, str | None]
@@ -45,10 +46,19 @@ def _is_named(form: tuple[Label, ...]) -> bool:
     return any(not name.isdigit() for name, _ in form) and len(set(form)) == len(form)
 
 
-def read_pairs(blocks: Iterable[str], sample: Sequence[str], source: str) -> Table:
+def read_pairs(blocks: Iterable[str], sample: Sequence[str], source: str, decimal: str | None) -> Table:
     """Parse a log of name:value pairs. A row may take several lines, and ends where a name comes again."""
+    if decimal == ".":
+        sample, blocks = [line.replace(",", ";") for line in sample], (block.replace(",", ";") for block in blocks)
+    doubtful = [cell for line in sample for cell in _parse(line)[2] if "," in cell]
+    if not decimal and len(doubtful) > max(2, _USUAL_SHARE * len(sample)):
+        raise InvalidValueError(
+            f"{source}: {doubtful[0]!r} may be one number or two. Import it with --decimal comma or --decimal point"
+        )
     counts = Counter(form for line in sample if _is_named(form := _parse(line)[1]))
     forms = {form: None for form, count in counts.items() if count >= max(2, _USUAL_SHARE * max(counts.values()))}
+    if not forms:
+        raise InvalidValueError(f"{source} has no names that are repeated from line to line")
     # Two sensors may print the same name in each cycle.
     usual = statistics.median_low(counts[form] for form in forms)
     copies = Counter[Label]()

@@ -170,7 +170,8 @@ def _ordinary_rows(dialect: Dialect, header: Header) -> re.Pattern[str]:
     number = rf'[-+\d.eE{marks}]{repeat}(?:(?i:nan)|(?<!\d)"[-+\d.,eE]*+")?+'
     text = rf'(?:"[^"\n\0]*+"|[^"\n\0{excluded}]{repeat})'
     cells = {"number": rf"(?:{number}|(?i:nan))" if blanks else number, "empty": number, "text": text}
-    row = between.join(cells.get(kind, rf'(?=[ "]*+[-+\d]){text}') for kind in header.kinds)
+    parts = [cells.get(kind, rf'(?=[ "]*+[-+\d]){text}') for kind in header.kinds]
+    row = between.join(parts[: header.needed]) + "".join(f"(?:{between}{part})?+" for part in parts[header.needed :])
     row = rf"[ \t]*+{row}[ \t]*+" if blanks else row
     # Beyond its stamp, a row must have a digit in a column of numbers.
     first = next(index for index, kind in enumerate(header.kinds) if kind != "text" and index >= header.stamped)
