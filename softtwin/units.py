@@ -25,8 +25,8 @@ _PRESSURE = "[hkM]?Pa|m?bar|psi"
 _REFERENCE = r"[ _-]?(?:(?:gauge|abs(?:olute)?|[gad])|\((?:gauge|abs(?:olute)?|[ga])\))"
 _REFERRED = re.compile(rf"({_PRESSURE})({_REFERENCE})", re.IGNORECASE)
 _PLAIN = (
-    "s ms us µs ns min second seconds milliseconds microseconds Pa hPa kPa MPa mbar bar psi mmHg atm deg rad mrad degree "
-    "degrees radians g kg grams mm cm m meters millimeters centimeters N V mV Volts Hz"
+    "s ms us µs ns min second seconds milliseconds microseconds Pa hPa kPa MPa mbar bar psi mmHg atm deg rad mrad "
+    "degree degrees radians g kg grams mm cm m meters millimeters centimeters N V mV Volts Hz"
 )
 _SPELLINGS = {unit.lower(): unit for unit in _PLAIN.split()} | {"°": "deg", "º": "deg", "degs": "deg", "μs": "us"}
 _SPELLINGS |= {"sec": "s", "secs": "s", "msec": "ms", "usec": "us"}

@@ -195,7 +195,7 @@ def _known_columns() -> dict[str, str]:
 def _own_columns(table: Table, source: Source, robot: str | None) -> dict[str, str]:
     """The rules for the columns that already have softtwin's names, which may end in a unit as "time_ms" does."""
     known = _known_columns()
-    rules = {}
+    rules: dict[str, str] = {}
     for column in table.columns:
         stem, unit = split_suffix(column.name)
         if unit and key(stem) in known and converts(unit, known[key(stem)]):

@@ -65,8 +65,8 @@ class Rule:
         if not stated and inherited == "absolute" and self.offsets:
             plain = usual_spelling(unit or own or si)
             raise InvalidValueError(
-                f"{table.source}: {self.operand!r} is an absolute pressure, and its rule has an offset. End the rule in "
-                f"[{plain}(g)] if the offset takes off the atmosphere, or else in [{plain}(a)]"
+                f"{table.source}: {self.operand!r} is an absolute pressure, and its rule has an offset. End the "
+                f"rule in [{plain}(g)] if the offset takes off the atmosphere, or else in [{plain}(a)]"
             )
         if (stated or inherited or ("absolute" if absolute else "gauge")) == "absolute" and values.any():
             values -= atmosphere

@@ -76,9 +76,10 @@ def timeline(table: Table, time: Array, episode: Array | None) -> Timeline:
             long_runs and time[row + _SHORTEST_RUN - 1] <= time[row - 1] and time[row] < time[row - _SHORTEST_RUN + 1]
         )
         if episode is not None or not (is_new_run or row in restarts):
+            place = table.place(int(np.arange(len(missing))[line.rows][row]))
             raise InvalidValueError(
-                f"{table.source}, {table.place(int(np.arange(len(missing))[line.rows][row]))}: time runs backwards, from "
-                f"{time[row - 1]:.12g} s to {time[row]:.12g} s. Sort the rows, or number the runs in a column named episode"
+                f"{table.source}, {place}: time runs backwards, from {time[row - 1]:.12g} s to {time[row]:.12g} s. "
+                "Sort the rows, or number the runs in a column named episode"
             )
     if episode is None and len(restarts := restarts[restarts > 0]) and np.ptp(time):
         # Some loggers repeat the header every few rows, while their clock runs on.

@@ -112,7 +112,7 @@ class TextCells:
                     part[row] = cells[row].lower() == "true"
                 elif cells[row].lower() not in MISSING:
                     problem = f"is not a plain number with {decimal!r} as its decimal mark"
-                    raise CellError(start + row, original.split("\n")[row], problem)
+                    raise CellError(start + int(row), original.split("\n")[row], problem)
         return values
 
     def _plain_blocks(self) -> Iterator[tuple[int, str]]:
@@ -184,6 +184,7 @@ def _minute_starts(minutes: list[tuple[str, ...]], source: str) -> Array:
         return 60.0 * np.array(
             [(24 * day + int(each[1])) * 60 + int(each[2]) for day, each in zip(days, minutes, strict=True)]
         )
+    minutes = [(*rest, re.sub(r" [A-Z]{2,3}T\b", "", zone)) for *rest, zone in minutes]  # A name like CST is ambiguous.
     texts = [f"{date.rstrip('_-T') or '1970-01-01'} {hour}:{minute}:00{zone}" for date, hour, minute, zone in minutes]
     readings = []
     for day_first in (False, True) if _DAY_AND_MONTH.match(texts[0]) else (False,):

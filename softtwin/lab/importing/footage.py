@@ -104,10 +104,12 @@ def _check_count(paths: Sequence[Path], log: Log, kind: str) -> None:
 def _photos(folders: Sequence[Path], log: Log) -> list[tuple[Path, ...]]:
     """Return the photos of each row: those that it names, or else the next one in each folder."""
     columns = _footage_of(log).columns
-    own = [name for column in columns for name in log.spare if key(name) == column]
+    usual = [name for column in columns for name in log.spare if key(name) == column]
     catalogues = [_catalogue(folder) for folder in folders]
     named = (
-        own if len(own) == len(columns) else [name for name in log.spare if _names_photos(log.spare[name], catalogues)]
+        usual
+        if len(usual) == len(columns)
+        else [name for name in log.spare if _names_photos(log.spare[name], catalogues)]
     )
     if len(folders) == 1 and len(named) == len(columns):
         folders, catalogues = [*folders] * len(columns), catalogues * len(columns)
@@ -118,7 +120,7 @@ def _photos(folders: Sequence[Path], log: Log) -> list[tuple[Path, ...]]:
         )
     if named:  # A single column names the photos of every camera.
         triples = zip(folders, catalogues, named * len(columns), strict=False)
-        cameras = [[_named_photo(cell, *place) for cell in log.spare[name]] for *place, name in triples]
+        cameras = [[_named_photo(cell, folder, own) for cell in log.spare[name]] for folder, own, name in triples]
         log.spare = {name: cells for name, cells in log.spare.items() if name not in named}
     else:
         cameras = [list_photos(folder) for folder in folders]

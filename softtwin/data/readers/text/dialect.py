@@ -16,7 +16,7 @@ BLANKS = " "
 SEPARATORS = ("\t", ";", ",", "|", BLANKS)
 """The separators between cells. Of two that split a file equally well, the first is taken."""
 
-_DATE = r"\d{1,4}[-/. ](?:\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4}"
+_DATE = r"\d{1,4}[-/. ](?:\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4}|\d\d?\. \w+\.? \d{4}"
 _CLOCK = r"\d\d?:\d\d:\d\d(?:[.:]\d+|,\d{3}(?=[\] ]))?(?: ?[AP]M)?"
 STAMP = re.compile(rf"^\[?((?:(?:{_DATE})[ T])?{_CLOCK})(?:\]:?|[ \t]*(?:-?>|[-:](?= )|(?=[ \t])))[ \t]*", re.M)
 """The time that a serial monitor writes before each line."""
@@ -24,7 +24,7 @@ _WRAPPED = re.compile(r"""^"?(?:b'|[\[(<"])([^\n\[\]"]*?)(?:\\r)?(?:\\n)?['\])>"
 """A row inside brackets or quotes, as Python prints a list or a line of bytes."""
 _TIME = re.compile(
     rf"(?:[A-Za-z]{{3,9}},? )?(?:(?:{_DATE}|\d{{8}}|\d+ days?|[A-Za-z]{{3}} +\d\d?)(?:,? +|[T_-]))?"
-    rf"\d+:\d\d(?::\d\d?)?(?:[.,:]\d+)?(?: ?(?:[AaPp][Mm]|Z|UTC|[-+]\d\d:?\d\d|\d{{4}}))*"
+    rf"\d+:\d\d(?::\d\d?)?(?:[.,:]\d+)?(?: ?(?:[AaPp][Mm]|Z|[A-Z]{{2,3}}[TC]|[-+]\d\d:?\d\d|\d{{4}}))*"
     r"|\d{4}-?\d\d-?\d\d[_T -]\d\d[-_.]?\d\d[-_.]?\d\d(?:[-_.]\d+)?"
 )
 _GROUPED = re.compile(r"[-+−]?\d{1,3}(?:([.,'’\xa0\u202f ])\d{3})+(?:(?!\1)[.,]\d+)?")

@@ -27,7 +27,7 @@ _USUAL_SHARE = 0.05
 
 
 def _parse(line: str) -> tuple[str, tuple[Label, ...], list[str]]:
-    """Split a line into its stamp, the labels of its values, and the values. A value without a name gets its position."""
+    """Split a line into its stamp, its labels and its values. A value without a name is labelled by its position."""
     stamp = STAMP.match(line)
     pairs = _PAIR.findall(line, stamp.end() if stamp else 0)
     labels = tuple((name or str(index), unit or None) for index, (name, _, unit) in enumerate(pairs))
@@ -97,8 +97,8 @@ def read_pairs(blocks: Iterable[str], sample: Sequence[str], source: str, decima
         check_memory(8 * len(lines) * len(values))
     left_out.report()
     columns = []
-    for ((label, unit), _), column in values.items():
-        name, own = split_unit(label)
+    for ((written, unit), _), column in values.items():
+        name, own = split_unit(written)
         columns.append(Column(name, np.frombuffer(column, float), unit or own))
     if stamps:
         columns.append(Column("stamp", TextCells(np.full(len(lines), np.nan), stamps)))

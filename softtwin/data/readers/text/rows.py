@@ -34,13 +34,16 @@ def read_rows(blocks: Iterable[str], dialect: Dialect, header: Header, source: s
         store.add(sieve.rows_of(block))
     if sieve.uneven > _MAX_UNEVEN * len(sieve.lines):
         raise InvalidValueError(
-            f"{source}: most rows have {len(header.kinds) - dialect.stamped} cells, and {sieve.uneven:,} do not, such as "
-            f"{sieve.left_out.examples[_UNEVEN][0]}. Keep one table in the file, and if commas are also marks within "
-            "numbers, separate the cells with semicolons"
+            f"{source}: most rows have {len(header.kinds) - dialect.stamped} cells, and {sieve.uneven:,} do not, "
+            f"such as {sieve.left_out.examples[_UNEVEN][0]}. Keep one table in the file, and if commas are also marks "
+            "within numbers, separate the cells with semicolons"
         )
     if not sieve.lines:
         raise InvalidValueError(f"{source} has no rows of numbers")
     sieve.left_out.report()
+    if sieve.padded:
+        warning = "%s: %d row(s) end early, first in line %d. Their last cells are read as missing"
+        logging.getLogger("softtwin").warning(warning, source, len(sieve.padded), sieve.padded[0])
     if header.doubt:
         logging.getLogger("softtwin").warning("%s: %s", source, header.doubt)
     parts = [
@@ -72,6 +75,8 @@ class _Sieve:
         """The line number of each row."""
         self.restarts: list[int] = []
         """The rows before which the header comes again."""
+        self.padded = array("I")
+        """The line numbers of the rows that lack their last values."""
         self.uneven = 0
         self._number = 0
         self._latest: deque[str] = deque(maxlen=_NEIGHBOURS)
@@ -126,6 +131,7 @@ class _Sieve:
         elif (first and self._starts_cut(cells)) or (not ended and self._ends_cut(cells)):
             reason = "cut off"
         else:
+            self.padded.extend([self._number] * (len(cells) < header.needed))
             quoted = ('"' + cell.replace('"', '""') + '"' for cell in (cells + [""] * width)[:width])
             return self.dialect.separator.join(quoted)
         if reason:
@@ -175,7 +181,7 @@ def _ordinary_rows(dialect: Dialect, header: Header) -> re.Pattern[str]:
     row = rf"[ \t]*+{row}[ \t]*+" if blanks else row
     # Beyond its stamp, a row must have a digit in a column of numbers.
     first = next(index for index, kind in enumerate(header.kinds) if kind != "text" and index >= header.stamped)
-    ahead = rf"[ \t]*+" * blanks + (text + between) * first
+    ahead = r"[ \t]*+" * blanks + (text + between) * first
     return re.compile(rf"(?:(?={ahead}[^\n\d]*+\d){row}\n)*+", re.ASCII)
 
 
@@ -207,18 +213,23 @@ class _Store:
         if not rows:
             return
         separator = self._dialect.separator
-        frame = pd.read_csv(
-            io.BytesIO(rows.encode(errors="replace").replace(b"\0", b"")),
-            sep=r"\s+" if separator == BLANKS else separator,
-            names=range(len(self._values)),
-            index_col=False,
-            dtype=self._as_text,
-            decimal="," if self._decimal == "," != separator else ".",
-            na_values=MISSING,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            low_memory=False,
-        )
+        try:
+            frame = pd.read_csv(
+                io.BytesIO(rows.encode(errors="replace").replace(b"\0", b"")),
+                sep=r"\s+" if separator == BLANKS else separator,
+                names=range(len(self._values)),
+                index_col=False,
+                dtype=self._as_text,
+                decimal="," if self._decimal == "," != separator else ".",
+                na_values=MISSING,
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                low_memory=False,
+            )
+        except pd.errors.ParserError as error:
+            if "out of memory" in str(error):
+                raise MemoryError from None
+            raise InvalidValueError(f"{self._source} is not a table: {error}".strip()) from None
         for index, values in enumerate(self._values):
             column = frame[index]
             if column.dtype.kind in "fiub":
