@@ -133,7 +133,9 @@ def c3d_run(folder, level):
     log = imported(folder, f"bending-segment/{level}mbar_V3.c3d", f"c3d{level}", **mapping)
     (trial,) = load_trials(log, "bend")
     travel = np.linalg.norm(trial.outputs[:, 1:] - trial.outputs[0, 1:], axis=1)
-    start, end = np.argmax(travel > 0.05 * travel.max()), np.flatnonzero(travel > 0.95 * travel.max())[-1]
+    halfway = np.argmax(travel > 0.5 * travel.max())  # A marker may jitter long before the step.
+    start = np.flatnonzero(travel[:halfway] <= 0.05 * travel.max())[-1] + 1
+    end = np.flatnonzero(travel > 0.95 * travel.max())[-1]
     frames = np.arange(len(trial))[:, None]
     return log, replace(trial, pressures=trial.pressures * ((frames >= start - 2) & (frames < end - 1)))
 
