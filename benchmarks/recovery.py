@@ -29,14 +29,15 @@ SCALED = {
     ],
 }
 SHIFTED = {
-    "arm": {f"arm.bellow_angles.{k}": 0.15 for k in range(3)} | {f"arm.rest_pose.{k}": 0.05 for k in range(2)},
-    "bend": {"beam.rest_curvature": 1.0},
+    "arm": {f"arm.bellow_angles.{k}": 0.15 for k in range(3)} | {f"pose_sensor.offset.{k}": 0.05 for k in range(2)},
+    "bend": {"pose_sensor.offset": 0.15},
 }
 
 
 def hidden_twin(robot, seed):
     """The default twin with each parameter scaled by up to 1.3 either way, or shifted."""
     usual, random = default_twin(robot), np.random.default_rng(seed)
+    usual = usual.replace(pose_sensor={"offset": (0.0, 0.0)}) if robot == "arm" else usual
     values = {name: value_at(usual, name) * 1.3 ** random.uniform(-1, 1) for name in (*SCALED[robot], *_AIR)}
     values |= {name: value_at(usual, name) + random.uniform(-by, by) for name, by in SHIFTED[robot].items()}
     return with_values(usual, values | {"pose_sensor.delay": random.uniform(0.005, 0.04)})

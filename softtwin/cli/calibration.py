@@ -1,5 +1,6 @@
 """The commands for exciting a robot and calibrating its twin."""
 
+import textwrap
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -61,10 +62,13 @@ def excite(as_json: bool, **options: Any) -> None:
 @click.argument("data", metavar="FILES...", type=PATH, nargs=-1, required=True)
 @click.option("--out", type=PATH, required=True, help="The twin's TOML file to write.")
 @click.option("--start", type=PATH, help="A twin with the robot's size, mass, mounting and air supply.")
+@click.option("--since", type=float, help="Fit only the samples from this time on, in s.")
 @click.option("--until", type=float, help="Fit only the samples before this time, in s.")
 @click.option("--freeze", multiple=True, help="A parameter or a group that keeps the start's value.")
 @click.option("--bound", multiple=True, metavar="NAME=LOW..HIGH", callback=pairs, help='As in "delay=0 ms..40 ms".')
-@click.option("--residual/--no-residual", default=True, help="Allow a residual term. It is kept only if it helps.")
+@click.option(
+    "--residual/--no-residual", default=True, help="Allow further laws and a learned residual, where they help."
+)
 @click.option("--gauge", is_flag=True, help="The pressures are gauge pressures, although they look absolute.")
 @output_options
 def calibrate(out: Path, bound: dict[str, str], overwrite: bool, as_json: bool, **options: Any) -> None:
@@ -81,19 +85,39 @@ def calibrate(out: Path, bound: dict[str, str], overwrite: bool, as_json: bool, 
     bounds = {name: text.partition("..")[::2] for name, text in bound.items()}
     result = calibrate(bounds=bounds, **options)
     result.save(out, overwrite)
-    lines = [
-        "{:34}{:22}95 %: {}".format(name, *result.describe(name)) + "  (undetermined)" * (not estimate.determined)
-        for name, estimate in result.estimates.items()
-        if "residual" not in name
-    ]
-    lines += ["A residual term was added."] * any("residual" in name for name in result.estimates)
-    if result.undetermined:
-        lines.append("Undetermined means that the data do not fix a value to 5 %. The twin may still predict well.")
+    lines = [*_table(result), "", *(textwrap.fill(text, 110, subsequent_indent="  ") for text in result.open_questions)]
+    record = result.twin.calibration
+    if not record.predicts_payload:
+        lines.append("The size and the mass are assumed, so this twin cannot predict a payload.")
+    if result.twin.learned:
+        lines.append("A learned residual corrects the pose within the fitted range.")
+    if record.range and record.range.pressure:
+        lines.append(f"Tasks and controllers will stay within the fitted {record.range.pressure[1] / 1e3:.3g} kPa.")
     errors = {name: getattr(result, name) for name in ERRORS}
     lines.append(f"Wrote {out}." + f" RMS error on the fitted data: {show_errors(errors)}" * bool(show_errors(errors)))
     parameters = {name: asdict(estimate) for name, estimate in result.estimates.items()}
     facts = {"twin": out, **errors, "parameters": parameters, "undetermined": result.undetermined}
+    facts |= {"open_questions": result.open_questions, "predicts_payload": record.predicts_payload}
+    facts["learned_residual"] = result.twin.learned is not None
     emit(facts, "\n".join(lines), as_json)
+
+
+def _table(result: Any) -> list[str]:
+    """The lines of a table of the fitted values and their intervals, with each column as wide as it needs."""
+    rows = [("Parameter", "Value", "95 % interval", "")]
+    for name, each in result.estimates.items():
+        if ".residual." not in name:
+            value, interval = result.describe(name)
+            rows.append(
+                (
+                    name,
+                    value,
+                    "" if each.held else interval,
+                    "held" if each.held else "undetermined" * (not each.determined),
+                )
+            )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
 
 
 COMMANDS = [excite, calibrate]

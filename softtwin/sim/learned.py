@@ -5,7 +5,8 @@ physics. The correction is a sum of Gaussian radial basis functions,
 
     Σ weight exp(−|z / scale − center|²),
 
-whose centres lie among the fitted samples. So it fades to zero wherever the robot leaves the states that were fitted.
+whose centres lie among the fitted samples. It fades out from one to two times its `reach` from the nearest centre, so
+it is zero wherever the robot has left the states that were fitted.
 """
 
 from typing import Annotated, Self
@@ -14,7 +15,21 @@ import numpy as np
 from pydantic import model_validator
 
 from softtwin.checks import Array
-from softtwin.compiled import Blocks, block, decay, floor, kernel, scratch, where
+from softtwin.compiled import (
+    Blocks,
+    Lanes,
+    block,
+    clip,
+    decay,
+    floor,
+    inlined,
+    kernel,
+    minimum,
+    on_arrays,
+    scratch,
+    sqrt,
+    where,
+)
 from softtwin.errors import InvalidValueError
 from softtwin.parameters import Parameters
 from softtwin.physics.air.flow import LAGS, AirRecord
@@ -31,6 +46,8 @@ class LearnedResidual(Parameters):
     """Time constants of the two lags on each pressure."""
     scales: tuple[float, ...]
     """Width of the basis functions along each input, in SI: the pressures behind each lag, then the pose."""
+    reach: float
+    """Distance from the nearest centre, in those widths, at which the correction starts to fade."""
     centers: Rows
     """Centre of each basis function, in those widths."""
     weights: Rows
@@ -39,25 +56,40 @@ class LearnedResidual(Parameters):
     @model_validator(mode="after")
     def _sizes_agree(self) -> Self:
         agree = {len(row) for row in self.centers} == {len(self.scales)} and len(self.weights) == len(self.centers)
-        if not (agree and len({len(row) for row in self.weights}) == 1 and min(*self.lags, *self.scales) > 0):
+        if not (
+            agree and len({len(row) for row in self.weights}) == 1 and min(*self.lags, *self.scales, self.reach) > 0
+        ):
             raise InvalidValueError("its sizes do not agree, or a lag or a scale is not above zero: calibrate again")
         return self
 
     def __call__(self, inputs: Array) -> Array:
         """The corrections (rows, outputs) for inputs of shape (rows, scales)."""
-        return basis(inputs / self.scales, np.array(self.centers)) @ self.weights
+        return basis(inputs / self.scales, np.array(self.centers), self.reach) @ self.weights
 
-    def tables(self, chambers: int, axes: int, dt: float) -> tuple[Array, Array, Array, Array]:
+    def tables(self, chambers: int, axes: int, dt: float) -> tuple[Array, Array, Array, Array, float]:
         """The arguments of `add_residual`, for a rig whose steps take `dt`."""
         if len(self.scales) != LAGS * chambers + axes or len(self.weights[0]) < axes:
             raise InvalidValueError("the twin's [learned] table is of a robot with other chambers or axes: delete it")
         shares = -np.expm1(-dt / np.array(self.lags))
-        return shares, 1 / np.array(self.scales), np.array(self.centers), np.array(self.weights)
+        return shares, 1 / np.array(self.scales), np.array(self.centers), np.array(self.weights), self.reach
 
 
-def basis(scaled: Array, centers: Array) -> Array:
-    """The value of each basis function at each row of scaled inputs."""
-    return np.asarray(np.exp(2 * scaled @ centers.T - (scaled**2).sum(axis=1)[:, None] - (centers**2).sum(axis=1)))
+def basis(scaled: Array, centers: Array, reach: float) -> Array:
+    """The value of each basis function at each row of scaled inputs, with the fading applied."""
+    squares = squared_distances(scaled, centers)
+    return np.asarray(np.exp(-squares) * on_arrays(_fade)(squares.min(axis=1, keepdims=True), reach))
+
+
+def squared_distances(points: Array, centers: Array) -> Array:
+    """The squared distance from each point to each centre."""
+    return np.maximum((points**2).sum(axis=1)[:, None] + (centers**2).sum(axis=1) - 2 * points @ centers.T, 0.0)
+
+
+@inlined
+def _fade(square: Lanes, reach: float) -> Lanes:
+    """The share of the correction that is left at this squared distance from the nearest centre."""
+    inside = clip(2.0 - sqrt(square) / reach, 0.0, 1.0)
+    return inside * inside * (3.0 - 2.0 * inside)
 
 
 @kernel
@@ -70,6 +102,7 @@ def add_residual(
     per_scale: Array,
     centers: Array,
     weights: Array,
+    reach: float,
     rate: float,
     out: Array,
 ) -> int:
@@ -84,6 +117,7 @@ def add_residual(
                 pressures[lag, i] = air.lagged[lag, i] * per_scale[lag * chambers + i]
         for k in range(len(pose)):
             pose[k], sensor.correction[k] = sensor.true[k] * per_scale[LAGS * chambers + k], 0.0
+        nearest = 0.0 * pose[0] + 1e30
         for term in range(len(centers)):
             square = 0.0 * pose[0]
             for lag in range(LAGS):
@@ -93,12 +127,13 @@ def add_residual(
             for k in range(len(pose)):
                 away = pose[k] - centers[term, LAGS * chambers + k]
                 square += away * away
-            value = decay(square)
+            value, nearest = decay(square), minimum(nearest, square)
             for k in range(len(pose)):
                 sensor.correction[k] += weights[term, k] * value
         # A pose that is a whole step late or more comes out of the history, and so gets its correction there.
         prompt = floor(sensor.delay * rate) == 0.0
         for k in range(len(pose)):
+            sensor.correction[k] *= _fade(nearest, reach)
             sensor.history[0, k] += sensor.correction[k]
             sensor.measured[k] += where(prompt, sensor.correction[k], 0.0)
         write_reading(air, sensor, rate, out, index)

@@ -35,7 +35,7 @@ def without_glitches(trial: Trial) -> Trial:
     if not np.ptp(time := trial.time):
         return trial
     interval, columns = usual_interval(time), trial.layout.output_columns
-    measured, markers = trial.outputs, getattr(trial, "markers", None)
+    measured, markers = trial.outputs, trial.markers
     if markers is not None:
         measured = np.hstack([measured, markers.reshape(len(trial), -1)])
         columns = [*columns, *((f"marker {k + 1} {axis}", "m") for k in range(markers.shape[1]) for axis in "xyz")]

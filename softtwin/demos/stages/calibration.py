@@ -24,13 +24,14 @@ CALIBRATED = "arm-calibrated.toml"
 """The name of the calibrated twin's file in the demo's folder."""
 
 _SECONDS = 60.0
+_USUAL = ArmTwin().replace(pose_sensor={"offset": (0.0, 0.0)})
 _HIDDEN = {
     "arm.stiffness": ("Stiffness", 4.2),
     "arm.damping": ("Damping", 0.06),
     "arm.torque_per_pressure.0": ("Gain of bellow A", 5.2e-5),
     "arm.torque_per_pressure.1": ("Gain of bellow B", 6.8e-5),
     "arm.bellow_angles.0": ("Direction of bellow A", math.radians(8)),
-    "arm.rest_pose.0": ("Alpha at rest", 0.03),
+    "pose_sensor.offset.0": ("Zero of alpha", 0.03),
     "arm.material.creep": ("Creep", 0.25),
     "arm.material.creep_time": ("Creep time", 1.6),
     "arm.material.hysteresis": ("Hysteresis", 0.1),
@@ -42,7 +43,7 @@ _HIDDEN = {
 def hidden_plant(seed: int) -> ArmTwin:
     """The twin that stands in for the real arm. The calibration is not given its parameters."""
     random = np.random.default_rng(seed)
-    return with_values(ArmTwin(), {name: usual * random.uniform(0.9, 1.1) for name, (_, usual) in _HIDDEN.items()})
+    return with_values(_USUAL, {name: usual * random.uniform(0.9, 1.1) for name, (_, usual) in _HIDDEN.items()})
 
 
 def hidden_rig(seed: int, known: ArmTwin | None = None, cameras: bool = False) -> Rig:
@@ -56,7 +57,7 @@ def hidden_rig(seed: int, known: ArmTwin | None = None, cameras: bool = False) -
 
 def calibration(folder: Path, seed: int) -> Section:
     """Identify the hidden arm, and validate the result on a held-out run."""
-    usual, hidden, missing = ArmTwin(), hidden_plant(seed), _firmware_error()
+    usual, hidden, missing = _USUAL, hidden_plant(seed), _firmware_error()
     if missing:
         logging.getLogger("softtwin").warning("Calibrating against a plain twin: %s", missing)
     excite("arm", folder / "arm-excite.h5", hidden_rig(seed), _SECONDS, seed=seed)
@@ -68,9 +69,7 @@ def calibration(folder: Path, seed: int) -> Section:
         [label, *(as_shown(usual, name, value_at(twin, name)) for twin in (usual, hidden)), *fitted.describe(name)]
         for name, (label, _) in _HIDDEN.items()
     ]
-    errors = [
-        f"{error:.2f}°" for error in (before.scores.rmse_deg, after.scores.rival_rmse_deg, after.scores.rmse_deg)
-    ]
+    errors = [f"{error:.2f}°" for error in (before.scores.rmse_deg, after.scores.rival_rmse_deg, after.scores.rmse_deg)]
     where = f"as a plain twin, since {missing}" if missing else "behind the virtual rig's firmware and drivers"
     return Section(
         "Calibration makes it your robot",

@@ -14,6 +14,7 @@ from softtwin.checks import Array
 from softtwin.data.trials import Trial, constant
 from softtwin.files import FilePath, atomic
 from softtwin.lab.calibrate import parameter_paths as paths
+from softtwin.lab.calibrate.advice import open_questions
 from softtwin.lab.calibrate.fitting import Fit
 from softtwin.lab.calibrate.intervals import Estimate
 from softtwin.lab.calibrate.learning import learn_residual
@@ -57,6 +58,11 @@ class Calibrated:
     def undetermined(self) -> list[str]:
         """The paths of the parameters that the data do not determine."""
         return [name for name, estimate in self.estimates.items() if not estimate.determined]
+
+    @property
+    def open_questions(self) -> list[str]:
+        """What the data leave open, in plain words, with the measurements that would settle it."""
+        return open_questions(self.estimates)
 
     def describe(self, name: str) -> tuple[str, str]:
         """A fitted parameter's value and its interval, as text."""

@@ -16,7 +16,7 @@ from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 _WORTHWHILE = 0.93
 DECISIVE = 0.25
 """The `worthwhile` of a term that model error can mimic, and that would spoil other predictions if it did."""
-_NEGLIGIBLE = 1e-3
+NEGLIGIBLE = 1e-3
 """An improvement of the error by less than this fraction of the motion justifies no term."""
 _OPEN = 0.25
 """The fraction of its prior's variance that a parameter keeps if the data leave it open."""
@@ -46,7 +46,7 @@ def extended(fit: Fit, extensions: Sequence[Extension]) -> Fit:
     for _ in range(2):
         fitted = {each.name for each in fit.unknowns}
         extensions = [each for each in extensions if each.unknowns and each.unknowns[0].name not in fitted]
-        if not extensions or fit.error < _NEGLIGIBLE * fit.motion:
+        if not extensions or fit.error < NEGLIGIBLE * fit.motion:
             break
         linear, base = _with(fit, extensions, shapes=False).linearized(central=False), list(fitted)
         loss = _least_loss(linear, base)
@@ -96,7 +96,7 @@ def _pruned(plain: Fit, full: Fit, extensions: Sequence[Extension]) -> Fit:
 
 
 def _predicts_better(better: Fit, plain: Fit) -> bool:
-    if better.error > min(_WORTHWHILE**0.5 * plain.error, plain.error - _NEGLIGIBLE * plain.motion):
+    if better.error > min(_WORTHWHILE**0.5 * plain.error, plain.error - NEGLIGIBLE * plain.motion):
         return False
     new, old = (fit.error * _optimism(fit) for fit in (better, plain))
     return new < old
@@ -157,7 +157,7 @@ def restricted(fit: Fit, start: Any) -> tuple[Fit, list[Unknown]]:
         return fit, []
     values = {name: float(value) for name, value, own in zip(linear.names, wanted, held, strict=True) if own}
     refit = _held(fit, linear, _holding(covariance, held, change)[0], values).solve()
-    if refit.error > _TOLERATED * fit.error + 0.1 * _NEGLIGIBLE * fit.motion:
+    if refit.error > _TOLERATED * fit.error + 0.1 * NEGLIGIBLE * fit.motion:
         return fit, []
     return refit, [each for each in fit.unknowns if each.name in values]
 
