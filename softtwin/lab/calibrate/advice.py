@@ -37,7 +37,7 @@ _NAMES = {
 
 
 def open_questions(estimates: Mapping[str, Estimate]) -> list[str]:
-    """A few sentences for each measurement that is missing: what was held for the lack of it, and what depends on that."""
+    """A few sentences for each missing measurement: what was held for the lack of it, and what depends on that."""
     held: dict[str, list[str]] = {}
     for name in (name for name, each in estimates.items() if each.held):
         held.setdefault(_remedy(name), []).append(name)

@@ -69,8 +69,7 @@ def first_fit(subject: Subject, twin: Any, evidence: Evidence, constraints: Cons
         own = [each for each in subject.unknowns(guess, evidence) if durations or "damping" not in each.name]
         laws = unknowns.material(path, trials) if path else []
         if path and value_at(guess, path).final_stiffness != 1:
-            change = unknowns.stiffness_change(path, trials)
-            laws += [*change.unknowns, *change.shapes]
+            laws += unknowns.stiffness_change(path, trials).parameters
         return Fit(
             guess, constraints.free(own + laws + unknowns.delay(trials) + subject.zero(guess, evidence) + more), data
         )

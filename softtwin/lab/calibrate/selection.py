@@ -39,6 +39,11 @@ class Extension:
     worthwhile: float = _WORTHWHILE
     """The fraction of the loss to which it must bring the fit in order to stay."""
 
+    @property
+    def parameters(self) -> list[Unknown]:
+        """Its sizes and its shapes."""
+        return [*self.unknowns, *self.shapes]
+
 
 def extended(fit: Fit, extensions: Sequence[Extension]) -> Fit:
     """Add the extensions that lower the error, both on the fitted data and on stretches that are left out."""
@@ -53,7 +58,7 @@ def extended(fit: Fit, extensions: Sequence[Extension]) -> Fit:
         gains = [_least_loss(linear, base + _names(each.unknowns)) / loss for each in extensions]
         # The linearised fit underrates a term whose shape is still a guess, so a part of the gain earns it a try.
         chosen = [extensions[k] for k in np.argsort(gains) if gains[k] < extensions[k].worthwhile ** 0.4]
-        while chosen and samples < 3 * len(_names(*(each.unknowns + each.shapes for each in chosen), fit.unknowns)):  # type: ignore[operator]
+        while chosen and samples < 3 * (len(fit.unknowns) + sum(len(each.parameters) for each in chosen)):
             chosen.pop()
         if not chosen:
             break
@@ -67,7 +72,7 @@ def extended(fit: Fit, extensions: Sequence[Extension]) -> Fit:
 
 def _with(fit: Fit, extensions: Sequence[Extension], shapes: bool = True) -> Fit:
     values = {name: value for each in extensions for name, value in each.values.items()}
-    more = [unknown for each in extensions for unknown in (*each.unknowns, *each.shapes * shapes)]  # type: ignore[operator]
+    more = [unknown for each in extensions for unknown in (each.parameters if shapes else each.unknowns)]
     return Fit(with_values(fit.twin, values), [*fit.priors, *more], fit.data, fit.step)
 
 
@@ -85,7 +90,7 @@ def _pruned(plain: Fit, full: Fit, extensions: Sequence[Extension]) -> Fit:
             return full
         weakest = int(np.argmin(rises))
         dropped, rest = kept.pop(weakest), _holding(covariance, sizes[weakest], neutral - linear.x)[0]
-        names = _names(dropped.unknowns, dropped.shapes)
+        names = _names(dropped.parameters)
         without = _held(full, linear, rest, {name: value_at(plain.twin, name) for name in names})
         if (
             without.solve(8, 3e-3).error ** 2 * dropped.worthwhile > full.error**2
@@ -202,5 +207,5 @@ def _covariance(linear: Linearized) -> Array:
     return np.asarray(np.linalg.inv(_hessian(linear.jacobian)))
 
 
-def _names(*groups: Sequence[Unknown]) -> list[str]:
-    return [each.name for group in groups for each in group]
+def _names(unknowns: Sequence[Unknown]) -> list[str]:
+    return [each.name for each in unknowns]
