@@ -25,8 +25,6 @@ from softtwin.lab.calibrate.subject import Evidence, Subject, subject_of
 from softtwin.sim import Twin, load_twin
 from softtwin.sim.calibration import Calibration
 
-_BIAS = 0.003
-"""The relative bias of a fitted parameter of the mechanics due to the replay, which takes long steps."""
 _log = logging.getLogger("softtwin")
 
 
@@ -82,8 +80,7 @@ def calibrate(
     if moved:
         _log.info("Refining the fit")
         motion = Fit(twin, motion.priors, motion_of(twin, moved, twin if driven else None))
-        motion, held = final_fit(subject, motion, evidence, constraints, residual)
-        estimates = estimates_of(motion, held, _BIAS)
+        motion, estimates = final_fit(subject, motion, evidence, constraints, residual)
         twin = with_values(motion.twin, {"calibration.predicts_payload": subject.predicts_payload(evidence)})
     if driven:
         estimates |= air_estimates(air, held_air, first, estimates)

@@ -3,7 +3,7 @@
 Four causes of error add up:
 
 - The scatter of the data. It is the larger of two estimates: the errors' spectrum propagated through the linearised
-  fit, and the jackknife of refits that each leave out one stretch or run.
+  fit, and the spread of refits that each leave out one stretch or run.
 - Physics that the twin lacks. The fit absorbs some of it into the parameters, so they are uncertain in proportion to
   the pattern that is left in the errors.
 - The parameters that are held at assumed values, each as uncertain as its prior.
@@ -12,6 +12,7 @@ Four causes of error add up:
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from scipy import stats
 
 from softtwin.checks import Array
 from softtwin.lab.calibrate.fitting import Fit, Linearized, Unknown, smoothed
-from softtwin.lab.calibrate.selection import left_out
+from softtwin.lab.calibrate.selection import REPLAY_ERROR
 
 _DETERMINED = 0.05
 """A parameter counts as determined if the half-width of its 95 % interval is below this fraction of its size."""
@@ -43,44 +44,58 @@ class Estimate:
     """The held parameters that keep it from being determined."""
 
 
-def estimates_of(fit: Fit, held: Sequence[Unknown], bias: float) -> dict[str, Estimate]:
+def estimates_of(
+    fit: Fit, held: Sequence[Unknown], bias: float, omitted: Sequence[Unknown] = ()
+) -> dict[str, Estimate]:
     """Return each of the fit's unknowns, and each `held` parameter, with its 95 % interval.
 
-    `bias` is the standard error that the replay's approximations add, as a fraction of each parameter's size.
+    Args:
+        bias: the standard error that the replay's approximations add, as a fraction of each parameter's size.
+        omitted: terms that the fit has left out. The intervals allow for a fit that includes them.
     """
     if not (unknowns := [*fit.priors, *(replace(each, center=None) for each in held)]):
         return {}
-    whole = Fit(fit.twin, unknowns, fit.data, fit.step)
-    linear, free = whole.linearized(), np.arange(len(unknowns)) < len(fit.unknowns)
-    jacobian = linear.jacobian[:, free]
-    inverse = np.linalg.inv(jacobian.T @ jacobian + np.eye(free.sum()))
-    variance, influences = np.ones(len(free)), np.zeros((len(free), len(held)))
-    influences[free] = inverse @ (jacobian.T @ linear.jacobian[:, ~free])
-    scatter = np.maximum(_spectral(linear, jacobian, inverse), _jackknife(linear, fit.data.stretches, free))
-    absorbed = _ABSORBED**2 * _pattern(linear) * np.diag(inverse - inverse @ inverse)
-    variance[free] = (inverse**2).sum(axis=1) + scatter + absorbed + (influences[free] ** 2).sum(axis=1)
+    whole = Fit(fit.twin, [*unknowns, *omitted], fit.data, fit.step)
+    linear, order = whole.linearized(), np.arange(len(whole.unknowns))
+    is_held = (order >= len(fit.unknowns)) & (order < len(unknowns))
+    variance, influences = np.ones(len(order)), np.zeros((len(order), len(held)))
+    variance[~is_held], influences[~is_held] = _variances(fit, linear, ~is_held, bool(omitted))
 
-    values, spread = whole.values(linear.x), np.array([each.spread for each in unknowns])
-    sizes = np.maximum(abs(values) * [each.relative for each in unknowns], [each.size for each in unknowns])
-    unit = np.where([each.log for each in unknowns], 1.0, np.maximum(sizes, 1e-300)) / spread
-    systematic = np.array([each.systematic_error for each in unknowns]) / spread
+    values, spread = whole.values(linear.x), np.array([each.spread for each in whole.unknowns])
+    sizes = np.array(
+        [max(abs(value) * each.relative, each.size) for value, each in zip(values, whole.unknowns, strict=True)]
+    )
+    unit = np.where([each.log for each in whole.unknowns], 1.0, np.maximum(sizes, 1e-300)) / spread
+    systematic = np.array([each.systematic_error for each in whole.unknowns]) / spread
     margin = 2.0 * np.sqrt(np.minimum(variance, 4.0) + (bias * unit) ** 2 + systematic**2)
     ends = np.sort([whole.values(np.clip(linear.x + k * margin, linear.low, linear.high)) for k in (-1, 1)], axis=0)
-    # A bound that stops the fit sets the value, and the data do not.
-    pressed = abs(linear.jacobian.T @ linear.residuals) * _DETERMINED * unit > 0.05 * (
-        linear.residuals @ linear.residuals
-    )
-    bounded = ((linear.x <= linear.low + 1e-9) | (linear.x >= linear.high - 1e-9)) & pressed & (values != 0)
-    determined = (margin < _DETERMINED * unit) & free & ~bounded
-    causes = [
-        tuple(each.name for each, size in zip(held, row, strict=True) if size)
-        for row in 2 * abs(influences) > 0.6 * _DETERMINED * unit[:, None]
-    ]
-    fields = (column.tolist() for column in (values, *ends, determined, sizes, ~free))
-    return {
-        each.name: Estimate(*row, depends_on=() if row[3] else cause)
-        for each, cause, *row in zip(unknowns, causes, *fields, strict=True)
-    }
+    # A bound that stops the fit sets the value, and the data do not. A term that is absent is an exception.
+    bounded = ((linear.x <= linear.low + 1e-9) | (linear.x >= linear.high - 1e-9)) & (values != 0)
+    determined = (margin < _DETERMINED * unit) & ~is_held & ~bounded
+    strong = (2 * abs(influences) > 0.6 * _DETERMINED * unit[:, None]) & ~determined[:, None]
+    causes = [tuple(each.name for each in compress(held, row)) for row in strong]
+    columns = (column.tolist() for column in (values, *ends, determined, sizes, is_held))
+    return {each.name: Estimate(*row) for each, *row in zip(unknowns, *columns, causes, strict=False)}
+
+
+def _variances(fit: Fit, linear: Linearized, free: Any, refit: bool) -> tuple[Array, Array]:
+    """The variance of each free parameter, and how far each moves for one deviation of each held one.
+
+    With `refit`, the move to the optimum of all the free parameters counts as an error too.
+    """
+    jacobian = linear.jacobian[:, free]
+    inverse = np.linalg.inv(jacobian.T @ jacobian + np.eye(free.sum()))
+    influences = inverse @ (jacobian.T @ linear.jacobian[:, ~free])
+    scatter = np.maximum(_spectral(linear, jacobian, inverse), _between_parts(linear, fit.data.stretches, free))
+    lacking = max(1 - (REPLAY_ERROR * fit.motion / fit.error) ** 2, 0.0) * _pattern(linear)
+    absorbed = _ABSORBED**2 * lacking * np.diag(inverse - inverse @ inverse)
+    variance = (inverse**2).sum(axis=1) + scatter + absorbed + (influences**2).sum(axis=1)
+    if refit:
+        moves = (free & (linear.x > linear.low) & (linear.x < linear.high))[free]
+        own = jacobian[:, moves]
+        gradient = own.T @ linear.residuals + linear.x[free][moves]
+        variance[moves] += np.linalg.solve(own.T @ own + np.eye(moves.sum()), gradient) ** 2
+    return variance, influences
 
 
 def _spectral(linear: Linearized, jacobian: Array, inverse: Array) -> Array:
@@ -96,12 +111,26 @@ def _spectral(linear: Linearized, jacobian: Array, inverse: Array) -> Array:
     return variance
 
 
-def _jackknife(linear: Linearized, stretches: Any, free: Array) -> Array:
-    """The variance of each free parameter from refits, widened so that two deviations give Student's interval."""
-    moves = left_out(linear, stretches, free)[1]
-    if (count := len(moves)) < 3:
-        return np.zeros(moves.shape[1])
-    return np.asarray((count - 1) * moves.var(axis=0) * (stats.t.ppf(0.975, count - 1) / 2) ** 2)
+def _between_parts(linear: Linearized, stretches: Any, free: Any) -> Array:
+    """The variance of each free parameter from refits that each leave out one stretch or run.
+
+    A refit without the only stretch that shows a parameter says little, so each move is scaled by the root of the
+    share of the information that the refit keeps. This is Bell and McCaffrey's cluster-robust estimate. It is widened
+    so that two deviations give Student's interval.
+    """
+    parts, jacobian = stretches[linear.samples], linear.jacobian[:, free]
+    if (count := len(np.unique(parts))) < 3:
+        return np.zeros(jacobian.shape[1])
+    curvatures, directions = np.linalg.eigh(jacobian.T @ jacobian)
+    root = directions / np.sqrt(np.maximum(curvatures, 0.0) + 1)
+    moves = []
+    for own in (parts == each for each in np.unique(parts)):
+        whitened = jacobian[own] @ root
+        shares, axes = np.linalg.eigh(whitened.T @ whitened)
+        moves.append(
+            root @ axes @ (axes.T @ (whitened.T @ linear.residuals[own]) / np.sqrt(np.maximum(1 - shares, 1e-3)))
+        )
+    return np.asarray(np.square(moves).sum(axis=0) * (stats.t.ppf(0.975, count - 1) / 2) ** 2)
 
 
 def _pattern(linear: Linearized) -> float:

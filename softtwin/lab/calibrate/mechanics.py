@@ -12,6 +12,7 @@ from softtwin.lab.calibrate.comparison import motion_of
 from softtwin.lab.calibrate.constraints import Constraints
 from softtwin.lab.calibrate.fitting import Fit, Unknown, best_of
 from softtwin.lab.calibrate.guesses import linear_models
+from softtwin.lab.calibrate.intervals import Estimate, estimates_of
 from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 from softtwin.lab.calibrate.selection import Extension, extended, restricted
 from softtwin.lab.calibrate.subject import Evidence, Subject
@@ -21,6 +22,8 @@ _LAG_ERROR_RATIO = 1.05
 """A linear model with a lag is tried as a start if its error is at most this multiple of the lag-free model's."""
 _MARGIN, _LOADED_MARGIN = 1.1, 1.02
 """The factor by which a less likely start must lower the error. Loads tell mountings and signs apart more surely."""
+_BIAS = 0.003
+"""The relative bias of a fitted parameter due to the replay, which takes long steps."""
 _UNEXPLAINED = 0.5
 """The RMS error, as a fraction of the motion's standard deviation, above which a fit has failed."""
 
@@ -89,8 +92,8 @@ def first_fit(subject: Subject, twin: Any, evidence: Evidence, constraints: Cons
 
 def final_fit(
     subject: Subject, fit: Fit, evidence: Evidence, constraints: Constraints, extend: bool
-) -> tuple[Fit, list[Unknown]]:
-    """Add the terms that the data call for, and hold what they leave open. Return the fit, and the held parameters."""
+) -> tuple[Fit, dict[str, Estimate]]:
+    """Add the terms that the data call for, and hold what they leave open. Return the fit and its estimates."""
     trials, extensions = evidence.trials, subject.extensions(fit.twin, evidence)
     if extend:
         extensions += [Extension("a tube's lag", unknowns.tube(trials))]
@@ -100,7 +103,12 @@ def final_fit(
     fit, held = restricted(fit, constraints.start)
     taken = {each.name for each in (*fit.unknowns, *held)}
     assumed = [each for each in subject.assumptions(fit.twin, evidence) if each.name not in taken]
-    return fit, held + [each for each in assumed if not constraints.frozen(each.name)]
+    # The lower terms of the pressure law depend on where its series is cut.
+    higher = [unknowns.quartic(subject.material, trials)] if subject.material else []
+    omitted = constraints.free([each for each in higher if each.name not in taken])
+    return fit, estimates_of(
+        fit, held + [each for each in assumed if not constraints.frozen(each.name)], _BIAS, omitted
+    )
 
 
 def check_explained(fit: Fit, what: str, causes: str) -> None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import linalg, optimize
 
 from softtwin.checks import Array
@@ -17,7 +16,11 @@ _WORTHWHILE = 0.93
 DECISIVE = 0.25
 """The `worthwhile` of a term that model error can mimic, and that would spoil other predictions if it did."""
 NEGLIGIBLE = 1e-3
-"""An improvement of the error by less than this fraction of the motion justifies no term."""
+"""An error of less than this fraction of the motion justifies no further term."""
+REPLAY_ERROR = 3e-3
+"""The error, as a fraction of the motion, that the replay's long steps alone can cause."""
+_CLEARLY = 0.85
+"""The fraction to which a term must bring an error that is as small as that."""
 _OPEN = 0.25
 """The fraction of its prior's variance that a parameter keeps if the data leave it open."""
 _TOLERATED = 1.03
@@ -101,34 +104,23 @@ def _pruned(plain: Fit, full: Fit, extensions: Sequence[Extension]) -> Fit:
 
 
 def _predicts_better(better: Fit, plain: Fit) -> bool:
-    if better.error > min(_WORTHWHILE**0.5 * plain.error, plain.error - NEGLIGIBLE * plain.motion):
+    if better.error > (_CLEARLY if plain.error < REPLAY_ERROR * plain.motion else _WORTHWHILE**0.5) * plain.error:
         return False
     new, old = (fit.error * _optimism(fit) for fit in (better, plain))
     return new < old
 
 
 def _optimism(fit: Fit) -> float:
-    """The error on each fold when the linearised fit leaves that fold out, over the error of the whole fit."""
-    linear = fit.linearized(central=False)
-    errors = [
-        linear.residuals[own] + linear.jacobian[own] @ move
-        for own, move in zip(*left_out(linear, fit.data.folds), strict=True)
-    ]
-    return float(np.linalg.norm(np.concatenate(errors)) / np.linalg.norm(linear.residuals))
+    """The error on each fold when a refit leaves that fold out, over the error of the whole fit.
 
-
-def left_out(linear: Linearized, parts: NDArray[np.int64], free: Any = slice(None)) -> tuple[list[Any], Array]:
-    """The mask of each part's residuals, and how the `free` parameters move in a refit without that part.
-
-    `parts` has the part of each sample. Each refit is one Gauss-Newton step from the whole fit.
+    Each refit is one Gauss-Newton step from the whole fit.
     """
-    jacobian = linear.jacobian[:, free]
-    hessian, masks = _hessian(jacobian), [parts[linear.samples] == each for each in np.unique(parts)]
-    moves = [
-        np.linalg.solve(hessian - jacobian[own].T @ jacobian[own], jacobian[own].T @ linear.residuals[own])
-        for own in masks
-    ]
-    return masks, np.array(moves)
+    linear, errors = fit.linearized(central=False), []
+    hessian, folds = _hessian(linear.jacobian), fit.data.folds[linear.samples]
+    for fold in np.unique(folds):
+        own, residuals = linear.jacobian[folds == fold], linear.residuals[folds == fold]
+        errors.append(residuals + own @ np.linalg.solve(hessian - own.T @ own, own.T @ residuals))
+    return float(np.linalg.norm(np.concatenate(errors)) / np.linalg.norm(linear.residuals))
 
 
 def restricted(fit: Fit, start: Any) -> tuple[Fit, list[Unknown]]:

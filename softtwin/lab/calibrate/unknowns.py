@@ -15,7 +15,7 @@ from softtwin.physics.material import REFERENCE_PRESSURE
 DEGREE = math.pi / 180
 PENDULUM = 1.55
 """ω² L / g that hanging adds to a rod's first mode."""
-REST_SPREAD = 0.1
+REST_SPREAD = 0.05
 """The standard deviation, in rad, of a real robot's bend at rest from the one that it is assumed to have."""
 _TIMING = 1e-4
 """The timing uncertainty of a replay that runs in ticks of 1 ms, in s."""
@@ -39,9 +39,8 @@ def material(path: str, trials: Sequence[Trial]) -> list[Unknown]:
 
 def material_extensions(path: str, trials: Sequence[Trial]) -> list[Extension]:
     """The further laws of the `Material` at `path`, which only some robots need."""
-    scale, width = pressure_share(trials) ** -3, motion_std(trials)
-    quartic = Unknown(f"{path}.quartic", 2 * scale, size=0.05 * scale, center=0.0)
-    laws = [Extension("a steeper pressure law", [quartic]), stiffness_change(path, trials)]
+    width = motion_std(trials)
+    laws = [Extension("a steeper pressure law", [quartic(path, trials)]), stiffness_change(path, trials)]
     if not (durations := [float(np.ptp(trial.time)) for trial in trials if trial.time is not None]):
         return laws
     creep, hysteresis = (_share(f"{path}.{name}") for name in ("slow_creep", "second_hysteresis"))
@@ -52,6 +51,12 @@ def material_extensions(path: str, trials: Sequence[Trial]) -> list[Extension]:
         _term("a second hysteresis", hysteresis, f"{path}.second_hysteresis_width", width, 0.01 * width, 3 * width),
         Extension("friction", [Unknown(f"{path}.friction", 0.05 * width, 0.0, width, size=0.01 * width, center=0.0)]),
     ]
+
+
+def quartic(path: str, trials: Sequence[Trial]) -> Unknown:
+    """The highest term of the pressure law of the `Material` at `path`."""
+    scale = pressure_share(trials) ** -3
+    return Unknown(f"{path}.quartic", 2 * scale, size=0.05 * scale, center=0.0)
 
 
 def stiffness_change(path: str, trials: Sequence[Trial]) -> Extension:
