@@ -72,7 +72,7 @@ def first_fit(subject: Subject, twin: Any, evidence: Evidence, constraints: Cons
         own = [each for each in subject.unknowns(guess, evidence) if durations or "damping" not in each.name]
         laws = unknowns.material(path, trials) if path else []
         if path and value_at(guess, path).final_stiffness != 1:
-            laws += unknowns.stiffness_change(path, trials).parameters
+            laws += unknowns.stiffness_change(path, trials, least=1e-3).parameters
         return Fit(
             guess, constraints.free(own + laws + unknowns.delay(trials) + subject.zero(guess, evidence) + more), data
         )

@@ -59,9 +59,12 @@ def quartic(path: str, trials: Sequence[Trial]) -> Unknown:
     return Unknown(f"{path}.quartic", 2 * scale, size=0.05 * scale, center=0.0)
 
 
-def stiffness_change(path: str, trials: Sequence[Trial]) -> Extension:
-    """The law by which the stiffness of the `Material` at `path` changes with the bend."""
-    final, width = Unknown(f"{path}.final_stiffness", 2.0, 1e-3, 30.0, log=True), motion_std(trials)
+def stiffness_change(path: str, trials: Sequence[Trial], least: float = 0.15) -> Extension:
+    """The law by which the stiffness of the `Material` at `path` changes with the bend.
+
+    A plateau makes a twin give way under any load, so `least` keeps it from being fitted to a small pattern.
+    """
+    final, width = Unknown(f"{path}.final_stiffness", 2.0, least, 30.0, log=True), motion_std(trials)
     return _term(
         "a stiffness that changes with the bend", final, f"{path}.transition_strain", width, 0.05 * width, 20 * width
     )

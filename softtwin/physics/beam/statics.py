@@ -33,6 +33,8 @@ LINEAR = np.empty((0, 3))
 _NODE_COUNTS = (10, 20, 48)
 _TAIL = 2e-3
 """The size of the last two Legendre terms below which a shape is right to about 1e-7 L."""
+_KINKED_TAIL = 3e-3
+"""The same for each node if the stiffness changes with the bend. That law is less smooth, and gives about 1e-4 L."""
 _LONGEST_STEP_BY_WALL = 0.2
 """The longest step beside a wall, in rad. It keeps the tip from stepping through the wall and out again."""
 _SOFTEST_WALL, _STIFFEST_WALL = 500.0, 2e4
@@ -88,7 +90,7 @@ def _solve(start: int, stop: int, grids: Table[Grid], loads: Array, laws: Array,
         table[REACTION], table[_PENALTY] = 0.0, _SOFTEST_WALL
         busy = _descend(beam, table, law, walled, angles, step, hessian, pivots)
         tail = abs(dot(beam.modes[count - 1], angles)) + abs(dot(beam.modes[count - 2], angles))
-        failed = busy | ~(tail < _TAIL)
+        failed = busy | ~(tail < where(law[0] != 1.0, _KINKED_TAIL * count, _TAIL))
         status |= any_lane(failed)
         store(modes, index, 0, where(failed, np.nan, dot(beam.tip, angles)))
         for k in range(1, count):

@@ -108,8 +108,10 @@ class Trunk(Parameters):
         def solve(count: int, trunks: Batch, _: Indices) -> Array:
             return settle_trunks(rod_of(self.segments, count), trunks)[None]
 
+        slack = 1 if self.material.final_stiffness == 1 else 30  # That law is less smooth, so its series are longer.
+        grids = {count: slack * tail for count, tail in STATIC_GRIDS.items()}
         failure = "no equilibrium was found: the loads are too large for the segments' stiffness"
-        modes = self._refined(solve, STATIC_GRIDS, loads, 1, failure)
+        modes = self._refined(solve, grids, loads, 1, failure)
         return self.backbone(modes.reshape(*shape, *modes.shape[2:]), Source(self))
 
     def simulate(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from softtwin.data.trials import Trial, payload_varies
+from softtwin.errors import SolverError
 from softtwin.lab.calibrate.fitting import Unknown
 from softtwin.lab.calibrate.guesses import Linear, at_equilibrium, zeroed
 from softtwin.lab.calibrate.parameter_paths import numbers_in, with_values
@@ -185,9 +186,10 @@ def _ballooning(twin: Any, trials: Sequence[Trial], evidence: Evidence) -> list[
     least = evidence.payloads.min()
     rows = np.vstack([np.column_stack([t.pressures, t.outputs[:, 0]])[t.payload == least] for t in trials])
     pressures, angles = rows[np.isfinite(rows[:, 1])].T
-    if len(angles) < 8 or not np.ptp(pressures) > 0:
+    if len(angles) < 8 or not np.ptp(angles) or not abs(pressures).min() < 0.05 * np.ptp(pressures):
         return []
-    bends = (angles - _vented_angle(trials)) / twin.pose_sensor.gain
+    vented = float(np.median(angles[abs(pressures) <= np.quantile(abs(pressures), 0.02)]))
+    bends = (angles - vented) / twin.pose_sensor.gain
 
     def law(transition: float) -> tuple[float, float, float, float]:
         design = np.column_stack([bends, -np.sign(bends) * transition * np.expm1(-abs(bends) / transition)])
@@ -195,7 +197,7 @@ def _ballooning(twin: Any, trials: Sequence[Trial], evidence: Evidence) -> list[
         return float(np.linalg.norm(design @ slopes - pressures)), transition, final, final + fading
 
     error, transition, final, initial = min(map(law, np.geomspace(0.03, 1.0, 200) * abs(bends).max()))
-    straight = np.linalg.norm(pressures - bends * (bends @ pressures) / (bends @ bends))
+    straight = np.linalg.norm(pressures - np.polyval(np.polyfit(bends, pressures, 1), bends))
     if error > 0.3 * straight or final / initial > _PLATEAU:
         return []
     beam = twin.beam
@@ -207,7 +209,10 @@ def _ballooning(twin: Any, trials: Sequence[Trial], evidence: Evidence) -> list[
         "beam.gravity": beam.gravity if evidence.described or evidence.loaded else 0.0,
     }
     twin = with_values(twin, {name: float(value) for name, value in values.items()})
-    offset = _vented_angle(trials) - twin.pose_sensor.gain * twin.beam.equilibrium(0.0, least).angle(beam.length)
+    try:
+        offset = vented - twin.pose_sensor.gain * twin.beam.equilibrium(0.0, least).angle(beam.length)
+    except SolverError:
+        return []
     return [twin if evidence.zero_known else with_values(twin, {"pose_sensor.offset": float(offset)})]
 
 
