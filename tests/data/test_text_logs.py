@@ -257,6 +257,16 @@ def test_a_header_that_does_not_fit_its_rows_is_not_guessed_at(read, header):
     np.testing.assert_allclose(shown(read(header + lines(), columns=NUMBERED)), ROWS)
 
 
+@pytest.mark.parametrize("form", ["{t:.2f},{a:.2f},{p:.2f}", "{t:.3e},{a:.3e},{p:.4e}", "{t},{a},{p:.0f}"])
+def test_wherever_the_last_line_is_cut_no_wrong_value_is_read(read, form):
+    text = "time [s],tip_angle [deg],pressure [kPa]\n" + lines(form)
+    whole = shown(read(text))
+    for end in range(text.rindex("\n", 0, -1) + 2, len(text)):
+        rows = shown(read(text[:end]))
+        assert len(rows) >= 39 + (end == len(text) - 1)
+        assert ((rows == whole[: len(rows)]) | np.isnan(rows)).all(), text[end - 30 : end]
+
+
 def test_a_cut_first_line_is_left_out(read, caplog):
     log = read("0,99.25,-4.25\n" + lines("5{ms:04},{p},{a}"), columns=NUMBERED | {"time": "0 - 50000 [ms]"})
     np.testing.assert_allclose(shown(log), ROWS, atol=1e-9)

@@ -1,7 +1,12 @@
 """Naming the lines of a file that were left out."""
 
 import logging
+import re
 from collections import Counter, defaultdict
+
+import numpy as np
+
+from softtwin.data.readers.cells import NUMBER
 
 _SHOWN = 3
 
@@ -29,9 +34,14 @@ class Omissions:
 
 
 def is_cut(last: str, before: list[str]) -> bool:
-    """Whether the number that ends a file without a line end is shorter than all the numbers above it."""
-    if len(before := [cell for cell in before if cell]) < 10 or not last[-1:].isdigit():
+    """Whether the number that ends a file without a line end lacks digits, judged by the numbers above it."""
+    before = [cell.replace(",", ".").replace("−", "-") for cell in before if NUMBER.fullmatch(cell)]
+    if len(before) < 10 or not re.fullmatch(r"[-+]?[\d.,]*(?:[eE][-+]?\d*)?", last) or not last:
         return False
-    tails = [len(cell.replace(",", ".").partition(".")[2]) for cell in (last, *before)]
-    lengths = tails if any(tails) else [len(cell) for cell in (last, *before)]
-    return lengths[0] < min(lengths[1:])
+    if not NUMBER.fullmatch(last := last.replace(",", ".")):
+        return True
+    decimals = [len(cell.partition(".")[2]) for cell in (last, *before)]
+    if decimals[0] < min(decimals[1:]):
+        return True
+    steps = abs(np.diff([float(cell) for cell in (*before, last)]))
+    return len(last) < len(before[-1].partition(".")[0]) and bool(steps[-1] > 3 * steps[:-1].max())

@@ -164,7 +164,7 @@ class _Sieve:
 
     def _ends_cut(self, cells: list[str]) -> bool:
         above = [self.dialect.cells(line)[len(cells) - 1 : len(cells)] for line in self._latest]
-        return kind_of(cells[-1]) == "number" and is_cut(cells[-1], [cell for each in above for cell in each])
+        return is_cut(cells[-1], [cell for each in above for cell in each])
 
 
 def _ordinary_rows(dialect: Dialect, header: Header) -> re.Pattern[str]:
