@@ -291,7 +291,7 @@ def test_runs_without_a_clock_are_split_at_their_headers(read):
     [
         ("time [s],tip_angle [deg],pressure [kPa]\n" + lines(), "line 42: a header with other columns"),
         (HEADER.replace("kPa", "psi") + lines(), "line 42: a header with other columns or units"),
-        (lines("{t},{p},{a},1", ROWS[:10]), "do not, such as line 42"),
+        (lines("{t},{p},{a},1", ROWS[:10]), "differ, such as line 42"),
         ("0.01,1,1\n" + lines("1{t:05.2f},{p},{a}"), "line 42: time runs backwards"),
     ],
 )

@@ -34,7 +34,7 @@ def read_rows(blocks: Iterable[str], dialect: Dialect, header: Header, source: s
         store.add(sieve.rows_of(block))
     if sieve.uneven > _MAX_UNEVEN * len(sieve.lines):
         raise InvalidValueError(
-            f"{source}: most rows have {len(header.kinds) - dialect.stamped} cells, and {sieve.uneven:,} do not, "
+            f"{source}: most rows have {len(header.kinds) - dialect.stamped} cells, and {sieve.uneven:,} differ, "
             f"such as {sieve.left_out.examples[_UNEVEN][0]}. Keep one table in the file, and if commas are also marks "
             "within numbers, separate the cells with semicolons"
         )
@@ -126,7 +126,7 @@ class _Sieve:
         elif any(kind_of(cell) == "number" for cell in cells[width:]) or (
             len(cells) < header.needed and not header.ragged
         ):
-            reason = "cut off" if first or last else _UNEVEN
+            reason = "cut off" if (first or last) and len(cells) < width else _UNEVEN
             self.uneven += reason == _UNEVEN
         elif (first and self._starts_cut(cells)) or (not ended and self._ends_cut(cells)):
             reason = "cut off"
