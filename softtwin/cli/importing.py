@@ -47,6 +47,7 @@ def import_(
     """
     from softtwin.data.mapping import Mapping
     from softtwin.data.readers.bags import is_bag
+    from softtwin.data.readers.table import MappingError
 
     labels, tracker, delay = (options.pop(name) for name in ("labels", "tracker", "delay"))
     options = given(options)
@@ -71,7 +72,11 @@ def import_(
     else:
         from softtwin.lab.importing.log import import_log
 
-        result = import_log(files[0], out, rules, overwrite)
+        try:
+            result = import_log(files[0], out, rules, overwrite)
+        except MappingError as error:
+            click.echo(error.advice, err=True)
+            raise
     pace = f"frames at {result.rate_hz:.4g} Hz" if result.rate_hz else "static poses (there is no time column or rate)"
     lines = [f"{result.frames:,} {pace}: {', '.join(result.channels)}; {result.missing_pct:.2g} % missing"]
     if result.duration_s is not None:

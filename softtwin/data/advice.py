@@ -59,6 +59,8 @@ def _options(table: Table, robot: str, mapped: dict[str, str], has_markers: bool
     options = []
     for names, si in groups:
         likely = [index for index, column in enumerate(table.columns) if _is_likely(column, si)]
+        if si == "s" and table.clock in likely:
+            likely = [table.clock]
         if si == "s" and not likely and not table.rate and table.clock is None and _rises(table.columns[0]):
             likely = [0]
         if si == "s" and not likely and "time" not in mapped:

@@ -135,7 +135,8 @@ def _read(path: FilePath, source: Source, robot: str | None, keep_spare: bool = 
         log, rows = _log_of(table, source, robot)
     except MappingError as error:
         mapped = {key(name): rule for name, rule in source.columns.items()}
-        raise InvalidValueError(f"{error}\n{describe(table, robot, mapped)}") from None
+        error.advice = describe(table, robot, mapped)
+        raise
     unused = [column for index, column in enumerate(table.columns) if index not in table.used]
     if keep_spare:
         cells = {column.name: np.asarray(column.cells) for column in unused}
@@ -160,7 +161,12 @@ def _log_of(table: Table, source: Source, robot: str | None) -> tuple[Log, Any]:
     read_markers(log, table, source)
     parsed = {name: parse_rule(rule, units[name], table) for name, rule in rules.items() if name in units}
     if not (parsed.keys() | log.channels.keys()) - set(SHARED):
-        raise MappingError(f"{table.source} has no markers, and no columns with softtwin's names")
+        wanted = " or ".join(
+            ", ".join([*each.pressures[: each.fewest_chambers], *each.outputs["pose"].columns])
+            for each in ([layout_of(robot)] if robot else layouts().values())
+        )
+        found = table.doubt or f"it has {listed([column.name for column in table.columns], 20)}"
+        raise MappingError(f"{table.source} has no markers and no columns like {wanted}: {found}")
     absolute = source.pressure == "absolute"
     values = {name: rule.values(table, units[name], absolute, source.atmosphere) for name, rule in parsed.items()}
     sizes = {name: len(cells) for name, cells in (values | log.channels).items()}

@@ -23,6 +23,9 @@ _CLOCK_NAME = re.compile(
 class MappingError(InvalidValueError):
     """A table cannot become a log until the mapping says more about it."""
 
+    advice = ""
+    """The table's columns, and the options that would complete the mapping."""
+
 
 @dataclass(frozen=True)
 class Column:
