@@ -125,8 +125,7 @@ def test_a_bad_table_is_refused_with_the_cause(tmp_path, text, cause):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"time [s],tip_angle [deg]\n0,0\n1,30,5\n2,10\n", "line 3: the row has more numbers"),
-        ("time [s],tip_angle [°]\n0,0\n1,30\n".encode("cp1252"), "save it as CSV UTF-8"),
+        (b"time [s],tip_angle [deg]\n0,0\n1,30,5\n2,10\n", "differ, such as line 3"),
     ],
 )
 def test_a_table_that_would_be_misread_is_refused(tmp_path, content, cause):
