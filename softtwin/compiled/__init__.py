@@ -2,7 +2,7 @@
 
 from softtwin.compiled.batch import Batch, run_blocks
 from softtwin.compiled.extension import WIDTH
-from softtwin.compiled.jit import expanded, inlined, kernel, on_arrays, subroutine
+from softtwin.compiled.jit import by_field, expanded, inlined, kernel, on_arrays, subroutine
 from softtwin.compiled.lanes import (
     Blocks,
     Constants,
@@ -37,6 +37,7 @@ __all__ = [
     "Words",
     "any_lane",
     "block",
+    "by_field",
     "clip",
     "expanded",
     "floor",

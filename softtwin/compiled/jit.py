@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
 
 from softtwin.compiled.cache_key import cache_key, compiled_packages
 from softtwin.compiled.extension import INTERPRETED, on_compile
@@ -47,6 +47,22 @@ def expanded(function: Function) -> Function:
 def subroutine(function: Function) -> Function:
     """Compile a helper that is too large to merge into each of its callers."""
     return cast(Function, register_jitable(**_OPTIONS)(_tracked(function)))
+
+
+def by_field(field: str, present: Callable[..., Any], absent: Function) -> Function:
+    """Combine two helpers into one. It is `present` if its first argument, a record, has this field, else `absent`.
+
+    The choice is made while compiling, so it costs nothing, and the other helper is not compiled.
+    """
+
+    def either(record: Any, *arguments: Any) -> Any:
+        return (present if hasattr(record, field) else absent)(record, *arguments)
+
+    def choose(record: Any, *arguments: Any) -> Any:
+        return present if field in record.fields else absent
+
+    overload(either, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(choose)
+    return cast(Function, either)
 
 
 def on_arrays(helper: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,14 @@
 """The robots' physics: shapes, mechanics, materials and air."""
 
-from softtwin.physics.air.pneumatics import Chamber, Pneumatics, PressureLoop, ProportionalValve, Regulator
+from softtwin.physics.air.pneumatics import (
+    Chamber,
+    Pneumatics,
+    PressureLoop,
+    ProportionalValve,
+    Pump,
+    Regulator,
+    Solenoid,
+)
 from softtwin.physics.arm.model import Arm
 from softtwin.physics.beam.model import Beam, Contact
 from softtwin.physics.curves.backbone import Backbone
@@ -30,8 +38,10 @@ __all__ = [
     "PressureLoop",
     "PressureSensor",
     "ProportionalValve",
+    "Pump",
     "Regulator",
     "Segment",
+    "Solenoid",
     "Spiral",
     "Trunk",
     "estimate_tip_force",

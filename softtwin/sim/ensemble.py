@@ -10,14 +10,15 @@ from softtwin.rig import CONTROL_RATE
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.twin import Twin
 
-_PRIVATE = ("generator", "step", *TICK_FIELDS)
+_PRIVATE = ("generator", "averaged", "step", *TICK_FIELDS)
 """Fields that rows leave out, because they belong to a copy's own solver or depend on its control rate."""
 
 
 class Ensemble:
     """A multiple of WIDTH copies of a twin, with perfect sensors. A row holds a copy's parameters, loads and state.
 
-    A row that was read at one control rate can be written at any other.
+    A row that was read at one control rate can be written at any other. Solenoid valves are averaged, so that a small
+    change of a row or a setpoint has a small effect.
 
     Attributes:
         names: the field that each column of a row belongs to.
@@ -27,7 +28,9 @@ class Ensemble:
         self, twin: Twin, size: int, randomization: Randomization | None = None, control_rate: float = CONTROL_RATE
     ) -> None:
         perfect = {"noise": 0.0, "resolution": 0.0}
-        twin = twin.replace(pneumatics={"sensor": perfect}, pose_sensor=perfect | {"delay": 0.0})
+        twin = twin.replace(
+            pneumatics=twin.pneumatics.averaged().replace(sensor=perfect), pose_sensor=perfect | {"delay": 0.0}
+        )
         self.rig = twin.rig(size, randomization and randomization.replace(extra_delay=0.0), control_rate)
         self.rig.reset(0)
         self._parts: list[tuple[Batch, Indices]] = []

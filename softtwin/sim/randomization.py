@@ -11,7 +11,10 @@ from softtwin.parameters import Duration, Mass, Parameters
 
 Spread = Annotated[float, Field(ge=0, le=0.9)]
 
-_SCALED = ("stiffness", "gain", "damping", "mass", "creep", "hysteresis", "volume", "conductance", "leak")
+_SCALED = (
+    *("stiffness", "gain", "damping", "mass", "creep", "hysteresis"),
+    *("volume", "conductance", "leak", "opening_delay", "pump_flow"),
+)
 
 
 class Randomization(Parameters):
@@ -29,6 +32,9 @@ class Randomization(Parameters):
     volume: Spread = 0.2
     conductance: Spread = 0.2
     leak: Spread = 0.9
+    opening_delay: Spread = 0.3
+    """Spread of the time that solenoid valves take to open."""
+    pump_flow: Spread = 0.2
     extra_delay: Annotated[Duration, Field(le=0.1)] = 0.02
     """The most that is added to the pose sensor's delay."""
     extra_payload: Mass | None = None

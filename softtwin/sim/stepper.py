@@ -5,7 +5,7 @@ are grouped into *intervals*. After each interval the mechanics advance under it
 volumes that they have swept, and the sensor samples the pose. If the air is stiff (see `coupling`), every interval is
 one tick, within which the air and the mechanics take short steps in turn.
 
-The loop knows the mechanics only as a `Model`, and the valves only through `flow` and `coupling`. `compile_stepper`
+The loop knows the mechanics only as a `Model`, and the valves only through `ticks` and `coupling`. `compile_stepper`
 builds it for mechanics that are compiled. An engine that is driven from Python, such as PyBullet, calls
 `before_engine_step` and `after_engine_step` around each of its own steps.
 """
@@ -20,7 +20,8 @@ from softtwin.checks import Array
 from softtwin.compiled import Blocks, Lanes, Lanes1D, Real, block, inlined, kernel, scratch
 from softtwin.compiled.cache_key import cache_key
 from softtwin.physics.air.coupling import Body, Response, begin_tick, compress, end_tick, flow, stiff_tick
-from softtwin.physics.air.flow import TICK, AirRecord, follow, tick
+from softtwin.physics.air.flow import TICK, AirRecord, follow
+from softtwin.physics.air.ticks import tick
 from softtwin.rig import CONTROL_RATE
 from softtwin.sim.readout import DIVERGED, FINE, PoseSensorRecord, apply_setpoints, deliver_reading, sample_pose
 

@@ -20,7 +20,7 @@ from softtwin.compiled.random import Keys, Seed, seeds_for, stream
 from softtwin.errors import InvalidValueError, RigError, SolverError, unknown
 from softtwin.parameters import Parameters
 from softtwin.physics.air.coupling import Bounds, is_stiff
-from softtwin.physics.air.flow import SMALLEST_VOLUME, TICK, air_layout, start_at
+from softtwin.physics.air.flow import SMALLEST_VOLUME, TICK, start_at
 from softtwin.physics.air.pneumatics import Pneumatics
 from softtwin.physics.sensors import PoseSensor, sensor_fields
 from softtwin.rig import CONTROL_RATE, Reading, RigSpec, TrueState, checked_control_rate
@@ -117,7 +117,7 @@ class TwinRig(ABC):
 
     Attributes:
         body: the mechanics' parameters, loads and state.
-        air: the air's parameters and state, in the fields of `air_layout`.
+        air: the air's parameters and state, in the fields of `Pneumatics.layout`.
     """
 
     chambers: int
@@ -157,7 +157,7 @@ class TwinRig(ABC):
             randomization = twin.calibration.uncertainty.replace(**chosen)
         self._twin, self._randomization = twin, randomization
         self.body = Batch(body, size)
-        self.air = Batch(air_layout(self.chambers), size)
+        self.air = Batch(twin.pneumatics.layout(self.chambers), size)
         self._sensor = Batch(sensor_layout(self.pose_size), size)
         edges = np.cumsum([3, self.chambers, self.chambers, self.pose_size, self.pose_size]).tolist()
         self._columns = [np.s_[:, first:last] for first, last in pairwise(edges)]
@@ -256,6 +256,10 @@ class TwinRig(ABC):
         """The state now, with no noise or delay. The pose and its rate are in the sensor's frame."""
         velocity = self._velocity() * self._twin.pose_sensor.gain
         return TrueState(self._sensor["true"], velocity, self.air["pressure"], self.body["payload"])
+
+    def switchings(self) -> Array:
+        """How often each chamber's solenoid valves have opened since the reset, of shape (B, chambers)."""
+        return self.air["switchings"] if "switchings" in self.air.names else np.zeros((self.spec.size, self.chambers))
 
     def plant(self, name: str) -> Array:
         """Each robot's value of a randomised parameter, such as "stiffness", "gain" or "delay"."""

@@ -30,7 +30,7 @@ class Plant:
         return getattr(object.__getattribute__(self, "rig"), name)
 
     def air(self, name: str) -> Array:
-        """A field of `air_layout`, to read and write between ticks. Its last axis repeats the robot."""
+        """A field of `Pneumatics.layout`, to read and write between ticks. Its last axis repeats the robot."""
         return self.rig.air.blocks[name][0]
 
     def set_control_rate(self, control_rate: float) -> None:
@@ -45,6 +45,8 @@ class Plant:
         reading, air = self.rig.reset(seed, mask), self.rig.air
         # A regulator then goes straight for `setpoint`. With no gains, a spool valve's command is `integral`.
         air.write(slew_rate=1e15, ki=0.0, kp=air["kp"] * air["self_regulating"])
+        if "driven" in air.names:  # Solenoid valves then follow `fill` and `vent`, and the board keeps its own time.
+            air.write(driven=1.0, averaged=0.0, loop_tick=1.0)
         return reading
 
     def step(self, setpoints: ArrayLike | None = None, during: Callable[[float], None] | None = None) -> Reading:

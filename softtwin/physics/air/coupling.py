@@ -27,13 +27,12 @@ from softtwin.physics.air.flow import (
     SMALLEST_VOLUME,
     TICK,
     AirRecord,
-    admit,
-    control,
     regulate,
     spool_lag,
     through_tube,
     valve_opening,
 )
+from softtwin.physics.air.ticks import admit, control, start_tick
 from softtwin.physics.sensors import measure
 from softtwin.units import ATMOSPHERE
 
@@ -109,6 +108,7 @@ def stiff_tick(model: _Model[Body], body: Body, air: AirRecord, response: Respon
 @inlined
 def begin_tick(air: AirRecord) -> None:
     """Run the board's pressure loop, whose command to each valve is held for the tick."""
+    start_tick(air)
     for i in range(len(air.pressure)):
         air.demand[i] = control(air, i, air.bias)
 
@@ -138,7 +138,7 @@ def flow(air: AirRecord, rates: Lanes1D, duration: Lanes, least: Lanes) -> None:
             air.spool[i] += way
             swept = where(step > 0.0, air.swept[i] + (duration - remaining) * rates[i], air.gas_swept[i])
             stiffness = _squeeze(air, i, swept, least)
-            air.pressure[i] = admit(air, opening, before, air.pressure[i], stiffness * ATMOSPHERE * step)
+            air.pressure[i] = admit(air, i, opening, before, stiffness, stiffness * ATMOSPHERE * step)
 
             acting = through_tube(air.tube_lag, air.acting[i], air.pressure[i], step)
             air.acting[i] = where(step > 0.0, acting, air.acting[i])

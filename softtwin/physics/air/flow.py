@@ -1,18 +1,17 @@
-"""A robot's air, in ticks of 1 ms: the pressure loop, the valve, and the gas in each chamber.
+"""A robot's air: the pressure loop, the valve, and the gas in each chamber. `ticks` and `coupling` step it.
 
-This knows nothing of the mechanics but the volume that they sweep, so any simulator can drive it. Where the air
-is too stiff for whole ticks, `coupling` steps the same model.
+This knows nothing of the mechanics but the volume that they sweep, so any simulator can drive it.
 """
 
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch, Lanes, Lanes1D, Real, any_lane, clip, inlined, maximum, minimum, sqrt, where
-from softtwin.physics.sensors import SensorRecord, measure
+from softtwin.compiled import Batch, Lanes, Lanes1D, Real, clip, inlined, maximum, minimum, sqrt, where
+from softtwin.physics.sensors import SensorRecord
 from softtwin.units import ATMOSPHERE
 
 TICK = 1e-3
-"""The period of the pressure loop, in s. A twin shortens its `tick` if whole ones do not fill its control period."""
+"""The time step of the air, in s. A twin shortens its `tick` if whole ones do not fill its control period."""
 
 SEEPAGE = 0.1
 """The slope of a valve's opening inside its dead band."""
@@ -24,8 +23,9 @@ TICK_FIELDS = ("tick", "spool_lag", "venting_lag", "sensor_lag")
 AIR_STATE = (
     *("target", "integral", "spool", "pressure", "sensed", "measured", "acting"),
     *("swept", "swept_rate", "gas_swept"),
+    *("phase", "now", "held", "line"),
 )
-"""The fields that carry the air's state from one control step to the next."""
+"""The fields that carry the air's state from one control step to the next, if solenoid valves are averaged."""
 
 
 class AirRecord(SensorRecord):
@@ -37,11 +37,6 @@ class AirRecord(SensorRecord):
     spool_rate = venting_rate = sensor_rate = tick = spool_lag = venting_lag = sensor_lag = Lanes()
     setpoint = mean = demand = target = integral = spool = pressure = sensed = measured = acting = Lanes1D("chambers")
     swept = swept_rate = gas_swept = Lanes1D("chambers")
-
-
-def air_layout(chambers: int) -> np.dtype:
-    """Return the layout of an `AirRecord` with this many chambers."""
-    return AirRecord.layout(chambers=chambers)
 
 
 def start_at(airs: Batch, swept: Array) -> None:
@@ -64,34 +59,6 @@ def command(air: AirRecord, chamber: int, setpoint: Lanes) -> None:
 
 
 @inlined
-def tick(air: AirRecord, count: int, ticks: int, age: float) -> None:
-    """Run tick `count` of the `ticks` in one step of the mechanics. After the last, `mean` is that step's pressure.
-
-    The volumes last given to `follow` are `age` ticks old at the first tick, and are extrapolated: late volumes would
-    turn the air's stiffness into negative damping.
-    """
-    lead = (age + count + 1) * (1e3 * air.tick)
-    # One loop for each stage lets the processor overlap the chambers.
-    if any_lane(air.imperfect > 0.0):
-        for i in range(len(air.pressure)):
-            way = control(air, i, air.bias) - air.spool[i]
-            air.spool[i] += spool_lag(air.spool[i], way, air.spool_lag, air.venting_lag) * way
-    else:
-        for i in range(len(air.pressure)):
-            air.spool[i] += air.spool_lag * (control(air, i, 0.0) - air.spool[i])
-    for i in range(len(air.pressure)):
-        pressure = _fill(air, i, valve_opening(air, air.spool[i]), air.swept[i] + lead * air.swept_rate[i])
-        air.mean[i] = (count > 0) * air.mean[i] + 0.5 / ticks * (air.pressure[i] + pressure)
-        air.pressure[i] = pressure
-    for i in range(len(air.pressure)):
-        air.sensed[i] += air.sensor_lag * (air.pressure[i] - air.sensed[i])
-        air.measured[i] = measure(air, air.sensed[i])
-    if count == ticks - 1 and any_lane(air.tube_lag > 0.0):
-        for i in range(len(air.pressure)):
-            air.mean[i] = air.acting[i] = through_tube(air.tube_lag, air.acting[i], air.mean[i], ticks * air.tick)
-
-
-@inlined
 def through_tube(lag: Lanes, acting: Lanes, pressure: Real, step: Real) -> Lanes:
     """The pressure beyond a narrow tube after `step`, from what it was and the pressure before the tube."""
     return pressure + (acting - pressure) * lag / (lag + step)
@@ -100,13 +67,25 @@ def through_tube(lag: Lanes, acting: Lanes, pressure: Real, step: Real) -> Lanes
 @inlined
 def control(air: AirRecord, i: int, bias: Real) -> Lanes:
     """The valve's command from -1 (vent) to 1 (fill): PI on a slew-limited setpoint."""
-    slew = air.slew_rate * air.tick
-    air.target[i] += clip(air.setpoint[i] - air.target[i], -slew, slew)
+    move_target(air, i, air.tick)
     error = air.target[i] - where(air.self_regulating > 0.0, air.pressure[i] - bias, air.measured[i])
+    return proportional_integral(air, i, error, air.tick)
+
+
+@inlined
+def move_target(air: AirRecord, i: int, elapsed: Lanes) -> None:
+    """Move a chamber's target toward its setpoint, as far as the slew limit allows in `elapsed` seconds."""
+    slew = air.slew_rate * elapsed
+    air.target[i] += clip(air.setpoint[i] - air.target[i], -slew, slew)
+
+
+@inlined
+def proportional_integral(air: AirRecord, i: int, error: Lanes, elapsed: Lanes) -> Lanes:
+    """A spool's command from PI on `error`. The integral then grows for `elapsed` seconds."""
     demand = air.kp * error + air.integral[i]
     # The integral has only the dead band and the leak to make up. Held to that, it cannot wind up.
     limit = 0.1 + air.dead_band + abs(air.offset)
-    integral = clip(air.integral[i] + air.ki * air.tick * error, -limit, limit)
+    integral = clip(air.integral[i] + air.ki * elapsed * error, -limit, limit)
     air.integral[i] = where(abs(demand) < 1.0, integral, air.integral[i])
     return clip(demand, -1.0, 1.0)
 
@@ -131,31 +110,22 @@ def valve_opening(air: AirRecord, spool: Lanes) -> Lanes:
 
 
 @inlined
-def _fill(air: AirRecord, i: int, opening: Lanes, swept: Lanes) -> Lanes:
-    """A chamber's next pressure, from V dP = n (P_atm Q dt − P dV) with Q the inflow as free air."""
-    folded = (SMALLEST_VOLUME - 1.0) * air.volume
-    swept = maximum(swept, folded)
-    growth = swept - air.gas_swept[i]
-    air.gas_swept[i] = swept
-    # This denominator makes the compression exact to second order, and keeps the pressure above vacuum.
-    index = air.polytropic_index
-    stiffness = index / (air.volume + swept + 0.5 * (index - 1.0) * growth)
-    filled = admit(air, opening, air.pressure[i], air.pressure[i], stiffness * (ATMOSPHERE * air.tick))
-    return filled - (filled + ATMOSPHERE) * minimum(stiffness * growth, 0.9)
+def admit(air: AirRecord, i: int, opening: Lanes, before: Lanes, stiffness: Lanes, per_flow: Lanes) -> Lanes:
+    """A chamber's pressure after a step of the valve's flow at the pressure `before`, and of the leak.
 
-
-@inlined
-def admit(air: AirRecord, opening: Lanes, before: Lanes, pressure: Lanes, per_flow: Lanes) -> Lanes:
-    """`pressure` after a step of the valve's flow at the pressure `before`, and of the leak.
-
-    `per_flow` is the rise in pressure over the step for each unit of flow.
+    `stiffness` is the chamber's n / V, and `per_flow` is the rise in pressure over the step for each unit of flow.
     """
-    port = where(opening > 0.0, air.supply, air.exhaust)
+    pressure, port = air.pressure[i], where(opening > 0.0, air.supply, air.exhaust)
     conductance = air.conductance * where(opening > 0.0, opening, -air.exhaust_ratio * opening)
     inflow = conductance * throat(air, maximum(port, before) + ATMOSPHERE, minimum(port, before) + ATMOSPHERE)
     # However small the chamber, air never flows past the pressure of the place that it flows to.
-    filled = pressure + clip(port - pressure, -per_flow * inflow, per_flow * inflow)
-    return filled - filled * minimum(per_flow * air.leak, 1.0)
+    return leaked(air, pressure + clip(port - pressure, -per_flow * inflow, per_flow * inflow), per_flow)
+
+
+@inlined
+def leaked(air: AirRecord, pressure: Lanes, per_flow: Lanes) -> Lanes:
+    """`pressure` after a step of the leak."""
+    return pressure - pressure * minimum(per_flow * air.leak, 1.0)
 
 
 @inlined

@@ -9,7 +9,8 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.compiled import Batch, Blocks, block, kernel, run_blocks, scratch, store
 from softtwin.physics.air.coupling import begin_tick, end_tick, flow, is_stiff, least_volume
-from softtwin.physics.air.flow import SMALLEST_VOLUME, TICK, AirRecord, air_layout, command, follow, start_at, tick
+from softtwin.physics.air.flow import SMALLEST_VOLUME, TICK, AirRecord, command, follow, start_at
+from softtwin.physics.air.ticks import tick
 from softtwin.sim.replay.mechanics import Slots, stacked
 
 _PRESCRIBED: Any = 0.0, 0.0, 0.0
@@ -23,7 +24,7 @@ def run_air(twins: Sequence[Any], first: Array, setpoints: Array, swept: Array, 
 
     `setpoints` have a row for each tick, and the `swept` volumes one for each edge of a tick.
     """
-    airs = Batch(air_layout(len(first)), len(twins))
+    airs = Batch(twins[0].pneumatics.layout(len(first)), len(twins))
     fields = [twin.pneumatics.fields() for twin in twins]
     airs.write(**stacked(fields))
     start_at(airs, swept[:1])
