@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from numpy.typing import NDArray
 
 from softtwin.checks import Array
-from softtwin.errors import RigError
+from softtwin.errors import InvalidValueError, RigError
 from softtwin.plugins import load_named
 
 POLL_INTERVAL = 0.02
@@ -49,7 +49,8 @@ class PressureDriver(Sensor, Protocol):
     """The driver of the valves and the pressure sensors. It starts vented.
 
     It counts as real unless its attribute `origin` is "virtual". It may set `limits_slew` to true if it ramps to each
-    setpoint at the twin's `slew_rate` by itself.
+    setpoint at the twin's `slew_rate` by itself. If it measures the pose too, it has a method `read_pose()`, which works
+    like `read`, and the rig's file sets `pose.driver = "board"`.
     """
 
     def prepare(self) -> None:
@@ -60,6 +61,22 @@ class PressureDriver(Sensor, Protocol):
 
     def vent(self) -> None:
         """Let the air out now."""
+
+
+class BoardPose:
+    """The pose that a pressure driver measures over its own connection, as a `Sensor`."""
+
+    def __init__(self, pressure: Any) -> None:
+        if not hasattr(pressure, "read_pose"):
+            raise InvalidValueError(f'pose.driver = "board" needs a method read_pose() in {type(pressure).__name__}')
+        self._pressure = pressure
+
+    def read(self) -> Sample | None:
+        """Return the newest pose."""
+        return self._pressure.read_pose()
+
+    def close(self) -> None:
+        """Do nothing: the rig closes the pressure driver."""
 
 
 class Camera(Protocol):

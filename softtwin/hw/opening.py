@@ -6,7 +6,7 @@ from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 from softtwin.hw.cameras.group import CameraGroup
 from softtwin.hw.config import Setup
-from softtwin.hw.drivers import PressureDriver, Sensor, find_driver
+from softtwin.hw.drivers import BoardPose, PressureDriver, Sensor, find_driver
 from softtwin.hw.rig import HardwareRig
 
 MOCAP_SYSTEMS = ("vicon", "optitrack", "qualisys", "vrpn", "mock")
@@ -14,6 +14,7 @@ MOCAP_SYSTEMS = ("vicon", "optitrack", "qualisys", "vrpn", "mock")
 _BOARDS = {"serial": "softtwin.hw.board.driver:SerialBoard"}
 _POSES = {
     **dict.fromkeys(MOCAP_SYSTEMS, "softtwin.hw.mocap.driver:MocapPose"),
+    "board": "softtwin.hw.drivers:BoardPose",
     "markers": "softtwin.hw.markers.driver:TrackedPose",
     "virtual": "softtwin.hw.virtual.streams:StreamedPose",
 }
@@ -34,7 +35,8 @@ def open_hardware(path: FilePath, cameras: bool = False) -> HardwareRig:
         pressure = stack.enter_context(closing(open_pressure(setup)))
         filmed = cameras or hardware.pose.driver == "markers"
         frames = stack.enter_context(closing(open_cameras(setup))) if filmed else None
-        pose = None if hardware.pose.driver == "none" else stack.enter_context(closing(open_pose(setup, frames)))
+        if pose := open_pose(setup, pressure, frames):
+            stack.callback(pose.close)
         rig = HardwareRig(setup, pressure, pose, frames)
         stack.pop_all()
     return rig
@@ -46,9 +48,11 @@ def open_pressure(setup: Setup) -> PressureDriver:
     return find_driver(board.driver, _BOARDS)(setup, **board.options)
 
 
-def open_pose(setup: Setup, frames: Sensor | None) -> Sensor:
-    """Open the pose driver. Marker tracking reads `frames`."""
+def open_pose(setup: Setup, pressure: PressureDriver, frames: Sensor | None) -> Sensor | None:
+    """Open the pose driver, if there is one. It may read the pressure driver's connection, or track `frames`."""
     pose = setup.hardware.pose
+    if pose.driver in ("none", "board"):
+        return BoardPose(pressure) if pose.driver == "board" else None
     options = {"frames": frames} if pose.driver == "markers" else pose.options
     return find_driver(pose.driver, _POSES)(setup, **options)
 

@@ -51,7 +51,7 @@ def doctor(path: FilePath) -> Iterator[Finding]:
             filmed = hardware.cameras.driver != "none" or hardware.pose.driver == "markers"
             cameras = stack.enter_context(closing(open_cameras(setup))) if filmed else None
             part = "pose"
-            pose = None if hardware.pose.driver == "none" else stack.enter_context(closing(open_pose(setup, cameras)))
+            pose = open_pose(setup, pressure, cameras)
         except SofttwinError as error:
             yield Finding(part, False, str(error))
             return
