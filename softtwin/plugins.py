@@ -1,11 +1,11 @@
 """Loading a user's own class by its name."""
 
 import importlib.util
-import os
 import pkgutil
 import sys
 from collections.abc import Callable, Iterable
 from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import Any
 
 from softtwin.errors import InvalidValueError, unknown
@@ -20,10 +20,10 @@ def load_named(what: str, name: str, others: Iterable[str]) -> Callable[..., Any
     if ":" not in name:
         raise unknown(what, name, [*others, "package.module:Class"])
     try:
-        package, folder = name.partition(":")[0].partition(".")[0], os.getcwd()
-        if package not in sys.modules and not importlib.util.find_spec(package):
-            if PathFinder.find_spec(package, [folder]):
-                sys.path.append(folder)
+        package, folder = name.partition(":")[0].partition(".")[0], str(Path.cwd())
+        installed = package in sys.modules or importlib.util.find_spec(package)
+        if not installed and PathFinder.find_spec(package, [folder]):
+            sys.path.append(folder)
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise InvalidValueError(f"cannot load the {what} {name!r}: {error}") from None

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import click
 
+from softtwin.cli import tags
 from softtwin.cli.common import PATH, emit, json_option, output_options, seed_option
 
 
-@click.group()
+@click.group(commands=[tags.lens, tags.tag])
 def rig() -> None:
     """Set up a real rig, or run a virtual one.
 

@@ -73,28 +73,6 @@ class Board(_Part):
         return self
 
 
-class Pose(_Part):
-    """The sensor that measures the pose."""
-
-    driver: str = "none"
-    host: str = ""
-    body: str = "tip"
-    tracker: str = ""
-    """The file that `softtwin markers learn` wrote."""
-    axes: tuple[Axis, Axis, Axis] = ("+x", "+y", "+z")
-    """The directions of the robot's x, y and z in the motion capture's frame."""
-    pivot: Annotated[tuple[float, float, float] | None, Unit("m", "mm")] = None
-    """The arm's pivot or a trunk's base, in the motion capture's frame."""
-    radius: Annotated[float | None, Unit("m", "mm"), Field(gt=0)] = None
-    """The distance from the pivot to the tracked body."""
-    latency: Annotated[Duration, Field(le=0.5)] = 0.0
-    """The time from a measurement to its arrival."""
-    limit: Annotated[float | None, Unit("rad", "deg"), Field(gt=0)] = None
-    """The angle beyond which the rig vents."""
-    reach: Annotated[float | None, Unit("m", "mm"), Field(gt=0)] = None
-    """The distance from the base, along any axis, beyond which the rig vents. It is for a pose that is a position."""
-
-
 class Cameras(_Part):
     """The cameras. Each list has one entry for each camera, in the order of the chambers."""
 
@@ -131,6 +109,67 @@ class Cameras(_Part):
     def skew_limit(self) -> float:
         """Return `max_skew` in s. The default is a quarter of a frame with a sync wire, and a whole one without."""
         return self.max_skew or (0.25 if "follower" in self.roles else 1.0) / self.rate
+
+
+class Tag(Parameters):
+    """An ArUco tag at the tip, an optional one at the base, and the webcam that sees them."""
+
+    dictionary: str = "4x4_50"
+    """The name of one of OpenCV's dictionaries, without DICT_."""
+    id: Annotated[int, Field(ge=0)] = 0
+    size: Annotated[float | None, Unit("m", "mm"), Field(gt=0)] = None
+    """The side of the tip tag's black square."""
+    base_id: Annotated[int | None, Field(ge=0)] = None
+    base_size: Annotated[float | None, Unit("m", "mm"), Field(gt=0)] = None
+    """The side of the base tag's black square, if it differs."""
+    resolution: tuple[int, int] | None = None
+    """The width and height of the pictures that the lens was measured with. The lens's values are in their pixels."""
+    focal_length: tuple[Annotated[float, Field(gt=0)], Annotated[float, Field(gt=0)]] | None = None
+    center: tuple[float, float] | None = None
+    distortion: tuple[float, float, float, float, float] = (0.0, 0.0, 0.0, 0.0, 0.0)
+    """OpenCV's coefficients k1, k2, p1, p2 and k3."""
+    position: Annotated[tuple[float, float, float] | None, Unit("m", "mm")] = None
+    """The position of the base tag, or else of the tip tag at rest, in the camera's frame."""
+    rotation: Annotated[tuple[float, float, float] | None, Unit("rad", "deg")] = None
+    """That tag's orientation, as a rotation vector."""
+    camera: Cameras = Cameras(driver="opencv")
+
+    @model_validator(mode="after")
+    def _is_one_view_of_two_tags(self) -> Self:
+        if self.base_id == self.id:
+            raise InvalidValueError("base_id must differ from id")
+        if len(self.camera.sources) > 1:
+            raise InvalidValueError("camera.sources must name one camera")
+        return self
+
+    @property
+    def reference(self) -> tuple[int, float]:
+        """The id and the size of the tag whose frame positions are measured in."""
+        return (self.id, self.size or 0.0) if self.base_id is None else (self.base_id, self.base_size or self.size or 0)
+
+
+class Pose(_Part):
+    """The sensor that measures the pose."""
+
+    driver: str = "none"
+    host: str = ""
+    body: str = "tip"
+    tracker: str = ""
+    """The file that `softtwin markers learn` wrote."""
+    axes: tuple[Axis, Axis, Axis] = ("+x", "+y", "+z")
+    """The directions of the robot's x, y and z in the motion capture's frame."""
+    pivot: Annotated[tuple[float, float, float] | None, Unit("m", "mm")] = None
+    """The arm's pivot or a trunk's base, in the motion capture's frame."""
+    radius: Annotated[float | None, Unit("m", "mm"), Field(gt=0)] = None
+    """The distance from the pivot to the tracked body."""
+    latency: Annotated[Duration, Field(le=0.5)] = 0.0
+    """The time from a measurement to its arrival."""
+    limit: Annotated[float | None, Unit("rad", "deg"), Field(gt=0)] = None
+    """The angle beyond which the rig vents."""
+    reach: Annotated[float | None, Unit("m", "mm"), Field(gt=0)] = None
+    """The distance from the base, along any axis, beyond which the rig vents. It is for a pose that is a position."""
+    tag: Tag | None = None
+    """The tags and the webcam of the driver "aruco"."""
 
 
 class Hardware(Parameters):

@@ -49,8 +49,8 @@ class PressureDriver(Sensor, Protocol):
     """The driver of the valves and the pressure sensors. It starts vented.
 
     It counts as real unless its attribute `origin` is "virtual". It may set `limits_slew` to true if it ramps to each
-    setpoint at the twin's `slew_rate` by itself. If it measures the pose too, it has a method `read_pose()`, which works
-    like `read`, and the rig's file sets `pose.driver = "board"`.
+    setpoint at the twin's `slew_rate` by itself. If it measures the pose too, it has a method `read_pose()` that
+    works like `read`, and the rig's file sets `pose.driver = "board"`.
     """
 
     def prepare(self) -> None:

@@ -53,8 +53,10 @@ class SensorMonitor:
         hardware = setup.hardware
         self._setup, self._clock, self._idle_time = setup, clock, idle_time
         pose_age = _SENSOR_TIMEOUT + hardware.pose.latency
-        if getattr(pose, "tracker", None):  # Markers come no faster than frames.
-            pose_age = max(_SENSOR_TIMEOUT, 2 / hardware.cameras.rate) + hardware.cameras.latency
+        tag = hardware.pose.tag if hardware.pose.driver == "aruco" else None
+        if tag or getattr(pose, "tracker", None):  # Tags and markers come no faster than frames.
+            camera = tag.camera if tag else hardware.cameras
+            pose_age = max(_SENSOR_TIMEOUT, 2 / camera.rate) + camera.latency
         frames_age = _CAMERA_TIMEOUT + hardware.cameras.latency
         self._pressure = _Source(pressure, "the pressures", _SENSOR_TIMEOUT)
         self._pose = _Source(pose, "the pose", pose_age) if pose else None

@@ -14,6 +14,7 @@ MOCAP_SYSTEMS = ("vicon", "optitrack", "qualisys", "vrpn", "mock")
 _BOARDS = {"serial": "softtwin.hw.board.driver:SerialBoard"}
 _POSES = {
     **dict.fromkeys(MOCAP_SYSTEMS, "softtwin.hw.mocap.driver:MocapPose"),
+    "aruco": "softtwin.hw.tags.driver:TagPose",
     "board": "softtwin.hw.drivers:BoardPose",
     "markers": "softtwin.hw.markers.driver:TrackedPose",
     "virtual": "softtwin.hw.virtual.streams:StreamedPose",

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -107,18 +107,22 @@ class BodyTracker:
             self._crash = ", ".join([ending, *printed.splitlines()[-1:]])
 
 
-class MocapPose:
-    """A pose driver that tracks one body at the tip. It gives the position in the robot's frame, or α and β."""
+class TipPose:
+    """A pose driver that tracks one body at the tip. It gives the position in the robot's frame, or α and β.
 
-    def __init__(self, setup: Setup, **options: Any) -> None:
+    Args:
+        open_body: opens the `Sensor` of that body's position, which also has `trouble` and `prepare`.
+    """
+
+    def __init__(self, setup: Setup, open_body: Callable[[], Any]) -> None:
         if setup.robot.has_markers:
             raise InvalidValueError(f'the {setup.hardware.robot!r} robot needs driver = "markers", not motion capture')
         self._on_sphere = setup.robot.unit == "rad"
         setup.hardware.require("pose.pivot", *["pose.radius"] * self._on_sphere)
         pose = setup.hardware.pose
         self._rotation, self._pivot, self._radius = rotation(pose.axes), np.array(pose.pivot), pose.radius or 0.0
-        self._latency = pose.latency
-        self._body, self._rejection = BodyTracker(setup, **options), ""
+        self._latency = pose.tag.camera.latency if pose.tag else pose.latency
+        self._body, self._rejection = open_body(), ""
         self._newest: Sample | None = None
 
     @property
@@ -150,6 +154,13 @@ class MocapPose:
     def close(self) -> None:
         """Close the connection."""
         self._body.close()
+
+
+class MocapPose(TipPose):
+    """A pose driver that tracks a rigid body by motion capture."""
+
+    def __init__(self, setup: Setup, **options: Any) -> None:
+        super().__init__(setup, lambda: BodyTracker(setup, **options))
 
 
 def rotation(axes: Sequence[str]) -> Array:

@@ -21,6 +21,7 @@ from softtwin.hw.config import Setup
 from softtwin.hw.drivers import POLL_INTERVAL, Clock
 from softtwin.hw.mocap.driver import BodyTracker, Sphere, fit_sphere
 from softtwin.hw.opening import MOCAP_SYSTEMS
+from softtwin.hw.tags.driver import TagTracker
 from softtwin.registry import find_robot
 
 _ST_LINK = 0x0483
@@ -67,10 +68,10 @@ def measure_pivot(path: FilePath, seconds: float = 20.0) -> Sphere:
     """Follow the body while somebody tilts the vented link about, and fit the sphere that it moves on."""
     setup, clock = Setup.load(path), Clock()
     pose = setup.hardware.pose
-    if pose.driver not in MOCAP_SYSTEMS:
-        raise InvalidValueError(f"{path} has no motion capture: set pose.driver")
+    if pose.driver not in (*MOCAP_SYSTEMS, "aruco"):
+        raise InvalidValueError(f"{path} has no motion capture and no tag: set pose.driver")
     points = {}
-    with closing(BodyTracker(setup, **pose.options)) as body:
+    with closing(TagTracker(setup) if pose.driver == "aruco" else BodyTracker(setup, **pose.options)) as body:
         polls = round(checks.positive("seconds", seconds) / POLL_INTERVAL)
         for _ in trange(polls, desc="Tilt the link about", disable=None):
             clock.wait_until(clock.now() + POLL_INTERVAL)

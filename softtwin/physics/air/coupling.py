@@ -32,7 +32,7 @@ from softtwin.physics.air.flow import (
     through_tube,
     valve_opening,
 )
-from softtwin.physics.air.ticks import admit, control, start_tick
+from softtwin.physics.air.ticks import admit, control, feed_line, start_tick
 from softtwin.physics.sensors import measure
 from softtwin.units import ATMOSPHERE
 
@@ -111,6 +111,7 @@ def begin_tick(air: AirRecord) -> None:
     start_tick(air)
     for i in range(len(air.pressure)):
         air.demand[i] = control(air, i, air.bias)
+    feed_line(air)
 
 
 @inlined

@@ -17,6 +17,7 @@ def _nothing(air: AirRecord) -> None:
 
 
 start_tick = by_field("line", bench.start_tick, _nothing)
+feed_line = by_field("line", bench.feed_line, _nothing)
 control = by_field("line", bench.control, flow.control)
 admit = by_field("line", bench.admit, flow.admit)
 
@@ -38,6 +39,7 @@ def tick(air: AirRecord, count: int, ticks: int, age: float) -> None:
     else:
         for i in range(len(air.pressure)):
             air.spool[i] += air.spool_lag * (control(air, i, 0.0) - air.spool[i])
+    feed_line(air)
     for i in range(len(air.pressure)):
         pressure = _fill(air, i, valve_opening(air, air.spool[i]), air.swept[i] + lead * air.swept_rate[i])
         air.mean[i] = (count > 0) * air.mean[i] + 0.5 / ticks * (air.pressure[i] + pressure)

@@ -1,0 +1,1 @@
+"""A pose from an ArUco tag that a webcam sees."""
