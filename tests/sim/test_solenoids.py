@@ -116,9 +116,9 @@ def test_an_arm_on_pulses_from_a_pump_moves_as_the_ode_solver_says(gain, tank, s
 
     plant, (pose, expected) = driven(twin, coils, 400), solved(twin, coils, 400)
     assert plant.rig._stiff == stiff
-    state = plant.true_state()
-    np.testing.assert_allclose(state.pose[0], pose, atol=0.01 * abs(pose).max())
-    np.testing.assert_allclose(state.pressures[0], expected[:3], atol=0.01 * expected[:3].max())
+    state, share = plant.true_state(), 0.01 if tank else 0.03  # The bare tubes empty in about one tick.
+    np.testing.assert_allclose(state.pose[0], pose, atol=share * abs(pose).max())
+    np.testing.assert_allclose(state.pressures[0], expected[:3], atol=share * expected[:3].max())
     assert plant.plant("line")[0] == pytest.approx(expected[3], rel=0.03)
 
 

@@ -15,7 +15,7 @@ from softtwin.physics.air.flow import leaked, move_target, proportional_integral
 from softtwin.physics.air.solenoids import SolenoidRecord, choose_pulse, mean_opening, switch
 from softtwin.units import ATMOSPHERE
 
-_PASSES = 3
+_PASSES = 2
 """The number of times that the secants are renewed in a tick."""
 _LEAST_GAP = 1.0
 """The smallest difference of pressure, in Pa, over which a valve's secant is taken."""

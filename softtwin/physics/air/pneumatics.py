@@ -297,6 +297,7 @@ class Pneumatics(Parameters):
             "min_pulse": valve.least_pulse,
             "opening_delay": valve.opening_delay,
             "closing_delay": valve.closing_delay,
+            "feedforward": 1 / self.supply_pressure,
             "tolerance": self.tolerance(),
             "blend": max(2 * self.tolerance(), self._least_step(), 1.0),
         }

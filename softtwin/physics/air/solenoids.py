@@ -27,7 +27,7 @@ class SolenoidRecord(AirRecord):
     """
 
     solenoid = three_way = averaged = driven = manual = Lanes()
-    period = min_pulse = tolerance = blend = opening_delay = closing_delay = Lanes()
+    period = min_pulse = feedforward = tolerance = blend = opening_delay = closing_delay = Lanes()
     pulse = total = fill = vent = filling = venting = switchings = Lanes1D("chambers")
     fill_open = fill_wait = vent_closed = vent_wait = Lanes1D("chambers")
 
@@ -88,7 +88,7 @@ def _pair_pulse(air: SolenoidRecord, error: Lanes) -> Lanes:
 @inlined
 def _three_way_duty(air: SolenoidRecord, i: int, error: Lanes, elapsed: Lanes) -> Lanes:
     """A three-way valve's duty. The integral grows for `elapsed` seconds, unless that would deepen a saturation."""
-    duty = air.target[i] / maximum(air.supply, 1.0) + air.kp * error + air.integral[i]
+    duty = air.feedforward * air.target[i] + air.kp * error + air.integral[i]
     free = where(error < 0.0, duty, 1.0 - duty) > 0.0
     integral = where(free, clip(air.integral[i] + air.ki * elapsed * error, -1.0, 1.0), air.integral[i])
     air.integral[i] = where((air.target[i] <= 0.0) & (elapsed > 0.0), 0.0, integral)
