@@ -8,6 +8,8 @@ import click
 
 from softtwin.cli.common import PATH, emit, json_option, output_options, seed_option
 
+_NUCLEO, _ARDUINOS = "nucleo-f413zh", ("uno", "mega", "other")
+
 
 @click.group()
 def rig() -> None:
@@ -20,17 +22,30 @@ def rig() -> None:
 @rig.command()
 @click.argument("robot", default="arm")
 @click.option("--out", type=PATH, default="my-rig.toml", show_default=True, help="The hardware file to write.")
+@click.option("--bench", default="nucleo", show_default=True, help="The board and its valves: see above.")
+@click.option("--board", type=click.Choice(_ARDUINOS), help="The Arduino.  [default: uno, or mega if it must be]")
+@click.option("--pose", help="flex, or board for a pose from your own driver.  [default: what suits the robot]")
 @output_options
-def init(robot: str, out: Path, overwrite: bool, as_json: bool) -> None:
+def init(
+    robot: str, out: Path, bench: str, board: str | None, pose: str | None, overwrite: bool, as_json: bool
+) -> None:
     """Write a commented hardware file.
 
-    ROBOT is arm (the default), or another such as bend.
+    ROBOT is arm (the default), or another such as bend. The benches are:
 
-    Example: softtwin rig init arm --out my-rig.toml
+    \b
+    nucleo         a Nucleo-F413ZH with proportional valves or regulators
+    fill-and-vent  an Arduino with two solenoid valves for each chamber
+    three-way      an Arduino with one three-way solenoid valve for each
+    regulator-pwm  an Arduino that sets regulators by PWM
+    regulator-dac  an Arduino that sets regulators through an I2C DAC
+    own            your own driver, as for a Raspberry Pi or a DAQ card
+
+    Example: softtwin rig init bend --bench fill-and-vent --out my-rig.toml
     """
-    from softtwin.lab.bringup.setup import write_template
+    from softtwin.lab.bringup.template import write_template
 
-    write_template(robot, out, overwrite)
+    write_template(robot, out, overwrite, bench, board, pose)
     emit({"rig": out}, f"Fill in what {out} marks REQUIRED, then run: softtwin rig doctor {out}", as_json)
 
 
@@ -44,7 +59,8 @@ def list_devices(as_json: bool) -> None:
     from softtwin.lab.bringup import setup as rig_setup
 
     ports, cameras = rig_setup.serial_ports(), rig_setup.cameras()
-    port_lines = [f"  {p['port']}  {p['description']}{'  <- a Nucleo' if p['st_link'] else ''}" for p in ports]
+    hints = ["  <- a Nucleo" if p["st_link"] else "  <- perhaps an Arduino" if p["arduino"] else "" for p in ports]
+    port_lines = [f"  {p['port']}  {p['description']}{hint}" for p, hint in zip(ports, hints, strict=True)]
     camera_lines = [f"  {camera['source']}  (driver {camera['driver']})" for camera in cameras]
     lines = ["Serial ports:", *(port_lines or ["  none"]), "Cameras:", *(camera_lines or ["  none"])]
     emit({"ports": ports, "cameras": cameras}, "\n".join(lines), as_json)
@@ -74,28 +90,77 @@ def doctor(file: Path, as_json: bool) -> None:
 
 
 @rig.command()
-@click.option("--drive", type=PATH, help="Copy it to the board's USB drive, in place of using st-flash.")
-@click.option("--out", type=PATH, help="Only build it, into this .bin file.")
+@click.argument("file", type=PATH, required=False)
+@click.option("--board", type=click.Choice([*_ARDUINOS, _NUCLEO]), help="[default: that of FILE, or the Nucleo]")
+@click.option("--port", help="An Arduino's serial port, in place of that in FILE.")
+@click.option("--drive", type=PATH, help="Copy it to a Nucleo's USB drive, in place of using st-flash.")
+@click.option("--out", type=PATH, help="Only build it: into a .bin file for the Nucleo, or a .hex for an Arduino.")
+@click.option("--sketch", type=click.Path(path_type=Path), help="Only write this folder, for the Arduino IDE.")
 @output_options
-def flash(drive: Path | None, out: Path | None, overwrite: bool, as_json: bool) -> None:
-    """Build the firmware and write it to a Nucleo-F413ZH. Turn the air off first.
+def flash(
+    file: Path | None,
+    board: str | None,
+    port: str | None,
+    drive: Path | None,
+    out: Path | None,
+    sketch: Path | None,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Build the firmware and write it to the board. Turn the air off first.
 
-    Example: softtwin rig flash
+    An Arduino's pins and valves come from the hardware FILE. Without one, they are those of the one-actuator bench.
+
+    Example: softtwin rig flash my-rig.toml --board uno
     """
-    from softtwin.hw.board.toolchain import build_image
+    from softtwin.hw.board import arduino, toolchain
     from softtwin.lab.bringup import setup as rig_setup
 
-    if out and drive:
-        raise click.UsageError("--out only builds, so it cannot go with --drive")
-    confirmed = False
-    if out:
-        build_image(out, overwrite=overwrite)
+    if sum(map(bool, (port, drive, out, sketch))) > 1:
+        raise click.UsageError("give only one of --port, --drive, --out and --sketch: --out only builds")
+    wired = rig_setup.board_to_flash(file, board or ("uno" if sketch and not file else None))
+    nucleo, confirmed = wired.model == _NUCLEO, False
+    if (port or sketch) if nucleo else drive:
+        raise click.UsageError("--drive is for the Nucleo, and --port and --sketch are for an Arduino")
+    if sketch:
+        text = f"Open {arduino.write_sketch(wired, sketch, overwrite)} in the Arduino IDE, and upload it."
+    elif out:
+        toolchain.build_image(out, overwrite=overwrite) if nucleo else arduino.build_image(wired, out, overwrite)
         text = f"Built {out}"
-    elif confirmed := rig_setup.flash(drive):
-        text = "Flashed. Next: softtwin rig doctor"
     else:
-        text = "Copied, but the drive did not confirm it. softtwin rig doctor shows whether the firmware answers."
-    emit({"flashed": not out, "confirmed": confirmed, "image": out}, text, as_json)
+        if not nucleo:
+            arduino.flash(wired.replace(port=port or wired.port))
+        confirmed = not nucleo or rig_setup.flash(drive)
+        unconfirmed = (
+            "Copied, but the drive did not confirm it. softtwin rig doctor shows whether it answers."
+        )
+        text = "Flashed. Next: softtwin rig doctor" if confirmed else unconfirmed
+    emit({"flashed": not (out or sketch), "confirmed": confirmed, "image": out, "sketch": sketch}, text, as_json)
+
+
+@rig.command()
+@click.argument("file", type=PATH)
+@click.option("--angles", type=(float, float), default=(0, 90), show_default=True, help="The two angles, in degrees.")
+@json_option
+def zero(file: Path, angles: tuple[float, float], as_json: bool) -> None:
+    """Measure the zero and the gain of each flex sensor.
+
+    It asks you to hold the vented robot at two known angles in turn.
+
+    Example: softtwin rig zero my-rig.toml --angles 0 90
+    """
+    from softtwin.hw.config import Setup
+    from softtwin.lab.bringup.flex import measure_flex
+
+    def hold_at(axis: str, angle: float) -> None:
+        request = f"Hold the robot with {axis} at {math.degrees(angle):g} deg, press Enter, and keep still for a second"
+        click.prompt(request, default="", show_default=False, err=True)
+
+    scale = measure_flex(Setup.load(file), (math.radians(angles[0]), math.radians(angles[1])), hold_at)
+    zeros = ", ".join(f'"{volts:.4f} V"' for volts in scale.zero)
+    gains = ", ".join(f'"{math.degrees(gain):.2f} deg/V"' for gain in scale.gain)
+    text = f"Under [pose], set:\nzero = [{zeros}]\ngain = [{gains}]"
+    emit({"zero_v": scale.zero.tolist(), "gain_rad_per_v": scale.gain.tolist()}, text, as_json)
 
 
 @rig.command()

@@ -11,19 +11,23 @@ from pydantic import Field, model_validator
 
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
+from softtwin.hw.board.models import MAX_ANALOG, MODELS, SOLENOIDS, ModelName
 from softtwin.hw.board.protocol import MAX_RESPONSE_TIME, RESPONSE_TIME
 from softtwin.parameters import Duration, Parameters, read_toml
+from softtwin.physics.air.pneumatics import Pump, Solenoid
 from softtwin.registry import Robot, find_robot
 from softtwin.sim.catalog import default_twin, load_twin
 from softtwin.sim.twin import Twin
 from softtwin.units import Unit
 
 Limit = Annotated[float | None, Unit("Pa", "kPa"), Field(gt=0, le=1e7)]
-Volts = Annotated[float, Unit("V"), Field(ge=0, le=3.1)]
+Volts = Annotated[float, Unit("V"), Field(ge=0, le=5)]
+Pin = Annotated[str, Field(pattern=r"^([AD](0|[1-9]\d?))$")]
 Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z"]
 
 TRIP = 1.2
 """The default ratio of `pressure_limit` to `max_pressure`."""
+_MAX_NUCLEO_SIGNAL = 3.1
 HEADROOM_TIME = 0.03
 """The least time, in s, in which a setpoint may rise by the gap between `max_pressure` and `pressure_limit`.
 
@@ -51,12 +55,39 @@ class Sensors(Parameters):
     """The pressure that each sensor reads when vented."""
 
 
+class Pins(Parameters):
+    """An Arduino's pins, named as on its headers: "D2" or "A0". The lists are in the order of the chambers."""
+
+    stop: Pin | None = None
+    """The emergency stop, which is a normally closed contact to ground."""
+    dump: Pin | None = None
+    """The dump valves, which it closes while the board is armed."""
+    pump: Pin | None = None
+    """The pump or the supply valve, which it powers while the board is armed."""
+    valves: tuple[Pin, ...] = ()
+    """Each fill valve, three-way valve, or regulator on PWM."""
+    vents: tuple[Pin, ...] = ()
+    sensors: tuple[Pin, ...] = ()
+    analog: Annotated[tuple[Pin, ...], Field(max_length=MAX_ANALOG)] = ()
+    """The flex sensors, one for each angle of the pose."""
+
+
 class Board(_Part):
     """The board that sets and measures the pressures."""
 
     driver: str = "serial"
     port: str = ""
-    valve: Literal["proportional", "regulator"] | None = None
+    model: ModelName = "nucleo-f413zh"
+    adc_range: Annotated[float | None, Unit("V"), Field(ge=1, le=5.5)] = None
+    """The voltage that an Arduino's converter reads as full scale, if it is not 5 V."""
+    valve: Literal["proportional", "regulator", "three-way", "fill-and-vent"] | None = None
+    dump_valve: Literal["normally open"] | None = None
+    """Your statement that each chamber has a dump valve that opens without power."""
+    pump: bool = False
+    """Whether the air comes from a pump. It matters only until the file names a twin."""
+    dac: Literal["mcp4725", "mcp4728"] | None = None
+    """The I²C converters that set an Arduino's regulators, in place of PWM."""
+    dac_addresses: tuple[Annotated[int, Field(ge=0x60, le=0x67)], ...] = ()
     polarity: Literal["0 V vents", "0 V fills"] | None = None
     regulator_span: Limit = None
     """The pressure that a regulator gives at full signal."""
@@ -65,12 +96,37 @@ class Board(_Part):
     response_time: Annotated[float | None, Unit("s"), Field(ge=RESPONSE_TIME, le=MAX_RESPONSE_TIME)] = None
     """How long a slow regulator may take to start toward a distant setpoint. The doctor measures it."""
     sensors: Sensors = Sensors()
+    pins: Pins = Pins()
 
     @model_validator(mode="after")
     def _only_regulators_are_slow(self) -> Self:
         if self.response_time is not None and self.valve != "regulator":
             raise InvalidValueError('response_time is only for valve = "regulator"')
         return self
+
+    @model_validator(mode="after")
+    def _suits_the_model(self) -> Self:
+        model = MODELS[self.model]
+        if self.driver != "serial":
+            return self
+        if self.valve not in (None, *model.valves):
+            raise InvalidValueError(f"model = {self.model!r} drives only these valves: {', '.join(model.valves)}")
+        if not model.arduino and (self.pins != Pins() or self.dac or self.adc_range):
+            raise InvalidValueError('pins, dac and adc_range are for an Arduino: set model = "uno", "mega" or "other"')
+        if self.dac and self.valve != "regulator":
+            raise InvalidValueError('dac is only for valve = "regulator"')
+        if self.polarity == "0 V fills" and (model.arduino or self.valve in SOLENOIDS):
+            raise InvalidValueError('an Arduino gives 0 V for seconds after each reset, so "0 V fills" is not safe')
+        if self.sensors.high > (most := self.full_scale if model.arduino else _MAX_NUCLEO_SIGNAL):
+            raise InvalidValueError(f"sensors.high must be at most {most:g} V on this board")
+        return self
+
+    @property
+    def full_scale(self) -> float:
+        """The voltage that the board's converter reads as full scale."""
+        if volts := self.adc_range or MODELS[self.model].adc_volts:
+            return volts
+        raise InvalidValueError('with model = "other", set adc_range to the full scale of its analog inputs')
 
 
 class Pose(_Part):
@@ -87,6 +143,10 @@ class Pose(_Part):
     """The arm's pivot or a trunk's base, in the motion capture's frame."""
     radius: Annotated[float | None, Unit("m", "mm"), Field(gt=0)] = None
     """The distance from the pivot to the tracked body."""
+    zero: Annotated[tuple[float, ...], Unit("V")] = ()
+    """The voltage at which each flex sensor reads an angle of 0."""
+    gain: Annotated[tuple[float, ...], Unit("rad/V", "deg/V")] = ()
+    """The angle for each volt of each flex sensor."""
     latency: Annotated[Duration, Field(le=0.5)] = 0.0
     """The time from a measurement to its arrival."""
     limit: Annotated[float | None, Unit("rad", "deg"), Field(gt=0)] = None
@@ -195,7 +255,7 @@ class Setup:
 
     @classmethod
     def of(cls, hardware: Hardware, twin: Twin, folder: Path = Path()) -> "Setup":
-        """Fill in the defaults, and give the twin the rig's limits on pressure and slew."""
+        """Fill in the defaults, and give the twin the rig's limits on pressure and slew, and its board's tick."""
         hardware.require("robot", "max_pressure")
         highest = hardware.max_pressure or 0.0
         limit = hardware.pressure_limit or TRIP * highest
@@ -203,6 +263,7 @@ class Setup:
             raise InvalidValueError(f"its robot is {hardware.robot!r}, and its twin's is {twin.robot!r}")
         if limit <= highest:
             raise InvalidValueError(f"pressure_limit ({limit:g} Pa) must be above max_pressure ({highest:g} Pa)")
+        twin = twin.replace(pneumatics=_board_air(hardware, twin))
         air = twin.pneumatics
         loop = {"slew_rate": min(air.loop.slew_rate, math.ceil((limit - highest) / HEADROOM_TIME))}
         supply = max(air.supply_pressure, highest)
@@ -214,6 +275,25 @@ class Setup:
             raise InvalidValueError(f"this robot's pose is in {robot.unit}: set pose.{key}, not pose.{other}")
         pose_limit = getattr(hardware.pose, key) or robot.limit_of(twin)
         return cls(hardware, robot, twin, spec.chambers, spec.pose_size, highest, limit, margin, pose_limit, folder)
+
+
+def _board_air(hardware: Hardware, twin: Twin) -> dict[str, Any]:
+    """Return the changes that the board makes to the twin's air: its tick, and the step of its converter.
+
+    A default twin is also given the board's solenoid valves and its pump.
+    """
+    board, model = hardware.board, MODELS[hardware.board.model]
+    changes: dict[str, Any] = {}
+    if not hardware.twin and board.valve in SOLENOIDS:
+        changes["valve"] = Solenoid(layout=board.valve)
+    if not hardware.twin and board.pump:
+        changes["pump"] = Pump()
+    if board.driver == "serial" and model.tick:
+        changes["loop"] = {"tick": model.tick / 1e3}
+    if board.driver == "serial" and model.arduino and (span := board.sensors.high - board.sensors.low) > 0:
+        step = (board.sensors.range or 0.0) * board.full_scale / (1023 * span)
+        changes["sensor"] = {"resolution": max(step, twin.pneumatics.sensor.resolution)}
+    return changes
 
 
 def is_hardware(path: FilePath) -> bool:

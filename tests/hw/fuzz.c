@@ -26,10 +26,11 @@ static uint32_t plausible(const Core *core, uint8_t *message) {
     uint16_t sequence = (uint16_t)(core->received + 1u);
     memcpy(message, (uint8_t[]){PROTOCOL_VERSION, type, (uint8_t)sequence, (uint8_t)(sequence >> 8)}, 4);
     if (type == CONFIGURE) {
-        Settings s = {1 + below(1000), (uint16_t)below(MAX_CHAMBERS + 2), (uint16_t)below(4),
+        Settings s = {1 + below(1000), (uint16_t)below(MAX_CHAMBERS + 2), (uint16_t)(below(2) ? below(4) : 4 * below(4)),
                       below(8) ? core->stop : 0, below(8) ? core->fault : 0, 9e4f, 1e5f, 6e5f, 1e4f,
-                      5e-5f, 1e-3f, 0.2f, 2e5f, 2e5f, 0.0f, 1.0f, 0.5f, below(4) ? 0.5f : 2.0f, {0}};
-        if (!below(4)) memcpy((uint8_t *)&s + 12u + 4u * below(15), &(float){odd_number()}, 4);
+                      5e-5f, 1e-3f, 0.2f, 2e5f, 2e5f, 0.0f, 1.0f, 0.5f, below(4) ? 0.5f : 2.0f, 500.0f,
+                      (uint16_t)(below(8) ? 20 : below(300)), (uint16_t)(below(8) ? 4 : below(300)), {0}};
+        if (!below(4)) memcpy((uint8_t *)&s + 12u + 4u * below(17), &(float){odd_number()}, 4);
         memcpy(message + 4, &s, sizeof s);
         return 4u + (uint32_t)offsetof(Settings, sensor_offset) + 4u * s.chambers;
     }
@@ -46,20 +47,20 @@ static uint32_t plausible(const Core *core, uint8_t *message) {
 int main(void) {
     Core *core = malloc(sizeof *core);
     uint32_t armed = 0, faulted = 0;
-    core_init(core, VIRTUAL_BOARD, MAX_CHAMBERS, NO_FAULT);
+    core_init(core, &(Board){VIRTUAL_BOARD, MAX_CHAMBERS, MAX_ANALOG, 2, 4, 0x011F, 0}, NO_FAULT);
     for (int round = 0; round < 300000; round++) {
         uint8_t message[MAX_MESSAGE] = {0}, bytes[600];
         uint32_t length = plausible(core, message), kind = below(10);
         if (kind == 0) length = 1 + below(MAX_MESSAGE);
         if (kind <= 1) message[below(length)] = (uint8_t)below(256);
-        uint32_t count = frame_make(message, length, bytes);
+        size_t count = frame_make(message, length, bytes);
 
         Parser parser = {0};
         for (uint32_t i = 0; i + 1 < count; i++) assert(frame_take(&parser, bytes[i]) == 0);
         assert(frame_take(&parser, 0) == length && !memcmp(parser.bytes, message, length));
 
-        if (kind == 2) bytes[below(count)] = (uint8_t)below(256);
-        if (kind == 3) count = below(count);
+        if (kind == 2) bytes[below((uint32_t)count)] = (uint8_t)below(256);
+        if (kind == 3) count = below((uint32_t)count);
         if (kind == 4) {
             count = below(sizeof bytes);
             for (uint32_t i = 0, lowest = below(2); i < count; i++) bytes[i] = (uint8_t)(lowest + below(256 - lowest));
@@ -80,6 +81,8 @@ int main(void) {
             float valve = core->pins.valve[i], target = core->chamber[i].target;
             assert(valve >= 0.0f && valve <= 1.0f && target >= 0.0f && target <= 1.0001f * core->settings.max_pressure);
             assert(core->state == ARMED || valve == ((core->settings.flags & FILLS_AT_0V) ? 1.0f : 0.0f));
+            assert(!core->pins.fill[i] || (core->state == ARMED && !core->pins.vent[i]));
+            assert(core->state == ARMED || core->pins.vent[i] == STAYS_OPEN);
         }
         armed += core->state == ARMED;
         faulted += core->state == FAULTED;

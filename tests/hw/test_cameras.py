@@ -21,6 +21,7 @@ from softtwin.hw.drivers import Sample
 from softtwin.hw.markers.driver import TrackedPose
 from softtwin.hw.markers.tracker import MarkerTracker
 from softtwin.lab.bringup import setup as rig_setup
+from softtwin.lab.bringup.template import write_template
 from softtwin.sim import BendTwin
 from softtwin.sim.catalog import default_twin
 
@@ -154,7 +155,7 @@ def test_a_camera_opens_with_the_file_that_init_writes(tmp_path, monkeypatch, we
     monkeypatch.setattr("softtwin.hw.cameras.opencv.USB_BACKEND", backend)
     if backend == cv2.CAP_AVFOUNDATION:
         webcam.get = lambda setting: 0
-    rig_setup.write_template(robot, tmp_path / "rig.toml")
+    write_template(robot, tmp_path / "rig.toml")
     written = tomllib.loads((tmp_path / "rig.toml").read_text(encoding="utf-8"))["cameras"]
     assert written.get("exposure") == (None if backend == cv2.CAP_AVFOUNDATION else "5 ms")
     cameras = Hardware.load(tmp_path / "rig.toml").cameras.replace(sources=(0,))

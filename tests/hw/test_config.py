@@ -11,10 +11,10 @@ import pytest
 from softtwin.envs import open_rig, open_task
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.hw import approval
-from softtwin.hw.board.driver import firmware_settings
+from softtwin.hw.board.settings import firmware_settings
 from softtwin.hw.config import Hardware, Setup
 from softtwin.hw.drivers import Clock, Sample
-from softtwin.lab.bringup.setup import write_template
+from softtwin.lab.bringup.template import write_template
 from softtwin.lab.run import run
 from softtwin.sim import ArmTwin
 from tests.hw.slow_time import eventually

@@ -5,7 +5,7 @@ import pytest
 
 from softtwin.envs import open_rig
 from softtwin.errors import RigError
-from softtwin.hw.board import protocol
+from softtwin.hw.board.models import MODELS
 from softtwin.hw.board.protocol import Message, Type
 from softtwin.hw.config import Hardware
 from softtwin.hw.virtual.core import MAX_CHAMBERS
@@ -137,7 +137,10 @@ def test_the_serial_line_carries_the_most_chambers_at_200_hz(pressurized):
     run(rig, 200)
     assert len(sent) == 200 and {len(data) for data in sent} == {len(Message(0, Type.SETPOINTS, 0, bytes(12)).frame())}
     more = 200 * (MAX_CHAMBERS - 3)  # A chamber adds one float to the setpoints, and two to the telemetry.
-    shares = [(len(b"".join(data)) + size * more) * 10 / protocol.BAUD for data, size in ((sent, 4), (received, 8))]
+    shares = [
+        (len(b"".join(data)) + size * more) * 10 / MODELS["nucleo-f413zh"].baud
+        for data, size in ((sent, 4), (received, 8))
+    ]
     assert shares == pytest.approx([0.23, 0.48], abs=0.005)
 
 

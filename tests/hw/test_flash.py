@@ -52,6 +52,6 @@ def test_a_drive_that_gives_no_verdict_confirms_nothing(image, monkeypatch):
 def test_st_flash_holds_the_sleeping_board_in_reset(image, monkeypatch):
     commands = []
     monkeypatch.setattr("shutil.which", lambda name: name)
-    monkeypatch.setattr(toolchain, "_run", commands.append)
+    monkeypatch.setattr(toolchain, "run_tool", commands.append)
     toolchain.flash(image)
     assert "--connect-under-reset" in commands[0][: commands[0].index("write")]

@@ -148,7 +148,7 @@ def test_closed_is_5_volts_and_venting_follows_the_polarity(flags, vent, fill):
 
 
 def test_a_regulator_is_handed_the_setpoint_within_the_limit():
-    wire = Wire(settings(flags=REGULATOR, regulator_span=200e3))
+    wire = Wire(settings(flags=REGULATOR, full_pressure=200e3))
     wire.send(Type.SETPOINTS, floats(-5, 50e3, 1e30))
     wire.run()
     assert wire.pins.valve[:3] == pytest.approx([0, 0.25, 0.45])

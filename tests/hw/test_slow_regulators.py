@@ -8,8 +8,9 @@ import pytest
 
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.hw import approval
-from softtwin.hw.board.driver import SerialBoard, firmware_settings
+from softtwin.hw.board.driver import SerialBoard
 from softtwin.hw.board.protocol import REGULATOR, Fault, State
+from softtwin.hw.board.settings import firmware_settings
 from softtwin.hw.config import Hardware, Setup
 from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.bringup.doctor import examine
@@ -108,8 +109,8 @@ def test_the_file_takes_a_time_only_for_regulators_and_up_to_3_s(board):
 
 @pytest.mark.parametrize(("flags", "time"), [(REGULATOR, 3.1), (REGULATOR, np.nan), (REGULATOR, -1), (0, 0.6)])
 def test_so_does_the_board(flags, time):
-    assert Wire(settings(flags=REGULATOR, regulator_span=2e5, response_time=3.0)).run().state == State.ARMED
-    assert Wire(settings(flags=flags, regulator_span=2e5, response_time=time)).run().fault == Fault.BAD_SETTINGS
+    assert Wire(settings(flags=REGULATOR, full_pressure=2e5, response_time=3.0)).run().state == State.ARMED
+    assert Wire(settings(flags=flags, full_pressure=2e5, response_time=time)).run().fault == Fault.BAD_SETTINGS
 
 
 def test_an_approval_stored_by_the_release_holds_until_the_time_changes(tmp_path):

@@ -9,16 +9,14 @@ import numpy as np
 import serial
 
 from softtwin.checks import Array
-from softtwin.errors import InvalidValueError, RigError
-from softtwin.hw.board import protocol
-from softtwin.hw.board.protocol import BoardKind, Fault, Message, Settings, State, Telemetry, Type
+from softtwin.errors import RigError
+from softtwin.hw.board import flex, protocol, wiring
+from softtwin.hw.board.models import MODELS
+from softtwin.hw.board.protocol import BoardKind, Fault, Identity, Message, State, Telemetry, Type
+from softtwin.hw.board.settings import firmware_settings
 from softtwin.hw.config import Setup
 from softtwin.hw.drivers import POLL_INTERVAL, Clock, LinkTimeoutError, Sample
-from softtwin.physics.air.flow import TICK
 from softtwin.rig import Origin
-from softtwin.units import ATMOSPHERE
-
-ADC_VOLTS = 3.3
 
 _REQUEST_TIMEOUT = 3.0
 """The seconds for which a request is repeated. Opening the port may have restarted the board."""
@@ -26,8 +24,8 @@ _CLOSING_TIMEOUT = 0.2
 """The seconds for which a request is repeated while closing, when the board may well be dead."""
 _WRITE_TIMEOUT = 1.0
 """The seconds that a write may take. It is long because pyserial also counts delays by the scheduler."""
-_MIN_SIGNAL = 0.1
-"""The voltage that a working sensor must stay above, to be told from a cut wire."""
+_BOOT_TIME = 3.0
+"""The most seconds for which the host keeps silent while an Arduino's bootloader runs."""
 _SEND_HISTORY = 256
 _CAUSES: dict[int, str] = {
     Fault.LINK_SILENT: "the link was silent for 100 ms: the host was killed or frozen, or its port was gone",
@@ -40,6 +38,7 @@ _CAUSES: dict[int, str] = {
     Fault.BAD_SETTINGS: "it refused the gains and limits",
     Fault.WATCHDOG: "its watchdog reset it",
     Fault.BOARD_FAILED: "its clock or its ADC does not run",
+    Fault.DAC_FAILED: "the DAC of chamber {} does not answer: check its address, its supply and the I²C wires",
 }
 
 
@@ -52,22 +51,26 @@ class SerialBoard:
     """
 
     limits_slew = True
+    trouble = "the board is silent: it has been reset, or has lost its power or its cable"
 
     def __init__(self, setup: Setup, port: Any = None, clock: Clock | None = None) -> None:
         self.settings = firmware_settings(setup)
+        if setup.hardware.pose.driver == "board":
+            flex.check_scale(setup)
+        self._setup, self._has_bootloader = setup, MODELS[setup.hardware.board.model].arduino
         self.manual = False
         self.telemetry: Telemetry | None = None
         self.parser = protocol.Parser()
         self._name, self._clock = setup.hardware.board.port, clock or Clock()
         self._port = port or _open_port(setup)
-        self._identity: Message | None = None
+        self._identity: Identity | None = None
         self._sample: Sample | None = None
         self._sequence = self._session = 0
         self._sent_at: dict[int, tuple[int, float]] = {}
         self._sending = False
         self._reported: Telemetry | None = None
         try:
-            self.origin: Origin = self._handshake(setup.chambers)
+            self.origin: Origin = self._handshake()
         except BaseException:
             self._port.close()
             raise
@@ -78,6 +81,11 @@ class SerialBoard:
         Raises:
             RigError: for a fault, an emergency stop or a restart of the board that has not been raised yet.
         """
+        if self._has_bootloader:
+            try:
+                self._vented_report(_CLOSING_TIMEOUT)
+            except RigError:
+                self._wait_for_boot()
         report = self._vented_report(_REQUEST_TIMEOUT)
         known = self._known(report)
         restarted = self._restarted(report) and known is None
@@ -107,9 +115,21 @@ class SerialBoard:
                 raise self._error(report, _latched(report))
             if (sent := self._last_accepted_at()) is not None:
                 # Counting from our own frame needs no agreement between the clocks, and never makes a sample too young.
-                taken = min(sent + report.unheard * TICK, self._clock.now())
+                taken = min(sent + report.unheard * 1e-3, self._clock.now())
                 self._sample = Sample(taken, np.array(report.pressures), np.array(report.targets))
         return self._sample
+
+    def read_voltages(self) -> Sample | None:
+        """Return the voltages of the spare analog inputs, from the report that the last `read` returned."""
+        if self._sample is None or self.telemetry is None:
+            return None
+        return Sample(self._sample.time, flex.voltages(self._setup, self.telemetry.analog))
+
+    def read_pose(self) -> Sample | None:
+        """Return the pose that the flex sensors on those inputs measure."""
+        if (volts := self.read_voltages()) is None:
+            return None
+        return Sample(volts.time - self._setup.hardware.pose.latency, flex.angles(self._setup, volts.value))
 
     def vent(self) -> None:
         """Tell the board to vent. If that frame is lost, the link timeout vents it."""
@@ -122,12 +142,33 @@ class SerialBoard:
         with closing(self._port), suppress(RigError):
             self._begin_session(self._vented_report(_CLOSING_TIMEOUT), _CLOSING_TIMEOUT)
 
-    def _handshake(self, chambers: int) -> Origin:
+    def _wait_for_boot(self) -> None:
+        """Keep silent until the firmware announces itself. A bootloader would take our frames for its own commands."""
+        known, give_up = self._identity, self._clock.now() + _BOOT_TIME
+        while self._identity is known and self._clock.now() < give_up:
+            self._clock.wait_until(self._clock.now() + POLL_INTERVAL)
+            self._receive()
+
+    def _check_identity(self, identity: Identity) -> None:
+        setup = self._setup
+        if identity.kind != BoardKind.VIRTUAL and identity.wiring != wiring.checksum(setup.hardware.board):
+            raise RigError(
+                "the board's firmware was built for another model, other valves or other pins than the rig's file "
+                "has: turn the air off, and run `softtwin rig flash` on that file"
+            )
+        if identity.channels < setup.chambers:
+            raise RigError(f"the board drives {identity.channels} valves, and this robot has {setup.chambers} chambers")
+        if identity.tick != (tick := round(1e3 * setup.twin.pneumatics.loop.tick)):
+            raise RigError(f"the board's loop runs every {identity.tick} ms, and the twin's every {tick} ms")
+        if setup.hardware.pose.driver == "board" and identity.analog != setup.pose_size:
+            raise RigError(f"the board streams {identity.analog} analog inputs, and the pose needs {setup.pose_size}")
+
+    def _handshake(self) -> Origin:
+        if self._has_bootloader:  # Opening the port has reset it.
+            self._wait_for_boot()
         self._repeat_until(lambda: self._identity is not None and self.telemetry is not None, [(Type.HELLO, b"")])
         assert self._identity and self.telemetry
-        kind, channels = self._identity.body
-        if channels < chambers:
-            raise RigError(f"the board drives {channels} valves, and this robot has {chambers} chambers")
+        self._check_identity(self._identity)
         last = self.telemetry
         killed = [Fault.LINK_SILENT] * (last.fault == Fault.LINK_SILENT)
         if faults := _unreported(last, None) + killed:
@@ -135,7 +176,7 @@ class SerialBoard:
             self.close()
             causes = _causes(last, faults)
             raise RigError(f"in or since its last session the board vented, because {causes}. Start again to carry on")
-        return "real" if kind == BoardKind.REAL else "virtual"
+        return "real" if self._identity.kind == BoardKind.REAL else "virtual"
 
     def _vented_report(self, timeout: float) -> Telemetry:
         """Vent, and return a report that the board made afterwards."""
@@ -213,64 +254,13 @@ class SerialBoard:
                     f"the board speaks protocol {message.version} and this softtwin speaks {protocol.VERSION}: "
                     "turn the air off, and load the matching firmware with `softtwin rig flash`"
                 )
-            if message.type == Type.IDENTITY and len(message.body) == 2:
-                self._identity = message
+            if message.type == Type.IDENTITY:
+                self._identity = Identity.of(message.body) or self._identity
             elif message.type == Type.TELEMETRY and self._identity:  # What came before was for another host.
-                self.telemetry = Telemetry.of(message.body) or self.telemetry
+                self.telemetry = Telemetry.of(message.body, self._identity.analog) or self.telemetry
 
     def _port_error(self, error: OSError) -> RigError:
         return RigError(f"the serial port {self._name} is gone, so the board vents by itself: {error}")
-
-
-def firmware_settings(setup: Setup) -> Settings:
-    """Return the gains, limits and sensor scales that the board is sent."""
-    hardware, air = setup.hardware, setup.twin.pneumatics
-    board, sensors = hardware.board, hardware.board.sensors
-    regulated = board.valve == "regulator"
-    hardware.require("board.valve", "board.polarity", "board.sensors.range", *["board.regulator_span"] * regulated)
-    if board.valve != air.valve.kind and not regulated:
-        raise InvalidValueError(
-            "proportional valves take their gains from the twin, and this twin has a regulator: name a twin "
-            'with kind = "proportional" under [pneumatics.valve]'
-        )
-    if regulated and (board.regulator_span or 0.0) < setup.max_pressure:
-        raise InvalidValueError("board.regulator_span must be at least max_pressure")
-    if len(sensors.zero) not in (0, setup.chambers):
-        raise InvalidValueError(f"board.sensors.zero must have {setup.chambers} entries, one for each chamber")
-    if sensors.high <= sensors.low:
-        raise InvalidValueError("board.sensors.high must be above board.sensors.low")
-
-    full, bottom = sensors.range or 0.0, -ATMOSPHERE * sensors.absolute
-    zeros = sensors.zero or (0.0,) * setup.chambers
-    if full + bottom - max(zeros) < setup.pressure_limit:
-        raise InvalidValueError(
-            f"the sensors read up to {(full + bottom) / 1e3:g} kPa gauge, so they cannot see the pressure limit "
-            f"of {setup.pressure_limit / 1e3:g} kPa"
-        )
-    low, span = sensors.low / ADC_VOLTS, (sensors.high - sensors.low) / ADC_VOLTS
-    lowest = low - 0.025 * span  # 3.6 mA of 4-20 mA.
-    if lowest * ADC_VOLTS < _MIN_SIGNAL and not regulated:
-        raise InvalidValueError(
-            f"with board.sensors.low = {sensors.low:g} V a cut wire would read as an empty chamber, and the loop "
-            "would fill it without end: use sensors with a live zero, such as 4-20 mA or 0.5-4.5 V"
-        )
-    fields = air.fields()
-    return Settings(
-        protocol.REGULATOR * regulated | protocol.FILLS_AT_0V * (board.polarity == "0 V fills"),
-        setup.max_pressure,
-        setup.pressure_limit,
-        air.loop.slew_rate,
-        setup.margin,
-        *air.gains(),
-        integral_limit=0.1 + fields["dead_band"] + abs(fields["offset"]),
-        regulator_span=board.regulator_span or 0.0,
-        sensor_gain=full / span,
-        signal_low=lowest,
-        signal_high=low + 1.05 * span,
-        light=hardware.cameras.light,
-        sensor_offsets=tuple(bottom - full * low / span - zero for zero in zeros),
-        response_time=board.response_time or protocol.RESPONSE_TIME,
-    )
 
 
 def chamber_name(index: int) -> str:
@@ -280,9 +270,9 @@ def chamber_name(index: int) -> str:
 
 def _open_port(setup: Setup) -> Any:
     setup.hardware.require("board.port")
-    name = setup.hardware.board.port
+    name, baud = setup.hardware.board.port, MODELS[setup.hardware.board.model].baud
     try:
-        return serial.serial_for_url(name, protocol.BAUD, timeout=0, write_timeout=_WRITE_TIMEOUT, exclusive=True)
+        return serial.serial_for_url(name, baud, timeout=0, write_timeout=_WRITE_TIMEOUT, exclusive=True)
     except (OSError, ValueError) as error:
         raise RigError(
             f"cannot open the serial port {name}; `softtwin rig list` shows those there are: {error}"

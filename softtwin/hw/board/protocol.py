@@ -8,7 +8,6 @@ from typing import NamedTuple
 from cobs import cobs
 
 VERSION = 2
-BAUD = 921_600
 MAX_ENCODED = 245
 """The most bytes that a frame may have between its two zeros."""
 LINK_TIMEOUT = 0.1
@@ -23,15 +22,17 @@ State = IntEnum("State", "BOOTED READY ARMED FAULTED", start=0)
 Fault = IntEnum(
     "Fault",
     "NONE LINK_SILENT OVER_PRESSURE SENSOR_BROKEN NOT_FINITE EMERGENCY_STOP RUNAWAY NO_RESPONSE BAD_SETTINGS WATCHDOG "
-    "BOARD_FAILED",
+    "BOARD_FAILED DAC_FAILED",
     start=0,
 )
 BoardKind = IntEnum("BoardKind", "REAL VIRTUAL EMULATED", start=0)
 
-REGULATOR, FILLS_AT_0V = 1, 2
+REGULATOR, FILLS_AT_0V, THREE_WAY, FILL_AND_VENT = 1, 2, 4, 8
+VALVE_FLAGS = {"proportional": 0, "regulator": REGULATOR, "three-way": THREE_WAY, "fill-and-vent": FILL_AND_VENT}
 
 _HEADER = struct.Struct("<BBH")
 _CRC = struct.Struct("<I")
+_IDENTITY = struct.Struct("<BBBBHHI")
 _STATUS = struct.Struct("<IIHHHBBB?H")
 
 
@@ -65,6 +66,32 @@ class Parser:
         return [message for message in messages if message]
 
 
+class Identity(NamedTuple):
+    """What a board is and how it is wired, which is the body of IDENTITY."""
+
+    kind: int
+    channels: int
+    analog: int
+    """The number of spare analog inputs that it streams."""
+    tick: int
+    """The ms between two runs of its loop."""
+    report_time: int
+    """The ms between two reports."""
+    valves: int
+    """Bit k is set if it drives valves whose flags are k."""
+    wiring: int
+    """The checksum of the pins that it was built for, or 0 if they are fixed."""
+
+    @classmethod
+    def of(cls, body: bytes) -> "Identity | None":
+        """Decode the body, or return None for one of another length."""
+        return cls._make(_IDENTITY.unpack(body)) if len(body) == _IDENTITY.size else None
+
+    def body(self) -> bytes:
+        """Return the body of IDENTITY, which is also the struct `Board` of the firmware."""
+        return _IDENTITY.pack(*self)
+
+
 class Settings(NamedTuple):
     """The gains and limits that CONFIGURE sends. Pressures are in Pa, and signals are shares of the ADC's range."""
 
@@ -76,30 +103,37 @@ class Settings(NamedTuple):
     kp: float
     ki: float
     integral_limit: float
-    regulator_span: float
+    full_pressure: float
+    """The pressure that a regulator gives at full signal, or a three-way valve at full duty."""
     sensor_gain: float
     signal_low: float
     signal_high: float
     light: float
     sensor_offsets: tuple[float, ...]
     response_time: float = RESPONSE_TIME
+    tolerance: float = 0.0
+    period: int = 0
+    """The period of the solenoids' PWM in ms, which is also the unit of `min_pulse`."""
+    min_pulse: int = 0
 
     def body(self, session: int, reported_stop: int = 0, reported_fault: int = Fault.NONE) -> bytes:
         """Return the body of CONFIGURE, which begins this session and clears the reported stop and fault."""
         offsets = self.sensor_offsets
         head = struct.pack("<IHHHH", session, len(offsets), self.flags, reported_stop, reported_fault)
-        return head + floats(*self[1:-2], self.response_time, *offsets)
+        numbers = floats(*self[1 : self._fields.index("sensor_offsets")], self.response_time, self.tolerance)
+        return head + numbers + struct.pack("<HH", self.period, self.min_pulse) + floats(*offsets)
 
 
 class Telemetry(NamedTuple):
     """One report from the board, which is the body of TELEMETRY."""
 
     ticks: int
+    """The ms since the board started."""
     session: int
     received: int
     """The sequence number of the last frame that the board accepted."""
     unheard: int
-    """The ticks from the last accepted frame to these measurements."""
+    """The ms from the last accepted frame to these measurements."""
     rejected: int
     state: int
     fault: int
@@ -110,15 +144,23 @@ class Telemetry(NamedTuple):
     """The number of the latched press of the emergency stop, or 0."""
     targets: tuple[float, ...]
     pressures: tuple[float, ...]
+    analog: tuple[float, ...]
+    """The spare analog inputs, as shares of the converter's range."""
 
     @classmethod
-    def of(cls, body: bytes) -> "Telemetry | None":
-        """Decode a report, or return None for a body of an impossible length."""
-        chambers, extra = divmod(len(body) - _STATUS.size, 8)
+    def of(cls, body: bytes, analog: int = 0) -> "Telemetry | None":
+        """Decode a report with this many analog inputs, or return None for a body of an impossible length."""
+        chambers, extra = divmod(len(body) - _STATUS.size - 4 * analog, 8)
         if chambers < 0 or extra:
             return None
-        values = struct.unpack_from(f"<{2 * chambers}f", body, _STATUS.size)
-        return cls._make((*_STATUS.unpack_from(body), values[:chambers], values[chambers:]))
+        values = struct.unpack_from(f"<{2 * chambers + analog}f", body, _STATUS.size)
+        groups = values[:chambers], values[chambers : 2 * chambers], values[2 * chambers :]
+        return cls._make((*_STATUS.unpack_from(body), *groups))
+
+
+def longest_message(chambers: int, analog: int) -> int:
+    """Return the bytes of CONFIGURE or of TELEMETRY, whichever is longer. The firmware's build checks this."""
+    return _HEADER.size + max(72 + 4 * chambers, _STATUS.size + 8 * chambers + 4 * analog)
 
 
 def arm_body(session: int, manual: bool) -> bytes:

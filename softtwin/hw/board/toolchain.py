@@ -1,4 +1,4 @@
-"""Building the firmware for this computer, the board or the emulator, and flashing it to the board."""
+"""Building the firmware for this computer, the Nucleo or its emulator, and flashing it to the Nucleo."""
 
 import hashlib
 import importlib.util
@@ -37,7 +37,7 @@ def host_library() -> Path:
     library = platformdirs.user_cache_path("softtwin") / f"core-{platform.machine()}-{digest}{suffix}"
     if not library.exists():
         with atomic(library, overwrite=True) as draft:
-            _run([*_host_compiler(), *FLAGS, "-shared", "-fPIC", *CORE, "-o", draft])
+            run_tool([*_host_compiler(), *FLAGS, "-shared", "-fPIC", *CORE, "-o", draft])
     return library
 
 
@@ -51,8 +51,8 @@ def build_image(out: FilePath, emulated: bool = False, overwrite: bool = False) 
     with tempfile.TemporaryDirectory() as folder, atomic(out, overwrite) as draft:
         elf, target = Path(folder, "firmware.elf"), [*_CORTEX_M4, *(["-DEMULATED"] if emulated else [])]
         inputs = ["-T", SOURCES / "nucleo.ld", SOURCES / "nucleo.c", *CORE]
-        warnings = _run(["arm-none-eabi-gcc", *FLAGS, *WARNINGS, *target, *inputs, "-o", elf])
-        _run(["arm-none-eabi-objcopy", "-O", "binary", elf, image := elf.with_suffix(".bin")])
+        warnings = run_tool(["arm-none-eabi-gcc", *FLAGS, *WARNINGS, *target, *inputs, "-o", elf])
+        run_tool(["arm-none-eabi-objcopy", "-O", "binary", elf, image := elf.with_suffix(".bin")])
         draft.write_bytes(image.read_bytes())  # A full disk is then reported under the name of `out`.
     return warnings
 
@@ -70,7 +70,7 @@ def flash(image: Path, drive: Path | None = None) -> bool:
             "or give --drive with the drive that appears when the board is plugged in"
         )
     # The running firmware sleeps in `wfi`, where the debugger cannot attach.
-    _run(["st-flash", "--connect-under-reset", "--reset", "write", image, _FLASH_START])
+    run_tool(["st-flash", "--connect-under-reset", "--reset", "write", image, _FLASH_START])
     return True
 
 
@@ -103,7 +103,8 @@ def _host_compiler() -> list[str]:
     raise MissingExtraError("the virtual rig, on a computer with no C compiler,", "virtual")
 
 
-def _run(command: Sequence[object]) -> str:
+def run_tool(command: Sequence[object]) -> str:
+    """Run a compiler or a programmer, and return its warnings."""
     done = subprocess.run([str(part) for part in command], capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise RigError(f"{command[0]} failed:\n{(done.stdout + done.stderr).strip()}")

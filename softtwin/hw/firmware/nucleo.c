@@ -33,19 +33,24 @@
 #define ADC_SQR3 REG(0x40012034u)
 #define ADC_DR REG(0x4001204Cu)
 #define ADC_CCR REG(0x40012304u)
-#define TIM4_CR1 REG(0x40000800u)
-#define TIM4_EGR REG(0x40000814u)
-#define TIM4_CCMR1 REG(0x40000818u)
-#define TIM4_CCMR2 REG(0x4000081Cu)
-#define TIM4_CCER REG(0x40000820u)
-#define TIM4_ARR REG(0x4000082Cu)
-#define TIM4_CCR(channel) REG(0x40000834u + 4u * (channel))
 #define SYSTICK_CTRL REG(0xE000E010u)
 #define SYSTICK_LOAD REG(0xE000E014u)
 #define SYSTICK_VAL REG(0xE000E018u)
 #define NVIC_ISER1 REG(0xE000E104u)
 #define SCB_AIRCR REG(0xE000ED0Cu)
 #define SCB_CPACR REG(0xE000ED88u)
+
+#define TIM1 0x40010000u
+#define TIM3 0x40000400u
+#define TIM4 0x40000800u
+#define TIM_CR1(timer) REG(timer)
+#define TIM_EGR(timer) REG((timer) + 0x14u)
+#define TIM_CCMR1(timer) REG((timer) + 0x18u)
+#define TIM_CCMR2(timer) REG((timer) + 0x1Cu)
+#define TIM_CCER(timer) REG((timer) + 0x20u)
+#define TIM_ARR(timer) REG((timer) + 0x2Cu)
+#define TIM_CCR(timer, channel) REG((timer) + 0x30u + 4u * (channel))
+#define TIM1_BDTR REG(TIM1 + 0x44u)
 
 #define GPIOA 0x40020000u
 #define GPIOB 0x40020400u
@@ -56,10 +61,10 @@
 #define GPIO_PUPDR(port) REG((port) + 0x0Cu)
 #define GPIO_IDR(port) REG((port) + 0x10u)
 #define GPIO_BSRR(port) REG((port) + 0x18u)
-#define GPIO_AFRH(port) REG((port) + 0x24u)
+#define GPIO_AFR(port, pin) REG((port) + 0x20u + 4u * ((pin) / 8u))
 enum { INPUT, OUTPUT, ALTERNATE, ANALOG };
 
-#define CHANNELS 3u
+#define CHANNELS 9u
 #define DUMP_PIN 9u   /* PE9 */
 #define STOP_PIN 11u  /* PE11 */
 #define ARMED_LED 0u  /* PB0, green */
@@ -68,6 +73,22 @@ enum { INPUT, OUTPUT, ALTERNATE, ANALOG };
 #define BAUD 921600u
 #define PWM_STEPS 4096u /* 23.4 kHz */
 #define INBOX_SIZE 512u /* A power of two. */
+
+typedef struct {
+    uint32_t timer, channel, port, pin;
+} Pwm;
+
+static const Pwm valves[CHANNELS] = {
+    {TIM4, 1, GPIOD, 12}, {TIM4, 2, GPIOD, 13}, {TIM4, 3, GPIOD, 14}, {TIM3, 1, GPIOC, 6},  {TIM3, 2, GPIOC, 7},
+    {TIM3, 3, GPIOC, 8},  {TIM3, 4, GPIOC, 9},  {TIM1, 3, GPIOE, 13}, {TIM1, 4, GPIOE, 14},
+};
+static const Pwm light = {TIM4, 4, GPIOD, 15};
+static const struct {
+    uint32_t port, pin, input;
+} sensors[CHANNELS] = {
+    {GPIOA, 3, 3},  {GPIOC, 0, 10}, {GPIOC, 3, 13}, {GPIOC, 1, 11}, {GPIOC, 4, 14},
+    {GPIOC, 5, 15}, {GPIOC, 2, 12}, {GPIOB, 1, 9},  {GPIOA, 4, 4},
+};
 
 static Core core;
 static volatile uint8_t inbox[INBOX_SIZE];
@@ -120,11 +141,10 @@ static bool start_clock(void) {
 }
 
 static bool read_inputs(void) {
-    static const uint8_t inputs[CHANNELS] = {3, 10, 13}; /* A0, A1, A2 */
     core.pins.stop = (GPIO_IDR(GPIOE) >> STOP_PIN) & 1u;
     for (uint32_t i = 0; i < CHANNELS; i++) {
         uint32_t sum = 0;
-        ADC_SQR3 = inputs[i];
+        ADC_SQR3 = sensors[i].input;
         for (uint32_t sample = 0; sample < SAMPLES; sample++) {
             ADC_CR2 |= BIT(30);
             if (!await(&ADC_SR, BIT(1), BIT(1), 2000u)) return false;
@@ -142,6 +162,26 @@ static void set_mode(uint32_t port, uint32_t pin, uint32_t mode) {
 
 static void set_pin(uint32_t port, uint32_t pin, bool high) { GPIO_BSRR(port) = BIT(high ? pin : pin + 16u); }
 
+static void set_function(uint32_t port, uint32_t pin, uint32_t function) {
+    uint32_t shift = 4u * (pin % 8u);
+    GPIO_AFR(port, pin) = (GPIO_AFR(port, pin) & ~(15u << shift)) | function << shift;
+    set_mode(port, pin, ALTERNATE);
+}
+
+static void start_timer(uint32_t timer) {
+    TIM_ARR(timer) = PWM_STEPS - 1u;
+    TIM_CCMR1(timer) = TIM_CCMR2(timer) = 0x6868u; /* PWM mode 1 with preload, on all four channels. */
+    TIM_CCER(timer) = 0x1111u;
+    TIM_EGR(timer) = BIT(0);
+    TIM_CR1(timer) = BIT(7) | BIT(0);
+}
+
+static void start_pwm(const Pwm *pwm) { set_function(pwm->port, pwm->pin, pwm->timer == TIM1 ? 1u : 2u); }
+
+static void set_pwm(const Pwm *pwm, float duty) {
+    TIM_CCR(pwm->timer, pwm->channel) = (uint32_t)(duty * PWM_STEPS + 0.5f);
+}
+
 static void start_peripherals(void) {
     set_pin(GPIOE, DUMP_PIN, false);
     set_mode(GPIOE, DUMP_PIN, OUTPUT);
@@ -149,24 +189,21 @@ static void start_peripherals(void) {
     set_mode(GPIOB, ARMED_LED, OUTPUT);
     set_mode(GPIOB, FAULT_LED, OUTPUT);
 
-    set_mode(GPIOA, 3, ANALOG);
-    set_mode(GPIOC, 0, ANALOG);
-    set_mode(GPIOC, 3, ANALOG);
-    ADC_CCR = 1u << 16;           /* 24 MHz. */
-    ADC_SMPR1 = 4u | 4u << 9;     /* 84 cycles on inputs 10 and 13, */
-    ADC_SMPR2 = 4u << 9;          /* and on 3. */
+    for (uint32_t i = 0; i < CHANNELS; i++) set_mode(sensors[i].port, sensors[i].pin, ANALOG);
+    ADC_CCR = 1u << 16;      /* 24 MHz. */
+    ADC_SMPR1 = 0444444u;    /* 84 cycles on inputs 10 to 15, */
+    ADC_SMPR2 = 04444444444u; /* and on 0 to 9. */
     ADC_CR2 = BIT(0);
 
-    TIM4_ARR = PWM_STEPS - 1u;
-    TIM4_CCMR1 = TIM4_CCMR2 = 0x6868u; /* PWM mode 1 with preload, on all four channels. */
-    TIM4_CCER = 0x1111u;
-    TIM4_EGR = BIT(0);
-    TIM4_CR1 = BIT(7) | BIT(0);
-    GPIO_AFRH(GPIOD) = 0x22220077u; /* PD12 to PD15 are TIM4; PD8 and PD9 are USART3. */
-    for (uint32_t pin = 12; pin <= 15; pin++) set_mode(GPIOD, pin, ALTERNATE);
-    set_mode(GPIOD, 8, ALTERNATE);
-    set_mode(GPIOD, 9, ALTERNATE);
+    start_timer(TIM1);
+    start_timer(TIM3);
+    start_timer(TIM4);
+    TIM1_BDTR = BIT(15); /* Only this timer's outputs have a master switch. */
+    for (uint32_t i = 0; i < CHANNELS; i++) start_pwm(&valves[i]);
+    start_pwm(&light);
 
+    set_function(GPIOD, 8, 7); /* USART3 */
+    set_function(GPIOD, 9, 7);
     USART3_BRR = (apb1_hz + BAUD / 2u) / BAUD;
     USART3_CR1 = BIT(13) | BIT(5) | BIT(3) | BIT(2); /* On, with the receive interrupt, both ways. */
     NVIC_ISER1 = BIT(USART3_IRQ - 32u);
@@ -183,18 +220,19 @@ static void start_peripherals(void) {
 
 static void write_outputs(void) {
     set_pin(GPIOE, DUMP_PIN, BOARD == REAL_BOARD && core.pins.pressurize); /* Never on made-up sensors. */
-    for (uint32_t i = 0; i < CHANNELS; i++) TIM4_CCR(i) = (uint32_t)(core.pins.valve[i] * PWM_STEPS + 0.5f);
-    TIM4_CCR(3u) = (uint32_t)(core.pins.light * PWM_STEPS + 0.5f);
+    for (uint32_t i = 0; i < CHANNELS; i++) set_pwm(&valves[i], core.pins.valve[i]);
+    set_pwm(&light, core.pins.light);
     set_pin(GPIOB, ARMED_LED, core.state == ARMED);
     set_pin(GPIOB, FAULT_LED, core.state == FAULTED);
 }
 
 /* The core runs only here, never in an interrupt. The watchdog is fed only by a whole tick. */
 __attribute__((noinline, noreturn)) static void run(void) {
-    RCC_AHB1ENR |= 0x1Fu;                       /* GPIO A to E */
-    RCC_APB1ENR |= BIT(2) | BIT(18) | BIT(28);  /* TIM4, USART3, PWR */
-    RCC_APB2ENR |= BIT(8);                      /* ADC1 */
-    core_init(&core, BOARD, CHANNELS, (RCC_CSR & BIT(29)) ? WATCHDOG : NO_FAULT);
+    static const Board board = {BOARD, CHANNELS, .tick = 1, .report_time = 5, .valves = 0x000F}; /* No solenoids. */
+    RCC_AHB1ENR |= 0x1Fu;                               /* GPIO A to E */
+    RCC_APB1ENR |= BIT(1) | BIT(2) | BIT(18) | BIT(28); /* TIM3, TIM4, USART3, PWR */
+    RCC_APB2ENR |= BIT(0) | BIT(8);                     /* TIM1, ADC1 */
+    core_init(&core, &board, (RCC_CSR & BIT(29)) ? WATCHDOG : NO_FAULT);
     RCC_CSR |= BIT(24); /* Forget the cause of this reset. */
     bool clock_runs = start_clock();
     start_peripherals();

@@ -1,7 +1,7 @@
 """The virtual rig: the real host code and the real firmware core in lock-step, with a twin as the plant.
 
-At 50 Hz the bench takes one step in each control period. At any other rate it takes steps of 5 ms, the interval of the
-board's telemetry, and the host's periods may end between them. The host's clock stays exact, and its bytes reach the
+At 50 Hz the bench takes one step in each control period. At any other rate, or with flex sensors, it takes steps of
+5 ms, and the host's periods may end between them. The host's clock stays exact, and its bytes reach the
 board in the millisecond in which they were sent.
 """
 
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from softtwin.checks import Mask
 from softtwin.hw.board.driver import SerialBoard
 from softtwin.hw.cameras.group import FrameGroups
-from softtwin.hw.drivers import POLL_INTERVAL, Clock, Sample
+from softtwin.hw.drivers import POLL_INTERVAL, BoardPose, Clock, Sample
 from softtwin.hw.rig import HardwareRig
 from softtwin.hw.virtual.bench import Bench
 from softtwin.parameters import Parameters
@@ -68,10 +68,13 @@ class VirtualRig(HardwareRig):
     Args:
         twin: a robot's name or its parameters: all that the host knows. The board's gains come from it.
         plant: the true parameters, if they are to differ and stay hidden.
+        flex: whether the pose comes from flex sensors, through the board's converter of 10 bits and its telemetry.
 
     Attributes:
         bench: the simulated board, valves, robot and sensors. `bench.inject("sensor-wire")` begins a fault.
     """
+
+    _bench_type = Bench
 
     def __init__(
         self,
@@ -79,17 +82,24 @@ class VirtualRig(HardwareRig):
         plant: Parameters | None = None,
         cameras: bool = False,
         randomization: Randomization | None = None,
+        flex: bool = False,
     ) -> None:
-        self.bench = Bench(twin, plant, cameras, randomization)
+        self.bench, self._flex = self._bench_type(twin, plant, cameras, randomization, flex), flex
+        if flex:
+            self.bench.set_sample_rate(MAX_CONTROL_RATE)
         self._time = time = LockStep(self.bench)
         board = SerialBoard(self.bench.setup, self.bench, time)
-        super().__init__(self.bench.setup, board, time, time.frames if cameras else None, time)
+        super().__init__(
+            self.bench.setup, board, BoardPose(board) if flex else time, time.frames if cameras else None, time
+        )
 
     def set_control_rate(self, control_rate: float) -> None:
         """Change the steps a second, to any rate from 10 to 200 Hz. The rig ramps down, vents and needs a `reset`."""
         super().set_control_rate(control_rate)
         self.clock.wait_until(self.bench.time + POLL_INTERVAL)  # The board vents, and the bench catches up.
-        self.bench.set_sample_rate(CONTROL_RATE if control_rate == CONTROL_RATE else MAX_CONTROL_RATE)
+        self.bench.set_sample_rate(
+            CONTROL_RATE if control_rate == CONTROL_RATE and not self._flex else MAX_CONTROL_RATE
+        )
 
     def wait(self, seconds: float, frozen: bool = False) -> None:
         """Let time pass with no `step`, as when the controller is busy, or when the whole host is `frozen`.

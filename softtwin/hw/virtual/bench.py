@@ -2,22 +2,21 @@
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
 from softtwin import checks
-from softtwin.errors import InvalidValueError, SolverError, unknown
-from softtwin.hw.board.driver import firmware_settings
-from softtwin.hw.board.response import advised_response_time, measure_lag
-from softtwin.hw.config import HEADROOM_TIME, TRIP, Hardware, Setup
+from softtwin.errors import InvalidValueError, unknown
+from softtwin.hw.board.settings import firmware_settings
+from softtwin.hw.config import Setup
 from softtwin.hw.drivers import Sample
 from softtwin.hw.virtual.core import MAX_CHAMBERS, Core
+from softtwin.hw.virtual.description import describe
 from softtwin.hw.virtual.plant import plant_of
 from softtwin.parameters import Parameters
 from softtwin.physics.air.flow import TICK
-from softtwin.physics.air.pneumatics import Regulator
+from softtwin.physics.air.pneumatics import Regulator, Solenoid
 from softtwin.rig import Reading
 from softtwin.sim.cameras.filming import FilmedRig
 from softtwin.sim.catalog import default_twin, twin_of
@@ -38,6 +37,7 @@ _DUMP_TICKS = 10
 _LEAK_RATE = 4.0
 """The rate at which the "leak" fault empties a closed chamber, in 1/s."""
 _CORRUPTION = 1e-3
+_FLEX_STEPS = 1023
 
 
 class Bench:
@@ -50,6 +50,7 @@ class Bench:
         vented_at: the tick at which the firmware last went from armed to venting.
         peak_pressure: the highest true pressure since the last `inject`, in Pa.
         on_tick: called before each tick.
+        switches: the number of times that the board has powered a solenoid valve.
     """
 
     def __init__(
@@ -58,12 +59,13 @@ class Bench:
         plant: Parameters | None = None,
         cameras: bool = False,
         randomization: Randomization | None = None,
+        flex: bool = False,
     ) -> None:
         twin = default_twin(twin) if isinstance(twin, str) else twin_of(twin)
         truth = twin_of(plant) if plant else twin
         if truth.robot != twin.robot:
             raise InvalidValueError(f"the twin is of the {twin.robot!r} robot, and the plant of {truth.robot!r}")
-        self.core, self.plant = Core(), plant_of(truth, randomization)
+        self.plant = plant_of(truth, randomization)
         if self.plant.chambers > MAX_CHAMBERS:
             raise InvalidValueError(f"the virtual rig takes up to {MAX_CHAMBERS} chambers, got {self.plant.chambers}")
         self.plant.before_tick = self._tick
@@ -72,19 +74,21 @@ class Bench:
             filmed = truth.filmed(1, randomization)
             self._robot = FilmedRig(self.plant, filmed.cameras, filmed.timing)
         self.ticks, self.vented_at, self.peak_pressure = 0, 0, 0.0
-        self.lag = 0.0
+        self.lag, self.switches = 0.0, 0
         self._in_transit: deque[tuple[int, bytes]] = deque()
         self.on_tick: Callable[[], None] = lambda: None
         self._faults: dict[str, int] = {}
         self._random = np.random.default_rng(0)
-        self._regulated = isinstance(truth.pneumatics.valve, Regulator)
+        valve, self._pumped = truth.pneumatics.valve, truth.pneumatics.pump is not None
+        self._regulated, self._layout = isinstance(valve, Regulator), isinstance(valve, Solenoid) and valve.layout
+        self._powered = [False] * (2 * self.plant.chambers)
         self._command = self.plant.air("setpoint" if self._regulated else "integral")
         self._measured, self._true = self.plant.air("measured")[:, 0], self.plant.air("pressure")[:, 0]
         self._setpoints = np.zeros((1, self.plant.chambers))
         self._inbox, self._frame_count = b"", 0
         self.reset(0)
-        self.setup = Setup.of(self._hardware(twin, truth, randomization.extra_delay if randomization else 0.0), twin)
-        self._settings = firmware_settings(self.setup)
+        self.setup = self._describe(twin, truth, flex, randomization.extra_delay if randomization else 0.0)
+        self._settings, self.core = firmware_settings(self.setup), self._firmware()
 
     @property
     def time(self) -> float:
@@ -98,9 +102,9 @@ class Bench:
 
     @property
     def venting(self) -> bool:
-        """Whether the firmware holds the dump valves open, and every valve at its venting voltage."""
-        pins = self.core.pins
-        return not pins.pressurize and not any(pins.valve[: self.plant.chambers])
+        """Whether the firmware holds the dump valves open, and has every valve set to vent."""
+        pins, count = self.core.pins, self.plant.chambers
+        return not (pins.pressurize or any(pins.valve[:count]) or any(self.core.coils(count)[0]))
 
     def inject(self, fault: str, chamber: int = 0) -> None:
         """Begin one of `FAULTS`, at this chamber or camera where it has one. All but a reset last until `repair`."""
@@ -183,20 +187,46 @@ class Bench:
         if faults:
             signals = self._faulty_signals(signals)
         pins.signal[:count], pins.stop = signals, "emergency-stop" in faults
+        if self.setup.hardware.pose.zero:
+            self._sense_flex()
         self.core.tick()
         self.ticks += 1
         if data := self.core.transmit():
             self._inbox = (self._inbox + data)[-(1 << 16) :]
 
-        valves = self._faulty_valves(pins.valve[:count]) if faults else pins.valve[:count]
-        for i, valve in enumerate(valves):
-            self._command[i] = valve * settings.regulator_span if self._regulated else 2 * valve - 1
+        if self._layout:
+            self._switch_solenoids()
+        else:
+            valves = self._faulty_valves(pins.valve[:count]) if faults else pins.valve[:count]
+            for i, valve in enumerate(valves):
+                self._command[i] = valve * settings.full_pressure if self._regulated else 2 * valve - 1
         if self._pressurized and not pins.pressurize:
             self.vented_at = self.ticks
         self._pressurized = bool(pins.pressurize)
         self._unpowered = 0 if self._pressurized else self._unpowered + 1
         self._set_air(dumping=self._unpowered > _DUMP_TICKS, leaking="leak" in faults)
         self.peak_pressure = max(self.peak_pressure, *self._true.tolist())
+
+    def _sense_flex(self) -> None:
+        hardware = self.setup.hardware
+        volts = self.reading.pose[0] / hardware.pose.gain + hardware.pose.zero
+        signals = np.round((volts / hardware.board.full_scale).clip(0, 1) * _FLEX_STEPS) / _FLEX_STEPS
+        self.core.pins.analog[: len(signals)] = np.maximum(signals, "body-lost" in self._faults).tolist()
+
+    def _switch_solenoids(self) -> None:
+        (fill, vent), faults = self.core.coils(len(self._true)), self._faults
+        powered = fill + vent * (self._layout == "fill-and-vent")
+        self.switches += sum(now > before for now, before in zip(powered, self._powered, strict=False))
+        self._powered = powered
+        if self._layout == "three-way":
+            vent = [not each for each in fill]
+        if (i := faults.get("reversed-plumbing")) is not None:
+            fill[i], vent[i] = vent[i], fill[i]
+        if "stuck-open" in faults:
+            fill[faults["stuck-open"]] = True
+        if "stuck-closed" in faults:
+            fill[faults["stuck-closed"]] = False
+        self.plant.air("fill")[:], self.plant.air("vent")[:] = np.array([fill, vent])[..., None]
 
     def _faulty_signals(self, signals: list[float]) -> list[float]:
         faults = self._faults
@@ -216,55 +246,37 @@ class Bench:
             valves[faults["stuck-open"]] = 1.0
         if "stuck-closed" in faults:
             i = faults["stuck-closed"]
-            valves[i] = self._true[i] / self._settings.regulator_span if self._regulated else 0.5
+            valves[i] = self._true[i] / self._settings.full_pressure if self._regulated else 0.5
         return valves
 
     def _set_air(self, dumping: bool, leaking: bool) -> None:
         if self._air_state != (dumping, leaking):
             self._air_state = dumping, leaking
             hole = leaking * _LEAK_RATE * self.plant.air("volume")[0] / ATMOSPHERE
-            self.plant.air("supply")[:] = 0.0 if dumping else self._supply
+            if self._pumped:
+                self.plant.air("pumping")[:] = not dumping
+            else:
+                self.plant.air("supply")[:] = 0.0 if dumping else self._supply
             self.plant.air("leak")[:] = self._leak + hole + dumping * _DUMP_CONDUCTANCE
 
-    def _hardware(self, twin: Twin, truth: Twin, extra_delay: float) -> Hardware:
-        air, known = truth.pneumatics, twin.pneumatics
-        limit = max(TRIP * known.max_pressure, known.max_pressure + HEADROOM_TIME * known.loop.slew_rate)
-        highest = max(air.supply_pressure, limit)
-        board = {
-            "port": "virtual",
-            "valve": air.valve.kind,
-            "polarity": "0 V vents",
-            "regulator_span": highest if self._regulated else None,
-            "response_time": _response_time(truth) if self._regulated else None,
-            "sensors": {"range": 2 * (highest + ATMOSPHERE), "absolute": True},
-        }
-        cameras: dict[str, Any] = {}
+    def _describe(self, twin: Twin, truth: Twin, flex: bool, extra_delay: float) -> Setup:
+        """Return the set-up of the host. A subclass may change it to that of another board."""
+        hardware = describe(twin, truth, flex, extra_delay)
         if self.reading.images is not None:
             sources, latency = tuple(range(self.reading.images.shape[1])), self._robot.timing.latency
             cameras = {"driver": "virtual", "sources": sources, "rate": self.frame_rate, "latency": latency}
-        pose = {"driver": "virtual", "latency": truth.pose_sensor.delay + extra_delay}
-        return Hardware().replace(
-            robot=twin.robot,
-            twin="virtual",
-            max_pressure=known.max_pressure,
-            pressure_limit=limit,
-            board=board,
-            pose=pose,
-            cameras=cameras,
-        )
+            hardware = hardware.replace(cameras=cameras)
+        return Setup.of(hardware, twin.replace(pneumatics={"loop": {"tick": truth.pneumatics.loop.tick}}))
+
+    def _firmware(self) -> Core:
+        """Return the board. A subclass may put an emulated one in its place."""
+        return Core(round(1e3 * self.setup.twin.pneumatics.loop.tick), len(self.setup.hardware.pose.zero))
 
 
 def check_fault(name: str) -> None:
     """Refuse a name that is not in `FAULTS`."""
     if name not in FAULTS:
         raise unknown("fault", name, FAULTS)
-
-
-def _response_time(truth: Twin) -> float | None:
-    """Return the response time that the doctor would advise for this robot's regulators, which are all alike."""
-    with closing(truth.rig()) as rig, suppress(SolverError):  # A robot may be too soft for even the doctor's pulse.
-        return advised_response_time(measure_lag(rig, 0))
-    return None
 
 
 def _swapped(items: list[Any], first: int | None) -> list[Any]:

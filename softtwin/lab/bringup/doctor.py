@@ -12,6 +12,7 @@ from softtwin.errors import SofttwinError
 from softtwin.files import FilePath
 from softtwin.hw import approval
 from softtwin.hw.board.driver import SerialBoard, chamber_name
+from softtwin.hw.board.models import SOLENOIDS
 from softtwin.hw.board.protocol import MAX_RESPONSE_TIME, REGULATOR, RESPONSE_TIME
 from softtwin.hw.board.response import PULSE, advised_response_time, measure_lag
 from softtwin.hw.cameras.group import FrameGroups
@@ -26,6 +27,8 @@ from softtwin.units import show_pose
 _MAX_ZERO_OFFSET = 0.02
 """The share of the maximum pressure that a vented sensor may read."""
 _PULSE_STEPS = 40
+_SOLENOID_STEPS = 60
+"""The extra steps of a pulse through solenoid valves, which fill slowly and leave a ripple."""
 _RINGING_FACTOR = 4
 """The extra seconds of a pulse for each second by which the response time exceeds the default."""
 _MIN_MOTION = 0.003
@@ -90,8 +93,10 @@ def examine(
 
 _REMEDIES = {
     "at rest": "A vented sensor that reads about 100 kPa is absolute: set board.sensors.absolute = true.",
-    "valves": "Check board.polarity and the tubes, and lower the supply pressure.",
-    "pressure loops": "Check board.polarity, the tubes and the supply. If it oscillates, lower the twin's loop.kp.",
+    "valves": "Check board.polarity or board.pins, and the tubes, and lower the supply pressure.",
+    "pressure loops": (
+        "Check board.polarity or board.pins, the tubes and the supply. If it oscillates, lower the twin's loop.kp."
+    ),
 }
 
 
@@ -110,7 +115,7 @@ def _at_rest(rig: HardwareRig, cameras: FrameGroups | None) -> Iterator[Finding]
         "link",
         corrupt < len(samples),
         f"pressures are {1e3 * age:.0f} ms old, and {corrupt} frames were corrupt",
-        "Use a short, shielded USB cable, away from the valves' wires, and update the ST-LINK.",
+        "Use a short, shielded USB cable, away from the valves' wires, and on a Nucleo update the ST-LINK.",
     )
 
     offsets = np.mean([sample.pressures[0] for sample in samples], axis=0)
@@ -133,14 +138,15 @@ def _at_rest(rig: HardwareRig, cameras: FrameGroups | None) -> Iterator[Finding]
 
 
 def _valves(rig: HardwareRig) -> Iterator[Finding]:
-    if isinstance(rig.pressure, SerialBoard) and rig.setup.hardware.board.valve == "proportional":
+    if isinstance(rig.pressure, SerialBoard) and rig.setup.hardware.board.valve in ("proportional", "fill-and-vent"):
         for chamber in range(rig.spec.chambers):
             yield from examine_valve(rig, rig.pressure, chamber)
 
 
 def _loops(rig: HardwareRig) -> Iterator[Finding]:
     level, twin = PULSE * rig.spec.max_pressure, rig.setup.twin.rig()
-    board, extra_steps = rig.setup.hardware.board, 0
+    board = rig.setup.hardware.board
+    extra_steps = _SOLENOID_STEPS * (board.valve in SOLENOIDS)
     if isinstance(rig.pressure, SerialBoard) and board.valve == "regulator":
         lag = max(measure_lag(rig, chamber) for chamber in range(rig.spec.chambers))
         rig.vent()
@@ -178,11 +184,12 @@ def _loops(rig: HardwareRig) -> Iterator[Finding]:
 
 def _motion(setup: Setup, name: str, moved: Array, expected: Array) -> Finding:
     size, show = float(np.linalg.norm(moved)), partial(show_pose, si=setup.robot.unit)
+    key = "the sign of pose.gain" if setup.hardware.pose.gain else "pose.axes"
     return Finding(
         f"motion {name}",
         bool(size > _MIN_MOTION * setup.pose_limit and moved @ expected > 0.7 * size * np.linalg.norm(expected)),
         f"the robot moved by {show(moved)}, and its twin by {show(expected)}",
-        "The directions must agree. Check pose.axes, and which chamber each valve's tube goes to.",
+        f"The directions must agree. Check {key}, and which chamber each valve's tube goes to.",
     )
 
 

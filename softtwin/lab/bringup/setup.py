@@ -1,11 +1,9 @@
-"""Setting a rig up: its file, its devices, its firmware and its pivot."""
+"""Setting a rig up: its devices, its firmware and its pivot."""
 
 import sys
 import tempfile
 from contextlib import closing, suppress
-from importlib import resources
 from pathlib import Path
-from string import Template
 
 import cv2
 from serial.tools import list_ports
@@ -13,36 +11,33 @@ from tqdm import trange
 
 from softtwin import checks
 from softtwin.errors import InvalidValueError, MissingExtraError, RigError
-from softtwin.files import FilePath, atomic
+from softtwin.files import FilePath
 from softtwin.hw.board import toolchain
+from softtwin.hw.board.models import MODELS
 from softtwin.hw.cameras import arducam
-from softtwin.hw.cameras.opencv import USB_BACKEND, can_set_exposure
-from softtwin.hw.config import Setup
+from softtwin.hw.cameras.opencv import USB_BACKEND
+from softtwin.hw.config import Board, Hardware, Setup
 from softtwin.hw.drivers import POLL_INTERVAL, Clock
 from softtwin.hw.mocap.driver import BodyTracker, Sphere, fit_sphere
 from softtwin.hw.opening import MOCAP_SYSTEMS
-from softtwin.registry import find_robot
+from softtwin.lab.bringup.template import default_board
 
 _ST_LINK = 0x0483
+_ARDUINOS = (0x2341, 0x2A03, 0x1A86)
+"""The USB vendors of Arduino's boards, and of the CH340 converter on most copies."""
 _INDICES_TRIED = 8
 _CAMERA_LINKS = Path("/dev/v4l/by-path")
-
-
-def write_template(robot: str, out: FilePath, overwrite: bool = False) -> None:
-    """Write a commented hardware file, which is refused until its required values are filled in."""
-    parts = (name.split(":") for name in ("softtwin.hw:templates/rig.toml", find_robot(robot).rig_template))
-    text = "".join((resources.files(package) / file).read_text(encoding="utf-8") for package, file in parts)
-    exposure = 'exposure = "5 ms"'
-    if not can_set_exposure():
-        exposure = f"# {exposure:29}# OpenCV cannot set it on this system"
-    with atomic(out, overwrite) as draft:
-        draft.write_text(Template(text).substitute(robot=robot, exposure=exposure), encoding="utf-8")
 
 
 def serial_ports() -> list[dict[str, object]]:
     """List this computer's serial ports. None is opened."""
     return [
-        {"port": port.device, "description": port.description, "st_link": port.vid == _ST_LINK}
+        {
+            "port": port.device,
+            "description": port.description,
+            "st_link": port.vid == _ST_LINK,
+            "arduino": port.vid in _ARDUINOS,
+        }
         for port in sorted(list_ports.comports())
     ]
 
@@ -55,8 +50,20 @@ def cameras() -> list[dict[str, object]]:
     return found
 
 
+def board_to_flash(path: FilePath | None, model: str | None) -> Board:
+    """Return the board of a rig's file. With no file, an Arduino has the wiring of the one-actuator bench."""
+    if path is None:
+        return default_board(model) if model and MODELS[model].arduino else Board()
+    board = Hardware.load(path).board
+    if board.driver != "serial" or board.model == "virtual":
+        raise InvalidValueError(f"{path} has no board that runs softtwin's firmware")
+    if model not in (None, board.model):
+        raise InvalidValueError(f"{path} has board.model = {board.model!r}, and not {model!r}")
+    return board
+
+
 def flash(drive: Path | None = None) -> bool:
-    """Build the firmware, and write it to the board. Return whether the board confirmed it."""
+    """Build the firmware, and write it to a Nucleo. Return whether the board confirmed it."""
     with tempfile.TemporaryDirectory() as folder:
         image = Path(folder, "softtwin.bin")
         toolchain.build_image(image)

@@ -11,6 +11,7 @@ from softtwin.hw.board.protocol import RESPONSE_TIME
 from softtwin.hw.board.response import PULSE, advised_response_time, is_suitable
 from softtwin.hw.rig import HardwareRig
 from softtwin.physics.air.flow import SEEPAGE
+from softtwin.physics.air.pneumatics import Pneumatics, Solenoid
 from softtwin.units import ATMOSPHERE
 
 TEST_PRESSURE_LIMIT = 0.4
@@ -39,13 +40,15 @@ def kpa(pressure: float) -> str:
 
 
 def examine_valve(rig: HardwareRig, board: SerialBoard, chamber: int) -> Iterator[Finding]:
-    """Check a proportional valve's direction, which sensor answers it, and whether its chamber holds air."""
+    """Check a valve that can close: its direction, which sensor answers it, and whether its chamber holds air."""
     name, enough = chamber_name(chamber), 0.5 * PULSE * rig.spec.max_pressure
     rise, kept = _pulse(rig, board, chamber, 1)
     if rise.max() < enough:
         if _pulse(rig, board, chamber, -1)[0].max() >= enough:
             detail = "it fills when told to vent"
             remedy = "If all valves do, change board.polarity; if not, swap its ports 2 and 4."
+            if rig.setup.hardware.board.valve == "fill-and-vent":
+                remedy = "Swap the wires of its fill valve and its vent valve."
         else:
             detail = "no sensor answers it, either way"
             remedy = (
@@ -88,8 +91,6 @@ def _pulse(rig: HardwareRig, board: SerialBoard, chamber: int, sign: int) -> tup
     Should no sensor answer, the pulse ends when the twin says that it has let in enough air to reach the test limit.
     """
     air, highest = rig.setup.twin.pneumatics, rig.spec.max_pressure
-    flow = air.valve.conductance * (air.supply_pressure + ATMOSPHERE)
-    rate = air.chamber.polytropic_index * ATMOSPHERE * flow / air.chamber.volume
     openings = np.zeros(rig.spec.chambers)
 
     def step() -> Array:
@@ -104,7 +105,7 @@ def _pulse(rig: HardwareRig, board: SerialBoard, chamber: int, sign: int) -> tup
         start, rise, opening, admitted = step(), np.zeros_like(openings), 0.0, 0.0
         while rise.max() < 0.8 * PULSE * highest and admitted < TEST_PRESSURE_LIMIT * highest:
             opening = min(opening + _RAMP, 1.0)
-            admitted += rig.spec.dt * rate * (opening - (1 - SEEPAGE) * min(opening, air.valve.dead_band))
+            admitted += rig.spec.dt * _filling_rate(air, opening)
             openings[chamber] = sign * opening
             rise = step() - start
         openings[chamber] = 0.0
@@ -114,3 +115,16 @@ def _pulse(rig: HardwareRig, board: SerialBoard, chamber: int, sign: int) -> tup
     finally:
         board.manual = False
         rig.vent()
+
+
+def _filling_rate(air: Pneumatics, opening: float) -> float:
+    """Return the Pa/s at which an empty chamber fills through a valve that the board opens this far."""
+    if isinstance(valve := air.valve, Solenoid):
+        pulse = valve.min_pulse + opening * (valve.period - valve.min_pulse)
+        share = (
+            1.0 if opening == 1 else min(max(pulse - valve.opening_delay + valve.closing_delay, 0) / valve.period, 1)
+        )
+    else:
+        share = opening - (1 - SEEPAGE) * min(opening, valve.dead_band)
+    flow = min(share * valve.conductance * (air.full_pressure + ATMOSPHERE), air.pump.free_flow if air.pump else np.inf)
+    return air.chamber.polytropic_index * ATMOSPHERE * flow / air.chamber.volume
