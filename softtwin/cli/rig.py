@@ -25,7 +25,7 @@ def rig() -> None:
 @click.option("--out", type=PATH, default="my-rig.toml", show_default=True, help="The hardware file to write.")
 @click.option("--bench", default="nucleo", show_default=True, help="The board and its valves: see above.")
 @click.option("--board", type=click.Choice(_ARDUINOS), help="The Arduino.  [default: uno, or mega if it must be]")
-@click.option("--pose", help="flex, or board for a pose from your own driver.  [default: what suits the robot]")
+@click.option("--pose", help="flex, aruco, or board for your own driver.  [default: what suits the robot]")
 @output_options
 def init(
     robot: str, out: Path, bench: str, board: str | None, pose: str | None, overwrite: bool, as_json: bool
