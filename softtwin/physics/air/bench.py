@@ -57,7 +57,10 @@ def control(air: BenchRecord, i: int, bias: Real) -> Lanes:
         air.held[i] = where(due, proportional_integral(air, i, air.target[i] - air.measured[i], elapsed), air.held[i])
         return where(air.self_regulating > 0.0, regulate(air, i), air.held[i])
     if any_lane(averaged):
-        return mean_opening(air, i)
+        pressure, rises = air.pressure[i], air.target[i] > air.measured[i]
+        port = where(rises, where(air.pumped > 0.0, air.line, air.supply), air.exhaust)
+        flow = where(rises, 1.0, air.exhaust_ratio) * _flow(air, minimum(port, pressure), abs(port - pressure))
+        return mean_opening(air, i, air.polytropic_index * ATMOSPHERE * flow / (air.volume + air.gas_swept[i]))
     total, begins = air.total[i] + air.due * air.measured[i], due & (air.now == 1.0)
     if any_lane(begins):
         choose_pulse(air, i, begins, total / maximum(air.samples, 1.0))

@@ -118,7 +118,8 @@ class Solenoid(_Valve):
     @property
     def lag(self) -> float:
         """The time constant, in s, by which the averaged model's flow follows its law."""
-        return 0.25 * self.period + 0.5 * (self.opening_delay + self.closing_delay)
+        averaging = 0.25 * self.period * (self.layout == "three-way")  # Its loop acts on the last period's mean.
+        return TICK + averaging + 0.5 * (self.opening_delay + self.closing_delay)
 
 
 class Pump(Parameters):
@@ -299,7 +300,6 @@ class Pneumatics(Parameters):
             "closing_delay": valve.closing_delay,
             "feedforward": 1 / self.supply_pressure,
             "tolerance": self.tolerance(),
-            "blend": max(2 * self.tolerance(), self._least_step(), 1.0),
         }
 
     def _fastest_change(self) -> float:

@@ -23,11 +23,12 @@ class SolenoidRecord(AirRecord):
 
     `fill` and `vent` are the commands to the coils, 0 or 1. `filling` and `venting` are the shares of this tick for
     which each port is open. With `driven`, the commands are written from outside. With `manual`, the averaged model
-    takes each setpoint as a duty, which is negative for the vent valve.
+    takes each setpoint as a duty, which is negative for the vent valve. Without `dead_zone`, that model goes on to
+    close an error within the tolerance, so that every change of the setpoint has an effect.
     """
 
-    solenoid = three_way = averaged = driven = manual = Lanes()
-    period = min_pulse = feedforward = tolerance = blend = opening_delay = closing_delay = Lanes()
+    solenoid = three_way = averaged = dead_zone = driven = manual = Lanes()
+    period = min_pulse = feedforward = tolerance = opening_delay = closing_delay = Lanes()
     pulse = total = fill = vent = filling = venting = switchings = Lanes1D("chambers")
     fill_open = fill_wait = vent_closed = vent_wait = Lanes1D("chambers")
 
@@ -63,11 +64,15 @@ def switch(air: SolenoidRecord, i: int, now: Lanes) -> None:
 
 
 @inlined
-def mean_opening(air: SolenoidRecord, i: int) -> Lanes:
-    """The averaged model's share of time for which a chamber fills. It is negative while a vent valve opens."""
+def mean_opening(air: SolenoidRecord, i: int, speed: Lanes) -> Lanes:
+    """The averaged model's share of time for which a chamber fills. It is negative while a vent valve opens.
+
+    `speed` is the Pa/s at which an open valve would move the pressure toward the target.
+    """
     period, least, target = air.period, air.min_pulse, air.target[i]
     error = target - air.measured[i]
-    pair = _open_share(air, _pair_pulse(air, error)) * clip(error / air.blend, -1.0, 1.0)
+    pair = _mean_pair_share(air, abs(error), 0.5e-3 * period * speed)
+    pair = where(error > 0.0, pair, -pair)
 
     wanted = period * _three_way_duty(air, i, error, air.tick)
     possible = clip(wanted, least, period - least)
@@ -77,6 +82,23 @@ def mean_opening(air: SolenoidRecord, i: int) -> Lanes:
     looped = where(air.three_way > 0.0, where(target > 0.0, single, 0.0), where(target > 0.0, pair, -1.0))
     given = _open_share(air, period * abs(air.setpoint[i]))
     return where(air.manual > 0.0, where(air.setpoint[i] < 0.0, (air.three_way - 1.0) * given, given), looped)
+
+
+@inlined
+def _mean_pair_share(air: SolenoidRecord, error: Lanes, half_swing: Lanes) -> Lanes:
+    """The share of time for which a fill or a vent valve is open, given the error's mean over a period.
+
+    The board samples just before each pulse, where the error is larger than its mean by half of the pulse's step.
+    `half_swing` is half of the step of a pulse that lasts for the whole period.
+    """
+    removed = half_swing * air.kp * (1.0 - air.min_pulse / air.period)
+    sampled = (error + half_swing * _open_share(air, air.min_pulse)) / maximum(1.0 - removed, 0.5)
+    share = _open_share(air, _pair_pulse(air, sampled))
+    # Above `full`, every period has a pulse. Over the `width` below it, ever fewer do.
+    half_step = half_swing * _open_share(air, _pair_pulse(air, air.tolerance)) + 1.0
+    full = maximum(air.tolerance, half_step)
+    width = where(air.dead_zone > 0.0, half_step, full)
+    return share * clip(1.0 + (error - full) / width, 0.0, 1.0)
 
 
 @inlined
