@@ -17,7 +17,19 @@ from softtwin.compiled.lanes import (
     Table,
     Words,
 )
-from softtwin.compiled.maths import any_lane, clip, floor, lane_sum, maximum, minimum, nearest, sincos, sqrt, where
+from softtwin.compiled.maths import (
+    any_lane,
+    clip,
+    decay,
+    floor,
+    lane_sum,
+    maximum,
+    minimum,
+    nearest,
+    sincos,
+    sqrt,
+    where,
+)
 from softtwin.compiled.memory import block, load, scratch, store
 
 __all__ = [
@@ -39,6 +51,7 @@ __all__ = [
     "block",
     "by_field",
     "clip",
+    "decay",
     "expanded",
     "floor",
     "inlined",

@@ -1,7 +1,6 @@
 """Converting a lab's table to a log in SI, through a mapping that says what each of its columns means."""
 
-import json
-import re
+import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,31 +10,24 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from softtwin.checks import Array
+from softtwin.data.advice import describe
 from softtwin.data.clocks import estimate_delay, resample
 from softtwin.data.layouts import SHARED, channels_of, layout_of, layouts
-from softtwin.data.markers import frame_of, tip_from_markers
+from softtwin.data.markers import MARKER_CHANNELS, Markers, read_markers
 from softtwin.data.readers import read_table
-from softtwin.data.readers.table import NUMBER, Table, key, split_unit
+from softtwin.data.readers.memory import naming_full_memory
+from softtwin.data.readers.streams import Wanted, listed
+from softtwin.data.readers.table import MappingError, Table, is_clock_name, key, split_suffix
+from softtwin.data.rules import Rule, parse_rule
+from softtwin.data.timeline import Timeline, check_static, time_at_rate, timeline
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.files import FilePath
 from softtwin.parameters import Parameters, Pressure
-from softtwin.units import ATMOSPHERE, Unit
+from softtwin.units import ATMOSPHERE, Unit, converts
 
-_RULE = re.compile(rf"(?:({NUMBER.pattern})\s*\*\s*|(-)(?=[^\d.]))?(.+?)(?: from (.+?))?(?: to (\d.*))?")
-_CLOCK_WORDS = ("s", "ms", "sec", "t", "timestamp")
-_MAX_STATIC_POSES = 3000
-"""The most rows that are read as static poses. A longer table without times is taken to be missing its rate."""
 _UNIX_TIME = 1e8
 """Times above this many seconds are taken to be Unix time, and are shifted to start at zero."""
-
-
-class Markers(Parameters):
-    """The markers from which the pose is computed."""
-
-    base: tuple[str, ...] = ()
-    tip: tuple[str, ...] = ()
-    axes: tuple[str, str] = ("x", "y")
-    """The directions of the twin's x and y axes in the file's frame."""
+_DECIMAL_MARKS = {None: None, "point": ".", "comma": ","}
 
 
 class Source(Parameters):
@@ -50,6 +42,10 @@ class Source(Parameters):
     pressure: Literal["gauge", "absolute"] = "gauge"
     atmosphere: Pressure = ATMOSPHERE
     """The atmospheric pressure, which is subtracted from absolute pressures."""
+    encoding: str | None = None
+    """The encoding of a text file, such as "cp1252". By default it is detected."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark of a text file. By default it is worked out from the numbers."""
     sheet: str | None = None
     take: Annotated[int | None, Field(ge=0)] = None
     """The index of the trial to read, if the arrays have trials along their first axis."""
@@ -84,6 +80,8 @@ class Log:
     """The robot's name, or an empty string if the log has only markers."""
     channels: dict[str, NDArray[Any]]
     notes: dict[str, str | float] = field(default_factory=dict)
+    spare: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The cells of the file's unused columns by name, if `read_log` was asked to keep them."""
 
     def __len__(self) -> int:
         return len(next(iter(self.channels.values())))
@@ -92,66 +90,140 @@ class Log:
     def units(self) -> dict[str, str]:
         """The SI unit of each channel."""
         known = channels_of(self.robot)
-        return {name: "m" if name == "markers" else known[name].unit for name in self.channels}
+        return {name: MARKER_CHANNELS.get(name) or known[name].unit for name in self.channels}
 
 
-def read_log(path: FilePath, mapping: Mapping | None = None) -> Log:
-    """Read a lab's file as a log in SI. A table that uses softtwin's column names, with units, needs no mapping."""
+def read_log(path: FilePath, mapping: Mapping | None = None, keep_spare: bool = False) -> Log:
+    """Read a lab's file as a log in SI. A table that uses softtwin's column names, with units, needs no mapping.
+
+    Whatever is left out is named in the "softtwin" logger. With `keep_spare`, the unused columns of the file go to
+    `Log.spare` instead.
+    """
     mapping = mapping or Mapping()
-    log = log_of(read_table(path, mapping.sheet, mapping.take), mapping, mapping.robot)
-    if mapping.merge.file:
-        table = read_table(Path(path).parent / mapping.merge.file, mapping.merge.sheet, mapping.merge.take)
-        _merge(log, log_of(table, mapping.merge, mapping.robot), mapping.merge.offset)
-    if "time" in log.channels and log.channels["time"][0] > _UNIX_TIME:
-        log.notes["start_time"] = float(log.channels["time"][0])
-        log.channels["time"] = log.channels["time"] - log.channels["time"][0]
+    with naming_full_memory(path):
+        log = _read(path, mapping, mapping.robot, keep_spare)
+        if mapping.merge.file:
+            other = _read(Path(path).parent / mapping.merge.file, mapping.merge, mapping.robot)
+            other.notes.pop("start_time", None)
+            _merge(log, other, mapping.merge.offset)
+        if "start_time" in log.notes:
+            time = log.channels["time"]
+            time -= time[0]
+            time.round(6, out=time)  # A float holds today's Unix time no better than that.
     return log
 
 
-def log_of(table: Table, source: Source, robot: str | None) -> Log:
-    """Extract a log from a table, using the column rules and marker settings of `source`."""
-    all_layouts = layouts()
-    known = list(dict.fromkeys(name for layout in all_layouts.values() for name in layout.columns))
-    rules = {name: name for name in known if name in table}
-    pose_is_tip = robot and not source.markers.tip and "tip_z" in layout_of(robot).outputs["pose"].columns
-    if "tip" in map(key, table.markers()) and not pose_is_tip:  # Those columns belong to a marker named "tip".
-        rules = {name: rule for name, rule in rules.items() if name not in ("tip_x", "tip_y", "tip_z")}
-    rules |= {key(name): rule for name, rule in source.columns.items()}
+def table_of(path: FilePath, source: Source) -> Table:
+    """Read the table of a file with the settings in `source`."""
+    rules = {key(name): parse_rule(rule) for name, rule in source.columns.items()}
+    names = {name: rule.operand for name, rule in rules.items() if not rule.constant}
+    held = [column for name, column in names.items() if name.startswith(("setpoint", "payload", "episode"))]
+    wanted = Wanted((*names.values(), *source.markers.names), tuple(held))
+    return read_table(path, source.sheet, source.take, wanted, source.encoding, _DECIMAL_MARKS[source.decimal])
+
+
+def report_unused(source: str, names: list[str]) -> None:
+    """Name the columns of a file that no rule uses."""
+    if names:
+        logging.getLogger("softtwin").warning("%s: these columns are not used: %s", source, listed(names, 20))
+
+
+def _read(path: FilePath, source: Source, robot: str | None, keep_spare: bool = False) -> Log:
+    table = table_of(path, source)
+    table.used.clear()
+    try:
+        log, rows = _log_of(table, source, robot)
+    except MappingError as error:
+        mapped = {key(name): rule for name, rule in source.columns.items()}
+        error.advice = describe(table, robot, mapped)
+        raise
+    unused = [column for index, column in enumerate(table.columns) if index not in table.used]
+    if keep_spare:
+        cells = {column.name: np.asarray(column.cells) for column in unused}
+        log.spare = {name: each[rows] if len(each) >= len(log) else each for name, each in cells.items()}
+    else:
+        empty = [isinstance(each.cells, np.ndarray) and (each.cells != each.cells).all() for each in unused]
+        names = [each.name for each, skip in zip(unused, empty, strict=True) if not skip]
+        report_unused(table.source, [name for name in names if key(name) not in ("frame", "sub_frame")])
+    return log
+
+
+def _log_of(table: Table, source: Source, robot: str | None) -> tuple[Log, Any]:
+    """Extract a log from a table with the settings in `source`. Also return the index of the rows that it holds."""
+    rules = _own_columns(table, source, robot) | {key(name): rule for name, rule in source.columns.items()}
     robot = robot or _guess_robot(rules)
     channels = layout_of(robot).channels if robot else SHARED
     units = {name: channel.unit for channel in channels.values() for name in channel.columns}
     for name in source.columns:
         if key(name) not in units:
-            raise unknown("column to map to", name, units if robot else known)
+            raise unknown("column to map to", name, units if robot else _known_columns())
     log = Log(table.source, robot, {})
-    _read_markers(log, table, source)
-    values = {name: _apply_rule(table, rule, units[name]) for name, rule in rules.items() if name in units}
-    sizes = {name: len(cells) for name, (cells, _) in values.items()} | {n: len(c) for n, c in log.channels.items()}
-    if not set(sizes) - set(SHARED):
-        found = ", ".join(column.name for column in table.columns[:20])
-        candidates = [all_layouts[robot]] if robot else all_layouts.values()
+    read_markers(log, table, source)
+    parsed = {name: parse_rule(rule, units[name], table) for name, rule in rules.items() if name in units}
+    if not (parsed.keys() | log.channels.keys()) - set(SHARED):
         wanted = " or ".join(
-            ", ".join([*each.pressures[: each.fewest_chambers], *each.outputs["pose"].columns]) for each in candidates
+            ", ".join([*each.pressures[: each.fewest_chambers], *each.outputs["pose"].columns])
+            for each in ([layout_of(robot)] if robot else layouts().values())
         )
-        raise InvalidValueError(f"{table.source} has no markers and no columns like {wanted}. Map these: {found}")
+        found = table.doubt or f"it has {listed([column.name for column in table.columns], 20)}"
+        raise MappingError(f"{table.source} has no markers and no columns like {wanted}: {found}")
+    absolute = source.pressure == "absolute"
+    values = {name: rule.values(table, units[name], absolute, source.atmosphere) for name, rule in parsed.items()}
+    sizes = {name: len(cells) for name, cells in (values | log.channels).items()}
     rows = max(sizes.values())
-    if set(sizes.values()) - {1, rows}:
+    if set(sizes.values()) - {1, rows} or sizes.get("time", rows) != rows:
         raise InvalidValueError(f"{table.source}: the columns differ in length: {sizes}")
-    time = _time(table, source, values.pop("time", (None,))[0], rows, log.notes)
-    log.channels = time | log.channels
+    values = {name: cells if len(cells) == rows else np.full(rows, cells[0]) for name, cells in values.items()}
+    line = _timeline(table, source, parsed.get("time"), values, rows, log.notes)
+    log.channels = line.channels | {name: cells[line.rows] for name, cells in log.channels.items()}
 
-    for channel, (unit, names, _) in channels.items():
+    for channel, (unit, names) in channels.items():
         count = max((index + 1 for index, name in enumerate(names) if name in values), default=0)
         if not count:
             continue
         if unit == "Pa":
-            names = names[: max(count, all_layouts[robot].fewest_chambers)]
+            names = names[: max(count, layout_of(robot).fewest_chambers)]
         if missing := [name for name in names if name not in values]:
             raise InvalidValueError(f"{table.source} has no column {missing[0]!r}. If it is unused, map it to 0")
-        parts = [_per_row(*values[name], rows, log, source, unit) for name in names]
-        log.channels[channel] = parts[0] if channel in SHARED else np.column_stack(parts)
+        parts = [_windowed(values.pop(name)[line.rows], parsed[name].window, log) for name in names]
+        stacked = np.column_stack(parts) if len(parts) > 1 else parts[0][:, None]
+        log.channels[channel] = stacked[:, 0] if channel in SHARED else stacked
     _check_ranges(log)
-    return log
+    return log, line.rows
+
+
+def _known_columns() -> dict[str, str]:
+    """The SI unit of each column that some robot's log may have."""
+    channels = [channel for layout in layouts().values() for channel in layout.channels.values()]
+    return {name: channel.unit for channel in channels for name in channel.columns}
+
+
+def _own_columns(table: Table, source: Source, robot: str | None) -> dict[str, str]:
+    """The rules for the columns that already have softtwin's names, which may end in a unit as "time_ms" does."""
+    known = _known_columns()
+    rules: dict[str, str] = {}
+    for column in table.columns:
+        stem, unit = split_suffix(column.name)
+        if unit and key(stem) in known and converts(unit, known[key(stem)]):
+            rules.setdefault(key(stem), column.name)
+    rules |= {name: name for name in known if name in table}
+    if source.columns:  # Then the user has said what matters, and other columns without a unit are named as unused.
+        optional = [name for name in rules if name not in ("time", "episode") and not _is_repeated(table, name)]
+        unitless = [name for name in optional if not table.unit(rules[name], known[name])]
+        rules = {name: rule for name, rule in rules.items() if name not in unitless}
+        table.used.clear()
+    pose_is_tip = robot and not source.markers.tip and "tip_z" in layout_of(robot).outputs["pose"].columns
+    if "tip" in map(key, table.markers()) and not pose_is_tip:  # Those columns belong to a marker named "tip".
+        rules = {name: rule for name, rule in rules.items() if name not in ("tip_x", "tip_y", "tip_z")}
+    if table.clock is not None and not source.rate:
+        others = [each for index, each in enumerate(table.columns) if index != table.clock]
+        if not any(is_clock_name(each.name, None) for each in others):  # A device's own clock is the better one.
+            rules["time"] = f"{table.clock} [s]"
+    return rules
+
+
+def _is_repeated(table: Table, name: str) -> bool:
+    return sum(key(column.name) == name for column in table.columns) > 1
 
 
 def _guess_robot(rules: dict[str, str]) -> str:
@@ -161,85 +233,32 @@ def _guess_robot(rules: dict[str, str]) -> str:
     return max(counts, key=counts.__getitem__) if any(counts.values()) else ""
 
 
-def _apply_rule(table: Table, rule: str, si: str) -> tuple[Array, tuple[float, float] | None]:
-    """Evaluate a rule, which is "[FACTOR * ]COLUMN [UNIT]" or a constant. Also return its "from … to …" window."""
-    match = _RULE.fullmatch(rule.strip())
-    if not match:
-        raise InvalidValueError(f"{rule!r} does not name a column")
-    factor, minus, body, start, end = match.groups()
-    name, unit = split_unit(body)
-    if re.fullmatch(rf"{NUMBER.pattern}\s*[^\d\s.].*", body) and not unit and name not in table:
-        values = np.array([Unit(si).parse(body)])
-    elif body == "0":
-        values = np.zeros(1)
-    else:
-        values = table.in_si(name, si, unit)
-    window = (Unit("s").parse(start) if start else -np.inf, Unit("s").parse(end) if end else np.inf)
-    return values * (-1 if minus else float((factor or "1").replace(",", "."))), window if start or end else None
-
-
-def _per_row(values: Array, window: tuple[float, float] | None, rows: int, log: Log, source: Source, si: str) -> Array:
-    """Expand values to one per row, convert absolute pressures to gauge, and set rows outside the window to zero."""
-    if si == "Pa" and source.pressure == "absolute" and values.any():
-        values = values - source.atmosphere
-    values = np.broadcast_to(values, rows)
+def _windowed(values: Array, window: tuple[float, float] | None, log: Log) -> Array:
+    """Set the values outside a window of time to zero."""
     if window is None:
-        return values.copy()
+        return values
     if "time" not in log.channels:
         raise InvalidValueError(f"{log.source}: 'from' and 'to' need a time column or a rate")
-    return np.where((log.channels["time"] >= window[0]) & (log.channels["time"] < window[1]), values, 0.0)
+    time = log.channels["time"] - (log.channels["time"][0] if "start_time" in log.notes else 0.0)
+    return np.where((time >= window[0]) & (time < window[1]), values, 0.0)
 
 
-def _time(table: Table, source: Source, time: Array | None, rows: int, notes: dict[str, Any]) -> dict[str, Array]:
+def _timeline(
+    table: Table, source: Source, rule: Rule | None, values: dict[str, Array], rows: int, notes: dict[str, Any]
+) -> Timeline:
+    """Take the time and the episode out of `values`, and note the rate and the time at which the log starts."""
     if rate := source.rate or table.rate:
         notes["rate"] = rate
-    if time is None:
-        if not rate:
-            clocks = [each.name for each in table.columns if (each.unit or each.name).lower() in _CLOCK_WORDS]
-            if clocks or rows > _MAX_STATIC_POSES:
-                found = f"If {clocks[0]!r} is its clock, map it" if clocks else "Give its rate"
-                raise InvalidValueError(f"{table.source} has no column named time. {found}")
-            return {}
-        frames = table.numbers("frame") if "frame" in table else np.arange(rows)
-        time = (frames - frames[0]) / rate
-    if len(time) != rows or np.isnan(time).any():
-        raise InvalidValueError(f"{table.source}, {table.place(int(np.isnan(time).argmax()))}: time is missing")
-    backwards = np.diff(time) < 0
-    if "episode" in table:
-        backwards &= np.diff(table.numbers("episode")) == 0
-    if backwards.any():
-        row = int(backwards.argmax()) + 1
-        raise InvalidValueError(
-            f"{table.source}, {table.place(row)}: time runs backwards, from {time[row - 1]:.12g} s to "
-            f"{time[row]:.12g} s. Sort the rows, or number the runs in a column named episode"
-        )
-    return {"time": time}
-
-
-def _read_markers(log: Log, table: Table, source: Source) -> None:
-    names, roles = table.markers(), source.markers
-    if not names and not roles.tip:
-        return
-    indices = {key(name): index for index, name in enumerate(names)}
-    for name in (*roles.base, *roles.tip):
-        if key(name) not in indices:
-            raise InvalidValueError(f"{table.source}: {unknown('marker', name, names)}")
-    if not (source.length_unit or table[f"{names[0]} X"].unit):
-        if log.robot and not roles.tip:  # The log has a pose of its own, so these columns are not needed.
-            return
-        raise InvalidValueError(f"{table.source} gives its markers no unit: state it, as in --length-unit mm")
-    columns = [table.in_si(f"{name} {axis}", "m", source.length_unit) for name in names for axis in "XYZ"]
-    if len(set(map(len, columns))) > 1:
-        raise InvalidValueError(f"{table.source}: the markers differ in their number of frames")
-    markers = np.column_stack(columns).reshape(-1, len(names), 3)
-    markers[(markers == 0).all(axis=-1) | np.isnan(markers).any(axis=-1)] = np.nan  # A hidden marker is logged as 0.
-    log.channels["markers"] = markers = markers @ frame_of(*roles.axes).T
-    log.notes["marker_names"] = json.dumps(names)
-    if roles.tip:
-        if not log.robot:
-            raise InvalidValueError(f"to get a pose from markers, say which robot it is: {', '.join(layouts())}")
-        base, tip = (markers[:, [indices[key(name)] for name in group]] for group in (roles.base, roles.tip))
-        log.channels |= layout_of(log.robot).from_markers(*tip_from_markers(base, tip))
+    if rule is None and not rate:
+        check_static(table, rows)
+        return Timeline()
+    time = values.pop("time") if rule else time_at_rate(table, float(rate or 0), rows)
+    line = timeline(table, time, values.pop("episode", None))
+    if rule and not rule.constant and (text := table.text(rule.operand)) and text.are_times:
+        notes["start_time"] = text.first
+    elif line.channels["time"][0] > _UNIX_TIME:
+        notes["start_time"] = float(line.channels["time"][0])
+    return line
 
 
 def _check_ranges(log: Log) -> None:
@@ -255,6 +274,8 @@ def _merge(log: Log, other: Log, offset: float | None) -> None:
     for each in (log, other):
         if "time" not in each.channels:
             raise InvalidValueError(f"{each.source} needs a time column or a rate to be merged")
+        if (np.diff(each.channels["time"]) < 0).any():
+            raise InvalidValueError(f"{each.source} holds several runs, whose clocks start again: merge one at a time")
     time, other_time = log.channels["time"], other.channels["time"]
     if offset is None:
         offset = estimate_delay(time, _sync_signal(log), other_time, _sync_signal(other))

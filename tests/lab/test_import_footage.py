@@ -1,5 +1,8 @@
 """Photos and videos become data sets with the right label on each image."""
 
+import shutil
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pandas as pd
@@ -7,11 +10,15 @@ import pytest
 
 from softtwin.agents.spiral_models.samples import Samples
 from softtwin.agents.vision.frames import FrameSet
+from softtwin.data import Recording
 from softtwin.data.readers.images import write_image
 from softtwin.errors import SofttwinError
 from softtwin.hw.markers.tracker import MarkerTracker
 from softtwin.lab.importing.footage import import_footage
+from softtwin.robots.bend.track import track
 from softtwin.sim import BendTwin
+
+PICTURES = Path(__file__).parents[1] / "data/samples/pictures"
 
 
 def pose_at(time):
@@ -70,3 +77,33 @@ def test_named_photos_of_an_actuator_give_its_markers(tmp_path):
     samples = Samples.load(tmp_path / "set.h5")
     assert samples.pressure.tolist() == [50e3, 20e3] and samples.origin == "real"
     np.testing.assert_allclose(samples.tracker.fit(samples.markers).angle(0.15), angles[::-1], atol=0.03)
+
+
+@pytest.mark.parametrize("cell", ["{}.png", "{}.PNG", "C:\\shots\\{}.png", "{}"])
+def test_a_column_of_file_names_decides_which_photo_has_which_row(tmp_path, cell):
+    pose, order, folders = pose_at(np.arange(4)), [2, 0, 3], [tmp_path / name for name in "abc"]
+    for folder in folders:
+        for index, each in enumerate(pose):
+            write_image(folder / f"shot{index}.png", picture(each))
+    table = labels(tmp_path / "labels.csv", pose[order], file=[cell.format(f"shot{index}") for index in order])
+    result = import_footage(folders, table, tmp_path / "set.h5")
+    with Recording(tmp_path / "set.h5") as recording:
+        np.testing.assert_array_equal(recording["images"][:, 1], [picture(each)[..., 0] for each in pose[order]])
+    assert len(result.warnings) == 3 and all("not read: shot1.png" in warning for warning in result.warnings)
+
+
+def test_photos_of_sixteen_bits_keep_their_greys(tmp_path):
+    import_footage([PICTURES / "grey16" / name for name in "abc"], PICTURES / "grey16/poses.csv", tmp_path / "set.h5")
+    with Recording(tmp_path / "set.h5") as recording:
+        image = recording["images"][0, 0]
+    assert (image.min(), image.max()) == pytest.approx((25, 229), abs=1) and len(np.unique(image)) > 20
+
+
+def test_a_phones_heic_photos_are_read_whole(tmp_path, caplog):
+    pytest.importorskip("pillow_heif")
+    folder = shutil.copytree(PICTURES / "heic/mixed", tmp_path / "mixed")
+    (folder / "IMG_3.CR2").touch()
+    assert track(MarkerTracker.load(PICTURES / "heic/tracker.toml"), folder, tmp_path / "mixed.csv").pictures == 2
+    assert "not read: IMG_3.CR2" in caplog.text
+    track(MarkerTracker.load(PICTURES / "heic/tracker_large.toml"), PICTURES / "heic/tiled.heic", tmp_path / "one.csv")
+    assert pd.read_csv(tmp_path / "one.csv")["tip_angle [deg]"][0] == pytest.approx(57.3, abs=0.5)
