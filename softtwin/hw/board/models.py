@@ -37,8 +37,8 @@ class Model(NamedTuple):
 
 
 def report_time(tick: int) -> int:
-    """Return the ms between two reports of a board with this tick: every 5 ms, or at most every second tick."""
-    return tick * max(2, 5 // tick)
+    """Return the ms between two reports of a board with this tick: 5 at the fastest tick, and else about 10."""
+    return 5 if tick == 1 else tick * max(10 // tick, 1)
 
 
 def _ports(digital: str, analog: str) -> dict[str, str]:
@@ -75,7 +75,7 @@ _ARDUINO_VALVES = (*SOLENOIDS, "regulator")
 MODELS: dict[str, Model] = {
     "nucleo-f413zh": Model(9, ("proportional", "regulator"), 1, 921_600, 3.3),
     "uno": Model(3, _ARDUINO_VALVES, 5, 250_000, 5.0, True, _UNO),
-    "mega": Model(9, _ARDUINO_VALVES, 5, 250_000, 5.0, True, _MEGA),
-    "other": Model(9, _ARDUINO_VALVES, 5, 250_000, None, True),
+    "mega": Model(9, _ARDUINO_VALVES, 10, 250_000, 5.0, True, _MEGA),
+    "other": Model(9, _ARDUINO_VALVES, 10, 250_000, None, True),
     "virtual": Model(24, ("proportional", *_ARDUINO_VALVES), None, 921_600, 3.3),
 }

@@ -105,7 +105,11 @@ uint32_t core_size(void);
 void core_vent(Core *core);
 void core_report(Core *core);
 static inline uint16_t after_tick(const Core *core, uint16_t time) { return (uint16_t)(time + core->board.tick); }
-static inline bool is_finite(float x) { return x - x == 0.0f; }
+/* This tests the exponent's bits, which is much quicker than arithmetic where that is done in software. */
+static inline bool is_finite(float x) {
+    union { float number; uint32_t bits; } value = {x};
+    return (value.bits & 0x7F800000u) != 0x7F800000u;
+}
 static inline float clip(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
 
 #endif

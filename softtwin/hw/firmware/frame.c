@@ -4,15 +4,27 @@
 #define MAX_ENCODED (MAX_FRAME - 2u)
 #define CRC_RESIDUE 0x2144DF1Cu /* The CRC of any message followed by its own CRC. */
 
+#ifdef __FLASH
+#define IN_FLASH __flash /* An AVR would otherwise copy a constant into its small memory. */
+#else
+#define IN_FLASH
+#endif
+
+/* The CRC's usual table is linear, so each of its 256 entries is the sum of one for each half of the byte. */
+static const IN_FLASH uint32_t low_half[16] = {
+    0x00000000, 0x77073096, 0xEE0E612C, 0x990951BA, 0x076DC419, 0x706AF48F, 0xE963A535, 0x9E6495A3,
+    0x0EDB8832, 0x79DCB8A4, 0xE0D5E91E, 0x97D2D988, 0x09B64C2B, 0x7EB17CBD, 0xE7B82D07, 0x90BF1D91,
+};
+static const IN_FLASH uint32_t high_half[16] = {
+    0x00000000, 0x1DB71064, 0x3B6E20C8, 0x26D930AC, 0x76DC4190, 0x6B6B51F4, 0x4DB26158, 0x5005713C,
+    0xEDB88320, 0xF00F9344, 0xD6D6A3E8, 0xCB61B38C, 0x9B64C2B0, 0x86D3D2D4, 0xA00AE278, 0xBDBDF21C,
+};
+
 static uint32_t crc32(const uint8_t *bytes, size_t length) {
     uint32_t crc = 0xFFFFFFFFu;
     for (size_t i = 0; i < length; i++) {
-        crc ^= bytes[i];
-        for (uint8_t bit = 0; bit < 8; bit++) {
-            uint8_t odd = (uint8_t)crc & 1u;
-            crc >>= 1;
-            if (odd) crc ^= 0xEDB88320u;
-        }
+        uint8_t index = (uint8_t)crc ^ bytes[i];
+        crc = crc >> 8 ^ low_half[index & 15u] ^ high_half[index >> 4];
     }
     return ~crc;
 }

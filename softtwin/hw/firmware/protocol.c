@@ -36,12 +36,15 @@ static void send(Core *core, Message *message, uint8_t type, size_t size) {
     message->header = (Header){PROTOCOL_VERSION, type, ++core->sent};
     size_t length = frame_make((const uint8_t *)message, sizeof(Header) + size, frame);
     if (core->head - core->tail + length > OUTBOX_SIZE) return;
-    for (size_t i = 0; i < length; i++) core->outbox[core->head++ % OUTBOX_SIZE] = frame[i];
+    size_t head = core->head;
+    for (size_t i = 0; i < length; i++) core->outbox[head++ % OUTBOX_SIZE] = frame[i];
+    core->head = head;
 }
 
 size_t core_transmit(Core *core, uint8_t *bytes, size_t room) {
-    size_t count = 0;
-    while (count < room && core->tail != core->head) bytes[count++] = core->outbox[core->tail++ % OUTBOX_SIZE];
+    size_t tail = core->tail, count = core->head - tail < room ? core->head - tail : room;
+    for (size_t i = 0; i < count; i++) bytes[i] = core->outbox[tail++ % OUTBOX_SIZE];
+    core->tail = tail;
     return count;
 }
 

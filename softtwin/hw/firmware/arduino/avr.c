@@ -1,7 +1,7 @@
 /* The board layer for the Uno and the Mega, on their registers. docs/bench.md has the wiring.
  *
- * Timer 0 interrupts every millisecond. It times the solenoids' pulses, counts the ticks that are due, and vents if
- * the main loop stops. If interrupts stop too, the watchdog resets the board, whose pins then float.
+ * Timer 0 interrupts every millisecond. It times the solenoids' pulses, starts the converter, counts the ticks that are
+ * due, and vents if the main loop stops. If interrupts stop too, the watchdog resets the board, and its pins float.
  */
 #include <avr/interrupt.h>
 #include <avr/io.h>
@@ -18,7 +18,8 @@
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define RING_SIZE 128u        /* A power of two, below 256. */
-#define MAX_LATE_TICKS 3u     /* The main loop counts as hung when it is further behind than this. */
+#define BATCH 32u             /* The most bytes that pass between a ring and the core at once. */
+#define MAX_LATE_MS 20u       /* The main loop counts as hung when it is further behind than this. */
 #define HUNG_MARK 0x48554E47u /* Any value that memory is unlikely to hold at power-up. */
 
 typedef struct {
@@ -36,7 +37,13 @@ static const struct {
     uint8_t channel;
 } inputs[] = {ANALOG_PINS};
 
+/* The inputs are converted one after another, in the last milliseconds before each tick. */
+#define SCAN_MS (COUNT(inputs) / 8u + 1u)
+static volatile int16_t counts[COUNT(inputs)];
+static volatile uint8_t converted, converter_failed;
+
 static Ring inbox, outbox;
+static volatile uint8_t inbox_is_due; /* A frame has ended, or a batch of bytes is waiting. */
 static volatile uint8_t ticks_due, ticks_done;
 /* The bootloaders clear the flag of a watchdog reset, or cause one themselves, so the cause is kept in memory. */
 static volatile uint32_t hung __attribute__((section(".noinit")));
@@ -54,14 +61,6 @@ static inline uint8_t take(Ring *ring) {
     return byte;
 }
 
-/* Wait for some bits of a register. Each try takes about half a microsecond. */
-static bool await(volatile uint8_t *reg, uint8_t mask, uint8_t value, uint16_t tries) {
-    while ((*reg & mask) != value) {
-        if (--tries == 0) return false;
-    }
-    return true;
-}
-
 void write_output(uint8_t output, bool high) {
     const Pin *pin = &outputs[output];
     *pin->port = (uint8_t)(high ? *pin->port | pin->mask : *pin->port & ~pin->mask);
@@ -69,14 +68,27 @@ void write_output(uint8_t output, bool high) {
 
 bool stop_is_open(void) { return stop.port[-2] & stop.mask; }
 
-int16_t read_analog(uint8_t input) {
+static inline void convert(uint8_t input) {
     uint8_t channel = inputs[input].channel;
 #ifdef MUX5
     ADCSRB = channel >= 8 ? _BV(MUX5) : 0;
 #endif
     ADMUX = (uint8_t)(_BV(REFS0) | channel % 8u);
-    ADCSRA = _BV(ADEN) | _BV(ADSC) | 7u; /* 125 kHz, so 104 µs, and 200 µs the first time. */
-    return await(&ADCSRA, _BV(ADSC), 0, 1000) ? (int16_t)ADC : -1;
+    ADCSRA = _BV(ADEN) | _BV(ADSC) | _BV(ADIE) | 7u; /* 125 kHz, so 104 µs, and 200 µs the first time. */
+}
+
+ISR(ADC_vect) {
+    uint8_t input = converted;
+    counts[input] = (int16_t)ADC;
+    converted = ++input;
+    if (input < COUNT(inputs)) convert(input);
+}
+
+int16_t read_analog(uint8_t input) {
+    cli();
+    int16_t count = converter_failed ? -1 : counts[input];
+    sei();
+    return count;
 }
 
 #ifdef PWM_PINS
@@ -106,9 +118,17 @@ void write_pwm(uint8_t chamber, float duty) {
 #elif defined(DAC_ADDRESSES)
 static void start_regulators(void) { TWBR = (F_CPU / 400000u - 16u) / 2u; }
 
+/* Wait for a bit of the bus's control register. A try takes half a microsecond, and a byte on the bus 23. */
+static bool await(uint8_t mask, uint8_t value) {
+    for (uint8_t tries = 200; tries; tries--) {
+        if ((TWCR & mask) == value) return true;
+    }
+    return false;
+}
+
 static bool i2c_step(uint8_t command, uint8_t expected) {
     TWCR = (uint8_t)(_BV(TWINT) | _BV(TWEN) | command);
-    return await(&TWCR, _BV(TWINT), _BV(TWINT), 200) && TW_STATUS == expected;
+    return await(_BV(TWINT), _BV(TWINT)) && TW_STATUS == expected;
 }
 
 static bool i2c_send(uint8_t byte, uint8_t expected) {
@@ -120,7 +140,7 @@ bool write_i2c(uint8_t address, const uint8_t *bytes, uint8_t count) {
     bool sent = i2c_step(_BV(TWSTA), TW_START) && i2c_send((uint8_t)(address << 1), TW_MT_SLA_ACK);
     for (uint8_t i = 0; sent && i < count; i++) sent = i2c_send(bytes[i], TW_MT_DATA_ACK);
     TWCR = _BV(TWINT) | _BV(TWEN) | _BV(TWSTO);
-    if (await(&TWCR, _BV(TWSTO), 0, 50) && sent) return true;
+    if (await(_BV(TWSTO), 0) && sent) return true;
     TWCR = 0; /* This lets go of the bus, and the next write starts afresh. */
     return false;
 }
@@ -134,9 +154,13 @@ ISR(TIMER0_COMPA_vect) {
     static uint8_t milliseconds;
     if (++milliseconds == TICK_MS) {
         milliseconds = 0;
+        converter_failed = converted != COUNT(inputs);
         ticks_due++;
+    } else if (milliseconds == TICK_MS - SCAN_MS) {
+        converted = 0;
+        convert(0);
     }
-    if ((uint8_t)(ticks_due - ticks_done) > MAX_LATE_TICKS) {
+    if ((uint8_t)(ticks_due - ticks_done) > MAX_LATE_MS / TICK_MS) {
         bench_cut();
         hung = HUNG_MARK;
         for (;;) {} /* The watchdog ends this. */
@@ -147,6 +171,7 @@ ISR(TIMER0_COMPA_vect) {
 ISR(USART_RX_vect) {
     uint8_t byte = UDR0;
     if (waiting(&inbox) < RING_SIZE) put(&inbox, byte);
+    if (byte == 0 || waiting(&inbox) >= BATCH) inbox_is_due = true;
 }
 
 ISR(USART_UDRE_vect) {
@@ -175,21 +200,30 @@ static void start_peripherals(void) {
     TIMSK0 = _BV(OCIE0A);
 }
 
-static void transmit(void) {
-    uint8_t bytes[16], room = (uint8_t)(RING_SIZE - waiting(&outbox));
-    size_t count = core_transmit(&core, bytes, room < sizeof bytes ? room : sizeof bytes);
-    for (size_t i = 0; i < count; i++) put(&outbox, bytes[i]);
-    if (count) UCSR0B = _BV(RXCIE0) | _BV(RXEN0) | _BV(TXEN0) | _BV(UDRIE0);
+/* It takes only a few bytes at a time, so that a flood of them never holds a tick up. */
+static void receive(void) {
+    uint8_t bytes[BATCH], count = 0;
+    inbox_is_due = false;
+    while (count < sizeof bytes && waiting(&inbox)) bytes[count++] = take(&inbox);
+    if (waiting(&inbox)) inbox_is_due = true;
+    core_receive(&core, bytes, count);
 }
 
-static bool has_work(void) {
-    return ticks_done != ticks_due || waiting(&inbox) || (core.head != core.tail && waiting(&outbox) < RING_SIZE);
+static void transmit(void) {
+    uint8_t bytes[BATCH];
+    size_t count = core_transmit(&core, bytes, BATCH);
+    for (size_t i = 0; i < count; i++) put(&outbox, bytes[i]);
+    UCSR0B = _BV(RXCIE0) | _BV(RXEN0) | _BV(TXEN0) | _BV(UDRIE0);
 }
+
+static bool can_transmit(void) { return core.head != core.tail && waiting(&outbox) <= RING_SIZE - BATCH; }
+
+static bool has_work(void) { return ticks_done != ticks_due || inbox_is_due || can_transmit(); }
 
 /* The core runs only here, never in an interrupt. The watchdog is fed only by a whole tick. */
 int main(void) {
     MCUSR = 0;
-    wdt_enable(WDTO_30MS);
+    wdt_enable(WDTO_60MS);
     start_peripherals();
     bench_start(hung == HUNG_MARK ? WATCHDOG : NO_FAULT);
     hung = 0;
@@ -208,12 +242,7 @@ int main(void) {
             ticks_done++;
             wdt_reset();
         }
-        /* A flood of bytes never holds a tick up. */
-        while (waiting(&inbox)) {
-            uint8_t byte = take(&inbox);
-            core_receive(&core, &byte, 1);
-            if (ticks_done != ticks_due) break;
-        }
-        if (core.head != core.tail) transmit();
+        if (inbox_is_due) receive();
+        if (can_transmit()) transmit();
     }
 }
