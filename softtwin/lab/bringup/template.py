@@ -15,7 +15,7 @@ from softtwin.registry import find_robot
 from softtwin.sim.catalog import default_twin
 
 BENCHES = ("nucleo", "fill-and-vent", "three-way", "regulator-pwm", "regulator-dac", "own")
-POSES = ("flex", "board")
+POSES = ("flex", "aruco", "board")
 
 
 def write_template(
@@ -54,6 +54,8 @@ def _text(name: str, bench: str, model: str | None, pose: str | None) -> str:
         raise InvalidValueError("only your own driver reads a pose by itself: for an Arduino's inputs, choose flex")
     if pose == "flex" and robot.unit != "rad":
         raise InvalidValueError("a flex sensor measures an angle, and this robot's pose is a position")
+    if pose == "aruco" and robot.has_markers:
+        raise InvalidValueError("a tag gives the tip's position, and this robot's pose is the tip's angle: choose flex")
     if arduino and pose is None and robot.unit == "rad" and len(robot.axes) == 1:
         pose = "flex"
     exposure = 'exposure = "5 ms"'
