@@ -132,9 +132,7 @@ def flash(
         if not nucleo:
             arduino.flash(wired.replace(port=port or wired.port))
         confirmed = not nucleo or rig_setup.flash(drive)
-        unconfirmed = (
-            "Copied, but the drive did not confirm it. softtwin rig doctor shows whether it answers."
-        )
+        unconfirmed = "Copied, but the drive did not confirm it. softtwin rig doctor shows whether it answers."
         text = "Flashed. Next: softtwin rig doctor" if confirmed else unconfirmed
     emit({"flashed": not (out or sketch), "confirmed": confirmed, "image": out, "sketch": sketch}, text, as_json)
 

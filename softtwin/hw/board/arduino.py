@@ -28,7 +28,11 @@ def build_image(board: Board, out: FilePath, overwrite: bool = False) -> str:
         folder = Path(name)
         for file, content in sources.items():
             (folder / file).write_bytes(content)
-        elf, image, target = folder / "firmware.elf", folder / "image", [f"-mmcu={chip.name}", "-DF_CPU=16000000ul", "-flto"]
+        elf, image, target = (
+            folder / "firmware.elf",
+            folder / "image",
+            [f"-mmcu={chip.name}", "-DF_CPU=16000000ul", "-flto"],
+        )
         warnings = run_tool(["avr-gcc", *FLAGS, *WARNINGS, *target, *sorted(folder.glob("*.c")), "-o", elf])
         run_tool(["avr-objcopy", "-O", _FORMATS.get(Path(out).suffix.lower(), "ihex"), elf, image])
         draft.write_bytes(image.read_bytes())

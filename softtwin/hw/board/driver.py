@@ -26,6 +26,8 @@ _WRITE_TIMEOUT = 1.0
 """The seconds that a write may take. It is long because pyserial also counts delays by the scheduler."""
 _BOOT_TIME = 3.0
 """The most seconds for which the host keeps silent while an Arduino's bootloader runs."""
+_RESET_TIME = 0.1
+"""The seconds for which DTR is dropped. Raising it again resets an Arduino, through a capacitor."""
 _SEND_HISTORY = 256
 _CAUSES: dict[int, str] = {
     Fault.LINK_SILENT: "the link was silent for 100 ms: the host was killed or frozen, or its port was gone",
@@ -85,7 +87,7 @@ class SerialBoard:
             try:
                 self._vented_report(_CLOSING_TIMEOUT)
             except RigError:
-                self._wait_for_boot()
+                self._restart()
         report = self._vented_report(_REQUEST_TIMEOUT)
         known = self._known(report)
         restarted = self._restarted(report) and known is None
@@ -141,6 +143,14 @@ class SerialBoard:
         self.settings = self.settings._replace(light=0.0)
         with closing(self._port), suppress(RigError):
             self._begin_session(self._vented_report(_CLOSING_TIMEOUT), _CLOSING_TIMEOUT)
+
+    def _restart(self) -> None:
+        """Reset a silent Arduino. If it restarted in mid-run, our frames may have led its bootloader astray."""
+        with suppress(OSError):  # Not every port has this line, and one that is gone is reported by the next read.
+            self._port.dtr = False
+            self._clock.wait_until(self._clock.now() + _RESET_TIME)
+            self._port.dtr = True
+        self._wait_for_boot()
 
     def _wait_for_boot(self) -> None:
         """Keep silent until the firmware announces itself. A bootloader would take our frames for its own commands."""

@@ -53,6 +53,8 @@ def cameras() -> list[dict[str, object]]:
 
 def board_to_flash(path: FilePath | None, model: str | None) -> Board:
     """Return the board of a rig's file. With no file, an Arduino has the wiring of the one-actuator bench."""
+    if path is None and model == "other":
+        raise InvalidValueError("another board needs its rig's file: `softtwin rig init --board other` writes one")
     if path is None:
         return default_board(model) if model and MODELS[model].arduino else Board()
     board = Hardware.load(path).board

@@ -29,8 +29,7 @@ needs_emulator = pytest.mark.skipif(
 )
 
 BUS_WORKS, BUS_HUNG, BUS_UNANSWERED = range(3)
-BOOTLOADERS = {"uno": "optiboot/optiboot_atmega328.hex", "mega": "stk500v2/stk500boot_v2_mega2560.hex"}
-BOOT_START = {"uno": 0x7E00, "mega": 0x3E000}
+BOOT_START = {"uno": 0x7C00, "mega": 0x3E000}
 PIN_REGISTERS = dict(zip("ABCDEFGHJKL", [*range(0x20, 0x33, 3), *range(0x100, 0x10A, 3)], strict=True))
 TIMER_REGISTERS = {"1": 0x80, "2": 0xB0, "3": 0x90, "4": 0xA0, "5": 0x120}
 BYTES_PER_MS = 22  # simavr counts 11 bits for a byte.
@@ -63,10 +62,24 @@ def built(wiring):
         return binary(out)
 
 
-def binary(hex_file):
+def binary(file):
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["avr-objcopy", "-I", "ihex", "-O", "binary", hex_file, out := Path(folder, "bin")], check=True)
+        subprocess.run(["avr-objcopy", "-O", "binary", file, out := Path(folder, "bin")], check=True)
         return out.read_bytes()
+
+
+@functools.cache
+def bootloader_of(model):
+    if model == "mega":
+        return binary(ARDUINO / "bootloaders/stk500v2/stk500boot_v2_mega2560.hex")
+    # Debian's own build of Optiboot runs past the end of the flash, so this one starts lower.
+    with tempfile.TemporaryDirectory() as folder:
+        settings = ["-DF_CPU=16000000L", "-DBAUD_RATE=115200", "-DLED_START_FLASHES=3", "-mmcu=atmega328p"]
+        settings += ["-Os", "-fno-inline-small-functions", "-fno-split-wide-types"]
+        places = f"-Wl,--section-start=.text={BOOT_START[model]:#x},--section-start=.version=0x7ffe"
+        source, out = ARDUINO / "bootloaders/optiboot/optiboot.c", Path(folder, "boot.elf")
+        subprocess.run(["avr-gcc", *settings, "-nostartfiles", "-nostdlib", places, source, "-o", out], check=True)
+        return binary(out)
 
 
 def image_of(board):
@@ -80,7 +93,8 @@ class Emulator:
         self.board, self.model, self.pins = board, MODELS[board.model].chip, Pins()
         self.boot_start = BOOT_START[board.model]
         if bootloader:
-            image = image.ljust(self.boot_start, b"\xff") + binary(ARDUINO / "bootloaders" / BOOTLOADERS[board.model])
+            image = image.ljust(self.boot_start, b"\xff") + bootloader_of(board.model)
+        assert len(image) <= {"uno": 1 << 15, "mega": 1 << 18}[board.model]
         self._handle = harness().board_open(self.model.name.encode(), image, len(image), self.boot_start * bootloader)
         weakref.finalize(self, harness().board_close, self._handle)
         self.chip = self._handle.contents
@@ -108,7 +122,10 @@ class Emulator:
 
     def tick(self):
         wired, pins, chip = self.board.pins, self.pins, self.chip
-        for pin, signal in (*zip(wired.sensors, pins.signal, strict=False), *zip(wired.analog, pins.analog, strict=False)):
+        for pin, signal in (
+            *zip(wired.sensors, pins.signal, strict=False),
+            *zip(wired.analog, pins.analog, strict=False),
+        ):
             if pin not in self.floating:
                 chip.counts[int(pin[1:])] = min(max(round(1023 * signal), 0), 1023)
             elif self.pulled_up(pin):  # Without the pull-up it keeps its charge, and so a reading that looks right.
@@ -167,11 +184,22 @@ def emulated_rig(twin, model="uno", dac=None, flex=False, bootloader=False, buil
                 "model": model,
                 "dump_valve": "normally open",
                 "dac": dac,
-                "dac_addresses": [0x60 + i for i in range(0 if not dac else chambers if dac == "mcp4725" else -(-chambers // 4))],
+                "dac_addresses": [
+                    0x60 + i for i in range(0 if not dac else chambers if dac == "mcp4725" else -(-chambers // 4))
+                ],
                 "pins": default_pins(model, hardware.board.valve, chambers, setup.pose_size * flex, bool(dac)),
                 "sensors": {"range": 200e3, "absolute": False, "low": 0.5, "high": 4.5},
             }
             return Setup.of(hardware.replace(board=board), setup.twin)
+
+        @property
+        def dtr(self):
+            return True
+
+        @dtr.setter
+        def dtr(self, raised):
+            if raised:
+                self.core.restart()
 
         def _firmware(self):
             board = self.setup.hardware.board
@@ -191,7 +219,7 @@ ACTUATOR = on_bench(BendTwin(), Solenoid(), Pump())
 THREE_WAY_ACTUATOR = on_bench(BendTwin(), Solenoid(layout="three-way", conductance=1.5e-10))
 SOLENOID_ARM = on_bench(ArmTwin(), Solenoid(conductance=3e-9))
 THREE_WAY_ARM = on_bench(ArmTwin(), Solenoid(layout="three-way", conductance=2e-9))
-REGULATED_ARM = on_bench(ArmTwin(), Regulator(conductance=5e-9))
+REGULATED_ARM = on_bench(ArmTwin(), Regulator(conductance=1e-8))
 
 BENCHES = {
     "uno actuator": dict(twin=ACTUATOR, flex=True),

@@ -7,6 +7,7 @@
 #include <simavr/avr_uart.h>
 #include <simavr/sim_avr.h>
 #include <simavr/sim_io.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,7 +33,9 @@ typedef struct {
 
 static void on_sleep(avr_t *avr, avr_cycle_count_t cycles) { ((Board *)avr->custom.data)->slept += 1 + cycles; }
 
-static void on_log(avr_t *avr, const int level, const char *format, va_list values) {}
+static void on_log(avr_t *avr, const int level, const char *format, va_list values) {
+    if (level == LOG_ERROR) vfprintf(stderr, format, values);
+}
 
 static avr_cycle_count_t on_end(avr_t *avr, avr_cycle_count_t when, void *board) { return 0; }
 
