@@ -64,7 +64,8 @@ def built(wiring):
 
 def binary(file):
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["avr-objcopy", "-O", "binary", file, out := Path(folder, "bin")], check=True)
+        kind = "ihex" if file.suffix == ".hex" else "elf32-avr"
+        subprocess.run(["avr-objcopy", "-I", kind, "-O", "binary", file, out := Path(folder, "bin")], check=True)
         return out.read_bytes()
 
 
