@@ -14,7 +14,7 @@ from softtwin.hw.board import toolchain
 from softtwin.hw.board.driver import SerialBoard
 from softtwin.hw.board.protocol import Fault, State
 from softtwin.hw.config import Hardware, Setup
-from softtwin.sim import ArmTwin
+from softtwin.sim import TrunkTwin
 
 pytestmark = pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="needs arm-none-eabi-gcc")
 
@@ -45,8 +45,10 @@ def test_the_image_builds_with_no_warning_and_begins_with_its_vectors(tmp_path):
 
 def test_handshake_setpoints_and_link_timeout_on_the_emulator(emulator, slow_time):
     process, port = emulator
-    wiring = {"port": port, "valve": "proportional", "polarity": "0 V vents", "sensors": {"range": 250e3}}
-    board = SerialBoard(Setup.of(Hardware().replace(robot="arm", max_pressure=90e3, board=wiring), ArmTwin()))
+    wiring = {"valve": "regulator", "regulator_span": 2e5, "polarity": "0 V vents", "sensors": {"range": 250e3}}
+    hardware = Hardware().replace(robot="trunk", max_pressure=90e3, board=wiring | {"port": port})
+    segments = TrunkTwin().trunk.segments
+    board = SerialBoard(Setup.of(hardware, TrunkTwin().replace(trunk={"segments": (*segments, segments[-1])})))
     assert board.origin == "virtual" and board.telemetry.state == State.BOOTED
 
     def reach(setpoints):
@@ -54,13 +56,13 @@ def test_handshake_setpoints_and_link_timeout_on_the_emulator(emulator, slow_tim
         for _ in range(2000):
             board.send(setpoints)
             time.sleep(0.01)
-            if (sample := board.read()) and sample.value == pytest.approx([20e3, 0, 90e3], abs=1):
+            if (sample := board.read()) and sample.value == pytest.approx([20e3, 0, 90e3] * 3, abs=1):
                 return sample.detail.tolist()
         pytest.fail("the pressures never came")
 
     for _ in range(50):  # A loaded computer may itself fall silent for 100 ms.
         try:
-            assert reach(np.array([20e3, 0, 500e3])) == [20e3, 0, 90e3]
+            assert reach(np.array([20e3, 0, 500e3] * 3)) == [20e3, 0, 90e3] * 3
             break
         except RigError as error:
             assert "silent" in str(error)
@@ -75,7 +77,7 @@ def test_handshake_setpoints_and_link_timeout_on_the_emulator(emulator, slow_tim
             board.read()
     states = [board.telemetry.of(message.body) for message in reports]
     assert all(report.state == State.FAULTED for report in states if report.unheard >= 100)
-    assert states[-1].fault == Fault.LINK_SILENT and states[-1].targets == (0, 0, 0)
+    assert states[-1].fault == Fault.LINK_SILENT and states[-1].targets == (0,) * 9
 
     process.kill(), process.wait()
     with pytest.raises(RigError, match="is gone"):

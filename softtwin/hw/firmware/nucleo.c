@@ -199,7 +199,6 @@ static void start_peripherals(void) {
     start_timer(TIM3);
     start_timer(TIM4);
     TIM1_BDTR = BIT(15); /* Only this timer's outputs have a master switch. */
-    for (uint32_t i = 0; i < CHANNELS; i++) start_pwm(&valves[i]);
     start_pwm(&light);
 
     set_function(GPIOD, 8, 7); /* USART3 */
@@ -219,6 +218,9 @@ static void start_peripherals(void) {
 }
 
 static void write_outputs(void) {
+    /* The valves' pins after the third are left alone until a robot needs them. Their resistors hold them at 0 V. */
+    static uint32_t connected;
+    while (connected < 3u || connected < core.settings.chambers) start_pwm(&valves[connected++]);
     set_pin(GPIOE, DUMP_PIN, BOARD == REAL_BOARD && core.pins.pressurize); /* Never on made-up sensors. */
     for (uint32_t i = 0; i < CHANNELS; i++) set_pwm(&valves[i], core.pins.valve[i]);
     set_pwm(&light, core.pins.light);

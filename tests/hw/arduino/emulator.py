@@ -58,7 +58,8 @@ def harness():
 @functools.cache
 def built(wiring):
     with tempfile.TemporaryDirectory() as folder:
-        assert arduino.build_image(Board.model_validate_json(wiring), out := Path(folder, "image.hex")) == ""
+        out = Path(folder, "image.hex")
+        assert arduino.build_image(Board.model_validate_json(wiring), out) == ""
         return binary(out)
 
 
@@ -223,12 +224,12 @@ THREE_WAY_ARM = on_bench(ArmTwin(), Solenoid(layout="three-way", conductance=2e-
 REGULATED_ARM = on_bench(ArmTwin(), Regulator(conductance=1e-8))
 
 BENCHES = {
-    "uno actuator": dict(twin=ACTUATOR, flex=True),
-    "uno three-way": dict(twin=THREE_WAY_ACTUATOR, flex=True),
-    "uno arm": dict(twin=SOLENOID_ARM, flex=True),
-    "uno three-way arm": dict(twin=THREE_WAY_ARM, flex=True),
-    "uno pwm": dict(twin=REGULATED_ARM, flex=True),
-    "uno dac": dict(twin=REGULATED_ARM, dac="mcp4725"),
-    "mega arm": dict(twin=SOLENOID_ARM, model="mega", flex=True),
-    "mega dac": dict(twin=REGULATED_ARM, model="mega", dac="mcp4728"),
+    "uno actuator": {"twin": ACTUATOR, "flex": True},
+    "uno three-way": {"twin": THREE_WAY_ACTUATOR, "flex": True},
+    "uno arm": {"twin": SOLENOID_ARM, "flex": True},
+    "uno three-way arm": {"twin": THREE_WAY_ARM, "flex": True},
+    "uno pwm": {"twin": REGULATED_ARM, "flex": True},
+    "uno dac": {"twin": REGULATED_ARM, "dac": "mcp4725"},
+    "mega arm": {"twin": SOLENOID_ARM, "model": "mega", "flex": True},
+    "mega dac": {"twin": REGULATED_ARM, "model": "mega", "dac": "mcp4728"},
 }

@@ -138,6 +138,7 @@ def test_flash_hands_avrdude_the_image_of_the_files_wiring(monkeypatch):
         seen.update(
             words=" ".join(map(str, command)), image=Path(re.fullmatch("flash:w:(.*):i", command[-1])[1]).read_text()
         )
+        return None
 
     monkeypatch.setattr(arduino, "run_tool", programmer)
     monkeypatch.setattr("shutil.which", lambda name: name)

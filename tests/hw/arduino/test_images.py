@@ -147,14 +147,13 @@ def test_the_sketch_builds_with_arduinos_tools_and_runs(twin, dac, tmp_path):
         subprocess.run(command, check=True)
         return binary(out / "bench.ino.hex")
 
-    with emulated_rig(twin, dac=dac, build=build) as rig:
-        if dac:  # Arduino's I²C library needs the bus's interrupt, which the emulator lacks: to it, the bus is hung.
-            with pytest.raises(RigError, match="DAC of chamber A"):
-                rig.reset(0), [rig.step([[30e3, 0, 0]]) for _ in range(10)]
-        else:
-            rig.reset(0)
-            assert [rig.step([[30e3]]) for _ in range(40)][-1].pressures == pytest.approx(30e3, abs=2e3)
-            start = rig.bench.ticks
-            rig.wait(0.2, frozen=True)
-            assert 0 < rig.bench.vented_at - start <= 150
-        assert rig.bench.core.pins.pressurize == 0
+    if dac:  # Arduino's I²C library needs the bus's interrupt, which the emulator lacks: to it, the bus is hung.
+        with pytest.raises(RigError, match="DAC of chamber A"):
+            emulated_rig(twin, dac=dac, build=build)
+        return
+    with emulated_rig(twin, build=build) as rig:
+        rig.reset(0)
+        assert [rig.step([[30e3]]) for _ in range(40)][-1].pressures == pytest.approx(30e3, abs=2e3)
+        start = rig.bench.ticks
+        rig.wait(0.2, frozen=True)
+        assert 0 < rig.bench.vented_at - start <= 150 and rig.bench.venting

@@ -38,7 +38,7 @@ static const struct {
 } inputs[] = {ANALOG_PINS};
 
 /* The inputs are converted one after another, in the last milliseconds before each tick. */
-#define SCAN_MS (COUNT(inputs) / 8u + 1u)
+#define SCAN_MS (COUNT(inputs) / 7u + 1u)
 static volatile int16_t counts[COUNT(inputs)];
 static volatile uint8_t converted, converter_failed;
 
