@@ -43,6 +43,10 @@ class Layout:
         self.pressures = robot.chamber_names(_MAX_CHAMBERS)
         suffixes = [""] if len(self.pressures) == 1 else [f"_{name.removeprefix('p_')}" for name in self.pressures]
         self.setpoints = tuple(f"setpoint{suffix}" for suffix in suffixes)
+        self._duties = {
+            f"{valve}_duties": Channel("1", tuple(f"{valve}_duty{suffix}" for suffix in suffixes))
+            for valve in ("fill", "vent")
+        }
         self.fewest_chambers = len(robot.chambers) if robot.chambers else 1
         self.outputs = {"pose": Channel(robot.unit, robot.axes), **self.extra_outputs}
 
@@ -50,7 +54,7 @@ class Layout:
     def channels(self) -> dict[str, Channel]:
         """All of the robot's channels, by name."""
         air = {"setpoints": Channel("Pa", self.setpoints), "pressures": Channel("Pa", self.pressures)}
-        return SHARED | air | self.extra_inputs | self.outputs
+        return SHARED | air | self._duties | self.extra_inputs | self.outputs
 
     @property
     def columns(self) -> list[str]:

@@ -27,6 +27,8 @@ from softtwin.units import ATMOSPHERE, Unit, converts
 
 _UNIX_TIME = 1e8
 """Times above this many seconds are taken to be Unix time, and are shifted to start at zero."""
+_HELD = "setpoint", "fill_duty", "vent_duty", "payload", "episode"
+"""How the names of those columns begin whose values are held from row to row, and not interpolated."""
 _DECIMAL_MARKS = {None: None, "point": ".", "comma": ","}
 
 
@@ -117,7 +119,7 @@ def table_of(path: FilePath, source: Source) -> Table:
     """Read the table of a file with the settings in `source`."""
     rules = {key(name): parse_rule(rule) for name, rule in source.columns.items()}
     names = {name: rule.operand for name, rule in rules.items() if not rule.constant}
-    held = [column for name, column in names.items() if name.startswith(("setpoint", "payload", "episode"))]
+    held = [column for name, column in names.items() if name.startswith(_HELD)]
     wanted = Wanted((*names.values(), *source.markers.names), tuple(held))
     return read_table(path, source.sheet, source.take, wanted, source.encoding, _DECIMAL_MARKS[source.decimal])
 
@@ -181,7 +183,7 @@ def _log_of(table: Table, source: Source, robot: str | None) -> tuple[Log, Any]:
         count = max((index + 1 for index, name in enumerate(names) if name in values), default=0)
         if not count:
             continue
-        if unit == "Pa":
+        if unit == "Pa" or channel.endswith("_duties"):
             names = names[: max(count, layout_of(robot).fewest_chambers)]
         if missing := [name for name in names if name not in values]:
             raise InvalidValueError(f"{table.source} has no column {missing[0]!r}. If it is unused, map it to 0")
@@ -208,7 +210,7 @@ def _own_columns(table: Table, source: Source, robot: str | None) -> dict[str, s
             rules.setdefault(key(stem), column.name)
     rules |= {name: name for name in known if name in table}
     if source.columns:  # Then the user has said what matters, and other columns without a unit are named as unused.
-        optional = [name for name in rules if name not in ("time", "episode") and not _is_repeated(table, name)]
+        optional = [name for name in rules if name != "time" and known[name] != "1" and not _is_repeated(table, name)]
         unitless = [name for name in optional if not table.unit(rules[name], known[name])]
         rules = {name: rule for name, rule in rules.items() if name not in unitless}
         table.used.clear()

@@ -19,6 +19,7 @@ from softtwin.data.recording import Recording
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 
+_COMMANDS = "setpoints", "fill_duties", "vent_duties"
 _LONG_GAP = 50
 """A gap longer than both this many median intervals and one second starts a new trial."""
 
@@ -55,6 +56,10 @@ class Trial:
     """The direction of an actuator's clamp at each row, of shape (T,), if the log gives it."""
     markers: Array | None = None
     """The positions of markers along the body, from the base to the tip, of shape (T, count, 3)."""
+    duties: Array | None = None
+    """The duties of solenoid valves: the fill valve's less the vent valve's. They are timed as the setpoints are."""
+    air: str = ""
+    """The TOML text of the pneumatics that the rig's board took its gains from."""
 
     def __len__(self) -> int:
         return len(self.pressures)
@@ -68,6 +73,12 @@ class Trial:
     def moves(self) -> bool:
         """Whether any motion was measured."""
         return bool(np.isfinite(self.outputs).any())
+
+    @property
+    def is_driven(self) -> bool:
+        """Whether it has setpoints or duties that change, and the pressures that followed them."""
+        has_duties = self.duties is not None and bool(np.ptp(self.duties, axis=0).any())
+        return has_duties or (self.setpoints is not None and not constant(self.setpoints).all())
 
     def has(self, unit: str) -> bool:
         """Whether angles ("rad") or the tip's position ("m") were measured."""
@@ -143,7 +154,7 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
             header = recording.header
             if "action" in recording:  # An env's recording has no row for the moment of a reset.
                 first_steps = recording["step"][:] == 1 if "step" in recording else np.ones(len(recording), bool)
-            metadata = {"origin": header.origin, "parameters": header.parameters}
+            metadata = {"origin": header.origin, "parameters": header.parameters, "air": header.notes.get("air", "")}
             if "pressures_age" in recording and len(recording):
                 metadata["pressures_age"] = float(np.median(recording["pressures_age"][:]))
                 metadata["setpoints_age"] = header.dt  # Only a rig's own recordings have ages.
@@ -193,7 +204,7 @@ def _trial(log: Log) -> Trial:
     if markers is not None and channels.keys().isdisjoint(layout.outputs):  # The last marker is taken for the tip.
         channels = channels | layout.from_markers(markers[:, -1], None)
         markers = markers[:, :-1] if markers.shape[1] > 1 else None
-    if channels.keys().isdisjoint(layout.outputs) and not {"pressures", "setpoints"} <= set(channels):
+    if channels.keys().isdisjoint(layout.outputs) and not ("pressures" in channels and channels.keys() & _COMMANDS):
         wanted = ", ".join(layout.outputs["pose"].columns)
         raise InvalidValueError(f"{log.source} has no pose: it needs the columns {wanted}")
     rows, time = len(log), channels.get("time")
@@ -201,7 +212,7 @@ def _trial(log: Log) -> Trial:
         raise InvalidValueError(f"{log.source} needs more than {rows} row")
     sizes = {name: len(each.columns) for name, each in layout.outputs.items()}
     outputs = np.hstack([channels.get(name, np.full((rows, n), np.nan)).reshape(rows, n) for name, n in sizes.items()])
-    air = [name for name in ("pressures", "setpoints") if name in channels]
+    air = [name for name in ("pressures", *_COMMANDS) if name in channels]
     inputs: dict[str, Array] = {name: channels[name].reshape(rows, -1) for name in air}
     inputs["payload"] = channels.get("payload", np.zeros(rows)).reshape(rows, 1)
     inputs |= {name: channels[name].reshape(rows, 1) for name in layout.extra_inputs if name in channels}
@@ -218,7 +229,23 @@ def _trial(log: Log) -> Trial:
     pressures = inputs["pressures" if "pressures" in inputs else "setpoints"]
     trial = Trial(log.source, log.robot, time, pressures, inputs["payload"][:, 0], outputs, setpoints)
     trial = replace(trial, base_angle=inputs["base_angle"][:, 0] if "base_angle" in inputs else None, markers=markers)
+    if "pressures" in inputs and time is not None:
+        trial = replace(trial, duties=_duties(inputs, log.source))
     return trial.rows(slice(int(known.argmax()), rows - int(known[::-1].argmax())))
+
+
+def _duties(inputs: dict[str, Array], source: str) -> Array | None:
+    given = [inputs[name] for name in ("fill_duties", "vent_duties") if name in inputs]
+    if not given:
+        return None
+    if "fill_duties" not in inputs or any(each.shape != inputs["pressures"].shape for each in given):
+        raise InvalidValueError(f"{source} needs a fill_duty for each pressure, and a vent_duty for each or for none")
+    if np.min(given) < 0 or np.max(given) > 1:
+        raise InvalidValueError(
+            f"{source}: a duty must be from 0 to 1, and these are from {np.min(given):g} to {np.max(given):g}: "
+            'scale them in the mapping, as in fill_duty = "pwm / 255"'
+        )
+    return given[0] - inputs.get("vent_duties", 0.0)
 
 
 def _after_reset(trial: Trial) -> Trial:

@@ -67,7 +67,7 @@ class HardwareRig:
             twin=setup.twin if hardware.twin else None,  # No controller may take the default twin for this robot.
             senses_pose=pose is not None,
             trusts_synthetic=hardware.trust_synthetic,
-            notes={"hardware": hardware.to_toml()},
+            notes={"hardware": hardware.to_toml(), "air": setup.twin.pneumatics.to_toml()},
         )
         if self.spec.origin == "real" and self._needs_approval:
             approval.require(setup)

@@ -92,6 +92,8 @@ class Calibration(Parameters):
     """Whether the robot's size and mass are known well enough to predict what a payload does."""
     clock_offset: Annotated[float, Unit("s", "ms")] = 0.0
     """How much later the logs' poses are than pose_sensor.delay explains."""
+    command_offset: Annotated[float, Unit("s", "ms"), Field(ge=-0.02, le=0.02)] = 0.0
+    """How much later than usual the logs' commands reached solenoid valves, which depends on the phase of the PWM."""
     base_position: Point = (0.0, 0.0)
     """Position of a beam's clamp, in the frame of the logs' tip_x and tip_y."""
     frame_angle: Angle = 0.0

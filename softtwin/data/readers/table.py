@@ -126,7 +126,7 @@ class Table:
         """The factor that converts a column to the SI unit `si`. If `unit` is given, it overrides the file's unit."""
         column, text = self[name], self.text(name)
         if si == "1":
-            return 1.0
+            return 0.01 if (unit or column.unit) == "%" else 1.0
         unit = "s" if text and text.are_times else unit or self.unit(name, si)
         if not unit:
             raise MappingError(

@@ -9,7 +9,7 @@ import numpy as np
 import tomlkit
 
 from softtwin.data.screening import screened
-from softtwin.data.trials import Trial, as_trials, constant
+from softtwin.data.trials import Trial, as_trials
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 from softtwin.lab.calibrate.air import air_estimates, fit_air, refit_air, with_scaled_air
@@ -21,6 +21,7 @@ from softtwin.lab.calibrate.mechanics import check_explained, check_motion, fina
 from softtwin.lab.calibrate.parameter_paths import with_values
 from softtwin.lab.calibrate.result import Calibrated, finalize
 from softtwin.lab.calibrate.selection import restricted
+from softtwin.lab.calibrate.solenoids import with_usable_pulses
 from softtwin.lab.calibrate.subject import Evidence, Subject, subject_of
 from softtwin.sim import Twin, load_twin
 from softtwin.sim.calibration import Calibration
@@ -57,7 +58,7 @@ def calibrate(
     trials = _between(since, until, screened(as_trials(data, robot), gauge))
     twin, described = _start(subject, start, trials)
     moved = [trial for trial in trials if trial.moves]
-    driven = [trial for trial in trials if trial.setpoints is not None and not constant(trial.setpoints).all()]
+    driven = [trial for trial in trials if trial.is_driven]
     if not moved and not driven:
         raise InvalidValueError(f"{trials[0].source}: the pose is empty, and the setpoints are constant or absent")
     constraints = Constraints(twin, freeze, bounds or {})
@@ -78,7 +79,7 @@ def calibrate(
         twin = first = air.twin
         air, held_air = restricted(refit_air(twin, driven, air) if moved else air, constraints.start)
         check_explained(air, "pressure", "that each setpoint belongs to its pressure, and their units")
-        twin = air.twin
+        twin = with_usable_pulses(air.twin, driven)
     if moved:
         _log.info("Refining the fit")
         motion = Fit(twin, motion.priors, motion_of(twin, moved, twin if driven else None))

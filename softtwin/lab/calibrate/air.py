@@ -9,24 +9,29 @@ from typing import Any
 import numpy as np
 
 from softtwin.data.trials import Trial
-from softtwin.lab.calibrate import unknowns
+from softtwin.lab.calibrate import solenoids, unknowns
 from softtwin.lab.calibrate.comparison import pressures_of
 from softtwin.lab.calibrate.constraints import Constraints
 from softtwin.lab.calibrate.fitting import Fit, Unknown, best_of
 from softtwin.lab.calibrate.intervals import Estimate, estimates_of
 from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 from softtwin.lab.calibrate.subject import Subject
-from softtwin.physics import Regulator
+from softtwin.physics import ProportionalValve, Regulator
 from softtwin.sim.catalog import default_twin
 from softtwin.units import ATMOSPHERE
 
 _VOLUME = "pneumatics.chamber.volume"
-_SCALED = _VOLUME, "pneumatics.valve.conductance", "pneumatics.chamber.leak"
+_SCALED = (
+    _VOLUME,
+    *(f"pneumatics.{each}" for each in ("valve.conductance", "chamber.leak", "pump.free_flow", "pump.tank")),
+)
 _GAIN = re.compile(r"(moment|torque)_per_pressure")
 _BIAS = 0.01
 """The relative bias of a fitted parameter due to the replay, which decouples the air from the mechanics."""
 _STEP = 2e-3
 """The finite-difference step. It is coarse because a limit cycle about the dead band makes the loss rough."""
+_PUMP_MARGIN = 1.15
+"""The factor by which a pump that nobody has described must lower the error, to be kept."""
 
 
 def with_scaled_air(subject: Subject, twin: Any, trials: Sequence[Trial]) -> Any:
@@ -57,12 +62,18 @@ def with_scaled_air(subject: Subject, twin: Any, trials: Sequence[Trial]) -> Any
 
 
 def fit_air(twin: Any, trials: Sequence[Trial], described: bool, constraints: Constraints) -> Fit:
-    """Fit the valve and the chamber. Unless the twin is `described`, the valve is modelled as a pressure regulator."""
+    """Fit the valve and the chamber.
+
+    Unless the twin is `described`, or the trials show solenoid valves, the valve is modelled as a pressure regulator.
+    """
     data = pressures_of(twin, trials)
     air = twin.pneumatics
-    if described and not isinstance(air.valve, Regulator):
+    if described and isinstance(air.valve, ProportionalValve):
         twin = with_values(twin, {"pneumatics.loop.kp": air.gains()[0]})  # Hold the gain fixed as the plant changes.
     starts = [with_values(twin, {"pneumatics.chamber.leak": max(air.chamber.leak, 1e-4 * air.valve.conductance)})]
+    if switched := solenoids.starts(starts[0], trials, described):
+        fits = [Fit(each, constraints.free(unknowns.air(each, trials)), data, _STEP) for each in switched]
+        return solenoids.with_pulses_matched(best_of(fits, _PUMP_MARGIN))
     if not described:
         valves = [
             Regulator(

@@ -39,6 +39,8 @@ _RANDOMIZED = {
     "volume": "volume",
     "conductance": "conductance",
     "leak": "leak",
+    "opening_delay": "opening_delay",
+    "pump_flow": "free_flow",
 }
 
 

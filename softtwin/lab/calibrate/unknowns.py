@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from softtwin.data.trials import Trial, main_axes
+from softtwin.lab.calibrate import solenoids
 from softtwin.lab.calibrate.fitting import Unknown
 from softtwin.lab.calibrate.selection import Extension
-from softtwin.physics.air.pneumatics import Regulator
+from softtwin.physics.air.pneumatics import Regulator, Solenoid
 from softtwin.physics.material import REFERENCE_PRESSURE
 
 DEGREE = math.pi / 180
@@ -84,17 +85,17 @@ def tube(trials: Sequence[Trial]) -> list[Unknown]:
 
 def air(twin: Any, trials: Sequence[Trial]) -> list[Unknown]:
     """The unknowns of the valve and the chamber. The volume is identifiable only if the motion was measured."""
-    spool_rate = math.tau * twin.pneumatics.valve.bandwidth
+    switched = isinstance(twin.pneumatics.valve, Solenoid)  # Both its ports are then much alike.
     span = pressure_share(trials) * REFERENCE_PRESSURE
     unknowns = [
         Unknown("pneumatics.valve.conductance", 1.5, log=True),
-        Unknown("pneumatics.valve.exhaust_ratio", 1.0, log=True),
-        Unknown("pneumatics.valve.bandwidth", 1.5, 0.05, 500.0, log=True, systematic_error=_TIMING * spool_rate),
-        Unknown("pneumatics.valve.dead_band", 0.1, 0.0, 0.9, size=0.05),
+        Unknown("pneumatics.valve.exhaust_ratio", 0.3 if switched else 1.0, log=True),
+        *(solenoids.valve_unknowns(twin, trials) if switched else _spool(twin)),
         Unknown("pneumatics.chamber.leak", 2.0, log=True),
     ]
     if any(trial.moves for trial in trials):
         unknowns.append(Unknown("pneumatics.chamber.volume", 1.0, log=True))
+    unknowns += solenoids.pump_unknowns(twin)
     if isinstance(twin.pneumatics.valve, Regulator):
         return [
             *unknowns,
@@ -103,6 +104,14 @@ def air(twin: Any, trials: Sequence[Trial]) -> list[Unknown]:
             Unknown("pneumatics.valve.venting_lag", 3.0, 0.0, 100.0, size=0.05),
         ]
     return unknowns  # A spool's offset is not identifiable, because the pressure loop's integrator cancels it.
+
+
+def _spool(twin: Any) -> list[Unknown]:
+    spool_rate = math.tau * twin.pneumatics.valve.bandwidth
+    return [
+        Unknown("pneumatics.valve.bandwidth", 1.5, 0.05, 500.0, log=True, systematic_error=_TIMING * spool_rate),
+        Unknown("pneumatics.valve.dead_band", 0.1, 0.0, 0.9, size=0.05),
+    ]
 
 
 def pressure_share(trials: Sequence[Trial]) -> float:

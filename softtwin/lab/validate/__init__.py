@@ -19,6 +19,7 @@ from softtwin.lab import rivals
 from softtwin.sim import Twin, load_twin
 from softtwin.sim.calibration import Calibration, Rival
 from softtwin.sim.replay import AirReplay, Replay
+from softtwin.sim.replay.air import commands_of
 
 _KEPT_INFLATED = 40e3
 """A twin that was fitted only above this many Pa is of a robot that is kept inflated, and not of an absolute sensor."""
@@ -171,7 +172,7 @@ def _replayed(twin: Any, trials: Sequence[Trial]) -> tuple[Array, Array]:
     mechanics, outputs, air = twin.replay_mechanics(), [], []
     for trial in trials:
         outputs.append(Replay(mechanics, trial, air=twin)([twin])[:, 0] if trial.moves else trial.outputs)
-        if trial.setpoints is None:
+        if commands_of(trial, twin) is None:
             air.append(np.full(trial.pressures.shape, np.nan))
         else:
             air.append(AirReplay(mechanics, trial, twin, own_air=True)([twin])[:, 0])

@@ -3,9 +3,9 @@
 These parts have a record of their own, so a twin with none of them compiles and runs none of this code.
 
 A pump feeds one line, which is its tank and the tubes up to the valves. Without a tank, the line's pressure settles
-within a tick, so it is found by an implicit step: the pump and each open valve act as conductances, the secants of their
-curves, and the line takes the weighted mean of the pressures behind them. The line then loses exactly the air that the
-chambers gain.
+within a tick, so it is found by an implicit step: the pump and each open valve act as conductances, the secants of
+their curves, and the line takes the weighted mean of the pressures behind them. The line then loses exactly the air
+that the chambers gain.
 """
 
 import numpy as np

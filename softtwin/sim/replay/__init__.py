@@ -12,7 +12,7 @@ from softtwin.compiled import Batch
 from softtwin.data.clocks import resample, usual_interval
 from softtwin.data.trials import Trial
 from softtwin.physics.air.flow import TICK
-from softtwin.sim.replay.air import run_air
+from softtwin.sim.replay.air import commands_of, recorded_solenoids, run_air
 from softtwin.sim.replay.mechanics import Drive, Mechanics, record_of
 
 _REST_TOLERANCE = {"rad": math.radians(1.5), "m": 1e-3}
@@ -142,7 +142,7 @@ class Replay:
 
 
 class AirReplay:
-    """Runs the air of many twins on a trial's setpoints. The chambers swell as those of `twin` do.
+    """Runs the air of many twins on a trial's setpoints or duties. The chambers swell as those of `twin` do.
 
     Args:
         own_air: whether `twin`'s air is fitted already, and so can say how it moved between the samples.
@@ -151,11 +151,12 @@ class AirReplay:
     def __init__(
         self, mechanics: Mechanics, trial: Trial, twin: Any, rows: Any = slice(None), own_air: bool = False
     ) -> None:
-        assert trial.time is not None and trial.setpoints is not None
+        assert trial.time is not None
+        self._trial, self._board = trial, recorded_solenoids(trial)
         self._first, time = trial.pressures[0], trial.time - trial.time[0]
         self._edges = edges = TICK * np.arange(math.ceil(time[-1] / TICK - 1e-6) + 1)
         replaced_at = np.maximum(time, np.append(time[1:] - trial.setpoints_age, 0.0))
-        self._setpoints = trial.setpoints[np.searchsorted(replaced_at, edges[1:] - TICK / 2).clip(0, len(time) - 1)]
+        self._in_force = np.searchsorted(replaced_at, edges[1:] - TICK / 2).clip(0, len(time) - 1)
         self._samples = np.rint((time[rows] - trial.pressures_age) / TICK).astype(int).clip(0, len(edges) - 1)
         self._swept = np.zeros((len(edges), len(self._first)))
         if trial.moves:
@@ -163,17 +164,23 @@ class AirReplay:
             swept = mechanics.swept(twin, motion.states(motion.mounted([twin], 0), edges, np.zeros(1))[:, 0])
             self._swept = np.ascontiguousarray(swept)
 
-    def __call__(self, twins: Sequence[Any]) -> Array:
+    def __call__(self, twins: Sequence[Any], pulsed: bool = False) -> Array:
         """What each twin's pressure sensors would show, without noise, of shape (rows, twins, chambers)."""
         wanted, indices = np.unique(self._samples, return_inverse=True)
         slots = np.full(len(self._edges), -1)
         slots[wanted] = np.arange(len(wanted))
-        return run_air(twins, self._first, self._setpoints, self._swept, slots, sensed=True)[indices]
+        return self._run(twins, slots, sensed=True, pulsed=pulsed)[indices]
 
     def course(self, twin: Any) -> tuple[Array, Array]:
         """The time of each tick, and a twin's true pressures at those times."""
         slots = np.arange(len(self._edges))
-        return self._edges, run_air([twin], self._first, self._setpoints, self._swept, slots, sensed=False)[:, 0]
+        return self._edges, self._run([twin], slots, sensed=False)[:, 0]
+
+    def _run(self, twins: Sequence[Any], slots: Any, sensed: bool, pulsed: bool = False) -> Array:
+        commands = commands_of(self._trial, twins[0])
+        assert commands is not None
+        manual, in_force = commands is self._trial.duties, commands[self._in_force]
+        return run_air(twins, self._first, in_force, self._swept, slots, sensed, manual, self._board, pulsed)
 
 
 def delay_of(twin: Any) -> float:
