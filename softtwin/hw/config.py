@@ -257,7 +257,10 @@ class Hardware(Parameters):
         """Build the description from parsed TOML. A driver's options stay exactly as they were written."""
         hardware = super().from_table(table, source)
         parts = [name for name, part in hardware if isinstance(part, _Part) and part.options]
-        return hardware.replace(**{name: {"options": table[name]["options"]} for name in parts})
+        hardware = hardware.replace(**{name: {"options": table[name]["options"]} for name in parts})
+        if hardware.pose.tag and hardware.pose.tag.camera.options:
+            return hardware.replace(pose={"tag": {"camera": {"options": table["pose"]["tag"]["camera"]["options"]}}})
+        return hardware
 
     def require(self, *keys: str) -> None:
         """Refuse a file that leaves out any of these keys, such as "board.port"."""

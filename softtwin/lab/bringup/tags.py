@@ -59,7 +59,7 @@ def measure_lens(source: FilePath, corners: tuple[int, int] = (9, 6)) -> tuple[d
 
 def measure_frame(path: FilePath) -> tuple[Array, Array]:
     """Watch the base tag, or else the tip tag of the vented robot. Return its rotation vector and its position."""
-    clock, views = Clock(), []
+    clock, views = Clock(), list[Array]()
     with closing(TagCamera(Setup.load(path))) as camera:
         (wanted, size), give_up = camera.tag.reference, clock.now() + _PATIENCE
         while len(views) < _FRAMES:
