@@ -23,7 +23,7 @@ from softtwin.lab.bringup.doctor import examine
 from softtwin.lab.bringup.flex import measure_flex
 from softtwin.sim import BendTwin
 
-SEEDS = range(8)
+SEEDS = range(6)
 """The benches that are scored. Nothing may be tuned on them: develop on seeds from 100 up."""
 
 

@@ -153,6 +153,9 @@ def _loops(rig: HardwareRig) -> Iterator[Finding]:
         yield judge_response_time(board.response_time, lag)
         excess = (advised_response_time(lag) or RESPONSE_TIME) - RESPONSE_TIME
         extra_steps = round(_RINGING_FACTOR * excess / rig.spec.dt)
+    # Large solenoid valves rest far from the setpoint, but a chamber that stays empty must still fail.
+    air = rig.setup.twin.pneumatics
+    allowed = np.clip(1.1 * air.tolerance() * (air.valve.kind == "solenoid"), 0.25 * level, 0.6 * level)
     for chamber, setpoints in enumerate(level * np.eye(rig.spec.chambers)):
         name, before, expected = chamber_name(chamber), rig.reset(), twin.reset(0)
         rest = expected.pose[0]
@@ -165,7 +168,7 @@ def _loops(rig: HardwareRig) -> Iterator[Finding]:
         reached = np.mean([each.pressures[0] for each in readings[-1 - extra_steps // 2 :]], axis=0)
         yield Finding(
             f"pressure loop {name}",
-            bool(abs(reached - setpoints).max() < 0.25 * level),
+            bool(abs(reached - setpoints).max() < allowed),
             f"asked for {kpa(level)}, the sensors read {', '.join(map(kpa, reached))}",
             f"Check that the supply is on, that chamber {name} is tight, and that it has valve and sensor {name}.",
         )
