@@ -26,6 +26,9 @@ FITTED = (*STIFFNESS, *GAIN, "damping", "damping_time", "volume", "conductance",
 def start_for(truth, seed=0):
     random = np.random.default_rng(seed)
     paths = [path for path in numbers_in(truth) if key_of(path).endswith(FITTED)]
+    if truth.pneumatics.valve.kind == "proportional":  # The board's gains follow from the twin that it ran with.
+        kp, ki = truth.pneumatics.gains()
+        truth = truth.replace(pneumatics={"loop": {"kp": kp, "integral_time": kp / ki}})
     return with_values(truth, {path: value_at(truth, path) * 2 ** random.uniform(-1, 1) for path in paths})
 
 

@@ -1,6 +1,7 @@
 """Recording a safe identification sequence, which excites every effect that a calibration fits."""
 
 import math
+from collections import deque
 from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ _PROBE_LIMIT = 0.5
 """The fraction of `max_angle` at which a probe turns back. The rest is a margin for overshoot and creep."""
 _AMPLITUDE = 0.15
 """The amplitude of the frequency sweep, as a fraction of a chamber's pressure ceiling."""
+_STRONGEST, _WINDOW = 3.0, 2.0
+"""The most that the sweep's amplitude grows, and the seconds over which the response to it is measured."""
 _RISE, _FALL, _REST = 5.0, 1.5, 0.5
 """The seconds for which a probe rises at most, then falls, and then rests."""
 _SECONDS_PER_PROBE = 15.0
@@ -153,11 +156,19 @@ def _sequence(chambers: int, top: float, steps: int, random: np.random.Generator
     slow = common * (0.5 - 0.5 * np.cos(math.tau * 3.5 * time / (count * STEP)))
     fade = np.minimum(np.minimum(time, time[::-1]) / 2, 1.0)
     pattern, sweep = _pattern(count, chambers, random)
-    strength = 1.0
+    strength, strongest, recent = 1.0, 1.0, deque[float](maxlen=round(_WINDOW / STEP))
+    usual = 0.0
     for fraction, base, row, wave in zip(fade, slow, pattern, sweep, strict=True):
         angle = yield fraction * (base + own * (row + strength * wave))
         # The sweep's amplitude is reduced while the robot resonates.
-        strength = 0.8 * strength if angle > _PROBE_LIMIT else min(1.01 * strength + 1e-4, 1.0)
+        strength = 0.8 * strength if angle > _PROBE_LIMIT else min(1.01 * strength + 1e-4, strongest)
+        if chambers == 1 and wave.any():
+            # A slow valve or heavy damping hides the inertia, so the amplitude grows as far as the response has shrunk.
+            recent.append(angle)
+            swing = max(recent) - min(recent)
+            if len(recent) == recent.maxlen:
+                usual = usual or swing
+                strongest = float(np.clip(strength * usual / max(swing, 1e-9), 1.0, _STRONGEST))
     while True:
         yield np.zeros(chambers)
 

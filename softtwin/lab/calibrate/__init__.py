@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tomlkit
 
 from softtwin.data.screening import screened
 from softtwin.data.trials import Trial, as_trials
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
-from softtwin.lab.calibrate.air import air_estimates, fit_air, refit_air, with_scaled_air
+from softtwin.lab.calibrate.air import air_estimates, fit_air, refit_air, stored_twin, with_scaled_air
 from softtwin.lab.calibrate.comparison import motion_of
 from softtwin.lab.calibrate.constraints import Bounds, Constraints
 from softtwin.lab.calibrate.fitting import Fit
@@ -84,7 +83,7 @@ def calibrate(
         motion, estimates = final_fit(subject, motion, evidence, constraints, residual)
         twin = with_values(motion.twin, {"calibration.predicts_payload": subject.predicts_payload(evidence)})
     if driven:
-        estimates |= air_estimates(air, held_air, first, estimates)
+        estimates |= air_estimates(air, held_air, first, estimates, described)
     constraints.check_used()
     return finalize(
         subject,
@@ -116,7 +115,7 @@ def _start(subject: Subject, start: FilePath | Twin | None, trials: Sequence[Tri
     if start is not None:
         twin = start if isinstance(start, Twin) else load_twin(start)
     elif stored:
-        twin = type(twin).from_table(tomlkit.parse(stored.parameters).unwrap(), stored.source)
+        twin = stored_twin(stored)
     if twin.robot != subject.robot.name:
         raise InvalidValueError(f"the start describes the {twin.robot!r} robot, not {subject.robot.name!r}")
     # A recording's twin that was itself fitted with an assumed size does not describe the robot either.

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import tomlkit
 
 from softtwin.data.trials import Trial
 from softtwin.lab.calibrate import solenoids, unknowns
@@ -32,6 +33,12 @@ _STEP = 2e-3
 """The finite-difference step. It is coarse because a limit cycle about the dead band makes the loss rough."""
 _PUMP_MARGIN = 1.15
 """The factor by which a pump that nobody has described must lower the error, to be kept."""
+
+
+def stored_twin(trial: Trial) -> Any:
+    """The twin that described the rig when the trial was recorded, or None."""
+    table = tomlkit.parse(trial.parameters).unwrap()
+    return type(default_twin(trial.robot)).from_table(table, trial.source) if table else None
 
 
 def with_scaled_air(subject: Subject, twin: Any, trials: Sequence[Trial]) -> Any:
@@ -69,7 +76,11 @@ def fit_air(twin: Any, trials: Sequence[Trial], described: bool, constraints: Co
     data = pressures_of(twin, trials)
     air = twin.pneumatics
     if described and isinstance(air.valve, ProportionalValve):
-        twin = with_values(twin, {"pneumatics.loop.kp": air.gains()[0]})  # Hold the gain fixed as the plant changes.
+        # The loop's gain is fixed as the plant changes. It is the one that the rig ran with, if its recording says so.
+        ran = next(filter(None, map(stored_twin, trials)), twin).pneumatics
+        loop = ran if air.loop.kp is None and isinstance(ran.valve, ProportionalValve) else air
+        kp, ki = loop.gains()
+        twin = with_values(twin, {"pneumatics.loop.kp": kp, "pneumatics.loop.integral_time": kp / ki})
     starts = [with_values(twin, {"pneumatics.chamber.leak": max(air.chamber.leak, 1e-4 * air.valve.conductance)})]
     if switched := solenoids.starts(starts[0], trials, described):
         fits = [Fit(each, constraints.free(unknowns.air(each, trials)), data, _STEP) for each in switched]
@@ -94,11 +105,14 @@ def refit_air(twin: Any, trials: Sequence[Trial], first: Fit) -> Fit:
     return Fit(twin, first.priors, pressures_of(twin, trials, own_air=True), _STEP).solve()
 
 
-def air_estimates(fit: Fit, held: Sequence[Unknown], first: Any, mechanics: dict[str, Estimate]) -> dict[str, Estimate]:
+def air_estimates(
+    fit: Fit, held: Sequence[Unknown], first: Any, mechanics: dict[str, Estimate], described: bool
+) -> dict[str, Estimate]:
     """The estimates of the air, given the twin of the `first` fit and the estimates of the `mechanics`.
 
     A chamber's volume and its flows show only beside the volume that the mechanics sweep. So they are as uncertain as
     the mechanics' gains, and the amount by which the refit has moved the volume counts as a further error.
+    Unless the twin is `described`, the kind of valve and the supply are assumed, so nothing is called determined.
     """
     gains = [each for name, each in mechanics.items() if _GAIN.search(name) and each.low * each.high > 0]
     widths = [abs(math.log(each.high / each.low)) / 4 for each in gains]
@@ -106,6 +120,7 @@ def air_estimates(fit: Fit, held: Sequence[Unknown], first: Any, mechanics: dict
     error = math.hypot(moved, float(np.median(widths)) if widths else 0.0)
     unknowns = [replace(each, systematic_error=error) if each.name in _SCALED else each for each in fit.priors]
     estimates = estimates_of(Fit(fit.twin, unknowns, fit.data, _STEP), held, _BIAS)
+    estimates = {name: replace(each, determined=each.determined and described) for name, each in estimates.items()}
     causes = tuple(dict.fromkeys(name for each in gains for name in each.depends_on))
     return {
         name: replace(each, depends_on=causes) if causes and name in _SCALED and not each.determined else each

@@ -27,6 +27,8 @@ _DIVERGENCE_PENALTY = 1e3
 _FINE_STEP = 1e-5
 _LENGTHS = np.array([1.0, 0.6, 0.33, 0.15, 0.05, 0.01])
 """The lengths of the steps that are tried, as fractions of the trust region's radius."""
+_CONVERGED = 0.02
+"""The gain below which an iteration ends a fit. A move by one standard error changes the loss by one."""
 _DAMPINGS = np.r_[0.0, np.geomspace(1e-2, 1e13, 120)]
 
 
@@ -67,6 +69,11 @@ class Linearized:
     """The sample that each residual belongs to."""
     series: list[slice]
     """The residuals of each column of the measurements."""
+
+    @property
+    def pattern(self) -> float:
+        """The part of the residuals' sum of squares that is not white noise, from the products of neighbours."""
+        return max(sum(float(self.residuals[part][1:] @ self.residuals[part][:-1]) for part in self.series), 0.0)
 
 
 @dataclass
@@ -124,21 +131,20 @@ class Fit:
         return [replace(each, center=center) for each, center in zip(self.unknowns, centers, strict=True)]
 
     def solve(self, iterations: int = 40, tolerance: float = 1e-3) -> "Fit":
-        """Improve the twin until an iteration lowers the loss by less than the fraction `tolerance`."""
+        """Improve the twin until an iteration lowers the loss by less than the fraction `tolerance`.
+
+        With a `tolerance` of zero, it goes on until the parameters move by a small part of their standard errors.
+        """
         for _ in range(iterations if self.unknowns else 0):
             jacobian, residuals = self._jacobian(central=self.step > _FINE_STEP)
-            hessian, gradient = jacobian.T @ jacobian + np.eye(len(self._x)), jacobian.T @ residuals + self._x
             for _ in range(2):
-                xs = np.vstack([self._x, self._candidates(hessian, gradient)])
-                errors = self._errors(xs)
-                losses = (self._weighted(errors) ** 2).sum(axis=0) + (xs**2).sum(axis=1)
+                xs, errors, losses = self._search(jacobian, residuals)
                 if best := int(losses.argmin()):
                     break
-                self._radius = 0.3 * np.linalg.norm(xs[-1] - self._x)
-            length = np.linalg.norm(xs[best] - self._x)
-            self._radius = float(np.clip(3 * length, 0.02, 2.0))
+                self._radius = 0.3 * np.linalg.norm(xs[len(_LENGTHS) + 1] - self._x)
+            self._radius = float(np.clip(3 * np.linalg.norm(xs[best] - self._x), 0.02, 2.0))
             self._move_to(xs[best], errors[:, best])
-            if losses[best] > (1 - tolerance) * losses[0]:
+            if losses[0] - losses[best] <= max(tolerance * losses[0], _CONVERGED):
                 break
         return self
 
@@ -171,22 +177,39 @@ class Fit:
     def _transformed(self, values: Array) -> Array:
         return np.where(self._log, np.log(np.clip(values * self._sign, 1e-300, None)), values)
 
-    def _candidates(self, hessian: Array, gradient: Array) -> Array:
-        """The points that damped steps of several lengths lead to. A parameter that presses on its bound stays."""
-        free = ~((self._x <= self._low) & (gradient > 0) | (self._x >= self._high) & (gradient < 0))
-        steps = np.zeros((len(_DAMPINGS), len(self._x)))
-        for _ in range(3):
+    def _search(self, jacobian: Array, residuals: Array) -> tuple[Array, Array, Array]:
+        """Try damped steps of several lengths. Return the points, the current one first, and their errors and losses.
+
+        A long step leaves a curved valley of the loss. So each is tried once more, with a correction for the part of
+        its residuals that the Jacobian did not predict.
+        """
+        x, hessian = self._x, jacobian.T @ jacobian + np.eye(len(self._x))
+        gradient = jacobian.T @ residuals + x
+        outward = np.select([x <= self._low, x >= self._high], [-1, 1])
+        free = outward * gradient >= 0  # A parameter that presses on its bound stays there.
+        for last in (False, False, True):
             curvatures, directions = np.linalg.eigh(hessian[np.ix_(free, free)])
-            steps[:], along = 0.0, gradient[free] @ directions / (np.maximum(curvatures, 1.0) + _DAMPINGS[:, None])
-            steps[:, free] = -along @ directions.T
-            if not (
-                blocked := (self._x <= self._low) & (steps[0] < 0) | (self._x >= self._high) & (steps[0] > 0)
-            ).any():
+            gains = 1 / (np.maximum(curvatures, 1.0) + _DAMPINGS[:, None])
+            steps = np.zeros((len(_DAMPINGS), len(x)))
+            steps[:, free] = -(gradient[free] @ directions * gains) @ directions.T
+            if last or not (outward * steps[0] > 0).any():
                 break
-            free &= ~blocked
+            free &= outward * steps[0] <= 0
         lengths = np.linalg.norm(steps, axis=1)
-        chosen = steps[abs(lengths - min(self._radius, lengths[0]) * _LENGTHS[:, None]).argmin(axis=1)]
-        return np.asarray(np.clip(self._x + np.vstack([1.8 * chosen[0], chosen]), self._low, self._high))
+        chosen = abs(lengths - min(self._radius, lengths[0]) * _LENGTHS[:, None]).argmin(axis=1)
+        xs = np.clip(x + np.vstack([0 * x, 1.8 * steps[chosen[0]], steps[chosen]]), self._low, self._high)
+        errors = self._errors(xs)
+        weighted = self._weighted(errors)
+        losses = (weighted**2).sum(axis=0) + (xs**2).sum(axis=1)
+        if losses.argmin() in (1, 2):
+            return xs, errors, losses
+        unexpected = jacobian.T @ (weighted[:, 2:] - weighted[:, :1] - jacobian @ (xs[2:] - x).T)
+        bent = xs[2:].copy()
+        bent[:, free] -= (unexpected[free].T @ directions * gains[chosen]) @ directions.T
+        bent = bent.clip(self._low, self._high)
+        more = self._errors(bent)
+        losses = np.append(losses, (self._weighted(more) ** 2).sum(axis=0) + (bent**2).sum(axis=1))
+        return np.vstack([xs, bent]), np.hstack([errors, more]), losses
 
     def _errors(self, xs: Array) -> Array:
         """The prediction errors, of shape (samples, twins, columns). A twin that diverges gets a large finite error."""

@@ -20,12 +20,10 @@ from scipy import stats
 
 from softtwin.checks import Array
 from softtwin.lab.calibrate.fitting import Fit, Linearized, Unknown, smoothed
-from softtwin.lab.calibrate.selection import REPLAY_ERROR
+from softtwin.lab.calibrate.selection import ABSORBED, REPLAY_ERROR
 
 _DETERMINED = 0.05
 """A parameter counts as determined if the half-width of its 95 % interval is below this fraction of its size."""
-_ABSORBED = 0.25
-"""The error that the fit is taken to absorb in each direction, as a fraction of the pattern that it leaves."""
 
 
 @dataclass(frozen=True)
@@ -84,11 +82,12 @@ def _variances(fit: Fit, linear: Linearized, free: Any, refit: bool) -> tuple[Ar
     With `refit`, the move to the optimum of all the free parameters counts as an error too.
     """
     jacobian = linear.jacobian[:, free]
-    inverse = np.linalg.inv(jacobian.T @ jacobian + np.eye(free.sum()))
+    inverse: Any = np.linalg.inv(jacobian.T @ jacobian + np.eye(free.sum()))
     influences = inverse @ (jacobian.T @ linear.jacobian[:, ~free])
     scatter = np.maximum(_spectral(linear, jacobian, inverse), _between_parts(linear, fit.data.stretches, free))
-    lacking = max(1 - (REPLAY_ERROR * fit.motion / fit.error) ** 2, 0.0) * _pattern(linear)
-    absorbed = _ABSORBED**2 * lacking * np.diag(inverse - inverse @ inverse)
+    excused = (REPLAY_ERROR * fit.motion / fit.error) ** 2 * (linear.residuals @ linear.residuals)
+    lacking = max(linear.pattern - excused, 0.0)
+    absorbed = ABSORBED**2 * lacking * np.diag(inverse - inverse @ inverse)
     variance = (inverse**2).sum(axis=1) + scatter + absorbed + (influences**2).sum(axis=1)
     if refit:
         moves = (free & (linear.x > linear.low) & (linear.x < linear.high))[free]
@@ -131,8 +130,3 @@ def _between_parts(linear: Linearized, stretches: Any, free: Any) -> Array:
             root @ axes @ (axes.T @ (whitened.T @ linear.residuals[own]) / np.sqrt(np.maximum(1 - shares, 1e-3)))
         )
     return np.asarray(np.square(moves).sum(axis=0) * (stats.t.ppf(0.975, count - 1) / 2) ** 2)
-
-
-def _pattern(linear: Linearized) -> float:
-    """The part of the residuals' sum of squares that is not white noise, from the products of neighbours."""
-    return max(sum(float(linear.residuals[part][1:] @ linear.residuals[part][:-1]) for part in linear.series), 0.0)

@@ -4,6 +4,7 @@ import logging
 import warnings
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.cluster.vq import kmeans2
 
 from softtwin.checks import Array
@@ -43,7 +44,9 @@ def learn_residual(fit: Fit) -> tuple[LearnedResidual, Array] | None:
     predicted, candidates = [replay([fit.twin])[:, 0] for replay in data.replays], []
     for lags in _LAGS[: 1 + any(trial.time is not None for trial in data.trials)]:
         parts = zip(data.trials, predicted, data.rows, strict=True)
-        inputs = np.vstack([residual_inputs(trial, lags, delay_of(fit.twin), *rest) for trial, *rest in parts])
+        inputs = np.vstack(
+            [residual_inputs(trial, lags, delay_of(fit.twin), poses, rows) for trial, poses, rows in parts]
+        )
         scales = _scales(inputs[known], data.trials[0].pressures.shape[1])
         with warnings.catch_warnings(action="ignore", category=UserWarning), np.errstate(invalid="ignore"):
             centers = kmeans2(inputs[known] / scales, count, 5, minit="points", rng=0)[
@@ -73,7 +76,7 @@ def _scales(inputs: Array, chambers: int) -> Array:
     return np.concatenate([np.full(len(group), np.sqrt(group.sum()) or 1.0) for group in groups])
 
 
-def _ridge(features: Array, targets: Array, folds: Array) -> tuple[float, Array]:
+def _ridge(features: Array, targets: Array, folds: NDArray[np.int64]) -> tuple[float, Array]:
     """The least cross-validated error as a fraction of the targets' size, and the weights for that ridge."""
     gram, moments = features.T @ features, features.T @ targets
     ridges, losses = _RIDGES * len(features), np.zeros(len(_RIDGES))

@@ -24,6 +24,8 @@ _MARGIN, _LOADED_MARGIN = 1.1, 1.02
 """The factor by which a less likely start must lower the error. Loads tell mountings and signs apart more surely."""
 _BIAS = 0.003
 """The relative bias of a fitted parameter due to the replay, which takes long steps."""
+_POLISHING = 10
+"""The most iterations that follow a flat valley of the loss to its end."""
 _UNEXPLAINED = 0.5
 """The RMS error, as a fraction of the motion's standard deviation, above which a fit has failed."""
 
@@ -100,7 +102,7 @@ def final_fit(
         extensions += unknowns.material_extensions(subject.material, trials) if subject.material else []
     fit = extended(fit.solve(), constraints.allowed(extensions))
     check_explained(fit, "motion", "the pose's columns and units, the mounting, and that both files share one clock")
-    fit, held = restricted(fit, constraints.start)
+    fit, held = restricted(fit.solve(_POLISHING, 0.0), constraints.start)
     taken = {each.name for each in (*fit.unknowns, *held)}
     assumed = [each for each in subject.assumptions(fit.twin, evidence) if each.name not in taken]
     # The lower terms of the pressure law depend on where its series is cut.

@@ -129,7 +129,7 @@ def finalize(
         tip_error = _rms(np.linalg.norm(errors[:, layout.outputs_in("m")], axis=1)) if layout.outputs_in("m") else None
         values |= {"calibration.error": error, "calibration.tip_error": tip_error}
     twin = with_rivals(paths.validated(with_values(_rounded(twin, start), values)), trials)
-    pressure_error = air and _rms(air.errors)
+    pressure_error = _rms(air.errors) if air else None
     return Calibrated(
         twin,
         estimates,

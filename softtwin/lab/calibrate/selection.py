@@ -17,8 +17,10 @@ DECISIVE = 0.25
 """The `worthwhile` of a term that model error can mimic, and that would spoil other predictions if it did."""
 NEGLIGIBLE = 1e-3
 """An error of less than this fraction of the motion justifies no further term."""
-REPLAY_ERROR = 3e-3
+REPLAY_ERROR = 4e-3
 """The error, as a fraction of the motion, that the replay's long steps alone can cause."""
+ABSORBED = 0.25
+"""The error that a fit is taken to absorb in each direction, as a fraction of the pattern that it leaves."""
 _CLEARLY = 0.85
 """The fraction to which a term must bring an error that is as small as that."""
 _OPEN = 0.25
@@ -138,9 +140,10 @@ def restricted(fit: Fit, start: Any) -> tuple[Fit, list[Unknown]]:
     limit, refused = _TOLERATED**2 * (linear.residuals @ linear.residuals) + 1.0, ~possible
     # Of the parameters in one open combination, the later in the list gives way.
     order = 1 + 0.5 * np.arange(len(held)) / len(held)
+    inflation = 1 + ABSORBED**2 * linear.pattern
     while True:
         variances = np.zeros(len(held))
-        variances[~held] = np.diag(np.linalg.inv(_hessian(linear.jacobian[:, ~held])))
+        variances[~held] = np.diag(np.linalg.inv(_hessian(linear.jacobian[:, ~held] / inflation**0.5)))
         if not (candidates := np.flatnonzero((variances > _OPEN) & ~refused)).size:
             break
         trials = held | (np.arange(len(held)) == candidates[:, None])

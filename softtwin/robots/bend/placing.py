@@ -65,7 +65,7 @@ def arc_of(trials: Sequence[Trial]) -> Arc | None:
     for sense in (1, -1):
         design = np.column_stack([np.ones(known.sum()), np.exp(1j * sense * _TURN * angles[known])])
         solution = np.linalg.lstsq(design, tips[known])[0]
-        arcs.append(Arc(*solution.tolist(), sense))
+        arcs.append(Arc(complex(solution[0]), complex(solution[1]), sense))
         errors.append(np.linalg.norm(design @ solution - tips[known]))
     # A short arc looks the same from both sides, and the usual camera agrees with the angle.
     return arcs[int(errors[1] < 0.5 * errors[0])]

@@ -122,7 +122,7 @@ class TrunkSubject(Subject):
         if not (found := estimates.pop(_TRACKER, None)):
             return twin, estimates
         path, own = f"trunk.segments.{len(twin.trunk.segments) - 1}.connector_length", twin.trunk.segments[-1]
-        ends = {name: max(own.connector_length + getattr(found, name), 0.0) for name in ("value", "low", "high")}
+        ends: Any = {name: max(own.connector_length + getattr(found, name), 0.0) for name in ("value", "low", "high")}
         return with_values(twin, {path: ends["value"], _TRACKER: 0.0}), estimates | {path: replace(found, **ends)}
 
     def displacement(self, twin: Any) -> float:
