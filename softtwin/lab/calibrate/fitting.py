@@ -241,23 +241,31 @@ class Fit:
 
     def _weighted(self, errors: Array) -> Array:
         """The residuals of the data, of shape (data, twins). Their sum of squares is the soft L1 loss."""
-        parts = []
-        for k in self._used:
-            scaled = errors[self._known[:, k], :, k] / self._sigma[k]
-            parts.append(scaled * self._weight[k] * np.sqrt(2 / (1 + np.sqrt(1 + (scaled / _OUTLIER) ** 2))))
-        return np.vstack(parts)
+        scaled, weights = self._scaled(errors)
+        return np.asarray(weights * scaled * np.sqrt(2 / (1 + np.sqrt(1 + (scaled / _OUTLIER) ** 2))))
+
+    def _scaled(self, errors: Array) -> tuple[Array, Array]:
+        """The measured samples' errors in standard deviations, of shape (data, twins), and their weights."""
+        scaled = np.vstack([errors[self._known[:, k], :, k] / self._sigma[k] for k in self._used])
+        return scaled, np.repeat(self._weight[self._used], self._known.sum(axis=0)[self._used])[:, None]
 
     def _jacobian(self, central: bool) -> tuple[Array, Array]:
-        """The Jacobian of the data's residuals by finite differences from one batch of twins, and those residuals."""
+        """The Jacobian of the data's residuals by finite differences from one batch of twins, and those residuals.
+
+        The loss is differentiated exactly. It curves so sharply that differences through it would stall the fit.
+        """
         x = self._x
         up, down = (np.clip(x + k * self.step, self._low, self._high) - x for k in (1, -1))
-        if central:
-            residuals = self._weighted(self._errors(np.vstack([x, x + np.diag(up), x + np.diag(down)])))
-            above, below = np.hsplit(residuals[:, 1:], 2)
-            return (above - below) / (up - down), residuals[:, 0]
         steps = np.where(up >= -0.5 * down, up, down)
-        residuals = self._weighted(self._errors(np.vstack([x, x + np.diag(steps)])))
-        return (residuals[:, 1:] - residuals[:, :1]) / steps, residuals[:, 0]
+        moves = [np.diag(up), np.diag(down)] if central else [np.diag(steps)]
+        errors = self._errors(x + np.vstack([0 * x, *moves]))
+        scaled, weights = self._scaled(errors)
+        if central:
+            slopes = np.subtract(*np.hsplit(scaled[:, 1:], 2)) / (up - down)
+        else:
+            slopes = (scaled[:, 1:] - scaled[:, :1]) / steps
+        root = np.hypot(1, scaled[:, :1] / _OUTLIER)
+        return slopes * (weights * np.sqrt((1 + root) / 2) / root), self._weighted(errors[:, :1])[:, 0]
 
 
 def best_of(fits: Sequence[Fit], margin: float = 1.0) -> Fit:

@@ -51,7 +51,7 @@ class Replay:
         least, known = _REST_TOLERANCE["rad" if trial.layout.outputs_in("rad") else "m"], poses[np.isfinite(poses)]
         self._rest_tolerance = max(least, 0.05 * np.ptp(known)) if known.size else least
         self._time = time = trial.time - trial.time[0]
-        self._step = max(mechanics.shortest_step, usual_interval(time) / 4, time[-1] / len(time) / 4)
+        self._step = max(mechanics.shortest_step, usual_interval(time) / 5, time[-1] / len(time) / 5)
         self._step *= 3 if rough else 1
         edges = self._step * np.arange(math.ceil(time[-1] / self._step) + 1)
         measured_at = time - trial.pressures_age
