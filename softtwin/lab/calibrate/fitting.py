@@ -101,7 +101,8 @@ class Fit:
             value if each.center is None else each.center for each, value in zip(self.unknowns, start, strict=True)
         ]
         self._center = self._transformed(np.array(centers))
-        ends = [self.normalized(np.array([getattr(each, end) for each in self.unknowns])) for end in ("low", "high")]
+        self._bounds = [np.array([getattr(each, end) for each in self.unknowns]) for end in ("low", "high")]
+        ends = [self.normalized(end) for end in self._bounds]
         self._low, self._high = np.minimum(*ends), np.maximum(*ends)
         self._known = np.isfinite(self.data.measured)
         self._used = np.flatnonzero(self._known.any(axis=0))
@@ -167,7 +168,8 @@ class Fit:
     def values(self, x: Array) -> Array:
         """The values in SI of normalised points."""
         transformed = self._center + x * self._spread
-        return np.where(self._log, self._sign * np.exp(transformed.clip(-300, 300)), transformed)
+        values = np.where(self._log, self._sign * np.exp(transformed.clip(-300, 300)), transformed)
+        return np.asarray(values.clip(*self._bounds))
 
     def twin_at(self, x: Array) -> Any:
         """The twin of a normalised point."""

@@ -140,6 +140,7 @@ def restricted(fit: Fit, start: Any) -> tuple[Fit, list[Unknown]]:
     limit, refused = _TOLERATED**2 * (linear.residuals @ linear.residuals) + 1.0, ~possible
     # Of the parameters in one open combination, the later in the list gives way.
     order = 1 + 0.5 * np.arange(len(held)) / len(held)
+    stages = []
     inflation = 1 + ABSORBED**2 * linear.pattern
     while True:
         variances = np.zeros(len(held))
@@ -152,14 +153,13 @@ def restricted(fit: Fit, start: Any) -> tuple[Fit, list[Unknown]]:
         fits = fit.losses(np.array(points)) < 1.5 * limit
         refused[candidates[~fits]] = True
         if fits.any():
-            held = trials[np.argmax(fits * (variances * order)[candidates])]
-    if not held.any():
-        return fit, []
-    values = {name: float(value) for name, value, own in zip(linear.names, wanted, held, strict=True) if own}
-    refit = _held(fit, linear, _holding(covariance, held, change)[0], values).solve()
-    if refit.error > _TOLERATED * fit.error + 0.1 * NEGLIGIBLE * fit.motion:
-        return fit, []
-    return refit, [each for each in fit.unknowns if each.name in values]
+            stages.append(held := trials[np.argmax(fits * (variances * order)[candidates])])
+    for held in stages[::-1][:: max(len(stages) // 2, 1)]:  # If holding them all costs too much, hold the first half.
+        values = {name: float(value) for name, value, own in zip(linear.names, wanted, held, strict=True) if own}
+        refit = _held(fit, linear, _holding(covariance, held, change)[0], values).solve(15)
+        if refit.error <= _TOLERATED * fit.error + 0.1 * NEGLIGIBLE * fit.motion:
+            return refit, [each for each in fit.unknowns if each.name in values]
+    return fit, []
 
 
 def _has(twin: Any, name: str) -> bool:
