@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from softtwin import calibrate, excite, run
+from softtwin.data import Recording
 from softtwin.errors import RigError
 from softtwin.hw.board.driver import SerialBoard
 from softtwin.hw.config import Setup
@@ -28,10 +29,14 @@ SEEDS = range(6)
 
 
 class Score(NamedTuple):
-    """MPC's RMS error against the true angle, and how often the valves were powered in each second of it."""
+    """How well MPC did on one bench."""
 
     degrees: float
+    """The RMS error of the true angle in the pose sensor's frame, which is the frame of every score."""
+    body_degrees: float
+    """The same in the body's frame, so with the error of the flex sensor's zero and gain."""
     switchings: float
+    """How often the valves were powered in each second."""
 
 
 def hidden(seed, layout=None):
@@ -114,6 +119,11 @@ class HiddenRig(VirtualRig):
         bench.on_tick = lambda: None
         self.hardware = self.hardware.replace(pose=scale._asdict())
 
+    def in_sensor_frame(self, angles):
+        """What the host's flex sensor would read at these true angles, with no noise or delay."""
+        true, found = self.bench.setup.hardware.pose, self.hardware.pose
+        return found.gain * (angles / true.gain + true.zero - found.zero) if self._flex else angles
+
     def _drivers(self, setup):
         board = SerialBoard(setup, self.bench, self._time)
         return board, BoardPose(board) if self._flex else self._time
@@ -128,17 +138,18 @@ def whole_way(seed, layout, folder, exciting=120.0, tracking=60.0):
     twin = calibrate("bend", recording).twin
     with closing(rig.connect(twin)):
         before = rig.bench.switches
-        error = run("BendTrack", "mpc", rig, tracking, seed, payload=0.0).rmse_deg
-    return Score(error, (rig.bench.switches - before) / tracking)
+        result = run("BendTrack", "mpc", rig, tracking, seed, recording, overwrite=True, payload=0.0)
+    with Recording(recording) as log:
+        errors = rig.in_sensor_frame(log["true_pose"][:]) - log["reference"][:]
+    return Score(math.degrees(np.sqrt(np.mean(errors**2))), result.rmse_deg, (rig.bench.switches - before) / tracking)
 
 
 def main():
-    print("| Seed | Regulator | Fill and vent valves | Switchings a second | Three-way valve | Switchings a second |")
+    print("| Seed | Valves | Error | Of the regulator's | In the body's frame | Switchings a second |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for seed in SEEDS:
-            usual, *cheap = (whole_way(seed, layout, folder) for layout in (None, "fill-and-vent", "three-way"))
-            cells = [
-                f"{each.degrees:.2f}° ({each.degrees / usual.degrees:.2f}×) | {each.switchings:.0f}" for each in cheap
-            ]
-            print(f"| {seed} | {usual.degrees:.2f}° | {' | '.join(cells)} |", flush=True)
+            scores = {layout: whole_way(seed, layout, folder) for layout in (None, "fill-and-vent", "three-way")}
+            for layout, (error, in_body, switchings) in scores.items():
+                cells = f"{error:.2f}° | {error / scores[None].degrees:.2f} | {in_body:.2f}° | {switchings:.0f}"
+                print(f"| {seed} | {layout or 'regulator'} | {cells} |", flush=True)
