@@ -1,7 +1,7 @@
 """An ensemble Kalman filter that keeps a twin in step with each robot of a batch.
 
-Each member is a copy of the twin with its own payload, parameters and sensor delay, and with three disturbances: a force
-on its tip, an offset of its pose, and a bias of each chamber's pressure. Whatever the twin gets wrong ends up in those.
+Each member is a copy of the twin with its own payload, parameters and sensor delay, and with disturbances: a force on its
+tip, and offsets of its pose and its pressures. Whatever the twin gets wrong ends up in those.
 The first member is the estimate itself, and the others only give its covariance. So the model that the planner uses is
 the one that has no lasting offset.
 """
@@ -11,30 +11,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softtwin.agents.control.mpc.scales import Scales
+from softtwin.agents.control.mpc.model import UNKNOWN, Model
 from softtwin.checks import Array, Mask
-from softtwin.envs import Tracking
 from softtwin.rig import STEP
-from softtwin.sim import Randomization, Twin
 from softtwin.sim.ensemble import Ensemble
 
-SPREADS = Randomization(
-    stiffness=0.3, gain=0.3, damping=0.45, conductance=0.3, imbalance=0.05,
-    mass=0, creep=0, hysteresis=0, volume=0, leak=0,
-)  # fmt: skip
-_UNKNOWN = ("payload", "stiffness", "gain", "damping", "conductance")
 _MEMBERS = 64
 _MORE, _MORE_DELAY = 1.6, 0.1
 """How far the members reach beyond the heaviest payload and the twin's delay (a factor), and further delay in s."""
 
 _POSE_NOISE, _PRESSURE_NOISE = 0.001, 0.005
-"""The least noise of the pose and of a pressure, as shares of `Scales.motion` and of the pressure limit."""
-_NOISE_TIME, _NOISE_FACTOR, _FIRST_NOISE = 1.0, 2.0, 0.004
-_PARAMETER_DRIFT = 0.035
+"""The least noise of the pose and of a pressure, as shares of `Model.motion` and of the pressure limit."""
+_NOISE_TIME, _NOISE_FACTOR, _FIRST_NOISE = 1.0, 2.5, 0.004
+_PARAMETER_DRIFT = 0.015
 """A parameter's process noise in 20 ms, as a share of its first deviation."""
-_FORCE_DRIFT, _OFFSET_DRIFT = 0.002, 0.0003
-"""The process noise of the force and the offset in 20 ms, as shares of `Scales.force` and `Scales.motion`."""
-_PRESSURE_DRIFT, _BIAS_DRIFT, _MOST_BIAS = 0.003, 0.001, 0.1
+_FORCE_DRIFT, _OFFSET_DRIFT = 0.007, 0.0025
+"""The process noise of the force and the offset in 20 ms, as shares of `Model.force` and `Model.motion`."""
+_PRESSURE_DRIFT, _BIAS_DRIFT = 0.005, 0.001
 """The process noise of a pressure and its bias in 20 ms, and the greatest bias, as shares of the pressure limit."""
 _DRAWS = 251
 
@@ -45,24 +38,22 @@ class Estimate(NamedTuple):
     rows: Array
     """The twin's parameters, loads and state, as an `Ensemble` writes them."""
     offset: Array
-    """How far the pose is from the twin's."""
-    bias: Array
-    """How far each chamber's pressure settles from its setpoint, beyond the twin's own error."""
+    """How far the pose, and then each pressure, is from the twin's."""
 
 
 class Observer:
-    """Estimates the state and the parameters of `size` robots from the observations of `task`."""
+    """Estimates the state and the parameters of `size` robots from their observations."""
 
-    def __init__(self, task: Tracking, twin: Twin, scales: Scales, size: int) -> None:
-        layout = self._layout = task.layout
-        self._setpoints, self._pressure_scale, self._origin = task.setpoints, task.pressure_scale, task.origin
+    def __init__(self, model: Model, size: int) -> None:
+        layout = self._layout = model.layout
+        self._setpoints, self._pressure_scale, self._origin = model.allocation, model.pressure_scale, model.origin
         self._size, self._substeps = size, max(round(layout.dt / STEP), 1)
         rate = self._substeps / layout.dt  # A slow controller's step is divided, to resolve the sensor's delay.
-        self._ensemble = Ensemble(twin, size * _MEMBERS, SPREADS, rate)
-        self._draw_members(task, twin, scales, rate)
-        units = np.repeat([scales.motion, task.pressure_scale], [layout.pose_size, layout.chambers])
+        self._ensemble = model.copies(size * _MEMBERS, rate)
+        self._draw_members(model, rate)
+        units = np.repeat([model.motion, model.pressure_scale], [layout.pose_size, layout.chambers])
         least = units * np.repeat([_POSE_NOISE, _PRESSURE_NOISE], [layout.pose_size, layout.chambers])
-        least[: layout.pose_size] = np.hypot(least[: layout.pose_size], twin.pose_sensor.noise)
+        least[: layout.pose_size] = np.hypot(least[: layout.pose_size], model.twin.pose_sensor.noise)
         self._least_noise, self._first_noise = least**2, (_FIRST_NOISE * units) ** 2
 
         self._members = np.empty((size, *self._first.shape))
@@ -92,37 +83,35 @@ class Observer:
         members[..., self._drifting] = np.clip(members[..., self._drifting], self._low, self._high)
         self._steps += 1
         self._rows[:, self._columns] = members[:, 0, : len(self._columns)]
-        return Estimate(self._rows, members[:, 0, self._offset], members[:, 0, self._bias])
+        return Estimate(self._rows, members[:, 0, self._offset])
 
-    def _draw_members(self, task: Tracking, twin: Twin, scales: Scales, rate: float) -> None:
+    def _draw_members(self, model: Model, rate: float) -> None:
         """Draw the members that every episode starts from, with their bounds and their process noise."""
         axes, chambers, random = self._layout.pose_size, self._layout.chambers, np.random.default_rng(0)
-        lightest, usual_delay = task.settings.payload_range[0], twin.pose_sensor.delay * rate
+        lightest, usual_delay = model.lightest, model.twin.pose_sensor.delay * rate
         longest_delay = _MORE * usual_delay + _MORE_DELAY * rate
-        drawn, nominal = Ensemble(twin, _MEMBERS, SPREADS, rate), Ensemble(twin, 1, control_rate=rate)
-        drawn.rig.set_load(payload=random.permutation(np.linspace(lightest, _MORE * scales.payload, _MEMBERS)))
-        nominal.rig.set_load(payload=(lightest + scales.payload) / 2)
+        drawn, nominal = model.copies(_MEMBERS, rate), Ensemble(model.twin, 1, control_rate=rate)
+        drawn.rig.set_load(payload=random.permutation(np.linspace(lightest, _MORE * model.heaviest, _MEMBERS)))
+        nominal.rig.set_load(payload=(lightest + model.heaviest) / 2)
         poses = np.r_[nominal.rig.reset(0).pose, drawn.rig.reset(0).pose[1:]]
         rows = self._first_rows = np.r_[nominal.read(), drawn.read()[1:]]
         delays = np.r_[usual_delay + 0.01 * rate, random.triangular(0, usual_delay, longest_delay, _MEMBERS - 1)]
 
-        columns = self._columns = np.union1d(drawn.state_columns(), drawn.columns(*_UNKNOWN, "force"))
+        columns = self._columns = np.union1d(drawn.state_columns(), drawn.columns(*UNKNOWN, "force"))
         names = np.array(drawn.names)[columns]
-        self._offset = slice(len(columns), len(columns) + axes)
-        self._bias = slice(self._offset.stop, self._offset.stop + chambers)
-        self._delay, self._past = self._bias.stop, slice(self._bias.stop + 1, None)
+        self._offset = slice(len(columns), len(columns) + axes + chambers)
+        self._delay, self._past = self._offset.stop, slice(self._offset.stop + 1, None)
         self._pressure = np.flatnonzero(names == "pressure")
         past = np.tile(poses, int(longest_delay) + 2)
         first = self._first = np.c_[rows[:, columns], np.zeros((_MEMBERS, axes + chambers)), delays, past]
 
-        unknown, noise = np.r_[np.flatnonzero(np.isin(names, _UNKNOWN)), self._delay], np.zeros(first.shape[1])
-        noise[np.flatnonzero(names == "force")] = _FORCE_DRIFT * scales.force
-        noise[self._offset] = (_OFFSET_DRIFT if scales.force else _FORCE_DRIFT) * scales.motion
+        unknown, noise = np.r_[np.flatnonzero(np.isin(names, UNKNOWN)), self._delay], np.zeros(first.shape[1])
+        noise[np.flatnonzero(names == "force")] = _FORCE_DRIFT * model.force
+        drifts = [_OFFSET_DRIFT * model.motion, _BIAS_DRIFT * model.pressure_scale]
+        noise[self._offset] = np.repeat(drifts, [axes, chambers])
         noise[self._pressure] = _PRESSURE_DRIFT * self._pressure_scale
-        noise[self._bias] = _BIAS_DRIFT * self._pressure_scale
         low, high = np.full((2, len(noise)), np.inf) * [[-1], [1]]
         low[unknown], high[unknown] = first[:, unknown].min(axis=0), first[:, unknown].max(axis=0)
-        low[self._bias], high[self._bias] = -_MOST_BIAS * self._pressure_scale, _MOST_BIAS * self._pressure_scale
         self._drifting = np.union1d(unknown, np.flatnonzero(noise))
         self._low, self._high = low[self._drifting], high[self._drifting]
 
@@ -138,7 +127,7 @@ class Observer:
         members, axes = self._members.reshape(self._size * _MEMBERS, -1), self._layout.pose_size
         rows, past = members[:, : len(self._columns)], members[:, self._past]
         self._ensemble.write(rows, self._columns)
-        setpoints = setpoints.repeat(_MEMBERS, axis=0) + members[:, self._bias]
+        setpoints = setpoints.repeat(_MEMBERS, axis=0)
         for _ in range(self._substeps):
             past[:, axes:] = past[:, :-axes]
             past[:, :axes] = self._ensemble.rig.step(setpoints).pose
@@ -149,8 +138,8 @@ class Observer:
         members, dt = self._members, self._layout.dt
         past = members[..., self._past].reshape(self._size, _MEMBERS, -1, self._layout.pose_size)
         weights = np.maximum(1 - abs(np.arange(past.shape[2]) - members[..., self._delay, None]), 0)
-        poses = np.einsum("rmk,rmka->rma", weights, past) + members[..., self._offset]
-        expected = np.concatenate([poses, members[..., self._pressure]], axis=2)
+        poses = np.einsum("rmk,rmka->rma", weights, past)
+        expected = np.concatenate([poses, members[..., self._pressure]], axis=2) + members[..., self._offset]
 
         surprise = measured - expected[:, 0]
         jitter = np.where(self._steps[:, None] > 1, 0.5 * (surprise - self._surprise) ** 2, self._jitter)
