@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from softtwin.agents.control.controller import check_observation, task_of
 from softtwin.agents.model_file import ModelFile
 from softtwin.checks import Array
-from softtwin.envs import TaskEnv
+from softtwin.envs import Envelope, TaskEnv, Tracking
+from softtwin.envs.observation import BOUND, PREVIEW_TIMES
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 from softtwin.rig import CONTROL_RATE
@@ -23,13 +24,18 @@ _LEAST_COSINE = 0.8
 
 
 class Policy:
-    """The policy in a file, for `env`. It refuses an env or a rig that it was not trained for."""
+    """The policy in a file, for `env`. It refuses an env or a rig that it was not trained for.
+
+    It sees poses at the scale and from the origin that it was trained with, whatever the env's are. For its references
+    and payloads too, make the env with `trained_settings(path)`, as `run` and `compare` do.
+    """
 
     def __init__(self, path: FilePath, env: Any) -> None:
         self._model, task = ModelFile(path, KIND), task_of(env)
         self.details, self._layout = self._model.card.details, task.layout
         try:
             _check_interface(self.details, interface_of(task))
+            self._rescaling = _rescaling(self.details, task)
             self.reset()
             self(np.zeros(self._layout.size, np.float32))  # The first run is slow: not while a rig waits.
         except InvalidValueError as error:
@@ -46,10 +52,45 @@ class Policy:
         """The action for an observation, or for a batch of them."""
         check_observation(observation, self._layout)
         rows = np.asarray(observation, np.float32).reshape(-1, self._layout.size)
+        if self._rescaling:
+            rows = np.clip(rows * self._rescaling[0] + self._rescaling[1], -BOUND, BOUND)
         if self._history is None:
             self._history = np.zeros((len(rows), self.details["history_size"]), np.float32)
         action, self._history = self._model(observation=rows, history=self._history)
         return action.reshape(*observation.shape[:-1], -1)
+
+
+def trained_settings(path: FilePath, task: str | None = None) -> dict[str, Any]:
+    """The env's settings that give a policy the scale, origin, references and payloads of its training.
+
+    They are empty if `task` is the id of another task than the policy's.
+    """
+    details = ModelFile(path, KIND).card.details
+    if task not in (None, details.get("env")):
+        return {}
+    settings = {"envelope": _envelope_in(details) or "declared", "reference": details.get("reference")}
+    return {name: value for name, value in settings.items() if value}
+
+
+def _envelope_in(details: Mapping[str, Any]) -> Envelope | None:
+    """The envelope of a policy's training. The first release stored none, and trained with the declared one."""
+    if not isinstance(stored := details.get("envelope", {}), dict):
+        raise InvalidValueError("the policy's envelope is damaged")
+    return Envelope(**stored) if stored else None
+
+
+def _rescaling(details: Mapping[str, Any], task: TaskEnv) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None:
+    """The factors and the offsets that turn the env's observations into those of the training, if they differ."""
+    trained, layout = _envelope_in(details) or task.declared, task.layout
+    if not isinstance(task, Tracking) or (trained.scale, trained.origin) == (task.scale, task.envelope.origin):
+        return None
+    if layout.task_size:
+        raise InvalidValueError("it was trained at another scale or origin: make the env with its trained_settings")
+    factors, offsets = np.ones(layout.size, np.float32), np.zeros(layout.size, np.float32)
+    shift = (task.origin - trained.origin) / trained.scale
+    factors[layout.pose] = factors[layout.velocity] = factors[task.layout.preview] = task.scale / trained.scale
+    offsets[layout.pose], offsets[task.layout.preview] = shift, np.tile(shift, len(PREVIEW_TIMES))
+    return factors, offsets
 
 
 def interface_of(task: TaskEnv) -> dict[str, Any]:
@@ -59,7 +100,9 @@ def interface_of(task: TaskEnv) -> dict[str, Any]:
     return {
         "env": task.id,
         "sizes": [layout.size, layout.action_size],
-        "scale": layout.scale,
+        "scale": task.declared.scale,
+        "envelope": task.envelope.model_dump(),
+        "reference": getattr(task.settings, "reference", None),
         "control_rate": task.settings.control_rate,
         "pressures": [float(extremes.min()), float(extremes.max()), task.pressure_scale],
         "pushes": None if twin is None else _push_directions(twin_of(twin)).round(4).tolist(),

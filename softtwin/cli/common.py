@@ -53,7 +53,8 @@ control_rate_option = click.option(
 reference_option = click.option(
     "--reference",
     metavar="KIND|FILE",
-    help="steps, ramps or sines; a table of times and poses; or your function, as package.module:name.",
+    help="steps, ramps or sines (for a trunk: circles, eights or paths); a table of times and poses; or your "
+    "function, as package.module:name.",
     callback=_reference,
 )
 seed_option = click.option(

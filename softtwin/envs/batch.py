@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from softtwin import checks
 from softtwin.checks import Array, Mask
 from softtwin.compiled.random import Keys, Seed, draw, mix, seeds_for
+from softtwin.envs.envelope import Envelope
 from softtwin.envs.observation import BOUND, ObservationLayout, Observations
 from softtwin.envs.rigs import CheckedRig, RigChoice, open_rig
 from softtwin.envs.sensing import Estimator, Sensing
@@ -53,6 +54,7 @@ class RobotBatch(ABC):
         setpoints: the robot's `Allocation`, which turns rows of actions into pressure setpoints.
         idle: the action that pushes least.
         origin, scale: an observed pose is (pose − origin) / scale.
+        envelope: the scale, the origin, the range of the references and the payloads that are in force.
         layout: where each part of an observation is.
         recorder: what writes the steps to a file, inside a `record` block.
     """
@@ -61,6 +63,7 @@ class RobotBatch(ABC):
     """The defaults of the keyword arguments. On an instance, they are the values in force."""
     default_rig: ClassVar[str] = "twin"
 
+    envelope: Envelope
     layout: ObservationLayout
     reading: Reading
 
@@ -74,13 +77,14 @@ class RobotBatch(ABC):
     ) -> None:
         self.id, self.robot_name, self.size = task.id, task.robot, size
         self.settings = self.settings_for(rig=rig, **settings)
+        self._keeps_payload = settings.get("payload") is not None
         self.rig = self._open(self.default_rig if rig is None else rig, estimator is not None or self.settings.pixels)
         self.recorder: Recorder | None = None
         self._next_episodes: tuple[Any, Keys] | None = None
         try:
             self._fit_to_rig(estimator)
             # `get_state` copies every other attribute.
-            self._fixed = {*vars(self), "_fixed", "layout", "action_space", "observation_space"}
+            self._fixed = {*vars(self), "_fixed", "declared", "envelope", "layout", "action_space", "observation_space"}
             self._sensing = None if estimator is None else Sensing(estimator, self.rig.spec)
             self.layout = self._prepare()
             self.action_space = spaces.Box(-1.0, 1.0, (self.layout.action_size,), np.float32)
@@ -281,7 +285,7 @@ class RobotBatch(ABC):
         self.setpoints = robot.actions(chambers, lower, limit)
         self.pressure_scale, self.idle = max(limit, -floor), self.setpoints.idle
         self.origin: Array = self.twin.pose_sensor.to_sensor(np.full(spec.pose_size, robot.origin(self.twin), float))
-        self.scale = robot.scale_of(self.twin)
+        self.scale = robot.scale_of(self.twin) * float(np.abs(self.twin.pose_sensor.gain).mean())
         self.episode_steps = max(round(self.settings.episode_seconds / spec.dt), 1)
         self._action_shape = self.size, self.setpoints.size + self.settings.extra_actions
 
@@ -298,12 +302,20 @@ class RobotBatch(ABC):
     def _payloads(self, seeds: Keys) -> Array:
         payloads = draw(seeds, "payload", *self.settings.payload_range)
         if spreads := self.settings.randomization:
-            extra = self.robot.extra_payload(self.twin) if spreads.extra_payload is None else spreads.extra_payload
+            extra = self.envelope.extra_payload if spreads.extra_payload is None else spreads.extra_payload
             payloads += draw(seeds, "extra payload", 0.0, extra)
         return payloads
 
     def _identity(self) -> tuple[Any, ...]:
-        return self.id, self.size, self.settings, self.twin, type(self.rig).__name__, self._sensing is None
+        return (
+            self.id,
+            self.size,
+            self.settings,
+            self.envelope,
+            self.twin,
+            type(self.rig).__name__,
+            self._sensing is None,
+        )
 
     def _rig_with(self, method: str) -> Any:
         """The rig, if it is simulated and has this method."""

@@ -1,7 +1,7 @@
 """The references that a task tracks: the built-in steps, ramps and sines, or a user's function or table.
 
 A built-in reference is a pure function of a seed and the time, and starts from zero. Steps and ramps go to a new
-random level every 1 to 3 s. Sines are of 0.1 to 0.5 Hz.
+random level every 1 to 3 s. Sines are of 0.1 to 0.5 Hz. A slow robot gets them slowed down.
 """
 
 import math
@@ -18,11 +18,14 @@ from softtwin import checks
 from softtwin.checks import Array
 from softtwin.compiled import Lanes, Lanes1D, Record, Words, floor, inlined, sincos, where
 from softtwin.compiled.random import Keys, draw, stream, uniform
+from softtwin.envs.envelope import Envelope
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.files import FilePath
 from softtwin.registry import Robot
 
 KINDS = ("steps", "ramps", "sines")
+PATH_KINDS = ("circles", "eights", "paths")
+"""The built-in references of a task whose pose moves on a surface."""
 
 Reference = Callable[[Array], ArrayLike]
 """A function from times of shape (...) in s since the reset, to poses of shape (..., axes) in rad or m."""
@@ -34,26 +37,27 @@ _FIRST_STEP = 0.5
 class ReferenceRecord(Record):
     """The fields that `reference_at` needs, which `draw_references` gives."""
 
-    kind = low = span = Lanes()
+    kind = Lanes()
     key = Words()
-    rate = lead = middle = amplitude = Lanes1D("axes")
+    low = span = rate = lead = middle = amplitude = Lanes1D("axes")
 
 
-def draw_references(seeds: Keys, kinds: Any, axes: int, low: float, high: float) -> dict[str, Any]:
-    """The fields of one reference for each seed, between `low` ≤ 0 and `high` ≥ 0."""
+def draw_references(seeds: Keys, kinds: Any, envelope: Envelope) -> dict[str, Any]:
+    """The fields of one reference for each seed, within the envelope and counted from its origin."""
+    low, high, axes = np.array(envelope.low), np.array(envelope.high), len(envelope.low)
     steps, sines = (np.reshape(kinds == KINDS.index(kind), (-1, 1)) for kind in ("steps", "sines"))
     hold = draw(seeds, "hold", 1.0, 3.0)[:, None]
     trough, crest = low * draw(seeds, "trough", 0.3, 1.0, axes), high * draw(seeds, "crest", 0.3, 1.0, axes)
     middle, amplitude = (crest + trough) / 2, (crest - trough) / 2
-    phase = np.arcsin(np.clip(-middle / amplitude, -1, 1))
+    phase = np.arcsin(np.clip(-middle / np.maximum(amplitude, 1e-300), -1, 1))
     phase = np.where(draw(seeds, "direction", count=axes) < 0.5, phase, np.pi - phase)
     return {
         "key": stream(seeds, "levels"),
         "kind": kinds,
         "low": low,
         "span": high - low,
-        "rate": np.where(sines, math.tau * draw(seeds, "frequency", 0.1, 0.5, axes), 1 / hold),
-        "lead": np.where(sines, phase, np.where(steps, 1 - _FIRST_STEP / hold, 0.0)),
+        "rate": np.where(sines, math.tau * draw(seeds, "frequency", 0.1, 0.5, axes), 1 / hold) / envelope.slowdown,
+        "lead": np.where(sines, phase, np.where(steps, 1 - _FIRST_STEP / (hold * envelope.slowdown), 0.0)),
         "middle": middle,
         "amplitude": amplitude,
     }
@@ -63,10 +67,10 @@ def draw_references(seeds: Keys, kinds: Any, axes: int, low: float, high: float)
 def reference_at(reference: ReferenceRecord, axis: int, time: Lanes) -> Lanes:
     """One axis of a built-in reference at `time`."""
     progress = reference.lead[axis] + reference.rate[axis] * time
-    segment = floor(progress)
+    segment, low, span = floor(progress), reference.low[axis], reference.span[axis]
     index = segment * len(reference.rate) + axis
-    level = where(segment > 0.0, reference.low + reference.span * uniform(reference.key, index), 0.0)
-    following = reference.low + reference.span * uniform(reference.key, index + len(reference.rate))
+    level = where(segment > 0.0, low + span * uniform(reference.key, index), 0.0)
+    following = low + span * uniform(reference.key, index + len(reference.rate))
     ramp = level + (progress - segment) * (following - level)
     sine = reference.middle[axis] + reference.amplitude[axis] * sincos(progress)[0]
     return where(reference.kind == 0.0, level, where(reference.kind == 1.0, ramp, sine))
@@ -106,10 +110,10 @@ class TableReference:
 
 def is_own(choice: Any) -> bool:
     """Whether `reference=` asks for something other than the built-in kinds."""
-    return not (choice is None or (isinstance(choice, str) and choice in KINDS))
+    return not (choice is None or (isinstance(choice, str) and choice in KINDS + PATH_KINDS))
 
 
-def own_reference(choice: Any, robot: Robot) -> Reference | None:
+def own_reference(choice: Any, robot: Robot, kinds: tuple[str, ...] = KINDS) -> Reference | None:
     """The function that `reference=` stands for, or None if it asks for the built-in kinds."""
     if callable(choice):
         return choice
@@ -117,7 +121,7 @@ def own_reference(choice: Any, robot: Robot) -> Reference | None:
         return None
     if isinstance(choice, str | PathLike) and Path(choice).suffix:
         return TableReference.load(choice, robot)
-    raise unknown("reference", choice, [*KINDS, "a function of time", "a table's path"])
+    raise unknown("reference", choice, [*kinds, "a function of time", "a table's path"])
 
 
 def poses_at(reference: Reference, times: Array, axes: int) -> Array:

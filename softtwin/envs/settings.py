@@ -1,9 +1,10 @@
 """The settings that `gym.make` takes for every task. A task adds its own in a subclass."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from softtwin.envs.envelope import Envelope
 from softtwin.errors import InvalidValueError
 from softtwin.parameters import Duration, Parameters, Pressure
 from softtwin.rig import CONTROL_RATE, MAX_CONTROL_RATE, MIN_CONTROL_RATE
@@ -28,6 +29,8 @@ class TaskSettings(Parameters):
     """Whether the cameras' images are observed in place of the pose and its velocity."""
     lower_pressure: Pressure = 0.0
     """The least that a chamber is set to, above the twin's `min_pressure`."""
+    envelope: Envelope | Literal["declared"] | None = None
+    """The scale, origin, references and payloads. By default they follow the twin, and with "declared" they do not."""
 
     @property
     def payload_range(self) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """`TaskEnv`, the base class of every task. The single, vector and SB3 envs are thin adapters around one."""
 
 import functools
+import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
@@ -13,7 +14,9 @@ from softtwin.checks import Array, Mask
 from softtwin.compiled import Batch, run_blocks
 from softtwin.compiled.random import Keys, draw
 from softtwin.envs.batch import Channels, Info, RobotBatch
+from softtwin.envs.envelope import Envelope
 from softtwin.envs.observation import ObservationLayout, Observations, RobotRecord, append, observe_robots
+from softtwin.envs.reach import Probe, lightened, measured_buckling_load
 from softtwin.envs.rigs import RigChoice
 from softtwin.envs.sensing import Estimator
 from softtwin.envs.settings import TaskSettings
@@ -56,7 +59,9 @@ class TaskEnv(RobotBatch):
     what `observe` returns. Each episode starts vented and at rest, and is truncated after `episode_seconds`.
 
     Attributes:
-        episode: the arrays that `start` returned, by name. `RobotBatch` lists the other attributes.
+        episode: the arrays that `start` returned, by name.
+        declared: the envelope that the task's class and the robot's record give, before it is fitted to the twin.
+        warnings: what the task has reported, such as a goal out of reach. `RobotBatch` lists the other attributes.
     """
 
     observation_size = 0
@@ -68,6 +73,8 @@ class TaskEnv(RobotBatch):
     recipe: ClassVar[Mapping[str, Any]] = {}
     """The fields of `softtwin.agents.policy_learning.Recipe` that differ from its defaults for this task."""
     layout_class: ClassVar[type[ObservationLayout]] = ObservationLayout
+    fixed_on_default: ClassVar[bool] = False
+    """Whether the robot's default twin keeps the declared envelope, because published results rest on it."""
 
     def __init_subclass__(cls) -> None:
         if not isinstance(cls.settings, TaskSettings):
@@ -136,6 +143,28 @@ class TaskEnv(RobotBatch):
 
         return labelled_sketch(self, index, pose)
 
+    def buckling_load(self, payload: float) -> float:
+        """The payload in kg that would buckle the softest randomised plant. The task's own stay below half of it.
+
+        The default measures how a small part of `payload` softens the twin at rest.
+        """
+        return measured_buckling_load(self.twin, payload)
+
+    def payload_factor(self) -> float:
+        """The factor from the declared payloads to those that suit this twin's size."""
+        return 1.0
+
+    def warn(self, message: str) -> None:
+        """Log a message, and keep it for the results of a run."""
+        self.warnings.append(message)
+        logging.getLogger("softtwin").warning(message)
+
+    @property
+    def probe(self) -> Probe:
+        """Experiments on the twin, with this task's actions and pressure range."""
+        setpoints, limit = self.setpoints, self.robot.limit_of(self.twin)
+        return Probe(self.twin, type(setpoints), setpoints.chambers, (setpoints.lower, setpoints.limit), limit)
+
     @property
     def least_steps(self) -> int:
         """The length of the shortest run that has a score."""
@@ -168,13 +197,53 @@ class TaskEnv(RobotBatch):
 
     def _prepare(self) -> ObservationLayout:
         self.episode: Channels = {}
+        self.warnings: list[str] = []
         self.setup()
+        self.declared = self._declared()
+        self.envelope = envelope = self._chosen_envelope()
+        if len(envelope.origin) != len(self.origin):
+            raise InvalidValueError(
+                f"the envelope has {len(envelope.origin)} axes, and {self.id} has {len(self.origin)}"
+            )
+        self.scale, self.origin = envelope.scale, np.array(envelope.origin)
+        if envelope.payload != self.settings.payload_range:
+            self.settings = self.settings.replace(payload=envelope.payload)
         spec, size = self.rig.spec, checks.whole("observation_size", self.observation_size, 0, 100_000)
         layout = self.layout_class(spec.pose_size, spec.chambers, self._action_shape[1], self.scale, spec.dt, size)
         self._observation_shape = self.size, layout.size
         self._memory = Batch(self._memory_layout(spec.pose_size), self.size)
         self._memory.write(**self._scaling())
         return layout
+
+    def _declared(self) -> Envelope:
+        return Envelope(
+            scale=checks.positive("scale", self.scale),
+            origin=np.full(self.rig.spec.pose_size, self.origin, float),
+            payload=self.settings.payload_range,
+            extra_payload=self.robot.extra_payload(self.twin),
+        )
+
+    def _chosen_envelope(self) -> Envelope:
+        """The envelope in the settings, or else the declared one, fitted to the twin."""
+        given, declared = self.settings.envelope, self.declared
+        if isinstance(given, Envelope):
+            return given.replace(payload=declared.payload) if self._keeps_payload else given
+        if given or self.rig.spec.twin is not self.twin or (self.fixed_on_default and self._is_default()):
+            return declared
+        if heaviest := declared.heaviest:
+            factor = min(0.49 * self.buckling_load(heaviest) / heaviest, self.payload_factor())
+            declared = lightened(declared, min(factor, 1.0) if self._keeps_payload else factor, self._keeps_payload)
+        return self._fitted(declared)
+
+    def _fitted(self, envelope: Envelope) -> Envelope:
+        """The envelope with references that the twin can follow."""
+        return envelope
+
+    def _is_default(self) -> bool:
+        """Whether the twin is the robot's default, apart from its pose sensor, and may use all of its pressure."""
+        default = self.robot.default_twin()
+        whole = self.setpoints.limit == self.settings.pressure_limit(default.pneumatics.max_pressure)
+        return whole and all(value == getattr(self.twin, name) for name, value in default if name != "pose_sensor")
 
     def _memory_layout(self, pose_size: int) -> np.dtype:
         return RobotRecord.layout(axes=pose_size)

@@ -8,10 +8,11 @@ import numpy as np
 from softtwin.checks import Array, Mask
 from softtwin.compiled import Batch, any_lane, block, inlined, kernel, load, run_blocks, sqrt, store, where
 from softtwin.compiled.batch import pieces
-from softtwin.compiled.lanes import Blocks, Lanes2D
+from softtwin.compiled.lanes import Blocks, Lanes, Lanes2D
 from softtwin.compiled.random import Keys
 from softtwin.envs.actions import Actions
 from softtwin.envs.batch import Channels, Info
+from softtwin.envs.envelope import Envelope
 from softtwin.envs.observation import (
     PREVIEW_TIMES,
     ObservationLayout,
@@ -21,9 +22,9 @@ from softtwin.envs.observation import (
     observe_robot,
     show,
 )
+from softtwin.envs.reach import fitted_envelope
 from softtwin.envs.references import (
     KINDS,
-    Reference,
     ReferenceRecord,
     TableReference,
     draw_references,
@@ -39,6 +40,7 @@ from softtwin.envs.task import Score, TaskEnv
 from softtwin.errors import InvalidValueError
 from softtwin.registry import Robot, Task, find_robot
 from softtwin.rig import Reading
+from softtwin.sim import Randomization
 from softtwin.units import SHOWN, show_pose
 
 if TYPE_CHECKING:
@@ -48,7 +50,11 @@ _PREVIEW, _STRIDE = len(PREVIEW_TIMES), 3
 _AHEAD, _SPACING = (_PREVIEW - 1) * _STRIDE + 1, 0.02
 """The reference is kept at this many instants, this many seconds apart. The preview shows every third."""
 _CHECKED_SAMPLES = 100_000
-_BUILT_IN = np.empty((0, 0))
+_SLOWDOWN_PER_EPISODE = 2.5
+"""References that are slowed down by more than this get longer episodes by default."""
+_OUT_OF_REACH = 0.02
+"""A reference is reported if it is further than this share of the scale from all that the twin can hold."""
+_IN_KERNEL = np.empty((0, 0))
 
 
 class TrackSettings(TaskSettings):
@@ -75,7 +81,9 @@ class Tracking(TaskEnv):
 
     settings: TrackSettings = TrackSettings()
     reference_range: ClassVar[tuple[float, float]] = (-1.0, 1.0)
-    """The range of the built-in references about the origin, in scales."""
+    """The declared range of the built-in references about the origin, in scales. It stays if it suits the twin."""
+    kinds: ClassVar[tuple[str, ...]] = KINDS
+    """The names of the built-in references."""
     tuned: ClassVar[Mapping[str, tuple[float, ...]]] = {}
     """What tuning finds for "pi" and "pi-ff" on the default twin and settings, so that it need not run."""
     controllers: ClassVar[Mapping[str, str]] = {
@@ -97,9 +105,10 @@ class Tracking(TaskEnv):
         estimator: Estimator | None = None,
         **settings: Any,
     ) -> None:
-        self.own_reference = own_reference(settings.get("reference"), find_robot(task.robot))
+        self.own_reference = own_reference(settings.get("reference"), find_robot(task.robot), self.kinds)
         if isinstance(self.own_reference, TableReference):
             settings.setdefault("episode_seconds", float(self.own_reference.times[-1]))
+        self._keeps_length = "episode_seconds" in settings or self.own_reference is not None
         super().__init__(task, size, rig, estimator, **settings)
 
     @classmethod
@@ -142,6 +151,10 @@ class Tracking(TaskEnv):
 
         return labelled_sketch(self, index, pose, self.reference[index])
 
+    def shortfalls(self, poses: Array) -> Array:
+        """How far each of the poses (n, axes) is from all that the twin can hold under the middle payload."""
+        return self.probe.distances(poses, float(np.mean(self.settings.payload_range)))
+
     @property
     def least_steps(self) -> int:
         """The length of the shortest run that has a score, which is one step."""
@@ -158,23 +171,55 @@ class Tracking(TaskEnv):
         methods = ("update", "observe", "reward", "terminate", "info", "start")
         self._extended = any(getattr(type(self), name) is not getattr(Tracking, name) for name in methods)
         layout = super()._prepare()
+        if not self._keeps_length and (longer := self.envelope.slowdown / _SLOWDOWN_PER_EPISODE) > 1:
+            self.settings = self.settings.replace(episode_seconds=round(longer * self.settings.episode_seconds, 1))
+            self.episode_steps = round(self.settings.episode_seconds / layout.dt)
         if self.own_reference is not None:
-            self._check_range(self.own_reference)
+            times = np.linspace(0, self.settings.episode_seconds, min(self.episode_steps + 1, _CHECKED_SAMPLES))
+            self._check_range(poses_at(self.own_reference, times, len(self.origin)), times)
+        elif isinstance(self.settings.envelope, Envelope):  # It may have been made for another robot.
+            if not (self.envelope.low and bool(self.envelope.surface) == (self.kinds != KINDS)):
+                raise InvalidValueError(f"this envelope has no references for {self.id}")
+            count = self.envelope.dimensions
+            self._check_range(self.envelope.poses(np.r_[np.eye(count), -np.eye(count)]))
         return layout
 
-    def _check_range(self, reference: Reference) -> None:
-        """Refuse a user's reference that would make a rig vent, before any valve moves."""
-        times = np.linspace(0, self.settings.episode_seconds, min(self.episode_steps + 1, _CHECKED_SAMPLES))
-        poses = poses_at(reference, times, len(self.origin))
-        unit, limit = self.robot.unit, self.robot.limit_of(self.twin)
-        reach = max(3 * self.scale, limit - abs(self.origin).max())
-        if (outside := ((abs(poses) > limit) | (abs(poses - self.origin) > reach)).any(axis=1)).any():
-            time, pose = times[outside][0], show_pose(poses[outside][0], unit)
-            advice = "Check its unit" + f": a function must give {unit}" * (not isinstance(reference, TableReference))
+    def _declared(self) -> Envelope:
+        signs = np.sign(self.twin.pose_sensor.gain) * np.ones(self.rig.spec.pose_size)
+        low, high = np.sort(np.outer(np.multiply(self.reference_range, self.scale), signs), axis=0)
+        return super()._declared().replace(low=low, high=high)
+
+    def _fitted(self, envelope: Envelope) -> Envelope:
+        usual, given = Randomization(), self.settings.randomization or Randomization()
+        wider = {name: max(getattr(usual, name), getattr(given, name)) for name in ("stiffness", "gain", "mass")}
+        if self.rig.spec.chambers > 1:  # Seldom are all the chambers that push one way at their weakest together.
+            wider["gain"] = min(wider["gain"] + usual.imbalance / 2, 0.9)
+        return fitted_envelope(self.probe, envelope, Randomization(**wider), self._keeps_payload)
+
+    def _check_range(self, poses: Array, times: Array | None = None) -> None:
+        """Refuse references that would make a rig vent, before any valve moves, and report those out of reach."""
+        unit, limit, sensor = self.robot.unit, self.robot.limit_of(self.twin), self.twin.pose_sensor
+
+        def named(index: Any) -> str:
+            start = "the envelope reaches" if times is None else f"at {times[index]:.3g} s the reference is"
+            return f"{start} {show_pose(poses[index], unit)}"
+
+        body, origin = sensor.to_body(poses), sensor.to_body(self.declared.origin)
+        vents = (abs(body) > limit).any(axis=1)
+        far = (abs(body - origin) > max(3 * self.robot.scale_of(self.twin), limit - abs(origin).max())).any(axis=1)
+        if (outside := vents | far).any():
+            advice = "It was made for another robot" if times is None else "Check its unit"
+            if times is not None and not isinstance(self.own_reference, TableReference):
+                advice += f": a function must give {unit}"
             if self.origin.any():
                 advice += f". Give poses as the sensor reads them, around the origin {show_pose(self.origin, unit)}"
-            bound = f"limit of {show_pose(limit, unit)}" if abs(poses[outside][0]).max() > limit else "reach"
-            raise InvalidValueError(f"at {time:.3g} s the reference is {pose}, past this robot's {bound}. {advice}")
+            bound = f"limit of {show_pose(limit, unit)}" if vents[outside][0] else "reach"
+            raise InvalidValueError(f"{named(outside.argmax())}, past this robot's {bound}. {advice}")
+        if self.rig.spec.twin is self.twin and (missed := self.shortfalls(poses)).max() > _OUT_OF_REACH * self.scale:
+            distance = show_pose(float(missed.max()), unit)
+            self.warn(
+                f"The reference is out of reach: {named(missed.argmax())}, {distance} past what the twin can hold."
+            )
 
     def _identity(self) -> tuple[Any, ...]:
         own = self.own_reference
@@ -185,23 +230,25 @@ class Tracking(TaskEnv):
 
     def _start(self, seeds: Keys, chosen: Mask) -> None:
         # The kinds take turns along the batch and over the episodes, so that their shares are exactly equal.
-        kinds = (self._seeds % len(KINDS) + self._episodes) % len(KINDS)
+        kinds = ((self._seeds % len(self.kinds) + self._episodes) % len(self.kinds)).astype(np.int64)
         if self.settings.reference:
-            kinds[:] = KINDS.index(self.settings.reference)
-        low, high = np.multiply(self.reference_range, self.scale)
-        for robots in pieces(chosen):
-            episodes = Batch(self._memory.blocks.dtype, len(robots))
-            episodes.write(**draw_references(seeds[robots], kinds[robots], len(self.origin), low, high))
-            episodes.write(**self._scaling())
-            self._memory.insert(robots, episodes)
+            kinds[:] = self.kinds.index(self.settings.reference)
+        self._draw_references(seeds, kinds, chosen)
         if self._extended:
             self._draw_episodes(seeds, chosen)
+
+    def _draw_references(self, seeds: Keys, kinds: Any, chosen: Mask) -> None:
+        for robots in pieces(chosen):
+            episodes = Batch(self._memory.blocks.dtype, len(robots))
+            episodes.write(**draw_references(seeds[robots], kinds[robots], self.envelope))
+            episodes.write(**self._scaling(), rounded=float(self.envelope.rounded))
+            self._memory.insert(robots, episodes)
 
     def _evaluate(self, reading: Reading, stepped: bool) -> tuple[Observations, Array, Info]:
         observations = np.empty(self._observation_shape, np.float32)
         scores = np.empty((self.size, 1 + self.layout.pose_size))
         scored = reading.pose if reading.true_pose is None else reading.true_pose
-        previews = _BUILT_IN if self.own_reference is None else self._own_previews()
+        previews = self._built_in_previews() if self.own_reference is None else self._own_previews()
         inputs = reading.pose, reading.pressures, self.actions, scored, previews
         run_blocks(_track, self.size, 3e-8, self._memory.blocks, stepped, inputs, observations, scores)
         self._rewards, self.reference = scores[:, 0], scores[:, 1:]
@@ -211,6 +258,10 @@ class Tracking(TaskEnv):
         if reading.true_pose is not None:
             info["true_pose"] = reading.true_pose
         return observations, self._rewards, info
+
+    def _built_in_previews(self) -> Array:
+        """The built-in references at the preview's times, counted from the origin, unless the kernel finds them."""
+        return _IN_KERNEL
 
     def _own_previews(self) -> Array:
         """A user's reference at the preview's times, counted from the origin. Episodes in step share one row."""
@@ -229,6 +280,7 @@ def squared_errors(channels: Channels) -> Array:
 class _Episode(RobotRecord, ReferenceRecord):
     """The record of one episode. `ahead[k]` is the reference k × _SPACING from now, counted from the origin."""
 
+    rounded = Lanes()
     ahead = Lanes2D(_AHEAD, "axes")
 
 
@@ -258,16 +310,30 @@ def _track(
                     episode.ahead[k * _STRIDE, axis] = load(previews, index, k * axes + axis)
             else:
                 _look_ahead(episode, axis, stepped)
-            for k in range(_PREVIEW):
-                show(
-                    observations, index, column + k * axes + axis, episode.ahead[k * _STRIDE, axis] * episode.per_scale
-                )
-            reference = episode.origin[axis] + episode.ahead[0, axis]
-            error = load(scored, index, axis) - reference
-            squares += error * error
-            store(scores, index, 1 + axis, reference)
+        rounded = any_lane(episode.rounded > 0.0) and not len(previews)
+        for k in range(_PREVIEW):
+            factor = _into_ellipse(episode, k * _STRIDE) if rounded else 1.0 + 0.0 * episode.steps
+            for axis in range(axes):
+                offset = factor * episode.ahead[k * _STRIDE, axis]
+                show(observations, index, column + k * axes + axis, offset * episode.per_scale)
+                if k == 0:
+                    reference = episode.origin[axis] + offset
+                    error = load(scored, index, axis) - reference
+                    squares += error * error
+                    store(scores, index, 1 + axis, reference)
         store(scores, index, 0, -episode.per_scale * sqrt(squares * (1 / axes)))
     return 0
+
+
+@inlined
+def _into_ellipse(episode: _Episode, k: int) -> Lanes:
+    """The factor, at most 1, that brings the reference `ahead[k]` inside the envelope's ellipse."""
+    squares = 0.0 * episode.steps
+    for axis in range(len(episode.pose)):
+        offset, low = episode.ahead[k, axis], episode.low[axis]
+        share = offset / (where(offset > 0.0, low + episode.span[axis], -low) + 1e-300)
+        squares += share * share
+    return 1.0 / sqrt(where(squares > 1.0, squares, 1.0))
 
 
 @inlined

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from softtwin import checks
 from softtwin.agents import Controller, controller_for
-from softtwin.agents.control.choosing import ControllerChoice, name_of
+from softtwin.agents.control.choosing import ControllerChoice, name_of, with_trained_settings
 from softtwin.checks import Array
 from softtwin.compiled.random import MAX_SEED, Seed
 from softtwin.envs import TaskEnv, open_task
@@ -93,6 +93,8 @@ def run(
         check_free(out, overwrite)
     if isinstance(estimator, str | PathLike):
         estimator = load_estimator(estimator)
+
+    settings = with_trained_settings(env, [controller], settings)
 
     with ExitStack() as stack:
         viewer = stack.enter_context(View(view, overwrite))

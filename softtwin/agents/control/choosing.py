@@ -1,16 +1,17 @@
 """What `controller=` means: from a name, a file, a class or an object to a `Controller`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from softtwin.agents.control.controller import Controller, task_of
-from softtwin.agents.policy import Policy
+from softtwin.agents.policy import Policy, trained_settings
 from softtwin.envs import TaskEnv, Tracking
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 from softtwin.plugins import load_named
+from softtwin.registry import find_task
 
 Maker = Callable[[Any], Controller]
 ControllerChoice = FilePath | Controller | Maker
@@ -36,6 +37,13 @@ def controller_for(choice: ControllerChoice, env: Any) -> Controller:
     if not isinstance(made, Controller):
         raise InvalidValueError(f"a controller needs reset() and __call__(observation), and {choice!r} gives none")
     return made
+
+
+def with_trained_settings(task: str, choices: Iterable[Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """An env's settings, with those of the first policy's training in place of any that are left out."""
+    policy = next(filter(is_policy_file, choices), None)
+    trained = {} if policy is None else trained_settings(policy, find_task(task).id)
+    return {**settings, **{name: value for name, value in trained.items() if settings.get(name) is None}}
 
 
 def is_policy_file(choice: Any) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from softtwin import checks
-from softtwin.agents.control.choosing import ControllerChoice, name_of
+from softtwin.agents.control.choosing import ControllerChoice, name_of, with_trained_settings
 from softtwin.checks import Array
 from softtwin.compiled.random import MAX_SEED
 from softtwin.envs import Score, Tracking
@@ -87,6 +87,7 @@ def compare(
     if out is not None:
         check_free(out, overwrite)
 
+    settings = with_trained_settings(task.id, named_controllers.values(), settings)
     traced = next((each for each in seeds if KINDS[each % len(KINDS)] == "steps"), seed)
     wanted = [Episode(rig, each, each == traced) for rig in range(len(named_rigs)) for each in seeds]
     choices = list(named_rigs.values()), list(named_controllers.values())

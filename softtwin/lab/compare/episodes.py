@@ -50,7 +50,7 @@ def play(
     rigs = [twin_in(rig) for rig in rigs]
     controllers = [EmbeddedFile(each) if is_policy_file(each) else each for each in controllers]
     estimator = EmbeddedFile(estimator) if isinstance(estimator, str | PathLike) else estimator
-    if own := own_reference(settings.get("reference"), robot):
+    if own := own_reference(settings.get("reference"), robot, getattr(task.env, "kinds", ())):
         settings = {**settings, "reference": own}
     known = [isinstance(each, EmbeddedFile) or (isinstance(each, str) and each in BUILT_IN) for each in controllers]
     known += [each.__module__.startswith("softtwin.") for each in (task.env, robot.twin)]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from softtwin.envs import Tracking, TrackSettings
+from softtwin.envs.reach import GRAVITY, HEAVIEST, SOFTEST
 from softtwin.parameters import Pressure
 from softtwin.robots.arm.actions import LOWER_PRESSURE
 
@@ -23,9 +24,10 @@ class ArmTrackSettings(TrackSettings):
 
 
 class ArmTrack(Tracking):
-    """The arm follows α and β, each within ±25°. Its actions are the paper's u_α and u_β."""
+    """The arm follows α and β, on the default twin within ±25°. Its actions are the paper's u_α and u_β."""
 
     settings = ArmTrackSettings()
+    fixed_on_default = True
     tuned: ClassVar[Mapping[str, tuple[float, ...]]] = {"pi": (0.138, 2.51), "pi-ff": (0.073, 1.57, 0.094, 0.084)}
     recipe: ClassVar[Mapping[str, Any]] = {
         **Tracking.recipe,
@@ -35,3 +37,9 @@ class ArmTrack(Tracking):
         "wobble": 0.35,
         "extra_delay": 0.04,
     }
+
+    def buckling_load(self, payload: float) -> float:
+        """The tip mass that would topple the softest randomised arm if it stood upright."""
+        arm = self.twin.arm
+        toppling = HEAVIEST * arm.mass * arm.center_of_mass * arm.length * max(-arm.gravity[2], 0.0)
+        return float(max(SOFTEST * arm.stiffness - toppling, 0.0) / (GRAVITY * arm.length))

@@ -16,4 +16,5 @@ ROBOT = register_robot(
     drawing="softtwin.robots.trunk.drawing:draw_trunk",
     rig_template="softtwin.robots.trunk:rig.toml",
 )
+TRACK = register_task("softtwin/TrunkTrack-v0", "softtwin.robots.trunk.tracking:TrunkTrack", robot="trunk")
 REACH = register_task("softtwin/TrunkReach-v0", "softtwin.robots.trunk.reaching:TrunkReach", robot="trunk")

@@ -12,7 +12,7 @@ from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics.solvers.least_squares import damped_step, linearised
 from softtwin.physics.trunk.segment import rod_of
 from softtwin.physics.trunk.statics import settle_trunks
-from softtwin.robots.trunk.reaching import TrunkReach
+from softtwin.robots.trunk.task import TrunkTask
 
 _APPROACH_TIME = 0.3
 """The time constant in s with which the pressures approach those of the goal, so that the trunk hardly swings."""
@@ -30,7 +30,7 @@ class StaticsController:
     """
 
     def __init__(self, env: Any) -> None:
-        if not isinstance(task := task_of(env), TrunkReach):
+        if not isinstance(task := task_of(env), TrunkTask):
             raise InvalidValueError(f"this controller is for a trunk that reaches, not for {task.id}")
         self._layout, self._idle, self._pressure_range = (
             task.layout,

@@ -1,6 +1,5 @@
 """The task TrunkReach."""
 
-import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
@@ -8,12 +7,11 @@ import numpy as np
 
 from softtwin.checks import Array, Mask
 from softtwin.compiled.random import Keys, draw
-from softtwin.envs import Score, TaskEnv, TaskSettings, TrackingLayout
+from softtwin.envs import ObservationLayout, Score, TrackingLayout
 from softtwin.envs.batch import Channels, Info
-from softtwin.errors import InvalidValueError
-from softtwin.physics import Trunk, inverse_statics
 from softtwin.registry import Robot
 from softtwin.rig import Reading
+from softtwin.robots.trunk.task import TrunkSettings, TrunkTask
 from softtwin.units import Unit
 
 if TYPE_CHECKING:
@@ -22,8 +20,6 @@ if TYPE_CHECKING:
 TOLERANCE = 0.02
 """A tip within this share of the length from its goal is a success."""
 
-_HEAVIEST = 1 / 3
-"""The default payloads go up to this share of the trunk's mass."""
 _MARGIN = 0.1
 """The share of the pressure range, at each end, that goals leave for other payloads."""
 _SCORED_SECONDS = 0.5
@@ -41,16 +37,14 @@ class ReachLayout(TrackingLayout):
     task = preview
 
 
-class TrunkReachSettings(TaskSettings):
+class TrunkReachSettings(TrunkSettings):
     """The keyword arguments of TrunkReach."""
 
-    payload: Annotated[float | tuple[float, float] | None, Unit("kg", "g")] = None  # type: ignore[assignment]
-    """The mass at the tip of a simulated trunk, or its range. The default is up to a third of the trunk's mass."""
     goal: Annotated[tuple[float, float, float] | None, Unit("m", "mm")] = None
-    """The goal in the base's frame. If it is left out, each episode draws one."""
+    """The goal in the pose sensor's frame. If it is left out, each episode draws one."""
 
 
-class TrunkReach(TaskEnv):
+class TrunkReach(TrunkTask):
     """The trunk takes its tip to a goal, under a payload that it is not told of.
 
     - Actions: each chamber's pressure, from the least at −1 to the most at 1.
@@ -61,7 +55,6 @@ class TrunkReach(TaskEnv):
 
     Attributes:
         goal: each trunk's goal in m, of shape (size, 3).
-        usual_payload: the middle of the payload's range, in kg.
     """
 
     settings: TrunkReachSettings = TrunkReachSettings(episode_seconds=4.0)
@@ -82,29 +75,6 @@ class TrunkReach(TaskEnv):
     }
 
     layout: ReachLayout
-
-    @property
-    def trunk(self) -> Trunk:
-        """The mechanics of the rig's twin."""
-        return self.twin.trunk
-
-    def setup(self) -> None:
-        """Choose the payloads, and warn of a fixed goal that is out of reach."""
-        spec, trunk = self.rig.spec, self.trunk
-        if spec.twin is not self.twin:
-            raise InvalidValueError(f"{self.id} takes its goals from a twin: give the rig's spec its twin")
-        if trunk.chambers != spec.chambers:
-            raise InvalidValueError(f"the rig has {spec.chambers} chambers, and its twin has {trunk.chambers}")
-        if self.settings.payload is None:
-            self.settings = self.settings.replace(payload=(0.0, _HEAVIEST * trunk.mass))
-        self.usual_payload = float(np.mean(self.settings.payload_range))
-        self.goal = np.zeros((self.size, 3))
-        if self.settings.goal is not None:
-            low, high = self.setpoints.lower, self.setpoints.limit
-            reach = inverse_statics(trunk, self.settings.goal, high, self.usual_payload, low)
-            if not reach.reached:
-                warning = "The goal is out of reach: the twin comes no nearer than %.1f mm"
-                logging.getLogger("softtwin").warning(warning, 1e3 * reach.distance)
 
     def observe(self, reading: Reading) -> Array:
         """The goal, scaled as the pose is."""
@@ -134,10 +104,6 @@ class TrunkReach(TaskEnv):
         distances = np.linalg.norm(channels.get("true_pose", channels["pose"]) - channels["reference"], axis=-1)
         return np.where(late, distances, np.nan)
 
-    def scores(self, mean: float, count: int) -> dict[str, float]:
-        """The mean distance, in mm and in % of the length."""
-        return super().scores(mean, count) | {"error_pct": 100 * mean / self.trunk.length}
-
     def describe(self, scores: Mapping[str, float]) -> str:
         """The mean distance, in words."""
         return "Settled {error_mm:.2f} mm from the goal, {error_pct:.2f} % of the length,".format(**scores)
@@ -149,6 +115,13 @@ class TrunkReach(TaskEnv):
         sketch = robot_sketch(self, index, pose, self.goal[index])
         sketch.text(f"{1e3 * np.linalg.norm(self.goal[index] - pose):.1f} mm from the goal", 10, 20, TARGET)
         return sketch
+
+    def _prepare(self) -> ObservationLayout:
+        layout, goal = super()._prepare(), self.settings.goal
+        self.goal = np.zeros((self.size, 3))
+        if goal is not None and (missed := self.shortfalls(np.array(goal))) > 1e-4 * self.trunk.length:
+            self.warn(f"The goal is out of reach: the twin comes no nearer than {1e3 * missed:.1f} mm.")
+        return layout
 
     def _start(self, seeds: Keys, chosen: Mask) -> None:
         """Draw goals for the new episodes alone, since each needs a static solution."""
@@ -162,7 +135,7 @@ class TrunkReach(TaskEnv):
         shares = 0.5 + (0.5 - _MARGIN) * np.cos(draw(seeds, "goal", 0.0, np.pi, self.layout.chambers))
         tips = self.trunk.equilibrium(low + (high - low) * shares, self.usual_payload).tip
         # The last digits depend on the rest of the batch.
-        return np.round(tips / self.trunk.length, 3) * self.trunk.length
+        return np.asarray(self.twin.pose_sensor.to_sensor(np.round(tips / self.trunk.length, 3) * self.trunk.length))
 
     def _distances(self, reading: Reading) -> Array:
         offset = reading.pose - self.goal

@@ -1,0 +1,76 @@
+"""What the trunk's tasks share: its payloads, its scores, and the check of a pose against its statics."""
+
+from typing import Annotated
+
+import numpy as np
+
+from softtwin.checks import Array
+from softtwin.envs import Envelope, TaskEnv, TaskSettings
+from softtwin.errors import InvalidValueError
+from softtwin.physics import Trunk, inverse_statics
+from softtwin.robots.columns import buckling_load
+from softtwin.units import Unit
+
+_HEAVIEST = 1 / 3
+"""The default payloads go up to this share of the trunk's mass."""
+_PIECES = 8
+
+
+class TrunkSettings(TaskSettings):
+    """The keyword arguments of every task of the trunk."""
+
+    payload: Annotated[float | tuple[float, float] | None, Unit("kg", "g")] = None  # type: ignore[assignment]
+    """The mass at the tip of a simulated trunk, or its range. The default is up to a third of the trunk's mass."""
+
+
+class TrunkTask(TaskEnv):
+    """A task of the trunk. Its goals and payloads come from the rig's twin."""
+
+    fixed_on_default = True
+
+    @property
+    def trunk(self) -> Trunk:
+        """The mechanics of the rig's twin."""
+        return self.twin.trunk
+
+    @property
+    def usual_payload(self) -> float:
+        """The middle of the payload's range, in kg."""
+        return float(np.mean(self.settings.payload_range))
+
+    def setup(self) -> None:
+        """Refuse a rig that has no twin, or one with other chambers."""
+        spec = self.rig.spec
+        if spec.twin is not self.twin:
+            raise InvalidValueError(f"{self.id} takes its goals from a twin: give the rig's spec its twin")
+        if self.trunk.chambers != spec.chambers:
+            raise InvalidValueError(f"the rig has {spec.chambers} chambers, and its twin has {self.trunk.chambers}")
+
+    def buckling_load(self, payload: float) -> float:
+        """The buckling load of the trunk as a column, stretched by half of its highest pressure."""
+        at, pieces = (np.arange(_PIECES) + 0.5) / _PIECES, []
+        for each in self.trunk.segments:
+            radii = 1 + (each.taper - 1) * at
+            strain = 0.5 * self.setpoints.limit * each.actions()[:, 3].sum() / (each.length * each.axial_stiffness)
+            stretch, stiffness = 1 + max(strain + each.rest_extension, 0.0), np.min(each.bending_stiffness) * radii**4
+            lengths = np.full(_PIECES, stretch * each.length / _PIECES)
+            pieces.append([lengths, stretch * stiffness, each.mass * radii**2 / (radii**2).sum()])
+            pieces.append(
+                [[max(each.connector_length, 1e-4 * each.length)], [1e3 * stiffness[0]], [each.connector_mass]]
+            )
+        return buckling_load(*(np.concatenate(each) for each in zip(*pieces, strict=True)), -self.trunk.gravity[2])
+
+    def scores(self, mean: float, count: int) -> dict[str, float]:
+        """The error, in mm and in % of the length."""
+        scores = super().scores(mean, count)
+        return scores | {"error_pct": scores["error_mm"] / (10 * self.trunk.length)}
+
+    def shortfalls(self, poses: Array) -> Array:
+        """How far each pose, in the sensor's frame, is from the nearest that the twin holds under the usual payload."""
+        low, high, sensor = self.setpoints.lower, self.setpoints.limit, self.twin.pose_sensor
+        nearest = inverse_statics(self.trunk, sensor.to_body(poses), high, self.usual_payload, low).shape.tip
+        return np.asarray(np.linalg.norm(sensor.to_sensor(nearest) - poses, axis=-1))
+
+    def _declared(self) -> Envelope:
+        declared = super()._declared()
+        return declared if self._keeps_payload else declared.replace(payload=(0.0, _HEAVIEST * self.trunk.mass))
