@@ -43,14 +43,9 @@ def task_of(env: Any) -> TaskEnv:
 
 
 def tracking_of(env: Any) -> Tracking:
-    """The env's task, for a controller that follows a reference with one action for each axis of the pose."""
+    """The env's task, for a controller that follows a reference."""
     if not isinstance(task := task_of(env), Tracking):
         raise InvalidValueError(f"{task.id} has no reference for this controller to track: train a policy for it")
-    if task.setpoints.size != task.layout.pose_size:
-        raise InvalidValueError(
-            f"this controller needs one action for each of the {task.layout.pose_size} axes, and {task.id} has "
-            f"{task.setpoints.size}: give its robot other `actions`, or train a policy"
-        )
     return task
 
 
