@@ -2,10 +2,9 @@
 
 from softtwin.agents.control.choosing import controller_for
 from softtwin.agents.control.controller import Controller, Idle
-from softtwin.agents.control.feedforward import feedforward_for
 from softtwin.agents.control.mpc import MPC
 from softtwin.agents.control.pi import PI, Gains
-from softtwin.agents.control.tuning import pi_for, tune_pi
+from softtwin.agents.control.tuning import feedforward_for, pi_for, tune_pi
 from softtwin.agents.policy import Policy
 
 __all__ = [

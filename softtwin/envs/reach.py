@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled.random import seeds_for
+from softtwin.compiled.random import Keys, seeds_for
 from softtwin.envs.actions import Allocation
 from softtwin.envs.envelope import Envelope
 from softtwin.rig import CONTROL_RATE, STEP
@@ -85,6 +85,13 @@ class Probe:
             busy, seconds = busy & (out | (progress > 0.2)), seconds + STEP
             out &= progress < 0.6
         return round(max(seconds / _ROUND_TRIP, 1.0), 1)
+
+    def static_poses(self, actions: Array, payload: float) -> Array:
+        """The poses that the twin settles at under rows of actions."""
+        rig = self.twin.rig(len(actions))
+        rig.set_load(payload=payload)
+        rig.reset(0)
+        return settled(rig, self.setpoints(actions.astype(np.float32)))
 
     def distances(self, poses: Array, payload: float) -> Array:
         """How far each of these poses lies outside what the twin can hold under a payload. Zero is inside."""
@@ -216,12 +223,19 @@ def _directions(axes: int) -> Array:
     return np.vstack([half, -half])
 
 
-@functools.lru_cache(8)
-def _seeds_of_variants(spreads: Randomization) -> tuple[Randomization, Any]:
-    """A randomisation of only stiffness, gain and mass, and the seeds that draw the plants nearest to `_VARIANTS`."""
-    kept = {"stiffness": spreads.stiffness, "gain": spreads.gain, "mass": spreads.mass}
-    varied = Randomization(**dict.fromkeys(Randomization.model_fields, 0.0) | kept)
+def seeds_near(spreads: Randomization, names: tuple[str, ...], shares: Array) -> tuple[Keys, Array]:
+    """The seeds of the plants that are nearest to these shares (plants, names) of the spreads, and their factors."""
     seeds = seeds_for(0, 50_000)
-    drawn = np.column_stack(list(varied.apply(dict.fromkeys(kept, 1.0), seeds).values())) - 1
-    wanted = _VARIANTS * list(kept.values())
-    return varied, seeds[[abs(drawn - each).sum(axis=1).argmin() for each in wanted]]
+    factors = np.column_stack(list(spreads.apply(dict.fromkeys(names, 1.0), seeds).values()))
+    wanted, inverse = np.unique(1 + shares * [getattr(spreads, name) for name in names], axis=0, return_inverse=True)
+    weights = np.where(np.arange(len(names)) < 3, 1.0, 0.3)  # The first three matter most.
+    nearest = np.array([(abs(factors - each) @ weights).argmin() for each in wanted])[inverse.ravel()]
+    return seeds[nearest], factors[nearest]
+
+
+@functools.lru_cache(8)
+def _seeds_of_variants(spreads: Randomization) -> tuple[Randomization, Keys]:
+    """A randomisation of only stiffness, gain and mass, and the seeds that draw `_VARIANTS` from it."""
+    names = ("stiffness", "gain", "mass")
+    varied = Randomization(**{name: value if name in names else 0.0 for name, value in spreads})
+    return varied, seeds_near(varied, names, _VARIANTS)[0]

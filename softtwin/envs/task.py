@@ -73,6 +73,7 @@ class TaskEnv(RobotBatch):
     recipe: ClassVar[Mapping[str, Any]] = {}
     """The fields of `softtwin.agents.policy_learning.Recipe` that differ from its defaults for this task."""
     layout_class: ClassVar[type[ObservationLayout]] = ObservationLayout
+    probe_class: ClassVar[type[Probe]] = Probe
     fixed_on_default: ClassVar[bool] = False
     """Whether the robot's default twin keeps the declared envelope, because published results rest on it."""
 
@@ -163,7 +164,9 @@ class TaskEnv(RobotBatch):
     def probe(self) -> Probe:
         """Experiments on the twin, with this task's actions and pressure range."""
         setpoints, limit = self.setpoints, self.robot.limit_of(self.twin)
-        return Probe(self.twin, type(setpoints), setpoints.chambers, (setpoints.lower, setpoints.limit), limit)
+        return self.probe_class(
+            self.twin, type(setpoints), setpoints.chambers, (setpoints.lower, setpoints.limit), limit
+        )
 
     @property
     def least_steps(self) -> int:
@@ -174,6 +177,11 @@ class TaskEnv(RobotBatch):
     def estimated(self) -> bool:
         """Whether the rig has no ground truth, so that scores come from what is measured."""
         return self.reading.true_pose is None
+
+    @property
+    def has_estimator(self) -> bool:
+        """Whether the controller sees the pose through an estimator."""
+        return self._sensing is not None
 
     @property
     def notes(self) -> dict[str, str]:

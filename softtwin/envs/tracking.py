@@ -84,8 +84,6 @@ class Tracking(TaskEnv):
     """The declared range of the built-in references about the origin, in scales. It stays if it suits the twin."""
     kinds: ClassVar[tuple[str, ...]] = KINDS
     """The names of the built-in references."""
-    tuned: ClassVar[Mapping[str, tuple[float, ...]]] = {}
-    """What tuning finds for "pi" and "pi-ff" on the default twin and settings, so that it need not run."""
     controllers: ClassVar[Mapping[str, str]] = {
         "pi": "softtwin.agents:pi_for",
         "pi-ff": "softtwin.agents:feedforward_for",
@@ -151,9 +149,10 @@ class Tracking(TaskEnv):
 
         return labelled_sketch(self, index, pose, self.reference[index])
 
-    def shortfalls(self, poses: Array) -> Array:
-        """How far each of the poses (n, axes) is from all that the twin can hold under the middle payload."""
-        return self.probe.distances(poses, float(np.mean(self.settings.payload_range)))
+    def usual_poses(self) -> Array:
+        """Some poses that are spread over the references, about which controllers are tuned."""
+        turns, radii = np.arange(13) * 2.4, np.resize([0.95, 0.2, 0.7, 0.9, 0.45], (13, 1))
+        return self.envelope.poses(radii * np.cos(turns[:, None] + np.arange(self.envelope.dimensions) * np.pi / 2))
 
     @property
     def least_steps(self) -> int:
@@ -215,7 +214,10 @@ class Tracking(TaskEnv):
                 advice += f". Give poses as the sensor reads them, around the origin {show_pose(self.origin, unit)}"
             bound = f"limit of {show_pose(limit, unit)}" if vents[outside][0] else "reach"
             raise InvalidValueError(f"{named(outside.argmax())}, past this robot's {bound}. {advice}")
-        if self.rig.spec.twin is self.twin and (missed := self.shortfalls(poses)).max() > _OUT_OF_REACH * self.scale:
+        if self.rig.spec.twin is not self.twin:
+            return
+        missed = self.probe.distances(poses, float(np.mean(self.settings.payload_range)))
+        if missed.max() > _OUT_OF_REACH * self.scale:
             distance = show_pose(float(missed.max()), unit)
             self.warn(
                 f"The reference is out of reach: {named(missed.argmax())}, {distance} past what the twin can hold."

@@ -1,9 +1,10 @@
-"""PI control of the pose: equations 3 and 4 of Hofer et al., and the same for the bending actuator.
+"""PI control of the pose: equations 3 and 4 of Hofer et al., with feedback of the measured rate and a filter.
+
+    correction = ki ∫ error dt + (kp error − kd rate) / (1 + filter_time s)
 
 The env's allocation and the twin's pressure loops are the rest of the paper's cascade.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,28 +12,55 @@ from numpy.typing import ArrayLike, NDArray
 
 from softtwin import checks
 from softtwin.agents.control.controller import check_observation
+from softtwin.agents.control.statics import Statics
 from softtwin.checks import Array
 from softtwin.envs import TrackingLayout
+from softtwin.envs.observation import PREVIEW_TIMES, RATE_TIME
+from softtwin.errors import InvalidValueError
+
+_DRIFT_TIME = 2.0
+"""The time constant in s with which spare actions return to those of the twin, so that they never wind up."""
 
 
 class Gains(NamedTuple):
-    """The gains of a PI controller. Each is one number, or one for each env of a batch."""
+    """The gains of a PI controller, for a pose in rad or m. Each is one number, or one for each env of a batch."""
 
     kp: ArrayLike
-    """The action for each rad of error."""
+    """The action for each unit of error. Behind a lag, a small negative value damps a resonance."""
     ki: ArrayLike
-    """The action for each rad s of integrated error."""
+    """The action for each unit of the error's integral."""
+    kd: ArrayLike = 0.0
+    """The action against each unit of the measured rate."""
+    filter_time: ArrayLike = 0.0
+    """The time constant in s of the low-pass filter on the terms of kp and kd."""
+
+
+class Feedforward(NamedTuple):
+    """How the upcoming reference is smoothed, so that a step does not excite the robot's resonance. All are in s."""
+
+    lead: ArrayLike
+    """The mean of the Gaussian that weights the preview."""
+    width: ArrayLike
+    """The standard deviation of that Gaussian."""
+    smoothing: ArrayLike = 0.0
+    """The time constant of two low-pass filters in series, for a robot that is slow beside the preview."""
+
+    def weights(self) -> Array:
+        """The weight of each pose in the preview."""
+        weights = np.exp(-0.5 * ((PREVIEW_TIMES - np.expand_dims(self.lead, -1)) / np.expand_dims(self.width, -1)) ** 2)
+        return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 
 
 class PI:
-    """A controller with one PI loop for each axis of the pose. Its integral stops at the action's limits.
+    """A controller with one PI loop for each axis of the pose. Its integral stops at the actions' limits.
 
     Args:
         layout: the env's `layout`.
         gains: from `tune_pi`, or your own.
-        idle: the action that the integral starts from. Actions beyond the axes, such as p̄, stay at −1.
-        axes: column i is the direction in which action i moves the pose. By default that is axis i.
-        feedforward: from an observation to what is added to the actions.
+        idle: the action that the integral starts from. Actions beyond the allocation's own, such as p̄, stay at −1.
+        statics: turns the corrections into actions, by the twin's slopes at the measured pose. Without it, action i
+            corrects axis i.
+        feedforward: adds the actions that hold the twin at the smoothed reference. It needs `statics`.
     """
 
     def __init__(
@@ -40,28 +68,67 @@ class PI:
         layout: TrackingLayout,
         gains: Gains,
         idle: float = 0.0,
-        axes: Array | None = None,
-        feedforward: Callable[[NDArray[np.float32]], Array] | None = None,
+        statics: Statics | None = None,
+        feedforward: Feedforward | None = None,
     ) -> None:
-        self._feedforward = feedforward
-        self._axes = np.eye(layout.pose_size) if axes is None else axes
-        self.layout, self.gains, self._idle = layout, gains, idle
-        self._kp = checks.finite("kp", gains.kp, 0.0)[..., None] * layout.scale
-        self._ki = checks.finite("ki", gains.ki, 0.0)[..., None] * layout.scale * layout.dt
-        self._reference, self._pose = layout.reference, layout.pose
+        if feedforward and not statics:
+            raise InvalidValueError("feedforward needs the twin's statics")
+        self.layout, self.gains, self.idle, self.statics, self.feedforward = layout, gains, idle, statics, feedforward
+        scale, dt = layout.scale / (statics.slope if statics else 1.0), layout.dt
+        self._kp = checks.finite("kp", gains.kp)[..., None] * scale
+        self._ki = checks.finite("ki", gains.ki, 0.0)[..., None] * scale * dt
+        self._kd = checks.finite("kd", gains.kd)[..., None] * scale / RATE_TIME
+        self._filter = dt / (dt + checks.finite("filter_time", gains.filter_time, 0.0)[..., None])
+        if feedforward:
+            previewed = layout.preview != layout.reference
+            self._weights = feedforward.weights()[..., None, :] if previewed else np.ones((1, 1))
+            self._smoothing = dt / (dt + np.expand_dims(feedforward.smoothing, -1))
+        self._size = statics.size if statics else layout.pose_size
         self.reset()
 
     def reset(self) -> None:
-        """Clear the integral."""
-        self._integral = np.float64(self._idle) + np.zeros(1)
+        """Clear the integral and the filters."""
+        self._started = False
 
     def __call__(self, observation: NDArray[np.float32]) -> NDArray[np.float32]:
         """The action for an observation, or for a batch of them."""
-        check_observation(observation, self.layout)
-        ahead = self._feedforward(observation) if self._feedforward else 0.0
-        error = (observation[..., self._reference] - observation[..., self._pose]) @ self._axes
-        self._integral = np.minimum(np.maximum(self._integral + self._ki * error, -1.0 - ahead), 1.0 - ahead)
-        action = np.empty((*error.shape[:-1], self.layout.action_size), np.float32)
-        action.fill(-1.0)  # This is quicker than np.full.
-        action[..., self._pose] = np.minimum(np.maximum(ahead + self._integral + self._kp * error, -1.0), 1.0)
-        return action
+        layout, statics = self.layout, self.statics
+        check_observation(observation, layout)
+        rows = observation.reshape(-1, layout.size).astype(np.float64)
+        poses = rows[:, layout.pose]
+        if not self._started:
+            self._start(poses)
+        errors = rows[:, layout.reference] - poses
+        self._filtered += self._filter * (self._kp * errors - self._kd * rows[:, layout.velocity] - self._filtered)
+        growth, correction = self._ki * errors, self._filtered
+        if statics:
+            slopes = self._locate(statics, rows)
+            directions = statics.directions(slopes, self._held, errors)
+            growth, correction = (np.stack([growth, correction], axis=1) @ directions).swapaxes(0, 1)
+            growth = growth + layout.dt / _DRIFT_TIME * statics.drift(slopes, self._held, self._located[: len(rows)])
+        self._held = np.minimum(np.maximum(self._held + growth, -1.0), 1.0)
+        action = np.full((len(rows), layout.action_size), -1.0, np.float32)
+        action[:, : self._size] = np.minimum(np.maximum(self._held + correction, -1.0), 1.0)
+        return action.reshape(*observation.shape[:-1], -1)
+
+    def _start(self, poses: Array) -> None:
+        self._started, self._filtered = True, np.zeros_like(poses)
+        self._held = np.full((len(poses), self._size), float(self.idle))
+        """The actions without the terms of kp and kd: the integral and the feedforward."""
+        self._located = np.tile(self._held, (2 if self.feedforward else 1, 1))
+        """The twin's actions for the measured poses, and below them those for the smoothed references."""
+        self._smoothed = np.array([poses, poses])
+
+    def _locate(self, statics: Statics, rows: Array) -> Array:
+        """Bring the twin's actions and the feedforward up to date. Return the slopes at the measured poses."""
+        count, poses, before = len(rows), rows[:, self.layout.pose], self._located
+        if self.feedforward:
+            target = (self._weights @ rows[:, self.layout.preview].reshape(count, -1, poses.shape[1]))[:, 0]
+            for stage in self._smoothed:
+                stage += self._smoothing * (target - stage)
+                target = stage
+            poses = np.concatenate([poses, target])
+        self._located, slopes = statics.locate(poses, before)
+        if self.feedforward:
+            self._held = np.minimum(np.maximum(self._held + (self._located - before)[count:], -1.0), 1.0)
+        return slopes[:count]

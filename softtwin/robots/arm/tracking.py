@@ -28,7 +28,6 @@ class ArmTrack(Tracking):
 
     settings = ArmTrackSettings()
     fixed_on_default = True
-    tuned: ClassVar[Mapping[str, tuple[float, ...]]] = {"pi": (0.138, 2.51), "pi-ff": (0.073, 1.57, 0.094, 0.084)}
     recipe: ClassVar[Mapping[str, Any]] = {
         **Tracking.recipe,
         "stride": 0.12,

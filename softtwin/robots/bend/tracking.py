@@ -19,7 +19,6 @@ class BendTrack(Tracking):
     settings = TrackSettings(payload=(3.61e-3, 29.05e-3))
     reference_range = (0.0, 1.0)
     fixed_on_default = True
-    tuned: ClassVar[Mapping[str, tuple[float, ...]]] = {"pi": (0.126, 2.15), "pi-ff": (0.037, 1.36, 0.139, 0.058)}
     recipe: ClassVar[Mapping[str, Any]] = {**Tracking.recipe, "chatter": 0.08, "wobble": 0.25, "extra_delay": 0.03}
 
     def buckling_load(self, payload: float) -> float:

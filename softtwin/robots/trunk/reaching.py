@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 import numpy as np
 
 from softtwin.checks import Array, Mask
-from softtwin.compiled.random import Keys, draw
+from softtwin.compiled.random import Keys, draw, seeds_for
 from softtwin.envs import ObservationLayout, Score, TrackingLayout
 from softtwin.envs.batch import Channels, Info
 from softtwin.registry import Robot
@@ -22,6 +22,7 @@ TOLERANCE = 0.02
 
 _MARGIN = 0.1
 """The share of the pressure range, at each end, that goals leave for other payloads."""
+_TUNING_SEED = 1 << 40
 _SCORED_SECONDS = 0.5
 """The time at the end of an episode over which the distance is scored."""
 
@@ -60,9 +61,7 @@ class TrunkReach(TrunkTask):
     settings: TrunkReachSettings = TrunkReachSettings(episode_seconds=4.0)
     observation_size = 3
     layout_class = ReachLayout
-    controllers: ClassVar[Mapping[str, str]] = dict.fromkeys(
-        ("pi", "pi-ff"), "softtwin.robots.trunk.controller:StaticsController"
-    )
+    controllers: ClassVar[Mapping[str, str]] = dict.fromkeys(("pi", "pi-ff"), "softtwin.agents:feedforward_for")
     recipe: ClassVar[Mapping[str, Any]] = {
         "envs": 64,
         "epochs": 5,
@@ -116,10 +115,15 @@ class TrunkReach(TrunkTask):
         sketch.text(f"{1e3 * np.linalg.norm(self.goal[index] - pose):.1f} mm from the goal", 10, 20, TARGET)
         return sketch
 
+    def usual_poses(self) -> Array:
+        """Some goals, about which controllers are tuned."""
+        return self._drawn_goals(seeds_for(_TUNING_SEED, 12))
+
     def _prepare(self) -> ObservationLayout:
         layout, goal = super()._prepare(), self.settings.goal
         self.goal = np.zeros((self.size, 3))
-        if goal is not None and (missed := self.shortfalls(np.array(goal))) > 1e-4 * self.trunk.length:
+        missed = 0.0 if goal is None else self.probe.distances(np.array([goal]), self.usual_payload)[0]
+        if missed > 1e-4 * self.trunk.length:
             self.warn(f"The goal is out of reach: the twin comes no nearer than {1e3 * missed:.1f} mm.")
         return layout
 

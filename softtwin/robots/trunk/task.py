@@ -1,19 +1,56 @@
 """What the trunk's tasks share: its payloads, its scores, and the check of a pose against its statics."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
 from softtwin.checks import Array
+from softtwin.compiled import Batch
 from softtwin.envs import Envelope, TaskEnv, TaskSettings
-from softtwin.errors import InvalidValueError
+from softtwin.envs.reach import Probe
+from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics import Trunk, inverse_statics
+from softtwin.physics.trunk.segment import rod_of
+from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.robots.columns import buckling_load
 from softtwin.units import Unit
 
 _HEAVIEST = 1 / 3
 """The default payloads go up to this share of the trunk's mass."""
 _PIECES = 8
+_CHECKED_POSES = 12
+
+
+class TrunkProbe(Probe):
+    """Experiments on a trunk's twin. Simulating its motion is slow, so its statics are solved for."""
+
+    twin: Any
+
+    def static_poses(self, actions: Array, payload: float) -> Array:
+        """The tips under rows of actions, on the coarse grid that the twin moves on."""
+        trunk = self.twin.trunk
+        count = trunk.node_count(*self.pressure_range)
+        trunks = Batch(trunk.layout(count), len(actions))
+        trunks.write(**trunk.fields(count), pressure=self.setpoints(actions.astype(np.float32)), payload=payload)
+        if np.isnan(settle_trunks(rod_of(trunk.segments, count), trunks)).any():
+            raise SolverError("the twin has no equilibrium at some pressures, so it cannot guide the trunk")
+        return np.asarray(self.twin.pose_sensor.to_sensor(trunks["tip"]))
+
+    def distances(self, poses: Array, payload: float) -> Array:
+        """How far out of reach the poses are. Only a few that lie far apart are checked, and the rest get zero."""
+        picked, gaps = {0}, np.linalg.norm(poses - poses[0], axis=1)
+        for _ in range(_CHECKED_POSES):
+            picked.add(farthest := int(gaps.argmax()))
+            gaps = np.minimum(gaps, np.linalg.norm(poses - poses[farthest], axis=1))
+        chosen, found, (low, high), sensor = (
+            sorted(picked),
+            np.zeros(len(poses)),
+            self.pressure_range,
+            self.twin.pose_sensor,
+        )
+        nearest = inverse_statics(self.twin.trunk, sensor.to_body(poses[chosen]), high, payload, low).shape.tip
+        found[chosen] = np.linalg.norm(sensor.to_sensor(nearest) - poses[chosen], axis=1)
+        return found
 
 
 class TrunkSettings(TaskSettings):
@@ -26,6 +63,7 @@ class TrunkSettings(TaskSettings):
 class TrunkTask(TaskEnv):
     """A task of the trunk. Its goals and payloads come from the rig's twin."""
 
+    probe_class = TrunkProbe
     fixed_on_default = True
 
     @property
@@ -64,12 +102,6 @@ class TrunkTask(TaskEnv):
         """The error, in mm and in % of the length."""
         scores = super().scores(mean, count)
         return scores | {"error_pct": scores["error_mm"] / (10 * self.trunk.length)}
-
-    def shortfalls(self, poses: Array) -> Array:
-        """How far each pose, in the sensor's frame, is from the nearest that the twin holds under the usual payload."""
-        low, high, sensor = self.setpoints.lower, self.setpoints.limit, self.twin.pose_sensor
-        nearest = inverse_statics(self.trunk, sensor.to_body(poses), high, self.usual_payload, low).shape.tip
-        return np.asarray(np.linalg.norm(sensor.to_sensor(nearest) - poses, axis=-1))
 
     def _declared(self) -> Envelope:
         declared = super()._declared()

@@ -31,7 +31,6 @@ _LEAD_IN = 1.5
 """The seconds over which a path grows out of the rest pose."""
 _WAVES = 3
 """The number of sines that each coordinate of a path adds up."""
-_CHECKED_POSES = 12
 
 
 class TrunkTrackSettings(TrunkSettings, TrackSettings):
@@ -51,10 +50,6 @@ class TrunkTrack(TrunkTask, Tracking):
 
     settings: TrunkTrackSettings = TrunkTrackSettings()
     kinds = PATH_KINDS
-    controllers: ClassVar[Mapping[str, str]] = {
-        **Tracking.controllers,
-        **dict.fromkeys(("pi", "pi-ff"), "softtwin.robots.trunk.controller:StaticsController"),
-    }
     recipe: ClassVar[Mapping[str, Any]] = {**Tracking.recipe, "envs": 64, "epochs": 5, "stride": 0.15}
 
     @classmethod
@@ -69,16 +64,6 @@ class TrunkTrack(TrunkTask, Tracking):
     def describe(self, scores: Mapping[str, float]) -> str:
         """The RMS distance, in words."""
         return "RMS tracking error {error_mm:.2f} mm, {error_pct:.2f} % of the length,".format(**scores)
-
-    def shortfalls(self, poses: Array) -> Array:
-        """How far out of reach the poses are. Only a few that lie far apart are checked, and the rest get zero."""
-        chosen, gaps = [], np.linalg.norm(poses - poses[0], axis=1)
-        for _ in range(_CHECKED_POSES):
-            chosen.append(gaps.argmax())
-            gaps = np.minimum(gaps, np.linalg.norm(poses - poses[chosen[-1]], axis=1))
-        found, chosen = np.zeros(len(poses)), sorted({0, *chosen})
-        found[chosen] = super().shortfalls(poses[chosen])
-        return found
 
     def _declared(self) -> Envelope:
         return super()._declared().replace(low=(), high=())

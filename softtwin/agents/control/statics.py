@@ -1,0 +1,179 @@
+"""A twin's statics as a polynomial, from which PI takes its feedforward and the directions of its corrections.
+
+Poses are scaled as they are observed. With one action for each of one or two axes, the polynomial gives the action for
+a pose. Otherwise many actions may hold a pose, or none, so it gives the pose for an action, and Gauss-Newton steps
+invert it as the controller runs.
+"""
+
+import functools
+from abc import ABC, abstractmethod
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from softtwin.checks import Array
+from softtwin.envs import Envelope
+from softtwin.envs.reach import Probe
+from softtwin.errors import InvalidValueError
+
+_NEAR = 0.2
+"""The inverse is fitted to the poses within this many scales of the references."""
+_MOST_DIRECTIONS = 6
+"""The most combinations of the actions that a forward polynomial depends on."""
+_DAMPING, _ERROR_DAMPING = 0.002, 0.02
+"""The damping of a least-squares step as a share of the squared slopes, and what each scale of error adds to it."""
+_POSTURE, _POSTURE_PULL = -0.3, 0.05
+"""The action that chambers drift to where that does not move the pose, and the share of the way in each step."""
+_LONGEST_STEP = 0.25
+
+
+class Polynomial:
+    """A polynomial of several variables with several values, fitted by least squares."""
+
+    def __init__(self, points: Array, values: Array, degree: int) -> None:
+        size = points.shape[1]
+        terms = [each for order in range(degree + 1) for each in combinations_with_replacement(range(size), order)]
+        index = {term: at for at, term in enumerate(terms)}
+        self._factors = np.array([[*term, *[size] * (degree - len(term))] for term in terms]).T
+        design = self._terms(points)
+        weights = np.linalg.solve(design.T @ design + 1e-9 * len(points) * np.eye(len(terms)), design.T @ values)
+        self._weights = np.zeros((len(terms), 1 + size, values.shape[1]))
+        self._weights[:, 0] = weights
+        for term, weight in zip(terms, weights, strict=True):
+            for at, variable in enumerate(term):
+                self._weights[index[term[:at] + term[at + 1 :]], 1 + variable] += weight
+
+    def __call__(self, points: Array) -> tuple[Array, Array]:
+        """The values (n, values) and their slopes (n, variables, values) at points (n, variables)."""
+        both = (self._terms(points) @ self._weights.reshape(len(self._weights), -1)).reshape(
+            len(points), *self._weights.shape[1:]
+        )
+        return both[:, 0], both[:, 1:]
+
+    def _terms(self, points: Array) -> Array:
+        return np.asarray(np.concatenate([points.T, np.ones((1, len(points)))])[self._factors].prod(axis=0).T)
+
+
+class Statics(ABC):
+    """The relation between a twin's actions and the scaled poses that they hold, for a batch of n robots.
+
+    Attributes:
+        size: the number of actions.
+        slope: the usual change of an action for each scale of motion.
+    """
+
+    size: int
+    slope: float
+
+    @abstractmethod
+    def locate(self, poses: Array, near: Array) -> tuple[Array, Array]:
+        """The actions that hold `poses`, or a step from the actions `near` towards them, and the slopes there."""
+
+    @abstractmethod
+    def directions(self, slopes: Array, actions: Array, errors: Array) -> Array:
+        """The change of each action for a unit of motion along each axis, of shape (n, axes, actions)."""
+
+    def drift(self, slopes: Array, actions: Array, towards: Array) -> Array | float:
+        """The part of the way from `actions` to `towards` that does not move the pose."""
+        return 0.0
+
+
+class InverseStatics(Statics):
+    """A polynomial from poses to actions. It continues in straight lines beyond the poses that it was fitted to."""
+
+    def __init__(self, probe: Probe, envelope: Envelope) -> None:
+        axes, idle, random = len(envelope.origin), probe.setpoints.idle, np.random.default_rng(0)
+        self.size = axes
+        # The actions are densest near the idle one, where a strong robot does all its work.
+        ends = random.uniform(-1, 1, (64 * axes**3, axes))
+        ends /= abs(ends).max(axis=1, keepdims=True)
+        actions = idle + (ends - idle) * random.uniform(0, 1, (len(ends), 1)) ** 2
+        poses = _scaled(probe, envelope, actions)
+        low, high = np.divide([envelope.low, envelope.high], envelope.scale)
+        outside = np.maximum(low - poses, poses - high).max(axis=1)
+        near = outside <= max(_NEAR, np.quantile(outside, 0.1))
+        poses, actions = poses[near], actions[near]
+        if np.linalg.matrix_rank(poses - poses[0], 1e-3) < axes:
+            raise InvalidValueError("the twin's actions do not move every axis of its pose, so PI cannot control it")
+        self._low, self._high = np.maximum(poses.min(axis=0), low - _NEAR), np.minimum(poses.max(axis=0), high + _NEAR)
+        self._inverse, self._mean_slopes = Polynomial(poses, actions, 3), Polynomial(poses, actions, 1)(poses[:1])[1]
+        self.slope = float(np.linalg.svd(self._mean_slopes[0], compute_uv=False).mean())
+
+    def locate(self, poses: Array, near: Array) -> tuple[Array, Array]:
+        """The actions that hold `poses`, and their slopes."""
+        inside = np.minimum(np.maximum(poses, self._low), self._high)
+        actions, slopes = self._inverse(inside)
+        slopes = 0.8 * slopes + 0.2 * self._mean_slopes  # Where a robot snaps through, the slope alone would vanish.
+        return actions + ((poses - inside)[:, None] @ slopes)[:, 0], slopes
+
+    def directions(self, slopes: Array, actions: Array, errors: Array) -> Array:
+        """The slopes of the inverse, as they are."""
+        return slopes
+
+
+class ForwardStatics(Statics):
+    """A polynomial from actions to poses, in the few combinations of the actions that move the pose most."""
+
+    def __init__(self, probe: Probe, envelope: Envelope) -> None:
+        size, random = probe.setpoints.size, np.random.default_rng(0)
+        self.size, self._basis = size, np.eye(size)
+        if size > _MOST_DIRECTIONS:
+            centres = random.uniform(-0.9, 0.8, (12, 1, size))
+            poses = _scaled(probe, envelope, (centres + 0.1 * np.eye(size + 1, size, k=-1)).reshape(-1, size))
+            poses = poses.reshape(len(centres), size + 1, -1)
+            # Each direction of motion counts alike, or the weak one along a trunk would be left out.
+            rows = np.linalg.svd((poses[:, 1:] - poses[:, :1]).swapaxes(1, 2), full_matrices=False)[2]
+            self._basis = np.linalg.svd(rows.reshape(-1, size))[2][:_MOST_DIRECTIONS].T
+        count = self._basis.shape[1]
+        spread = random.normal(size=(min(25 * count**2, 900), count)) @ self._basis.T
+        spread *= random.uniform(0.05, 1.6, (len(spread), 1)) / abs(spread).max(axis=1, keepdims=True)
+        actions = np.clip(random.uniform(-0.9, 0.6, (len(spread), 1)) + spread, -1, 1)
+        self._per_action = self._basis * np.sqrt(count / size)
+        self._forward = Polynomial(actions @ self._per_action, _scaled(probe, envelope, actions), 4 if count > 3 else 5)
+        self.slope = 1 / float(np.linalg.norm(self._at(actions)[1], 2, axis=(1, 2)).mean())
+
+    def locate(self, poses: Array, near: Array) -> tuple[Array, Array]:
+        """One damped Gauss-Newton step from `near`, and the slopes of the pose that it used."""
+        held, slopes = self._at(near)
+        step = ((poses - held)[:, None] @ self.directions(slopes, near, poses - held))[:, 0]
+        step /= np.maximum(abs(step).max(axis=1, keepdims=True) / _LONGEST_STEP, 1.0)
+        return np.clip(near + step + _POSTURE_PULL * self.drift(slopes, near, np.array(_POSTURE)), -1, 1), slopes
+
+    def directions(self, slopes: Array, actions: Array, errors: Array) -> Array:
+        """The damped pseudo-inverse of the slopes, without the actions that the error presses against a limit."""
+        damping = np.square(slopes).sum(axis=(1, 2)) * (_DAMPING + _ERROR_DAMPING * np.linalg.norm(errors, axis=1))
+        limited, free = abs(actions) >= 1, np.ones(actions.shape, bool)
+        for _ in range(3):
+            directions = _pseudo_inverse(free[..., None] * slopes, damping)
+            if not (pressed := limited & free & ((errors[:, None] @ directions)[:, 0] * actions > 0)).any():
+                break
+            free &= ~pressed
+        return directions
+
+    def drift(self, slopes: Array, actions: Array, towards: Array) -> Array:
+        """The part of the way from `actions` to `towards` that moves neither the pose nor an action at its limit."""
+        free = abs(actions) < 0.98
+        way, slopes = (free * (towards - actions))[:, None], free[..., None] * slopes
+        return np.asarray(way - way @ slopes @ _pseudo_inverse(slopes, 1e-9 * np.square(slopes).sum(axis=(1, 2))))[:, 0]
+
+    def _at(self, actions: Array) -> tuple[Array, Array]:
+        poses, slopes = self._forward(actions @ self._per_action)
+        return poses, self._per_action @ slopes
+
+
+@functools.lru_cache(16)
+def statics_of(probe: Probe, envelope: Envelope) -> Statics:
+    """The statics of a twin under the middle of the envelope's payloads."""
+    square = probe.setpoints.size == len(envelope.origin) <= 2
+    return (InverseStatics if square else ForwardStatics)(probe, envelope)
+
+
+def _scaled(probe: Probe, envelope: Envelope, actions: Array) -> Array:
+    return np.asarray(
+        (probe.static_poses(actions, float(np.mean(envelope.payload))) - envelope.origin) / envelope.scale
+    )
+
+
+def _pseudo_inverse(slopes: Array, damping: Array) -> Array:
+    transposed = slopes.swapaxes(1, 2)
+    return np.linalg.solve(transposed @ slopes + (damping + 1e-30)[:, None, None] * np.eye(slopes.shape[2]), transposed)
