@@ -1,5 +1,7 @@
 """What MPC knows of its robot: the twin, the task's units, and the twin's own scales of time, motion and force."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from softtwin.agents.control.controller import model_of
@@ -21,11 +23,21 @@ _STEP = 0.5
 """The size of the step of an action."""
 
 
+class Estimate(NamedTuple):
+    """All that a planner needs to know of each robot."""
+
+    rows: Array
+    """The twin's parameters, loads and state, as an `Ensemble` writes them."""
+    offset: Array
+    """How far the pose, and then each pressure, is from the twin's."""
+
+
 class Model:
     """A task's twin with its scales, which are measured by stepping each action in turn from rest.
 
     Attributes:
-        time: the seconds that the slowest step response takes to cover 90 % of its way, under the heaviest payload.
+        rise: the seconds that the slowest step response takes to cover 90 % of its way, under the heaviest payload.
+        lag: the seconds that it takes to cover half of its way.
         motion: the most that one unit of action moves the pose, in rad or m.
         force: the force on the tip that moves the pose as far, in N. It is zero for a twin that ignores that force.
         slew: the change of an action in a second at the setpoints' slew limit.
@@ -38,12 +50,12 @@ class Model:
         count = self.allocation.size
         setpoints = self.setpoints(task.idle + _STEP * np.eye(count + 1, count, k=-1))
         self.slew = _STEP * self.twin.pneumatics.loop.slew_rate / float(abs(setpoints - setpoints[0]).max())
-        self.time, self.motion = self._step_responses(setpoints)
+        self.lag, self.rise, self.motion = self._step_responses(setpoints)
         compliance = self._compliance()
         self.force = self.motion / compliance if compliance else 0.0
 
     def copies(self, size: int, control_rate: float) -> Ensemble:
-        """Copies of the twin, whose `UNKNOWN` parameters are drawn from all that MPC allows for."""
+        """Copies of the twin, whose `UNKNOWN` parameters are drawn from the ranges that MPC allows for."""
         return Ensemble(self.twin, size, _SPREADS, control_rate)
 
     def setpoints(self, actions: Array) -> Array:
@@ -52,8 +64,8 @@ class Model:
         whole[:, : actions.shape[-1]] = actions.reshape(len(whole), -1)
         return self.allocation(whole).reshape(*actions.shape[:-1], -1)
 
-    def _step_responses(self, setpoints: Array) -> tuple[float, float]:
-        """`time` and `motion`, from the responses to rows of setpoints. The first row is the idle one."""
+    def _step_responses(self, setpoints: Array) -> tuple[float, float, float]:
+        """`lag`, `rise` and `motion`, from the responses to rows of setpoints. The first row is the idle one."""
         rig = Ensemble(self.twin, len(setpoints), control_rate=_RATE).rig
         rig.set_load(payload=self.heaviest)
         rig.reset(0)
@@ -65,10 +77,11 @@ class Model:
             squares = (final**2).sum(axis=1)
             if not squares.max() > 0:
                 raise InvalidValueError("no action moves this twin's pose, so MPC cannot control it")
-            covered = (responses * final).sum(axis=2) >= 0.9 * squares
-            samples = int(covered.argmax(axis=0)[squares > 0.01 * squares.max()].max()) + 1
-            if 4 * samples < len(poses) or len(poses) >= _LONGEST * _RATE:
-                return samples / _RATE, float(np.linalg.norm(final, 2)) / _STEP
+            moving = squares > 0.01 * squares.max()
+            covered = (responses * final).sum(axis=2)[:, moving] / squares[moving]
+            lag, rise = (int((covered >= share).argmax(axis=0).max()) + 1 for share in (0.5, 0.9))
+            if 4 * rise < len(poses) or len(poses) >= _LONGEST * _RATE:
+                return lag / _RATE, rise / _RATE, float(np.linalg.norm(final, 2)) / _STEP
 
     def _compliance(self) -> float:
         """The motion of the pose at rest for each newton on the tip, in the softest direction."""

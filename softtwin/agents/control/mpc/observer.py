@@ -1,17 +1,17 @@
 """An ensemble Kalman filter that keeps a twin in step with each robot of a batch.
 
-Each member is a copy of the twin with its own payload, parameters and sensor delay, and with disturbances: a force on its
-tip, and offsets of its pose and its pressures. Whatever the twin gets wrong ends up in those.
+Each member is a copy of the twin with its own payload, parameters and sensor delay, and with disturbances: a force on
+its tip, and offsets of its pose and its pressures. Whatever the twin gets wrong ends up in those.
+
 The first member is the estimate itself, and the others only give its covariance. So the model that the planner uses is
 the one that has no lasting offset.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from softtwin.agents.control.mpc.model import UNKNOWN, Model
+from softtwin.agents.control.mpc.model import UNKNOWN, Estimate, Model
 from softtwin.checks import Array, Mask
 from softtwin.rig import STEP
 from softtwin.sim.ensemble import Ensemble
@@ -23,22 +23,18 @@ _MORE, _MORE_DELAY = 1.6, 0.1
 _POSE_NOISE, _PRESSURE_NOISE = 0.001, 0.005
 """The least noise of the pose and of a pressure, as shares of `Model.motion` and of the pressure limit."""
 _NOISE_TIME, _NOISE_FACTOR, _FIRST_NOISE = 1.0, 2.5, 0.004
+"""Further noise is measured from the jitter of the innovations: its memory in s, its factor, and its first share.
+
+So a camera is trusted less than motion capture, and one wild reading moves the estimate little.
+"""
 _PARAMETER_DRIFT = 0.015
 """A parameter's process noise in 20 ms, as a share of its first deviation."""
 _FORCE_DRIFT, _OFFSET_DRIFT = 0.007, 0.0025
 """The process noise of the force and the offset in 20 ms, as shares of `Model.force` and `Model.motion`."""
-_PRESSURE_DRIFT, _BIAS_DRIFT = 0.005, 0.001
-"""The process noise of a pressure and its bias in 20 ms, and the greatest bias, as shares of the pressure limit."""
+_PRESSURE_DRIFT, _PRESSURE_OFFSET_DRIFT = 0.005, 0.001
+"""The process noise of a pressure and of its offset in 20 ms, as shares of the pressure limit."""
 _DRAWS = 251
-
-
-class Estimate(NamedTuple):
-    """All that a planner needs to know of each robot."""
-
-    rows: Array
-    """The twin's parameters, loads and state, as an `Ensemble` writes them."""
-    offset: Array
-    """How far the pose, and then each pressure, is from the twin's."""
+"""The steps after which the process noise repeats. All robots share it, so that none depends on its batch."""
 
 
 class Observer:
@@ -58,18 +54,18 @@ class Observer:
 
         self._members = np.empty((size, *self._first.shape))
         self._rows = np.tile(self._first_rows[0], (size, 1))
-        self._surprise, self._jitter = np.zeros((2, size, len(units)))
+        self._innovation, self._jitter = np.zeros((2, size, len(units)))
         self._steps = np.zeros(size, int)
         self._ensemble.write(np.tile(self._first_rows, (size, 1)))
-        self._solver = self._ensemble.rig.get_state()
+        self._unused = self._ensemble.rig.get_state()
         self.reset(np.ones(size, bool))
 
     def reset(self, mask: Mask) -> None:
         """Forget all about the robots in `mask`: they are vented and at rest."""
         if mask.all():
-            self._ensemble.rig.set_state(self._solver)
+            self._ensemble.rig.set_state(self._unused)
         self._members[mask], self._steps[mask] = self._first, 0
-        self._surprise[mask], self._jitter[mask] = 0.0, self._first_noise
+        self._innovation[mask], self._jitter[mask] = 0.0, self._first_noise
 
     def update(self, observations: Array) -> Estimate:
         """Take one observation of each robot, and return what the robots are most likely doing now."""
@@ -107,10 +103,10 @@ class Observer:
 
         unknown, noise = np.r_[np.flatnonzero(np.isin(names, UNKNOWN)), self._delay], np.zeros(first.shape[1])
         noise[np.flatnonzero(names == "force")] = _FORCE_DRIFT * model.force
-        drifts = [_OFFSET_DRIFT * model.motion, _BIAS_DRIFT * model.pressure_scale]
+        drifts = [_OFFSET_DRIFT * model.motion, _PRESSURE_OFFSET_DRIFT * model.pressure_scale]
         noise[self._offset] = np.repeat(drifts, [axes, chambers])
         noise[self._pressure] = _PRESSURE_DRIFT * self._pressure_scale
-        low, high = np.full((2, len(noise)), np.inf) * [[-1], [1]]
+        low, high = np.full(len(noise), -np.inf), np.full(len(noise), np.inf)
         low[unknown], high[unknown] = first[:, unknown].min(axis=0), first[:, unknown].max(axis=0)
         self._drifting = np.union1d(unknown, np.flatnonzero(noise))
         self._low, self._high = low[self._drifting], high[self._drifting]
@@ -141,10 +137,10 @@ class Observer:
         poses = np.einsum("rmk,rmka->rma", weights, past)
         expected = np.concatenate([poses, members[..., self._pressure]], axis=2) + members[..., self._offset]
 
-        surprise = measured - expected[:, 0]
-        jitter = np.where(self._steps[:, None] > 1, 0.5 * (surprise - self._surprise) ** 2, self._jitter)
+        innovation = measured - expected[:, 0]
+        jitter = np.where(self._steps[:, None] > 1, 0.5 * (innovation - self._innovation) ** 2, self._jitter)
         self._jitter += (jitter - self._jitter) * (dt / _NOISE_TIME)
-        self._surprise = surprise
+        self._innovation = innovation
         # Errors of the model do not average out over more samples.
         noise = (self._least_noise + _NOISE_FACTOR**2 * self._jitter) * max(STEP / dt, 1.0)
 
@@ -154,7 +150,7 @@ class Observer:
         members -= estimate
         gain = np.linalg.solve(covariance, spread.mT) @ members
         shift = estimate - (np.ones((1, _MEMBERS)) @ members) / (_MEMBERS - 1)
-        members += (surprise[:, None] - 0.5 * spread) @ gain
+        members += (innovation[:, None] - 0.5 * spread) @ gain
         members[:, 1:] += shift
         members[:, :1] += estimate
 

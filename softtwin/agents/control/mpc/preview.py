@@ -1,26 +1,25 @@
 """The reference over a plan's horizon, from the few samples of it that the observations show."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from softtwin.checks import Array, Mask
 from softtwin.envs.observation import PREVIEW_TIMES
-
-_COAST = 1.0
 
 
 class Preview:
     """Gives each robot's reference at `times` from now.
 
     Between the samples of one preview it uses those of earlier previews, which place a step to within one control
-    period. Past the last sample, the reference goes on at its slope, unless that slope belongs to a step.
+    period. Past the last sample, the reference goes on at a slope that fades, unless that slope belongs to a step.
     """
 
     def __init__(self, times: Array, dt: float, size: int, axes: int) -> None:
         end, spacing = PREVIEW_TIMES[-1], PREVIEW_TIMES[-1] - PREVIEW_TIMES[-2]
         self._remembers = dt < spacing
         known = end - dt * np.arange(np.ceil(end / dt - 1e-9), -1, -1) if self._remembers else PREVIEW_TIMES
-        self._filled, self._sampled = _interpolation(known, PREVIEW_TIMES), _interpolation(times, known)
-        self._beyond = _COAST * end * -np.expm1(-np.maximum(times - end, 0)[:, None] / (_COAST * end)) / spacing
+        self._filled, self._sampled = interpolation(known, PREVIEW_TIMES), interpolation(times, known)
+        self._beyond = -end * np.expm1(-np.maximum(times - end, 0)[:, None] / end) / spacing
         self._known, self._fresh = np.zeros((size, len(known), axes)), np.ones(size, bool)
 
     def reset(self, mask: Mask) -> None:
@@ -37,6 +36,6 @@ class Preview:
         return np.asarray(self._sampled @ self._known + self._beyond * slope[:, None])
 
 
-def _interpolation(wanted: Array, given: Array) -> Array:
+def interpolation(wanted: ArrayLike, given: Array) -> Array:
     """The matrix that interpolates linearly from values at the `given` times to the `wanted` ones."""
     return np.column_stack([np.interp(wanted, given, row) for row in np.eye(len(given))])
