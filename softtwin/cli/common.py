@@ -14,7 +14,7 @@ from softtwin.units import Unit
 
 PATH = click.Path(path_type=Path)
 RIGS = "twin, bullet, virtual, or the TOML file of a twin or of hardware."
-CONTROLLERS = "pi, pi-ff, mpc, a policy's file (.onnx), or your own as package.module:Class."
+CONTROLLERS = "pi, pi-ff, mpc, mpc:smoothing=3 (less air), a policy's file (.onnx), or your package.module:Class."
 
 Decorator = Callable[[Any], Any]
 

@@ -1,5 +1,8 @@
 """What `controller=` means: from a name, a file, a class or an object to a `Controller`."""
 
+import functools
+import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -24,19 +27,34 @@ def controller_for(choice: ControllerChoice, env: Any) -> Controller:
     """The controller for an env.
 
     `choice` is a name such as "mpc", a policy's file, or a controller. It may also be a class or a function that
-    makes one from the env's `TaskEnv`, given as it is or as "package.module:Class".
+    makes one from the env's `TaskEnv`, given as it is or as "package.module:Class". A name may end in a setting, as
+    "mpc:smoothing=3" does.
     """
     if isinstance(choice, str | PathLike):
         if is_policy_file(choice):
             return Policy(choice, env)
         named = BUILT_IN | dict(task_of(env).controllers)
-        choice = load_named("controller", named.get(str(choice).lower(), str(choice)), [*named, "POLICY.onnx"])
+        name, settings = split_setting(str(choice))
+        maker = load_named("controller", named.get(name.lower(), name), [*named, "POLICY.onnx"])
+        for setting in settings.keys() - list(inspect.signature(maker).parameters)[1:] if settings else ():
+            raise InvalidValueError(f"the controller {name!r} has no setting {setting!r}")
+        choice = functools.partial(maker, **settings) if settings else maker
     made = choice if isinstance(choice, Controller) and not isinstance(choice, type) else None
     if made is None and callable(choice):
         made = choice(task_of(env))  # type: ignore[arg-type, assignment]
     if not isinstance(made, Controller):
         raise InvalidValueError(f"a controller needs reset() and __call__(observation), and {choice!r} gives none")
     return made
+
+
+def split_setting(choice: str) -> tuple[str, dict[str, float]]:
+    """The name and the setting in "mpc:smoothing=3". A plain name has no setting."""
+    if not (found := re.fullmatch(r"(.+):(\w+)=(.*)", choice)):
+        return choice, {}
+    try:
+        return found[1], {found[2]: float(found[3])}
+    except ValueError:
+        raise InvalidValueError(f"in {choice!r}, {found[2]} must be a number") from None
 
 
 def with_trained_settings(task: str, choices: Iterable[Any], settings: Mapping[str, Any]) -> dict[str, Any]:
