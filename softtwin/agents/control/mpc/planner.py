@@ -23,7 +23,7 @@ _KNOTS_PER_LAG, _KNOTS, _LAST_KNOT = 2.5, (7, 15), 0.75
 _SMOOTHNESS = 0.028
 _DAMPING = 0.06
 """The weight of the distance from the last plan, about which the twin was linearised."""
-_SHORTFALL_DAMPING = 1.0
+_SHORTFALL_DAMPING = 5.0
 """Extra damping of the Gauss-Newton step, in proportion to the error that the plan cannot remove.
 
 Without it, a reference that is out of reach causes chatter.
