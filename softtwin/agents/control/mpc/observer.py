@@ -27,11 +27,11 @@ _NOISE_TIME, _NOISE_FACTOR, _FIRST_NOISE = 1.0, 2.5, 0.004
 
 So a camera is trusted less than motion capture, and one wild reading moves the estimate little.
 """
-_PARAMETER_DRIFT = 0.015
+_PARAMETER_DRIFT = 0.02
 """A parameter's process noise in 20 ms, as a share of its first deviation."""
-_FORCE_DRIFT, _OFFSET_DRIFT = 0.007, 0.0025
+_FORCE_DRIFT, _OFFSET_DRIFT = 0.005, 0.002
 """The process noise of the force and the offset in 20 ms, as shares of `Model.force` and `Model.motion`."""
-_PRESSURE_DRIFT, _PRESSURE_OFFSET_DRIFT = 0.005, 0.001
+_PRESSURE_DRIFT, _PRESSURE_OFFSET_DRIFT = 0.003, 0.001
 """The process noise of a pressure and of its offset in 20 ms, as shares of the pressure limit."""
 _DRAWS = 251
 """The steps after which the process noise repeats. All robots share it, so that none depends on its batch."""

@@ -20,8 +20,8 @@ _HORIZON, _LONGEST, _FEWEST_STEPS = 1.8, 2.0, 15
 """The horizon in rise times, its most seconds, and its fewest steps of the twin."""
 _KNOTS_PER_LAG, _KNOTS, _LAST_KNOT = 2.5, (7, 15), 0.75
 """The knots for each `Model.lag` of the horizon, their least and most, and the last one's place in the horizon."""
-_SMOOTHNESS = 0.028
-_DAMPING = 0.06
+_SMOOTHNESS = 0.022
+_DAMPING = 0.035
 """The weight of the distance from the last plan, about which the twin was linearised."""
 _SHORTFALL_DAMPING = 5.0
 """Extra damping of the Gauss-Newton step, in proportion to the error that the plan cannot remove.
@@ -87,7 +87,6 @@ class Planner:
         plans, (size, _, axes) = self._plans, references.shape
         outputs, slopes = self.predictor(estimate, plans, np.clip(3 * self._shortfall, *_PERTURBATIONS))
         errors = (outputs[..., :axes] - references) * self._weight
-        self._shortfall = abs(errors).max(axis=2).min(axis=1)
         jacobian = (slopes[..., :axes] * self._weight).reshape(size, slopes.shape[1], -1)
         changes = np.diff(plans, prepend=last[..., None])
         slope = (jacobian @ errors.reshape(size, -1, 1))[..., 0] + (changes @ self._smoothing).reshape(size, -1)
@@ -99,12 +98,14 @@ class Planner:
         limit = self._model.allocation.limit
         excess = np.maximum(outputs[..., axes:] / limit - _HIGHEST, 0).reshape(size, 1, -1)
         if (over := excess.any(axis=(1, 2))).any():
-            jacobian = slopes[over, ..., axes:].reshape(over.sum(), -1, excess.shape[2]) * (excess[over] > 0) / limit
-            slope[over] += _PRESSURE_PENALTY * (jacobian * excess[over]).sum(axis=2)
-            curvature[over] += _PRESSURE_PENALTY * jacobian @ jacobian.mT
+            pressures = slopes[over, ..., axes:].reshape(over.sum(), -1, excess.shape[2]) * (excess[over] > 0) / limit
+            slope[over] += _PRESSURE_PENALTY * (pressures * excess[over]).sum(axis=2)
+            curvature[over] += _PRESSURE_PENALTY * pressures @ pressures.mT
 
         step = bounded_step(curvature, slope, self._rows, np.concatenate([plans, changes], axis=2), self._limits)
         np.clip(plans + step @ self._hats.T, -1, 1, out=plans)
+        left = errors + (step.reshape(size, 1, -1) @ jacobian).reshape(errors.shape)
+        self._shortfall = abs(left).max(axis=2).min(axis=1)
 
     def _spare(self, slopes: Array) -> Array:
         """How far the knots are from halfway between idle and zero, in the directions that do not move the pose."""
