@@ -69,7 +69,7 @@ def run(as_json: bool, **options: object) -> None:
     values = asdict(result)
     values |= values.pop("scores")
     summary = values.pop("summary")
-    emit(values, f"{summary} over {result.seconds:g} s ({basis})", as_json)
+    emit(values, "\n".join([f"{summary} over {result.seconds:g} s ({basis})", *result.warnings]), as_json)
 
 
 @click.command()

@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -14,15 +15,17 @@ from softtwin import checks
 from softtwin.checks import Array, Mask
 from softtwin.compiled.random import Keys, Seed, draw, mix, seeds_for
 from softtwin.envs.envelope import Envelope
-from softtwin.envs.observation import BOUND, ObservationLayout, Observations
+from softtwin.envs.observation import BOUND, ObservationLayout, Observations, TrackingLayout
 from softtwin.envs.rigs import CheckedRig, RigChoice, open_rig
 from softtwin.envs.sensing import Estimator, Sensing
 from softtwin.envs.settings import TaskSettings
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.files import FilePath
+from softtwin.hw.oscillation import OscillationGuard
 from softtwin.registry import Robot, Task, find_robot
 from softtwin.rig import Reading, Rig, SimulatedRig
 from softtwin.sim import Twin, TwinRig
+from softtwin.units import show_pose
 
 if TYPE_CHECKING:
     from softtwin.envs.recorder import Recorder
@@ -86,7 +89,11 @@ class RobotBatch(ABC):
             # `get_state` copies every other attribute.
             self._fixed = {*vars(self), "_fixed", "declared", "envelope", "layout", "action_space", "observation_space"}
             self._sensing = None if estimator is None else Sensing(estimator, self.rig.spec)
-            self.layout = self._prepare()
+            self.layout = layout = self._prepare()
+            guarded = self.rig.spec.origin != "simulated" and isinstance(layout, TrackingLayout)
+            self._guards = [
+                OscillationGuard(layout.pose_size, layout.action_size, layout.dt) for _ in range(guarded * size)
+            ]
             self.action_space = spaces.Box(-1.0, 1.0, (self.layout.action_size,), np.float32)
             self.observation_space = self._observation_space()
         except BaseException:
@@ -122,6 +129,8 @@ class RobotBatch(ABC):
             self._sensing.forget(chosen)
             self.reading = self._sensing(self.reading)
         self._start(seeds, chosen)
+        for guard in compress(self._guards, chosen):
+            guard.reset()
 
         self._episodes[chosen] += 1
         self.actions = np.where(chosen[:, None], np.float32(0), self.actions)
@@ -151,6 +160,8 @@ class RobotBatch(ABC):
         result = self._evaluate(reading, stepped=True)
         if self.recorder:
             self.recorder.add(*result[:2])
+        if self._guards:
+            self._vent_if_oscillating(result[0])
         return result
 
     @property
@@ -258,6 +269,18 @@ class RobotBatch(ABC):
             rig.reset(seeds, stale)
             self._next_episodes = rig, seeds
         return rig
+
+    def _vent_if_oscillating(self, observations: Observations) -> None:
+        layout: Any = self.layout
+        for guard, seen in zip(self._guards, observations, strict=True):
+            if found := guard.see(seen[layout.pose], seen[layout.reference], seen[layout.last_action]):
+                self._ready = False
+                getattr(self.rig, "vent", self.rig.close)()  # A user's rig may have no other way to vent.
+                sway = show_pose(found[0] * self.scale / 2, self.robot.unit)
+                raise RigError(
+                    f"an oscillation that the reference does not ask for has grown to ±{sway} at {found[1]:.1f} Hz, so "
+                    "the rig vented: the controller is unstable here. Lower its gains, or calibrate the twin again"
+                )
 
     def _terminate(self, mask: Mask) -> None:
         self.terminated = self.terminated | mask

@@ -46,7 +46,7 @@ class Envelope(Parameters):
     @property
     def span(self) -> float:
         """The widest range of the built-in references along an axis."""
-        return float(np.subtract(self.high, self.low).max())
+        return float(np.subtract(self.high, self.low).max(initial=0.0))
 
     @property
     def dimensions(self) -> int:

@@ -223,14 +223,20 @@ def _directions(axes: int) -> Array:
     return np.vstack([half, -half])
 
 
-def seeds_near(spreads: Randomization, names: tuple[str, ...], shares: Array) -> tuple[Keys, Array]:
-    """The seeds of the plants that are nearest to these shares (plants, names) of the spreads, and their factors."""
-    seeds = seeds_for(0, 50_000)
-    factors = np.column_stack(list(spreads.apply(dict.fromkeys(names, 1.0), seeds).values()))
-    wanted, inverse = np.unique(1 + shares * [getattr(spreads, name) for name in names], axis=0, return_inverse=True)
-    weights = np.where(np.arange(len(names)) < 3, 1.0, 0.3)  # The first three matter most.
-    nearest = np.array([(abs(factors - each) @ weights).argmin() for each in wanted])[inverse.ravel()]
-    return seeds[nearest], factors[nearest]
+def seeds_near(spreads: Randomization, names: tuple[str, ...], shares: Array) -> Keys:
+    """The seeds of the plants that are nearest to these shares (plants, names) of the spreads."""
+    seeds, factors = _drawn_plants(spreads, names)
+    weights = np.where(np.arange(len(names)) < 3, 1.0, 0.4)  # The first three matter most.
+    drawn, wanted = weights * (factors - 1), weights * shares * [getattr(spreads, name) for name in names]
+    distinct, inverse = np.unique(wanted, axis=0, return_inverse=True)
+    nearest = (np.square(drawn).sum(axis=1) - 2 * distinct @ drawn.T).argmin(axis=1)[inverse.ravel()]
+    return np.asarray(seeds[nearest])
+
+
+@functools.lru_cache(2)
+def _drawn_plants(spreads: Randomization, names: tuple[str, ...]) -> tuple[Keys, Array]:
+    seeds = seeds_for(0, 40_000)
+    return seeds, np.column_stack(list(spreads.apply(dict.fromkeys(names, 1.0), seeds).values()))
 
 
 @functools.lru_cache(8)
@@ -238,4 +244,4 @@ def _seeds_of_variants(spreads: Randomization) -> tuple[Randomization, Keys]:
     """A randomisation of only stiffness, gain and mass, and the seeds that draw `_VARIANTS` from it."""
     names = ("stiffness", "gain", "mass")
     varied = Randomization(**{name: value if name in names else 0.0 for name, value in spreads})
-    return varied, seeds_near(varied, names, _VARIANTS)[0]
+    return varied, seeds_near(varied, names, _VARIANTS)

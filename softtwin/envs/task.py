@@ -20,7 +20,7 @@ from softtwin.envs.reach import Probe, lightened, measured_buckling_load
 from softtwin.envs.rigs import RigChoice
 from softtwin.envs.sensing import Estimator
 from softtwin.envs.settings import TaskSettings
-from softtwin.errors import InvalidValueError
+from softtwin.errors import InvalidValueError, SolverError
 from softtwin.registry import Robot, find_task
 from softtwin.rig import Reading
 
@@ -138,6 +138,10 @@ class TaskEnv(RobotBatch):
         score = self.score(self.robot)
         return f"{score.title} {scores[score.key]:.4g}"
 
+    def describe_unsettled(self, scores: Mapping[str, float]) -> str:
+        """What `describe` says, for a run whose robot did not come to rest."""
+        return self.describe(scores)
+
     def sketch(self, index: int, pose: Array) -> "Sketch":
         """Draw robot `index` at `pose`, for `render`."""
         from softtwin.envs.drawing import labelled_sketch
@@ -151,14 +155,23 @@ class TaskEnv(RobotBatch):
         """
         return measured_buckling_load(self.twin, payload)
 
+    def shortfalls(self, poses: Array) -> Array:
+        """How far each of the poses (n, axes) is from all that the twin can hold under the middle payload."""
+        try:
+            return self.probe.distances(poses, float(np.mean(self.settings.payload_range)))
+        except SolverError as error:
+            self.warn(f"Whether the robot can reach its reference is not known, because {error}.")
+            return np.zeros(len(poses))
+
     def payload_factor(self) -> float:
         """The factor from the declared payloads to those that suit this twin's size."""
         return 1.0
 
     def warn(self, message: str) -> None:
         """Log a message, and keep it for the results of a run."""
-        self.warnings.append(message)
-        logging.getLogger("softtwin").warning(message)
+        if message not in self.warnings:
+            self.warnings.append(message)
+            logging.getLogger("softtwin").warning(message)
 
     @property
     def probe(self) -> Probe:

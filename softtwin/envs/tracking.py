@@ -216,7 +216,7 @@ class Tracking(TaskEnv):
             raise InvalidValueError(f"{named(outside.argmax())}, past this robot's {bound}. {advice}")
         if self.rig.spec.twin is not self.twin:
             return
-        missed = self.probe.distances(poses, float(np.mean(self.settings.payload_range)))
+        missed = self.shortfalls(poses)
         if missed.max() > _OUT_OF_REACH * self.scale:
             distance = show_pose(float(missed.max()), unit)
             self.warn(

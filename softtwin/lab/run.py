@@ -23,6 +23,7 @@ from softtwin.envs.sensing import Estimator
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.models import load_estimator
+from softtwin.lab.review import Review
 from softtwin.lab.view import View
 from softtwin.rig import SimulatedRig
 
@@ -51,6 +52,12 @@ class RunResult:
     control_rate: float
     summary: str
     """The scores in words."""
+    oscillating: bool = False
+    """Whether a robot kept up an oscillation that the reference did not ask for, or ended an episode in one."""
+    saturated: bool = False
+    """Whether an action stayed at its limit while an error remained."""
+    warnings: tuple[str, ...] = ()
+    """Those two in words, and whatever else limits the scores, such as a pose outside the range of the twin's fit."""
 
     @property
     def rmse_deg(self) -> float:
@@ -111,8 +118,9 @@ def run(
             stack.enter_context(task.record(out, overwrite, seed, controller=name_of(controller)))
             stack.callback(task.close)  # Ramp down before the file is finished, which takes a while.
         progress = stack.enter_context(tqdm(total=steps, desc="Running", unit="step", delay=1, disable=None))
-        total, count, missed = 0.0, 0, 0
+        total, count, missed, review = 0.0, 0, 0, Review(task)
         for channels in roll_out(task, agent, steps, seed, viewer):
+            review.add(channels)
             samples = samples_of(task, channels)
             total, count = total + float(samples.sum()), count + samples.size
             missed += int(np.sum(channels.get("missed_steps", 0)))
@@ -120,8 +128,11 @@ def run(
     if not count:
         raise InvalidValueError(f"{task.id} has no sample to score in {steps * dt:g} s: run it for longer")
     scores, elapsed, spec = task.scores(total / count, count), round(float(channels["time"][-1, 0]), 6), task.rig.spec
+    review.finish()
+    summary = (task.describe if review.settled else task.describe_unsettled)(scores)
+    findings = review.oscillating, review.saturated, (*task.warnings, *review.warnings())
     return RunResult(
-        task.id, spec.origin, elapsed, scores, task.estimated, missed, spec.control_rate, task.describe(scores)
+        task.id, spec.origin, elapsed, scores, task.estimated, missed, spec.control_rate, summary, *findings
     )
 
 

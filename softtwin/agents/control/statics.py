@@ -22,8 +22,12 @@ _MOST_DIRECTIONS = 6
 """The most combinations of the actions that a forward polynomial depends on."""
 _DAMPING, _ERROR_DAMPING = 0.002, 0.02
 """The damping of a least-squares step as a share of the squared slopes, and what each scale of error adds to it."""
-_POSTURE, _POSTURE_PULL = -0.3, 0.05
-"""The action that chambers drift to where that does not move the pose, and the share of the way in each step."""
+_USUAL_POSTURE, _POSTURE_PULL = -0.1, 0.05
+"""The action that chambers drift to where that does not move the pose, and the share of the way in each step.
+
+In a task with references, they drift to the action that holds the middle of those.
+"""
+_KNEES = (4.0, 1.5, 0.7, 0.35, 0.2)
 _LONGEST_STEP = 0.25
 
 
@@ -112,32 +116,50 @@ class InverseStatics(Statics):
 
 
 class ForwardStatics(Statics):
-    """A polynomial from actions to poses, in the few combinations of the actions that move the pose most."""
+    """A polynomial from actions to poses, in the few combinations of the actions that move the pose most.
+
+    A robot that curls, or that its weight tips over, answers its two strongest combinations with an S-shaped curve. So
+    the polynomial takes those through a function that levels off, at the knee that fits best.
+    """
 
     def __init__(self, probe: Probe, envelope: Envelope) -> None:
-        size, random = probe.setpoints.size, np.random.default_rng(0)
-        self.size, self._basis = size, np.eye(size)
-        if size > _MOST_DIRECTIONS:
-            centres = random.uniform(-0.9, 0.8, (12, 1, size))
-            poses = _scaled(probe, envelope, (centres + 0.1 * np.eye(size + 1, size, k=-1)).reshape(-1, size))
-            poses = poses.reshape(len(centres), size + 1, -1)
-            # Each direction of motion counts alike, or the weak one along a trunk would be left out.
-            rows = np.linalg.svd((poses[:, 1:] - poses[:, :1]).swapaxes(1, 2), full_matrices=False)[2]
-            self._basis = np.linalg.svd(rows.reshape(-1, size))[2][:_MOST_DIRECTIONS].T
-        count = self._basis.shape[1]
-        spread = random.normal(size=(min(25 * count**2, 900), count)) @ self._basis.T
-        spread *= random.uniform(0.05, 1.6, (len(spread), 1)) / abs(spread).max(axis=1, keepdims=True)
-        actions = np.clip(random.uniform(-0.9, 0.6, (len(spread), 1)) + spread, -1, 1)
-        self._per_action = self._basis * np.sqrt(count / size)
-        self._forward = Polynomial(actions @ self._per_action, _scaled(probe, envelope, actions), 4 if count > 3 else 5)
-        self.slope = 1 / float(np.linalg.norm(self._at(actions)[1], 2, axis=(1, 2)).mean())
+        self.size, random = (size := probe.setpoints.size), np.random.default_rng(0)
+        self._posture = _USUAL_POSTURE
+        if envelope.low:
+            levels, middle = np.linspace(-0.8, 0.2, 11), envelope.poses(np.zeros(envelope.dimensions))
+            held = _scaled(probe, envelope, np.outer(levels, np.ones(size))) * envelope.scale + envelope.origin
+            self._posture = float(levels[np.linalg.norm(held - middle, axis=1).argmin()])
+        offsets = np.linspace(0, 0.6, 12)[:, None, None] * random.uniform(-1, 1, (12, 1, size))
+        centres = np.clip(self._posture + offsets, -1, 0.9)
+        poses = _scaled(probe, envelope, (centres + 0.05 * np.eye(size + 1, size, k=-1)).reshape(-1, size))
+        poses = poses.reshape(len(centres), size + 1, -1)
+        changes = (poses[:, 1:] - poses[:, :1]).swapaxes(1, 2)
+        strongest = np.linalg.svd(changes[:3].reshape(-1, size))[2]
+        # Among the others each direction of motion counts alike, or the weak one along a trunk would be left out.
+        others = np.linalg.svd(changes, full_matrices=False)[2].reshape(-1, size) @ strongest[2:].T
+        basis = np.vstack([strongest[:2], np.linalg.svd(others)[2] @ strongest[2:]])[:_MOST_DIRECTIONS].T
+        count = basis.shape[1]
+        spread = random.normal(size=(min(25 * count**2, 900), count))
+        spread[:, :2] *= 2 * random.uniform(size=(len(spread), 1))
+        spread = spread @ basis.T
+        spread *= random.uniform(0.05, 1.5, (len(spread), 1)) / abs(spread).max(axis=1, keepdims=True)
+        actions = np.clip(self._posture + random.uniform(-0.6, 0.6, (len(spread), 1)) + spread, -1, 1)
+        self._basis, poses = basis * np.sqrt(count / size), _scaled(probe, envelope, actions)
+
+        def misfit(knee: float) -> float:
+            self._knee = knee
+            self._forward = Polynomial(variables := self._variables(actions)[0], poses, 4 if count > 3 else 5)
+            return float(abs(self._forward(variables)[0] - poses).mean())
+
+        misfit(min(_KNEES, key=misfit))
+        self.slope = 1 / float(np.median(np.linalg.norm(self._at(actions)[1], 2, axis=(1, 2))))
 
     def locate(self, poses: Array, near: Array) -> tuple[Array, Array]:
         """One damped Gauss-Newton step from `near`, and the slopes of the pose that it used."""
         held, slopes = self._at(near)
         step = ((poses - held)[:, None] @ self.directions(slopes, near, poses - held))[:, 0]
         step /= np.maximum(abs(step).max(axis=1, keepdims=True) / _LONGEST_STEP, 1.0)
-        return np.clip(near + step + _POSTURE_PULL * self.drift(slopes, near, np.array(_POSTURE)), -1, 1), slopes
+        return np.clip(near + step + _POSTURE_PULL * self.drift(slopes, near, np.array(self._posture)), -1, 1), slopes
 
     def directions(self, slopes: Array, actions: Array, errors: Array) -> Array:
         """The damped pseudo-inverse of the slopes, without the actions that the error presses against a limit."""
@@ -157,8 +179,17 @@ class ForwardStatics(Statics):
         return np.asarray(way - way @ slopes @ _pseudo_inverse(slopes, 1e-9 * np.square(slopes).sum(axis=(1, 2))))[:, 0]
 
     def _at(self, actions: Array) -> tuple[Array, Array]:
-        poses, slopes = self._forward(actions @ self._per_action)
-        return poses, self._per_action @ slopes
+        variables, levelling = self._variables(actions)
+        poses, slopes = self._forward(variables)
+        slopes[:, :2] = levelling @ slopes[:, :2]
+        return poses, self._basis @ slopes
+
+    def _variables(self, actions: Array) -> tuple[Array, Array]:
+        """The polynomial's variables, and the derivatives of the levelled ones by their combinations."""
+        variables = actions @ self._basis
+        factors = (self._knee**2 + np.square(variables[:, :2]).sum(axis=1, keepdims=True)) ** -0.5
+        variables[:, :2] = levelled = factors * variables[:, :2]
+        return variables, factors[..., None] * (np.eye(levelled.shape[1]) - levelled[..., None] * levelled[:, None])
 
 
 @functools.lru_cache(16)

@@ -22,6 +22,7 @@ TOLERANCE = 0.02
 
 _MARGIN = 0.1
 """The share of the pressure range, at each end, that goals leave for other payloads."""
+_DISTANCE = "{error_mm:.2f} mm from the goal, {error_pct:.2f} % of the length,"
 _TUNING_SEED = 1 << 40
 _SCORED_SECONDS = 0.5
 """The time at the end of an episode over which the distance is scored."""
@@ -105,7 +106,11 @@ class TrunkReach(TrunkTask):
 
     def describe(self, scores: Mapping[str, float]) -> str:
         """The mean distance, in words."""
-        return "Settled {error_mm:.2f} mm from the goal, {error_pct:.2f} % of the length,".format(**scores)
+        return f"Settled {_DISTANCE.format(**scores)}"
+
+    def describe_unsettled(self, scores: Mapping[str, float]) -> str:
+        """The mean distance, in words that do not claim that the trunk is at rest."""
+        return f"Ended {_DISTANCE.format(**scores)}"
 
     def sketch(self, index: int, pose: Array) -> "Sketch":
         """Draw trunk `index` with its goal."""
@@ -122,7 +127,7 @@ class TrunkReach(TrunkTask):
     def _prepare(self) -> ObservationLayout:
         layout, goal = super()._prepare(), self.settings.goal
         self.goal = np.zeros((self.size, 3))
-        missed = 0.0 if goal is None else self.probe.distances(np.array([goal]), self.usual_payload)[0]
+        missed = 0.0 if goal is None else self.shortfalls(np.array([goal]))[0]
         if missed > 1e-4 * self.trunk.length:
             self.warn(f"The goal is out of reach: the twin comes no nearer than {1e3 * missed:.1f} mm.")
         return layout

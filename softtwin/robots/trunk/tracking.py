@@ -24,8 +24,10 @@ from softtwin.robots.trunk.task import TrunkSettings, TrunkTask
 
 _SHARE = 0.56
 """The radius of the surface, as a share of how far the tip reaches sideways."""
-_WIDEST, _FLOOR = 0.36, 0.03
+_WIDEST, _FLOOR = 0.325, 0.01
 """The largest swing of a pressure and its lowest value, as shares of the range. A weak plant needs the rest."""
+_LEAST_MEAN = 0.16
+"""The least mean of the pressures above that lowest value, which leaves room to shorten the trunk."""
 _LAP_SECONDS = 2.0, 8.0
 _LEAD_IN = 1.5
 """The seconds over which a path grows out of the rest pose."""
@@ -127,8 +129,10 @@ def _on_surface(probe: Probe, envelope: Envelope) -> Envelope:
     pushes = np.concatenate([each.actions()[:, :2] for each in twin.trunk.segments])
     pushes = pushes[:, ::-1] * [1, -1] / np.maximum(np.linalg.norm(pushes, axis=1, keepdims=True), 1e-300)
 
-    def shares(swing: Any, coordinates: Array) -> Array:
-        return np.asarray(_FLOOR + np.maximum(swing, _WIDEST / 2) + swing * (coordinates @ pushes.T))
+    def shares(swing: float, coordinates: Array) -> Array:
+        # A stiff plant needs a wider swing about the same mean, so the mean is higher where there is room.
+        mean = max(min(2 * swing, 2 * _WIDEST - swing), _LEAST_MEAN)
+        return np.asarray(_FLOOR + mean + swing * (coordinates @ pushes.T))
 
     # The reach is the widest ring of tips, for a trunk that curls may come back towards its axis at full pressure.
     swings = _WIDEST * np.array([0.06, 0.12, 0.25, 0.5, 0.75, 1.0])
