@@ -80,7 +80,7 @@ class RobotBatch(ABC):
     ) -> None:
         self.id, self.robot_name, self.size = task.id, task.robot, size
         self.settings = self.settings_for(rig=rig, **settings)
-        self._keeps_payload = settings.get("payload") is not None
+        self._keeps_payload, self._keeps_length = settings.get("payload") is not None, "episode_seconds" in settings
         self.rig = self._open(self.default_rig if rig is None else rig, estimator is not None or self.settings.pixels)
         self.recorder: Recorder | None = None
         self._next_episodes: tuple[Any, Keys] | None = None

@@ -67,10 +67,10 @@ class Probe:
         poses = sensor.to_sensor(np.clip(sensor.to_body(settled(rig, targets)), -bound, bound))
         return rest[:: len(actions)], poses.reshape(-1, len(actions), poses.shape[-1])
 
-    def slowdown(self, actions: Array, poses: Array, payload: float) -> float:
+    def slowdown(self, actions: Array, poses: Array, payload: float, quick: float = _ROUND_TRIP) -> float:
         """How much slower the references must be, from the time to go most of the way to these poses and back.
 
-        Each pose is where the twin settles under its row of `actions`.
+        Each pose is where the twin settles under its row of `actions`. A round trip of `quick` seconds needs no slowdown.
         """
         rig = self.twin.rig(len(actions))
         rig.set_load(payload=payload)
@@ -84,7 +84,7 @@ class Probe:
             progress = ((_true_pose(rig.step(setpoints)) - rest) * towards).sum(axis=1)
             busy, seconds = busy & (out | (progress > 0.2)), seconds + STEP
             out &= progress < 0.6
-        return round(max(seconds / _ROUND_TRIP, 1.0), 1)
+        return round(max(seconds / quick, 1.0), 1)
 
     def static_poses(self, actions: Array, payload: float) -> Array:
         """The poses that the twin settles at under rows of actions."""

@@ -229,6 +229,9 @@ class TaskEnv(RobotBatch):
         self.scale, self.origin = envelope.scale, np.array(envelope.origin)
         if envelope.payload != self.settings.payload_range:
             self.settings = self.settings.replace(payload=envelope.payload)
+        if not self._keeps_length and (longer := self._lengthening()) > 1:
+            self.settings = self.settings.replace(episode_seconds=round(longer * self.settings.episode_seconds, 1))
+            self.episode_steps = round(self.settings.episode_seconds / self.rig.spec.dt)
         spec, size = self.rig.spec, checks.whole("observation_size", self.observation_size, 0, 100_000)
         layout = self.layout_class(spec.pose_size, spec.chambers, self._action_shape[1], self.scale, spec.dt, size)
         self._observation_shape = self.size, layout.size
@@ -259,6 +262,10 @@ class TaskEnv(RobotBatch):
     def _fitted(self, envelope: Envelope) -> Envelope:
         """The envelope with references that the twin can follow."""
         return envelope
+
+    def _lengthening(self) -> float:
+        """The factor on the default length of an episode, for a robot that is slow."""
+        return 1.0
 
     def _is_default(self) -> bool:
         """Whether the twin is the robot's default, apart from its pose sensor, and may use all of its pressure."""

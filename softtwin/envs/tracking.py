@@ -106,7 +106,6 @@ class Tracking(TaskEnv):
         self.own_reference = own_reference(settings.get("reference"), find_robot(task.robot), self.kinds)
         if isinstance(self.own_reference, TableReference):
             settings.setdefault("episode_seconds", float(self.own_reference.times[-1]))
-        self._keeps_length = "episode_seconds" in settings or self.own_reference is not None
         super().__init__(task, size, rig, estimator, **settings)
 
     @classmethod
@@ -170,9 +169,6 @@ class Tracking(TaskEnv):
         methods = ("update", "observe", "reward", "terminate", "info", "start")
         self._extended = any(getattr(type(self), name) is not getattr(Tracking, name) for name in methods)
         layout = super()._prepare()
-        if not self._keeps_length and (longer := self.envelope.slowdown / _SLOWDOWN_PER_EPISODE) > 1:
-            self.settings = self.settings.replace(episode_seconds=round(longer * self.settings.episode_seconds, 1))
-            self.episode_steps = round(self.settings.episode_seconds / layout.dt)
         if self.own_reference is not None:
             times = np.linspace(0, self.settings.episode_seconds, min(self.episode_steps + 1, _CHECKED_SAMPLES))
             self._check_range(poses_at(self.own_reference, times, len(self.origin)), times)
@@ -182,6 +178,9 @@ class Tracking(TaskEnv):
             count = self.envelope.dimensions
             self._check_range(self.envelope.poses(np.r_[np.eye(count), -np.eye(count)]))
         return layout
+
+    def _lengthening(self) -> float:
+        return 1.0 if self.own_reference else max(self.envelope.slowdown / _SLOWDOWN_PER_EPISODE, 1.0)
 
     def _declared(self) -> Envelope:
         signs = np.sign(self.twin.pose_sensor.gain) * np.ones(self.rig.spec.pose_size)

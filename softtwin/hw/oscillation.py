@@ -45,7 +45,10 @@ def oscillation(errors: Array, references: Array, actions: Array, least: float) 
                 cycles, asked = at[2:] - at[:-2], references[at[0] : at[-1] + 1]
                 if abs(cycles - cycles.mean()).max() > _UNEVEN * cycles.mean() + 1:
                     continue
-                if 2 * max(len(turning_points(each, least / 25)) for each in asked.T) >= count:
+                # The reference's change over half a cycle turns with each of its jumps, corners and waves.
+                span = np.arange(at[0], at[-1] + 1)
+                changes = asked - references[np.maximum(span - round(cycles.mean() / 2), 0)]
+                if 2 * max(len(turning_points(each, least / 12)) for each in changes.T) >= count:
                     continue
                 moves = np.maximum.reduceat(actions, at)[:-1] - np.minimum.reduceat(actions, at)[:-1]
                 driven = moves.max(axis=1).min() > _DRIVEN * least / VENTING_SWING

@@ -86,7 +86,10 @@ class Review:
         if not isinstance(task.layout, TrackingLayout):
             return
         # An episode that the end of the run cuts short says nothing about a task that scores only whole ones.
-        held, whole = round(_HELD_SECONDS / self._dt), part["step"][-1, 0] >= task.least_steps
+        held, whole = (
+            round(_HELD_SECONDS / self._dt),
+            task.least_steps == 1 or part["step"][-1, 0] >= task.episode_steps,
+        )
         for robot, count in enumerate(running.sum(axis=0)):
             if count:
                 actions = part["action"][:count, robot, : task.setpoints.size]

@@ -107,10 +107,16 @@ def run(
         viewer = stack.enter_context(View(view, overwrite))
         task: TaskEnv = stack.enter_context(closing(open_task(env, envs, rig, estimator, **settings)))
         dt = task.layout.dt
-        usual = task.episode_steps if own_reference else max(round(_SECONDS / dt), task.least_steps)
+        usual = (
+            task.episode_steps
+            if own_reference
+            else max(round(_SECONDS / dt), task.episode_steps if task.least_steps > 1 else 1)
+        )
         if (steps := usual if seconds is None else round(seconds / dt)) < task.least_steps:
             least = "one step" if task.least_steps == 1 else "one episode"
             raise InvalidValueError(f"seconds must be at least {least}, {task.least_steps * dt:g}, got {seconds}")
+        if task.least_steps > 1:
+            task.episode_steps = min(task.episode_steps, steps)
         controller = next(iter(task.controllers)) if controller is None else controller
         agent = controller_for(controller, task)
         viewer.follow(task.rig.spec, units=units_of(task))

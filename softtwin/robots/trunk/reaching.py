@@ -124,6 +124,16 @@ class TrunkReach(TrunkTask):
         """Some goals, about which controllers are tuned."""
         return self._drawn_goals(seeds_for(_TUNING_SEED, 12))
 
+    @property
+    def least_steps(self) -> int:
+        """The length of the shortest run that has a score. A run may cut an episode back to the default length."""
+        usual = round(type(self).settings.episode_seconds / self.layout.dt)
+        return self.episode_steps if self._keeps_length else min(self.episode_steps, usual)
+
+    def _lengthening(self) -> float:
+        """A trunk that is slower than the default one also rings for longer, so it gets three times as long or more."""
+        return max(3.0, self.envelope.slowdown) if self.envelope.slowdown > 1 else 1.0
+
     def _prepare(self) -> ObservationLayout:
         layout, goal = super()._prepare(), self.settings.goal
         self.goal = np.zeros((self.size, 3))

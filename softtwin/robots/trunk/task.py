@@ -1,5 +1,6 @@
 """What the trunk's tasks share: its payloads, its scores, and the check of a pose against its statics."""
 
+import functools
 from typing import Annotated, Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from softtwin.units import Unit
 
 _HEAVIEST = 1 / 3
 """The default payloads go up to this share of the trunk's mass."""
+_ROUND_TRIP = 0.6
+"""The seconds in which the default trunk goes out and back. A slower trunk gets slower paths and longer episodes."""
 _PIECES = 8
 _CHECKED_POSES = 12
 
@@ -103,6 +106,33 @@ class TrunkTask(TaskEnv):
         scores = super().scores(mean, count)
         return scores | {"error_pct": scores["error_mm"] / (10 * self.trunk.length)}
 
+    def _fitted(self, envelope: Envelope) -> Envelope:
+        return envelope.replace(slowdown=_slowdown(self.probe, float(np.mean(envelope.payload))))
+
     def _declared(self) -> Envelope:
         declared = super()._declared()
         return declared if self._keeps_payload else declared.replace(payload=(0.0, _HEAVIEST * self.trunk.mass))
+
+
+def ring(count: int) -> Array:
+    """Points that are spread evenly around the unit circle."""
+    angles = np.arange(count) * 2 * np.pi / count
+    return np.column_stack([np.cos(angles), np.sin(angles)])
+
+
+def push_directions(trunk: Trunk) -> Array:
+    """The unit vector in x and y towards which each chamber bends a straight trunk."""
+    moments = np.concatenate([each.actions()[:, :2] for each in trunk.segments])
+    return np.asarray(moments[:, ::-1] * [1, -1] / np.maximum(np.linalg.norm(moments, axis=1, keepdims=True), 1e-300))
+
+
+def strongest_shares(trunk: Trunk) -> Array:
+    """The pressures, as shares of their range, that bend a trunk furthest in each of six directions."""
+    return np.asarray(0.5 + 2 * ring(6) @ push_directions(trunk).T).clip(0, 1)
+
+
+@functools.lru_cache(64)
+def _slowdown(probe: Probe, payload: float) -> float:
+    twin: Any = probe.twin
+    actions = 2 * strongest_shares(twin.trunk)[::2] - 1
+    return probe.slowdown(actions, probe.static_poses(actions, payload), payload, _ROUND_TRIP)

@@ -20,7 +20,7 @@ from softtwin.envs.observation import PREVIEW_TIMES
 from softtwin.envs.reach import Probe
 from softtwin.envs.references import PATH_KINDS
 from softtwin.registry import Robot
-from softtwin.robots.trunk.task import TrunkSettings, TrunkTask
+from softtwin.robots.trunk.task import TrunkSettings, TrunkTask, push_directions, ring, strongest_shares
 
 _SHARE = 0.56
 """The radius of the surface, as a share of how far the tip reaches sideways."""
@@ -69,9 +69,6 @@ class TrunkTrack(TrunkTask, Tracking):
 
     def _declared(self) -> Envelope:
         return super()._declared().replace(low=(), high=())
-
-    def _fitted(self, envelope: Envelope) -> Envelope:
-        return envelope
 
     def _chosen_envelope(self) -> Envelope:
         envelope = super()._chosen_envelope()
@@ -123,11 +120,7 @@ def _on_surface(probe: Probe, envelope: Envelope) -> Envelope:
     def tips(shares: Array) -> Array:
         return twin.pose_sensor.to_sensor(twin.trunk.equilibrium(low + (high - low) * shares, payload).tip)
 
-    def ring(count: int) -> Array:
-        return np.column_stack([f(np.arange(count) * 2 * np.pi / count) for f in (np.cos, np.sin)])
-
-    pushes = np.concatenate([each.actions()[:, :2] for each in twin.trunk.segments])
-    pushes = pushes[:, ::-1] * [1, -1] / np.maximum(np.linalg.norm(pushes, axis=1, keepdims=True), 1e-300)
+    pushes = push_directions(twin.trunk)
 
     def shares(swing: float, coordinates: Array) -> Array:
         # A stiff plant needs a wider swing about the same mean, so the mean is higher where there is room.
@@ -136,7 +129,7 @@ def _on_surface(probe: Probe, envelope: Envelope) -> Envelope:
 
     # The reach is the widest ring of tips, for a trunk that curls may come back towards its axis at full pressure.
     swings = _WIDEST * np.array([0.06, 0.12, 0.25, 0.5, 0.75, 1.0])
-    strongest = (0.5 + 2 * ring(6) @ pushes.T).clip(0, 1)
+    strongest = strongest_shares(twin.trunk)
     rings = tips(np.array([*(shares(each, ring(6)) for each in swings), 0.7 * strongest, strongest]))
     radii = np.maximum.accumulate(np.linalg.norm(rings - rings.mean(axis=1, keepdims=True), axis=2).max(axis=1))
     swing = float(np.interp(_SHARE * radii[-1], radii[: len(swings)], swings))
@@ -150,5 +143,4 @@ def _on_surface(probe: Probe, envelope: Envelope) -> Envelope:
         low=offsets.min(axis=0).clip(max=0),
         high=offsets.max(axis=0).clip(min=0),
         surface=np.linalg.lstsq(surface_terms(coordinates), offsets)[0],
-        slowdown=probe.slowdown(2 * strongest[::2] - 1, rings[-1, ::2], payload),
     )
