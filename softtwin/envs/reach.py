@@ -67,10 +67,10 @@ class Probe:
         poses = sensor.to_sensor(np.clip(sensor.to_body(settled(rig, targets)), -bound, bound))
         return rest[:: len(actions)], poses.reshape(-1, len(actions), poses.shape[-1])
 
-    def slowdown(self, actions: Array, poses: Array, payload: float) -> float:
+    def slowdown(self, actions: Array, poses: Array, payload: float, quick: float = _ROUND_TRIP) -> float:
         """How much slower the references must be, from the time to go most of the way to these poses and back.
 
-        Each pose is where the twin settles under its row of `actions`.
+        Each pose is where the twin settles under its row of `actions`. A round trip of `quick` seconds needs no slowdown.
         """
         rig = self.twin.rig(len(actions))
         rig.set_load(payload=payload)
@@ -84,7 +84,7 @@ class Probe:
             progress = ((_true_pose(rig.step(setpoints)) - rest) * towards).sum(axis=1)
             busy, seconds = busy & (out | (progress > 0.2)), seconds + STEP
             out &= progress < 0.6
-        return round(max(seconds / _ROUND_TRIP, 1.0), 1)
+        return round(max(seconds / quick, 1.0), 1)
 
     def static_poses(self, actions: Array, payload: float) -> Array:
         """The poses that the twin settles at under rows of actions."""
@@ -223,14 +223,20 @@ def _directions(axes: int) -> Array:
     return np.vstack([half, -half])
 
 
-def seeds_near(spreads: Randomization, names: tuple[str, ...], shares: Array) -> tuple[Keys, Array]:
-    """The seeds of the plants that are nearest to these shares (plants, names) of the spreads, and their factors."""
-    seeds = seeds_for(0, 50_000)
-    factors = np.column_stack(list(spreads.apply(dict.fromkeys(names, 1.0), seeds).values()))
-    wanted, inverse = np.unique(1 + shares * [getattr(spreads, name) for name in names], axis=0, return_inverse=True)
-    weights = np.where(np.arange(len(names)) < 3, 1.0, 0.3)  # The first three matter most.
-    nearest = np.array([(abs(factors - each) @ weights).argmin() for each in wanted])[inverse.ravel()]
-    return seeds[nearest], factors[nearest]
+def seeds_near(spreads: Randomization, names: tuple[str, ...], shares: Array) -> Keys:
+    """The seeds of the plants that are nearest to these shares (plants, names) of the spreads."""
+    seeds, factors = _drawn_plants(spreads, names)
+    weights = np.where(np.arange(len(names)) < 3, 1.0, 0.4)  # The first three matter most.
+    drawn, wanted = weights * (factors - 1), weights * shares * [getattr(spreads, name) for name in names]
+    distinct, inverse = np.unique(wanted, axis=0, return_inverse=True)
+    nearest = (np.square(drawn).sum(axis=1) - 2 * distinct @ drawn.T).argmin(axis=1)[inverse.ravel()]
+    return np.asarray(seeds[nearest])
+
+
+@functools.lru_cache(2)
+def _drawn_plants(spreads: Randomization, names: tuple[str, ...]) -> tuple[Keys, Array]:
+    seeds = seeds_for(0, 40_000)
+    return seeds, np.column_stack(list(spreads.apply(dict.fromkeys(names, 1.0), seeds).values()))
 
 
 @functools.lru_cache(8)
@@ -238,4 +244,4 @@ def _seeds_of_variants(spreads: Randomization) -> tuple[Randomization, Keys]:
     """A randomisation of only stiffness, gain and mass, and the seeds that draw `_VARIANTS` from it."""
     names = ("stiffness", "gain", "mass")
     varied = Randomization(**{name: value if name in names else 0.0 for name, value in spreads})
-    return varied, seeds_near(varied, names, _VARIANTS)[0]
+    return varied, seeds_near(varied, names, _VARIANTS)

@@ -22,6 +22,7 @@ TOLERANCE = 0.02
 
 _MARGIN = 0.1
 """The share of the pressure range, at each end, that goals leave for other payloads."""
+_DISTANCE = "{error_mm:.2f} mm from the goal, {error_pct:.2f} % of the length,"
 _TUNING_SEED = 1 << 40
 _SCORED_SECONDS = 0.5
 """The time at the end of an episode over which the distance is scored."""
@@ -105,7 +106,11 @@ class TrunkReach(TrunkTask):
 
     def describe(self, scores: Mapping[str, float]) -> str:
         """The mean distance, in words."""
-        return "Settled {error_mm:.2f} mm from the goal, {error_pct:.2f} % of the length,".format(**scores)
+        return f"Settled {_DISTANCE.format(**scores)}"
+
+    def describe_unsettled(self, scores: Mapping[str, float]) -> str:
+        """The mean distance, in words that do not claim that the trunk is at rest."""
+        return f"Ended {_DISTANCE.format(**scores)}"
 
     def sketch(self, index: int, pose: Array) -> "Sketch":
         """Draw trunk `index` with its goal."""
@@ -119,10 +124,20 @@ class TrunkReach(TrunkTask):
         """Some goals, about which controllers are tuned."""
         return self._drawn_goals(seeds_for(_TUNING_SEED, 12))
 
+    @property
+    def least_steps(self) -> int:
+        """The length of the shortest run that has a score. A run may cut an episode back to the default length."""
+        usual = round(type(self).settings.episode_seconds / self.layout.dt)
+        return self.episode_steps if self._keeps_length else min(self.episode_steps, usual)
+
+    def _lengthening(self) -> float:
+        """A trunk that is slower than the default one also rings for longer, so it gets three times as long or more."""
+        return max(3.0, self.envelope.slowdown) if self.envelope.slowdown > 1 else 1.0
+
     def _prepare(self) -> ObservationLayout:
         layout, goal = super()._prepare(), self.settings.goal
         self.goal = np.zeros((self.size, 3))
-        missed = 0.0 if goal is None else self.probe.distances(np.array([goal]), self.usual_payload)[0]
+        missed = 0.0 if goal is None else self.shortfalls(np.array([goal]))[0]
         if missed > 1e-4 * self.trunk.length:
             self.warn(f"The goal is out of reach: the twin comes no nearer than {1e3 * missed:.1f} mm.")
         return layout
