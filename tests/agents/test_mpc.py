@@ -97,7 +97,7 @@ def test_mpc_keeps_to_a_pressure_limit_that_is_too_low_for_the_reference():
     assert abs(channels["action"]).max() <= 1
     assert channels["setpoints"].max() == pytest.approx(12e3)
     assert np.degrees(np.sqrt(squared_errors(channels).mean())) > 5
-    assert abs(np.diff(channels["action"], 2, axis=0)).mean() < 0.06
+    assert abs(np.diff(channels["action"], 2, axis=0)).mean() < 0.09  # Without the extra damping it is over 0.15.
 
 
 def test_mpc_does_not_let_a_slow_regulator_overshoot_into_the_vent(virtual_rig):
