@@ -23,10 +23,11 @@ _KNOTS_PER_LAG, _KNOTS, _LAST_KNOT = 2.5, (7, 15), 0.75
 _SMOOTHNESS = 0.022
 _DAMPING = 0.035
 """The weight of the distance from the last plan, about which the twin was linearised."""
-_SHORTFALL_DAMPING = 5.0
+_SHORTFALL_DAMPING, _SMALL_SHORTFALL = 7.0, 0.25
 """Extra damping of the Gauss-Newton step, in proportion to the error that the plan cannot remove.
 
-Without it, a reference that is out of reach causes chatter.
+Without it, a reference that is out of reach causes chatter. It fades for small errors, where it would hold back a
+direction in which the robot is weak, such as along a trunk.
 """
 _PERTURBATIONS = 0.03, 0.2
 """The least and the most change of an action in the differences. It grows with that error, to cross a dead zone."""
@@ -91,7 +92,8 @@ class Planner:
         changes = np.diff(plans, prepend=last[..., None])
         slope = (jacobian @ errors.reshape(size, -1, 1))[..., 0] + (changes @ self._smoothing).reshape(size, -1)
         curvature = jacobian @ jacobian.mT + self._cost
-        curvature += _SHORTFALL_DAMPING * self._shortfall[:, None, None] * self._distance
+        damping = _SHORTFALL_DAMPING * self._shortfall**2 / (self._shortfall + _SMALL_SHORTFALL)
+        curvature += damping[:, None, None] * self._distance
         if plans.shape[1] > axes:
             slope += _POSTURE * self._spare(slopes[..., :axes]) @ self._distance
 
