@@ -75,7 +75,7 @@ def draw(env: TaskEnv, index: int) -> NDArray[np.uint8]:
 def robot_sketch(env: TaskEnv, index: int, pose: Array, target: Array) -> Sketch:
     """The drawing of robot `index` of an env."""
     rig = env.rig.rig if isinstance(env.rig, FilmedRig) else env.rig
-    return sketch_of(env.robot, env.twin, rig, index, pose, target)
+    return sketch_of(env.robot, env.twin, rig, index, *env.twin.pose_sensor.to_body([pose, target]))
 
 
 def labelled_sketch(env: TaskEnv, index: int, pose: Array, target: Array | None = None) -> Sketch:

@@ -70,7 +70,7 @@ class Probe:
     def slowdown(self, actions: Array, poses: Array, payload: float, quick: float = _ROUND_TRIP) -> float:
         """How much slower the references must be, from the time to go most of the way to these poses and back.
 
-        Each pose is where the twin settles under its row of `actions`. A round trip of `quick` seconds needs no slowdown.
+        Each pose is where the twin settles under its row of `actions`. A trip of `quick` seconds needs no slowdown.
         """
         rig = self.twin.rig(len(actions))
         rig.set_load(payload=payload)

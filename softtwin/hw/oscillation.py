@@ -32,7 +32,8 @@ def turning_points(signal: Array, least: float) -> NDArray[np.int64]:
 def oscillation(errors: Array, references: Array, actions: Array, least: float) -> tuple[float, float] | None:
     """The swing and the period in samples of an unasked oscillation that grows or lasts, with swings over `least`.
 
-    Each array has a row for each sample, and a column for each axis or action.
+    Errors and references are in scales. Each array has a row for each sample, and a column for each axis or
+    action.
     """
     for signal in errors.T:
         turns = turning_points(signal, least / 5)
@@ -58,7 +59,8 @@ def oscillation(errors: Array, references: Array, actions: Array, least: float) 
 
 
 def _grows(swings: Array, least: float) -> bool:
-    return bool((swings[2:] > 1.03 * swings[:-2]).all() and swings[-2:].sum() > 1.3 * swings[:2].sum())
+    large = swings[-1] >= max(least, VENTING_SWING)  # A few small swings may grow by chance.
+    return bool((swings[2:] > 1.03 * swings[:-2]).all() and swings[-2:].sum() > 1.3 * swings[:2].sum() and large)
 
 
 def _lasts(swings: Array, least: float) -> bool:

@@ -101,8 +101,9 @@ class Review:
 
     def _judge_robot(self, poses: Array, references: Array, actions: Array, ended: bool) -> None:
         errors, least, second = references - poses, self._least, round(1 / self._dt)
-        if found := oscillation(errors, references, actions, 2 * least):
-            self._sway = max(self._sway, found[0] / 2)
+        scale = self._task.scale
+        if found := oscillation(errors / scale, references / scale, actions, 2 * least / scale):
+            self._sway = max(self._sway, scale * found[0] / 2)
         pinned = _lasting(abs(actions) > 0.98, round(min(self._task.envelope.slowdown, 3.0) * second)).sum(axis=1)
         off = np.linalg.norm(errors, axis=1) > least
         self._stuck_steps += np.sum(off & (pinned > max(actions.shape[1] - errors.shape[1], 0)))

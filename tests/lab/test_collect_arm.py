@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from softtwin.agents.control import tuning
 from softtwin.agents.vision.frames import FrameSet
 from softtwin.errors import FileError, RigError
 from softtwin.robots.arm.collect import collect
@@ -63,8 +62,7 @@ def test_the_lower_pressure_and_pushes_vary_only_when_asked(tmp_path):
     assert abs(pushed["setpoints"] - usual["setpoints"]).mean() > 2e3
 
 
-def test_bellows_that_are_plumbed_in_another_order_still_track(tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning, "tune_pi", lambda task, *twin, **settings: tuning.Gains(0.138, 2.51))
+def test_bellows_that_are_plumbed_in_another_order_still_track(tmp_path):
     a, b, c = TINY.arm.bellow_angles
     usual, swapped = (
         collected(tmp_path / "a.h5", 200, twin)["pose"]

@@ -129,10 +129,6 @@ class _Design:
         self._previewed = plants.layout.preview != plants.layout.reference
         steps, usual = plants.responses()
         impulses, padded = np.diff(steps, axis=1, prepend=0.0), 4 * steps.shape[1]
-        late = steps[usual, round(_RINGING_TIME / self._dt) :]
-        swings = np.minimum(*(np.maximum(sign * np.diff(late, axis=1), 0).sum(axis=1) for sign in (1, -1)))
-        self.ringing = float(np.minimum(swings, np.ptp(late, axis=1)).max(axis=(1, 2)).mean() / 2)
-        """The sway that is left of a step in open loop after _RINGING_TIME, as a share of its height."""
         chosen = np.unique(np.geomspace(2, padded // 2, 800).round().astype(int))
         self._fine_rates = 2 * np.pi * chosen / (padded * self._dt)
         self._peaks = self._largest(np.linalg.eigvals(np.fft.rfft(impulses, padded, axis=1)[:, chosen]))
@@ -140,6 +136,10 @@ class _Design:
         # For the cost, each of the axes that the references move most along is a loop of its own.
         axes = np.sort(np.argsort(-np.ptp(plants.poses, axis=0))[:2])
         loops = impulses[usual][:, :, axes, axes].swapaxes(1, 2).reshape(-1, steps.shape[1])
+        late = loops.cumsum(axis=1)[:, round(_RINGING_TIME / self._dt) :]
+        rises, falls = ((each - np.minimum.accumulate(each, axis=1)).max(axis=1) for each in (late, -late))
+        self.ringing = float(np.minimum(rises, falls).mean() / 2)
+        """The sway that is left of a step in open loop after _RINGING_TIME, as a share of its height."""
         loops = loops[np.linspace(0, len(loops) - 1, 8).round().astype(int)]
         self._rates = 2 * np.pi * np.fft.rfftfreq(loops.shape[1], self._dt)[1:1025]
         self._loops = np.fft.rfft(loops)[:, 1:1025].astype(np.complex64)
