@@ -141,8 +141,8 @@ class Observer:
         jitter = np.where(self._steps[:, None] > 1, 0.5 * (innovation - self._innovation) ** 2, self._jitter)
         self._jitter += (jitter - self._jitter) * (dt / _NOISE_TIME)
         self._innovation = innovation
-        # Errors of the model do not average out over more samples.
-        noise = (self._least_noise + _NOISE_FACTOR**2 * self._jitter) * max(STEP / dt, 1.0)
+        # Errors of the model do not average out over more samples, and over a long step they add to the jitter.
+        noise = self._least_noise * max(STEP / dt, 1.0) + _NOISE_FACTOR**2 * self._jitter * (STEP / dt)
 
         spread = _deviations(expected)
         covariance = spread.mT @ spread + (_MEMBERS - 2) * noise[:, None] * np.eye(noise.shape[1])

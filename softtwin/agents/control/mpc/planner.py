@@ -16,8 +16,8 @@ from softtwin.agents.control.mpc.preview import interpolation
 from softtwin.checks import Array, Mask
 from softtwin.rig import STEP
 
-_HORIZON, _LONGEST, _FEWEST_STEPS = 1.8, 2.0, 15
-"""The horizon in rise times, its most seconds, and its fewest steps of the twin."""
+_HORIZON, _LONGEST, _FEWEST_STEPS, _FEWEST_MOVES = 1.8, 2.0, 15, 4
+"""The horizon in rise times, its most seconds, its fewest steps of the twin, and its fewest moves."""
 _KNOTS_PER_LAG, _KNOTS, _LAST_KNOT = 2.5, (7, 15), 0.75
 """The knots for each `Model.lag` of the horizon, their least and most, and the last one's place in the horizon."""
 _SMOOTHNESS = 0.022
@@ -54,7 +54,7 @@ class Planner:
         self._calls_per_move = max(round(min(STEP, model.lag / 4) / dt), 1)
         self._steps_per_move, move = max(round(dt / STEP), 1), self._calls_per_move * dt
         step, horizon = move / self._steps_per_move, min(_HORIZON * model.rise, _LONGEST)
-        moves = round(max(horizon, _FEWEST_STEPS * step) / move)
+        moves = max(round(max(horizon, _FEWEST_STEPS * step) / move), _FEWEST_MOVES)
         self.times = step * np.arange(1, moves * self._steps_per_move + 1)
         knots = int(np.clip(round(_KNOTS_PER_LAG * horizon / model.lag), *_KNOTS))
         hats = self._hats = _hats(moves, min(knots, moves))
