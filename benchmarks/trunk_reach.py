@@ -1,4 +1,4 @@
-"""TrunkReach under a policy from the default recipe, beside the statics controller. Training takes minutes."""
+"""TrunkReach under a policy from the default recipe, beside PI with feedforward. Training takes minutes."""
 
 import tempfile
 import time

@@ -44,15 +44,14 @@ def test_an_actuators_references_start_at_rest_span_half_its_reach_and_stay_with
     twin = shared(name)
     task, beam, top = open_task("BendTrack", 48, twin), twin.beam, twin.pneumatics.max_pressure
     asked, heaviest = references(task), task.envelope.heaviest
-    rest, furthest = beam.equilibrium([0, top]).tip_angle
+    rest, furthest = beam.equilibrium([0, top]).angle(beam.length).ravel()
     weak = beam.replace(
         bending_stiffness=1.2 * beam.bending_stiffness, moment_per_pressure=0.8 * beam.moment_per_pressure
     )
     assert abs(asked[0] - rest).max() < 0.06 * (furthest - rest)
     assert np.ptp(asked) > 0.49 * (furthest - rest)
-    assert (
-        weak.equilibrium(0).tip_angle - 0.02 < asked.min() and asked.max() < weak.equilibrium(top, heaviest).tip_angle
-    )
+    lowest, highest = weak.equilibrium([0, top], [0, heaviest]).angle(beam.length).ravel()
+    assert lowest - 0.02 < asked.min() and asked.max() < highest
     assert 0 < 9.81 * heaviest < 0.5 * np.pi**2 * beam.bending_stiffness / (4 * beam.length**2)
 
 
