@@ -122,7 +122,7 @@ def _operator(name: str, operand: LanesType, result: LanesType, emit: Callable[.
 # "contract" allows fused multiply-adds and nothing else: NaN and infinity keep their meaning.
 for _name, _llvm in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _operator(_name, FLOATS, FLOATS, partial(getattr(ir.IRBuilder, _llvm), flags=("contract",)))
-for _name, _llvm in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
+for _name, _llvm in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _operator(_name, FLOATS, FLAGS, lambda builder, a, b, test=_llvm: builder.fcmp_ordered(test, a, b))
 for _name, _llvm in {"and": "and_", "or": "or_", "xor": "xor", "add": "add", "mul": "mul", "rshift": "lshr"}.items():
     _operator(_name, WORDS, WORDS, getattr(ir.IRBuilder, _llvm))

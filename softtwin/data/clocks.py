@@ -5,7 +5,7 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.errors import InvalidValueError
 
-_GAP = 10
+GAP = 10
 """An interval longer than this many median intervals is a gap in the data."""
 _MAX_SAMPLES = 1 << 20
 _SEARCH_STEPS = 8
@@ -14,7 +14,9 @@ _SEARCH_STEPS = 8
 
 def usual_interval(time: Array) -> float:
     """The median time between samples, in s."""
-    steps = np.diff(time)
+    stride = 1 + len(time) // _MAX_SAMPLES  # An even sample of a long log's intervals has the same median.
+    steps = time[1::stride] - time[:-1:stride]
+    steps = steps if (steps > 0).any() else np.diff(time)
     if not (steps > 0).any():
         raise InvalidValueError("time never advances")
     return float(np.median(steps[steps > 0]))
@@ -35,7 +37,7 @@ def resample(at: Array, time: Array, values: Array, bridge: bool = False) -> Arr
         if not bridge:
             before, after = np.searchsorted(times, at, "right") - 1, np.searchsorted(times, at)
             span = times[np.minimum(after, len(times) - 1)] - times[before]
-            column[(before < 0) | (after == len(times)) | (span > _GAP * usual_interval(time))] = np.nan
+            column[(before < 0) | (after == len(times)) | (span > GAP * usual_interval(time))] = np.nan
     return result
 
 
