@@ -31,6 +31,11 @@ class MPC:
             filter's estimate. It is quicker, and is meant for teaching a policy.
     """
 
+    _observer: Observer | None
+    _planner: Planner
+    _preview: Preview
+    _running: bool
+
     def __init__(self, env: Any, smoothing: float = 1.0, true_state: bool = False) -> None:
         task = tracking_of(env)
         if not _SMOOTHING[0] <= checks.positive("smoothing", smoothing) <= _SMOOTHING[1]:

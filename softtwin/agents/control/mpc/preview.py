@@ -1,7 +1,9 @@
 """The reference over a plan's horizon, from the few samples of it that the observations show."""
 
+from typing import Any
+
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from softtwin.checks import Array, Mask
 from softtwin.envs.observation import PREVIEW_TIMES
@@ -36,6 +38,6 @@ class Preview:
         return np.asarray(self._sampled @ self._known + self._beyond * slope[:, None])
 
 
-def interpolation(wanted: ArrayLike, given: Array) -> Array:
+def interpolation(wanted: NDArray[Any], given: Array) -> Array:
     """The matrix that interpolates linearly from values at the `given` times to the `wanted` ones."""
     return np.column_stack([np.interp(wanted, given, row) for row in np.eye(len(given))])
