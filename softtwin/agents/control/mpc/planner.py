@@ -55,7 +55,7 @@ class Planner:
         self._steps_per_move, move = max(round(dt / STEP), 1), self._calls_per_move * dt
         step, horizon = move / self._steps_per_move, min(_HORIZON * model.rise, _LONGEST)
         moves = max(round(max(horizon, _FEWEST_STEPS * step) / move), _FEWEST_MOVES)
-        self.times: Array = step * np.arange(1, moves * self._steps_per_move + 1)
+        self.times: Array = step * np.arange(1, moves * self._steps_per_move + 1, dtype=np.float64)
         knots = int(np.clip(round(_KNOTS_PER_LAG * horizon / model.lag), *_KNOTS))
         hats = self._hats = _hats(moves, min(knots, moves))
         self.predictor = Predictor(model, size, hats, step, self._steps_per_move, renewed)
