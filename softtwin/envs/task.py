@@ -1,6 +1,7 @@
 """`TaskEnv`, the base class of every task. The single, vector and SB3 envs are thin adapters around one."""
 
 import functools
+import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
@@ -13,11 +14,13 @@ from softtwin.checks import Array, Mask
 from softtwin.compiled import Batch, run_blocks
 from softtwin.compiled.random import Keys, draw
 from softtwin.envs.batch import Channels, Info, RobotBatch
+from softtwin.envs.envelope import Envelope
 from softtwin.envs.observation import ObservationLayout, Observations, RobotRecord, append, observe_robots
+from softtwin.envs.reach import Probe, lightened, measured_buckling_load
 from softtwin.envs.rigs import RigChoice
 from softtwin.envs.sensing import Estimator
 from softtwin.envs.settings import TaskSettings
-from softtwin.errors import InvalidValueError
+from softtwin.errors import InvalidValueError, SolverError
 from softtwin.registry import Robot, find_task
 from softtwin.rig import Reading
 
@@ -56,7 +59,9 @@ class TaskEnv(RobotBatch):
     what `observe` returns. Each episode starts vented and at rest, and is truncated after `episode_seconds`.
 
     Attributes:
-        episode: the arrays that `start` returned, by name. `RobotBatch` lists the other attributes.
+        episode: the arrays that `start` returned, by name.
+        declared: the envelope that the task's class and the robot's record give, before it is fitted to the twin.
+        warnings: what the task has reported, such as a goal out of reach. `RobotBatch` lists the other attributes.
     """
 
     observation_size = 0
@@ -68,6 +73,9 @@ class TaskEnv(RobotBatch):
     recipe: ClassVar[Mapping[str, Any]] = {}
     """The fields of `softtwin.agents.policy_learning.Recipe` that differ from its defaults for this task."""
     layout_class: ClassVar[type[ObservationLayout]] = ObservationLayout
+    probe_class: ClassVar[type[Probe]] = Probe
+    fixed_on_default: ClassVar[bool] = False
+    """Whether the robot's default twin keeps the declared envelope, because published results rest on it."""
 
     def __init_subclass__(cls) -> None:
         if not isinstance(cls.settings, TaskSettings):
@@ -130,11 +138,48 @@ class TaskEnv(RobotBatch):
         score = self.score(self.robot)
         return f"{score.title} {scores[score.key]:.4g}"
 
+    def describe_unsettled(self, scores: Mapping[str, float]) -> str:
+        """What `describe` says, for a run whose robot did not come to rest."""
+        return self.describe(scores)
+
     def sketch(self, index: int, pose: Array) -> "Sketch":
         """Draw robot `index` at `pose`, for `render`."""
         from softtwin.envs.drawing import labelled_sketch
 
         return labelled_sketch(self, index, pose)
+
+    def buckling_load(self, payload: float) -> float:
+        """The payload in kg that would buckle the softest randomised plant. The task's own stay below half of it.
+
+        The default measures how a small part of `payload` softens the twin at rest.
+        """
+        return measured_buckling_load(self.twin, payload)
+
+    def shortfalls(self, poses: Array) -> Array:
+        """How far each of the poses (n, axes) is from all that the twin can hold under the middle payload."""
+        try:
+            return self.probe.distances(poses, float(np.mean(self.settings.payload_range)))
+        except SolverError as error:
+            self.warn(f"Whether the robot can reach its reference is not known, because {error}.")
+            return np.zeros(len(poses))
+
+    def payload_factor(self) -> float:
+        """The factor from the declared payloads to those that suit this twin's size."""
+        return 1.0
+
+    def warn(self, message: str) -> None:
+        """Log a message, and keep it for the results of a run."""
+        if message not in self.warnings:
+            self.warnings.append(message)
+            logging.getLogger("softtwin").warning(message)
+
+    @property
+    def probe(self) -> Probe:
+        """Experiments on the twin, with this task's actions and pressure range."""
+        setpoints, limit = self.setpoints, self.robot.limit_of(self.twin)
+        return self.probe_class(
+            self.twin, type(setpoints), setpoints.chambers, (setpoints.lower, setpoints.limit), limit
+        )
 
     @property
     def least_steps(self) -> int:
@@ -145,6 +190,11 @@ class TaskEnv(RobotBatch):
     def estimated(self) -> bool:
         """Whether the rig has no ground truth, so that scores come from what is measured."""
         return self.reading.true_pose is None
+
+    @property
+    def has_estimator(self) -> bool:
+        """Whether the controller sees the pose through an estimator."""
+        return self._sensing is not None
 
     @property
     def notes(self) -> dict[str, str]:
@@ -168,13 +218,60 @@ class TaskEnv(RobotBatch):
 
     def _prepare(self) -> ObservationLayout:
         self.episode: Channels = {}
+        self.warnings: list[str] = []
         self.setup()
+        self.declared = self._declared()
+        self.envelope = envelope = self._chosen_envelope()
+        if len(envelope.origin) != len(self.origin):
+            raise InvalidValueError(
+                f"the envelope has {len(envelope.origin)} axes, and {self.id} has {len(self.origin)}"
+            )
+        self.scale, self.origin = envelope.scale, np.array(envelope.origin)
+        if envelope.payload != self.settings.payload_range:
+            self.settings = self.settings.replace(payload=envelope.payload)
+        if not self._keeps_length and (longer := self._lengthening()) > 1:
+            self.settings = self.settings.replace(episode_seconds=round(longer * self.settings.episode_seconds, 1))
+            self.episode_steps = round(self.settings.episode_seconds / self.rig.spec.dt)
         spec, size = self.rig.spec, checks.whole("observation_size", self.observation_size, 0, 100_000)
         layout = self.layout_class(spec.pose_size, spec.chambers, self._action_shape[1], self.scale, spec.dt, size)
         self._observation_shape = self.size, layout.size
         self._memory = Batch(self._memory_layout(spec.pose_size), self.size)
         self._memory.write(**self._scaling())
         return layout
+
+    def _declared(self) -> Envelope:
+        return Envelope(
+            scale=checks.positive("scale", self.scale),
+            origin=np.full(self.rig.spec.pose_size, self.origin, float),
+            payload=self.settings.payload_range,
+            extra_payload=self.robot.extra_payload(self.twin),
+        )
+
+    def _chosen_envelope(self) -> Envelope:
+        """The envelope in the settings, or else the declared one, fitted to the twin."""
+        given, declared = self.settings.envelope, self.declared
+        if isinstance(given, Envelope):
+            return given.replace(payload=declared.payload) if self._keeps_payload else given
+        if given or self.rig.spec.twin is not self.twin or (self.fixed_on_default and self._is_default()):
+            return declared
+        if heaviest := declared.heaviest:
+            factor = min(0.49 * self.buckling_load(heaviest) / heaviest, self.payload_factor())
+            declared = lightened(declared, min(factor, 1.0) if self._keeps_payload else factor, self._keeps_payload)
+        return self._fitted(declared)
+
+    def _fitted(self, envelope: Envelope) -> Envelope:
+        """The envelope with references that the twin can follow."""
+        return envelope
+
+    def _lengthening(self) -> float:
+        """The factor on the default length of an episode, for a robot that is slow."""
+        return 1.0
+
+    def _is_default(self) -> bool:
+        """Whether the twin is the robot's default, apart from its pose sensor, and may use all of its pressure."""
+        default = self.robot.default_twin()
+        whole = self.setpoints.limit == self.settings.pressure_limit(default.pneumatics.max_pressure)
+        return whole and all(value == getattr(self.twin, name) for name, value in default if name != "pose_sensor")
 
     def _memory_layout(self, pose_size: int) -> np.dtype:
         return RobotRecord.layout(axes=pose_size)

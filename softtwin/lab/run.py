@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from softtwin import checks
 from softtwin.agents import Controller, controller_for
-from softtwin.agents.control.choosing import ControllerChoice, name_of
+from softtwin.agents.control.choosing import ControllerChoice, name_of, with_trained_settings
 from softtwin.checks import Array
 from softtwin.compiled.random import MAX_SEED, Seed
 from softtwin.envs import TaskEnv, open_task
@@ -23,6 +23,7 @@ from softtwin.envs.sensing import Estimator
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.models import load_estimator
+from softtwin.lab.review import Review
 from softtwin.lab.view import View
 from softtwin.rig import SimulatedRig
 
@@ -51,6 +52,12 @@ class RunResult:
     control_rate: float
     summary: str
     """The scores in words."""
+    oscillating: bool = False
+    """Whether a robot kept up an oscillation that the reference did not ask for, or ended an episode in one."""
+    saturated: bool = False
+    """Whether an action stayed at its limit while an error remained."""
+    warnings: tuple[str, ...] = ()
+    """Those two in words, and whatever else limits the scores, such as a pose outside the range of the twin's fit."""
 
     @property
     def rmse_deg(self) -> float:
@@ -94,14 +101,22 @@ def run(
     if isinstance(estimator, str | PathLike):
         estimator = load_estimator(estimator)
 
+    settings = with_trained_settings(env, [controller], settings)
+
     with ExitStack() as stack:
         viewer = stack.enter_context(View(view, overwrite))
         task: TaskEnv = stack.enter_context(closing(open_task(env, envs, rig, estimator, **settings)))
         dt = task.layout.dt
-        usual = task.episode_steps if own_reference else max(round(_SECONDS / dt), task.least_steps)
+        usual = (
+            task.episode_steps
+            if own_reference
+            else max(round(_SECONDS / dt), task.episode_steps if task.least_steps > 1 else 1)
+        )
         if (steps := usual if seconds is None else round(seconds / dt)) < task.least_steps:
             least = "one step" if task.least_steps == 1 else "one episode"
             raise InvalidValueError(f"seconds must be at least {least}, {task.least_steps * dt:g}, got {seconds}")
+        if task.least_steps > 1:
+            task.episode_steps = min(task.episode_steps, steps)
         controller = next(iter(task.controllers)) if controller is None else controller
         agent = controller_for(controller, task)
         viewer.follow(task.rig.spec, units=units_of(task))
@@ -109,8 +124,9 @@ def run(
             stack.enter_context(task.record(out, overwrite, seed, controller=name_of(controller)))
             stack.callback(task.close)  # Ramp down before the file is finished, which takes a while.
         progress = stack.enter_context(tqdm(total=steps, desc="Running", unit="step", delay=1, disable=None))
-        total, count, missed = 0.0, 0, 0
+        total, count, missed, review = 0.0, 0, 0, Review(task)
         for channels in roll_out(task, agent, steps, seed, viewer):
+            review.add(channels)
             samples = samples_of(task, channels)
             total, count = total + float(samples.sum()), count + samples.size
             missed += int(np.sum(channels.get("missed_steps", 0)))
@@ -118,8 +134,11 @@ def run(
     if not count:
         raise InvalidValueError(f"{task.id} has no sample to score in {steps * dt:g} s: run it for longer")
     scores, elapsed, spec = task.scores(total / count, count), round(float(channels["time"][-1, 0]), 6), task.rig.spec
+    review.finish()
+    summary = (task.describe if review.settled else task.describe_unsettled)(scores)
+    findings = review.oscillating, review.saturated, (*task.warnings, *review.warnings())
     return RunResult(
-        task.id, spec.origin, elapsed, scores, task.estimated, missed, spec.control_rate, task.describe(scores)
+        task.id, spec.origin, elapsed, scores, task.estimated, missed, spec.control_rate, summary, *findings
     )
 
 
