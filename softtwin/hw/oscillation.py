@@ -2,7 +2,7 @@
 
 The tracking error is cut into *swings*, from one turning point to the next. An unstable loop gives swings of equal
 duration that grow one after another, or that stay large while the controller keeps driving them. Ringing after a step
-decays, random actions give uneven swings, and a reference that asks for an oscillation turns as often as the error.
+decays, random actions turn far more often than the error, and a reference that asks for an oscillation turns as often as the error.
 """
 
 import numpy as np
@@ -51,6 +51,9 @@ def oscillation(errors: Array, references: Array, actions: Array, least: float) 
                 changes = asked - references[np.maximum(span - round(cycles.mean() / 2), 0)]
                 if 2 * max(len(turning_points(each, least / 12)) for each in changes.T) >= count:
                     continue
+                pushes = actions[span, np.ptp(actions[span], axis=0).argmax()]
+                if len(turning_points(pushes, 0.3 * np.ptp(pushes) + 1e-9)) > 1.5 * count:  # The actions are noise.
+                    continue
                 moves = np.maximum.reduceat(actions, at)[:-1] - np.minimum.reduceat(actions, at)[:-1]
                 driven = moves.max(axis=1).min() > _DRIVEN * least / VENTING_SWING
                 if count == _GROWING or (driven and swings[end - count : end].min() > np.ptp(asked, axis=0).max()):
@@ -59,7 +62,8 @@ def oscillation(errors: Array, references: Array, actions: Array, least: float) 
 
 
 def _grows(swings: Array, least: float) -> bool:
-    large = swings[-1] >= max(least, VENTING_SWING)  # A few small swings may grow by chance.
+    # A few small swings may grow by chance, and a jump of the reference makes one large swing.
+    large = swings[-2:].min() >= max(least, VENTING_SWING) and (swings[2:] < 4 * swings[:-2]).all()
     return bool((swings[2:] > 1.03 * swings[:-2]).all() and swings[-2:].sum() > 1.3 * swings[:2].sum() and large)
 
 

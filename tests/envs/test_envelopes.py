@@ -50,7 +50,7 @@ def test_an_actuators_references_start_at_rest_span_half_its_reach_and_stay_with
     )
     assert abs(asked[0] - rest).max() < 0.06 * (furthest - rest)
     assert np.ptp(asked) > 0.49 * (furthest - rest)
-    lowest, highest = weak.equilibrium([0, top], [0, heaviest]).angle(beam.length).ravel()
+    lowest, highest = weak.equilibrium([0, top], [task.envelope.payload[0], heaviest]).angle(beam.length).ravel()
     assert lowest - 0.02 < asked.min() and asked.max() < highest
     assert 0 < 9.81 * heaviest < 0.5 * np.pi**2 * beam.bending_stiffness / (4 * beam.length**2)
 
