@@ -2,7 +2,8 @@
 
 The tracking error is cut into *swings*, from one turning point to the next. An unstable loop gives swings of equal
 duration that grow one after another, or that stay large while the controller keeps driving them. Ringing after a step
-decays, random actions turn far more often than the error, and a reference that asks for an oscillation turns as often as the error.
+decays, random actions turn far more often than the error, and a reference that asks for an oscillation turns as often
+as the error.
 """
 
 import numpy as np
