@@ -63,6 +63,9 @@ class PI:
         feedforward: adds the actions that hold the twin at the smoothed reference. It needs `statics`.
     """
 
+    _held: Array
+    _located: Array
+
     def __init__(
         self,
         layout: TrackingLayout,

@@ -207,4 +207,5 @@ def _scaled(probe: Probe, envelope: Envelope, actions: Array) -> Array:
 
 def _pseudo_inverse(slopes: Array, damping: Array) -> Array:
     transposed = slopes.swapaxes(1, 2)
-    return np.linalg.solve(transposed @ slopes + (damping + 1e-30)[:, None, None] * np.eye(slopes.shape[2]), transposed)
+    matrices = transposed @ slopes + (damping + 1e-30)[:, None, None] * np.eye(slopes.shape[2])
+    return np.asarray(np.linalg.solve(matrices, transposed))

@@ -109,7 +109,7 @@ def _tuned(plants: Plants, feedforward: bool) -> tuple[Gains, Feedforward | None
             break
         points = others[:, counts == counts.min()]
     gains, ahead = design.tuning(points[:, :1])
-    return Gains(*np.ravel(gains).tolist()), ahead and Feedforward(*np.ravel(ahead).tolist())
+    return Gains(*np.array(gains).ravel().tolist()), ahead and Feedforward(*np.array(ahead).ravel().tolist())
 
 
 @functools.lru_cache(32)
@@ -166,7 +166,8 @@ class _Design:
     def tuning(self, points: Array) -> tuple[Gains, Feedforward | None]:
         """Candidates as the arguments of `PI`."""
         per_pose = self._plants.statics.slope / self._plants.envelope.scale
-        return Gains(*per_pose * points[:3], points[3]), Feedforward(*points[4:]) if len(points) > 4 else None
+        kp, ki, kd = per_pose * points[:3]
+        return Gains(kp, ki, kd, points[3]), Feedforward(*points[4:]) if len(points) > 4 else None
 
     def _within_margin(self, points: Array) -> Array:
         """The candidates, with their gains scaled down as far as the margin needs."""
@@ -203,7 +204,7 @@ class _Design:
         penalties = 0.15 * np.log1p((left / _SETTLED) ** 4) + 0.1 * (chatter / _CHATTER) ** 2
         return np.asarray(0.5 * np.log(squares) + penalties)
 
-    def _largest(self, loci: Array) -> Array:
+    def _largest(self, loci: Any) -> Array:
         """The largest eigenvalue of any plant by frequency and phase, under any delay."""
         rates, sizes, phases = self._fine_rates, abs(loci), np.angle(loci)
         peaks, rows = np.zeros((len(rates), _PHASES)), np.broadcast_to(np.arange(len(rates))[:, None], loci.shape)
