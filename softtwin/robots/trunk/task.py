@@ -99,7 +99,8 @@ class TrunkTask(TaskEnv):
             pieces.append(
                 [[max(each.connector_length, 1e-4 * each.length)], [1e3 * stiffness[0]], [each.connector_mass]]
             )
-        return buckling_load(*(np.concatenate(each) for each in zip(*pieces, strict=True)), -self.trunk.gravity[2])
+        spans, stiffnesses, masses = (np.concatenate(each) for each in zip(*pieces, strict=True))
+        return buckling_load(spans, stiffnesses, masses, -self.trunk.gravity[2])
 
     def scores(self, mean: float, count: int) -> dict[str, float]:
         """The error, in mm and in % of the length."""

@@ -108,7 +108,8 @@ def _draw_waves(seeds: Keys, kinds: Any) -> Array:
         drawn("rates", 0.4, 2.5),
         drawn("phases", 0, 2 * np.pi),
     )
-    return np.array([np.choose(np.reshape(kinds, (-1, 1, 1)), each) for each in zip(circle, eight, path, strict=True)])
+    fields: list[Any] = list(zip(circle, eight, path, strict=True))
+    return np.array([np.choose(np.reshape(kinds, (-1, 1, 1)), each) for each in fields])
 
 
 @functools.lru_cache(64)
