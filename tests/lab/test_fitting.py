@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from softtwin.lab.calibrate.comparison import Comparison
-from softtwin.lab.calibrate.fitting import Fit, Unknown
-from softtwin.lab.calibrate.intervals import estimates_of
-from softtwin.lab.calibrate.selection import Extension, extended, restricted
+from softtwin.lab.calibrate.estimation.comparison import Comparison
+from softtwin.lab.calibrate.estimation.fitting import Fit, Unknown
+from softtwin.lab.calibrate.estimation.intervals import estimates_of
+from softtwin.lab.calibrate.estimation.selection import Extension, extended, restricted
 from softtwin.parameters import Parameters
 
 X = np.linspace(0, 1, 1000)

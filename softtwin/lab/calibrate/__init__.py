@@ -12,14 +12,14 @@ from softtwin.data.trials import Trial, as_trials
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 from softtwin.lab.calibrate.air import air_estimates, fit_air, refit_air, stored_twin, with_scaled_air
-from softtwin.lab.calibrate.comparison import motion_of
 from softtwin.lab.calibrate.constraints import Bounds, Constraints
-from softtwin.lab.calibrate.fitting import Fit
-from softtwin.lab.calibrate.intervals import Estimate, estimates_of
+from softtwin.lab.calibrate.estimation.comparison import motion_of
+from softtwin.lab.calibrate.estimation.fitting import Fit
+from softtwin.lab.calibrate.estimation.intervals import Estimate, estimates_of
+from softtwin.lab.calibrate.estimation.selection import restricted
 from softtwin.lab.calibrate.mechanics import check_explained, check_motion, final_fit, first_fit
 from softtwin.lab.calibrate.parameter_paths import with_values
 from softtwin.lab.calibrate.result import Calibrated, finalize
-from softtwin.lab.calibrate.selection import restricted
 from softtwin.lab.calibrate.solenoids import with_usable_pulses
 from softtwin.lab.calibrate.subject import Evidence, Subject, subject_of
 from softtwin.sim import Twin, load_twin

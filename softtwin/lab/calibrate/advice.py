@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from softtwin.lab.calibrate.intervals import Estimate
+from softtwin.lab.calibrate.estimation.intervals import Estimate
 from softtwin.lab.calibrate.parameter_paths import key_of
 
 _SIZE = "measure the robot's length and mass, note its mounting and give them with --start, or hang a known weight"

@@ -11,10 +11,10 @@ import tomlkit
 
 from softtwin.data.trials import Trial
 from softtwin.lab.calibrate import solenoids, unknowns
-from softtwin.lab.calibrate.comparison import pressures_of
 from softtwin.lab.calibrate.constraints import Constraints
-from softtwin.lab.calibrate.fitting import Fit, Unknown, best_of
-from softtwin.lab.calibrate.intervals import Estimate, estimates_of
+from softtwin.lab.calibrate.estimation.comparison import pressures_of
+from softtwin.lab.calibrate.estimation.fitting import Fit, Unknown, best_of
+from softtwin.lab.calibrate.estimation.intervals import Estimate, estimates_of
 from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 from softtwin.lab.calibrate.subject import Subject
 from softtwin.physics import ProportionalValve, Regulator

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from softtwin.errors import InvalidValueError, unknown
-from softtwin.lab.calibrate.fitting import Unknown
+from softtwin.lab.calibrate.estimation.fitting import Unknown
+from softtwin.lab.calibrate.estimation.selection import Extension
 from softtwin.lab.calibrate.parameter_paths import key_of, numbers_in, unit_at, validated, value_at, with_values
-from softtwin.lab.calibrate.selection import Extension
 
 Bounds = Mapping[str, tuple[float | str, float | str]]
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from scipy.cluster.vq import kmeans2
 
 from softtwin.checks import Array
-from softtwin.lab.calibrate.fitting import Fit
-from softtwin.lab.calibrate.selection import NEGLIGIBLE
+from softtwin.lab.calibrate.estimation.fitting import Fit
+from softtwin.lab.calibrate.estimation.selection import NEGLIGIBLE
 from softtwin.sim.learned import LearnedResidual, basis, squared_distances
 from softtwin.sim.replay import delay_of, residual_inputs
 

@@ -8,13 +8,13 @@ import numpy as np
 from softtwin.data.trials import constant, main_axes
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.lab.calibrate import unknowns
-from softtwin.lab.calibrate.comparison import motion_of
 from softtwin.lab.calibrate.constraints import Constraints
-from softtwin.lab.calibrate.fitting import Fit, Unknown, best_of
+from softtwin.lab.calibrate.estimation.comparison import motion_of
+from softtwin.lab.calibrate.estimation.fitting import Fit, Unknown, best_of
+from softtwin.lab.calibrate.estimation.intervals import Estimate, estimates_of
+from softtwin.lab.calibrate.estimation.selection import Extension, extended, restricted
 from softtwin.lab.calibrate.guesses import linear_models
-from softtwin.lab.calibrate.intervals import Estimate, estimates_of
 from softtwin.lab.calibrate.parameter_paths import value_at, with_values
-from softtwin.lab.calibrate.selection import Extension, extended, restricted
 from softtwin.lab.calibrate.subject import Evidence, Subject
 from softtwin.physics import Material
 

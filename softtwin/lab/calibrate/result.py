@@ -15,8 +15,8 @@ from softtwin.data.trials import Trial, constant
 from softtwin.files import FilePath, atomic
 from softtwin.lab.calibrate import parameter_paths as paths
 from softtwin.lab.calibrate.advice import open_questions
-from softtwin.lab.calibrate.fitting import Fit
-from softtwin.lab.calibrate.intervals import Estimate
+from softtwin.lab.calibrate.estimation.fitting import Fit
+from softtwin.lab.calibrate.estimation.intervals import Estimate
 from softtwin.lab.calibrate.learning import learn_residual
 from softtwin.lab.calibrate.parameter_paths import as_shown, value_at, with_values
 from softtwin.lab.calibrate.subject import Subject

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from softtwin.data.trials import Trial
-from softtwin.lab.calibrate.fitting import Fit, Unknown
+from softtwin.lab.calibrate.estimation.fitting import Fit, Unknown
 from softtwin.lab.calibrate.parameter_paths import with_values
 from softtwin.physics import Pump, Solenoid
 from softtwin.sim.replay import AirReplay

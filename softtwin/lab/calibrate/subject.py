@@ -10,11 +10,11 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.data.trials import Trial, loads_vary
 from softtwin.errors import InvalidValueError, unknown
-from softtwin.lab.calibrate.fitting import Unknown
+from softtwin.lab.calibrate.estimation.fitting import Unknown
+from softtwin.lab.calibrate.estimation.intervals import Estimate
+from softtwin.lab.calibrate.estimation.selection import DECISIVE, Extension
 from softtwin.lab.calibrate.guesses import Linear, signs_of, zeroed
-from softtwin.lab.calibrate.intervals import Estimate
 from softtwin.lab.calibrate.parameter_paths import key_of, numbers_in, value_at, with_values
-from softtwin.lab.calibrate.selection import DECISIVE, Extension
 from softtwin.physics import Material
 from softtwin.registry import Robot, find_robot
 

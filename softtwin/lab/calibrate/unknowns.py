@@ -8,8 +8,8 @@ import numpy as np
 
 from softtwin.data.trials import Trial, main_axes
 from softtwin.lab.calibrate import solenoids
-from softtwin.lab.calibrate.fitting import Unknown
-from softtwin.lab.calibrate.selection import Extension
+from softtwin.lab.calibrate.estimation.fitting import Unknown
+from softtwin.lab.calibrate.estimation.selection import Extension
 from softtwin.physics.air.pneumatics import Regulator, Solenoid
 from softtwin.physics.material import REFERENCE_PRESSURE
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from softtwin.lab.calibrate.fitting import Unknown
+from softtwin.lab.calibrate.estimation.fitting import Unknown
+from softtwin.lab.calibrate.estimation.selection import Extension
 from softtwin.lab.calibrate.guesses import Linear, highest_frequency, signs_of
 from softtwin.lab.calibrate.parameter_paths import with_values
-from softtwin.lab.calibrate.selection import Extension
 from softtwin.lab.calibrate.subject import Evidence, Subject, rest_shape, sensor_gain
 from softtwin.lab.calibrate.unknowns import DEGREE, REST_SPREAD, motion_std, pressure_share
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from softtwin.data.trials import Trial, payload_varies
 from softtwin.errors import SolverError
-from softtwin.lab.calibrate.fitting import Unknown
+from softtwin.lab.calibrate.estimation.fitting import Unknown
+from softtwin.lab.calibrate.estimation.selection import Extension
 from softtwin.lab.calibrate.guesses import Linear, at_equilibrium, zeroed
 from softtwin.lab.calibrate.parameter_paths import numbers_in, with_values
-from softtwin.lab.calibrate.selection import Extension
 from softtwin.lab.calibrate.subject import Evidence, Subject, rest_shape, sensor_gain
 from softtwin.lab.calibrate.unknowns import DEGREE, PENDULUM, REST_SPREAD
 from softtwin.robots.bend.placing import Arc, arc_of, placed, with_angles

@@ -10,11 +10,11 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.data.layouts import bend_angles
 from softtwin.data.trials import Trial
-from softtwin.lab.calibrate.fitting import Unknown
+from softtwin.lab.calibrate.estimation.fitting import Unknown
+from softtwin.lab.calibrate.estimation.intervals import Estimate
+from softtwin.lab.calibrate.estimation.selection import Extension
 from softtwin.lab.calibrate.guesses import Linear, signs_of
-from softtwin.lab.calibrate.intervals import Estimate
 from softtwin.lab.calibrate.parameter_paths import numbers_in, with_values
-from softtwin.lab.calibrate.selection import Extension
 from softtwin.lab.calibrate.subject import Evidence, Subject, numbers_at, rest_shape
 from softtwin.lab.calibrate.unknowns import DEGREE, PENDULUM, REST_SPREAD, pressure_share
 from softtwin.physics import Segment, Trunk

@@ -18,7 +18,7 @@ from scipy import ndimage
 
 from softtwin.checks import Array
 from softtwin.errors import SolverError
-from softtwin.lab.calibrate.comparison import Comparison
+from softtwin.lab.calibrate.estimation.comparison import Comparison
 from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 
 _OUTLIER = 2.5

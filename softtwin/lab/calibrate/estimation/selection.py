@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from softtwin.checks import Array
-from softtwin.lab.calibrate.fitting import Fit, Linearized, Unknown
+from softtwin.lab.calibrate.estimation.fitting import Fit, Linearized, Unknown
 from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 
 _WORTHWHILE = 0.93

@@ -19,8 +19,8 @@ import numpy as np
 from scipy import stats
 
 from softtwin.checks import Array
-from softtwin.lab.calibrate.fitting import Fit, Linearized, Unknown, smoothed
-from softtwin.lab.calibrate.selection import ABSORBED, REPLAY_ERROR
+from softtwin.lab.calibrate.estimation.fitting import Fit, Linearized, Unknown, smoothed
+from softtwin.lab.calibrate.estimation.selection import ABSORBED, REPLAY_ERROR
 
 _DETERMINED = 0.05
 """A parameter counts as determined if the half-width of its 95 % interval is below this fraction of its size."""
