@@ -16,6 +16,7 @@ from softtwin.data.trials import load_trials
 from softtwin.lab.calibrate import calibrate
 from softtwin.lab.importing.log import import_log
 from softtwin.lab.validate import validate
+from softtwin.sim import ArmTwin, BendTwin
 
 SEGMENT_LENGTH = 0.102
 LEVELS = range(50, 401, 25)
@@ -69,7 +70,7 @@ def three_bellows_regression(folder):
 
 
 def ring_downs(folder):
-    """For each release: its angle, the error of the twin fitted to the other, that of a linear oscillator, the time."""
+    """For each release: its angle, the error of the twin fitted to the other, a linear oscillator's, the ARX model's, time."""
     columns = {"time": "x [s]", "beta": "y [deg]"} | dict.fromkeys(("alpha", "p_a", "p_b", "p_c"), "0")
     logs = {k: imported(folder, f"three-bellows/oscill_data_b{k}.mat", f"ring{k}", columns=columns) for k in (17, 42)}
     for fitted, scored in ((42, 17), (17, 42)):
@@ -78,7 +79,8 @@ def ring_downs(folder):
         measured, predicted = np.degrees(result.measured[:, 1]), np.degrees(result.predicted[:, 1])
         (seen,), (unseen,) = (load_trials(logs[k], "arm") for k in (fitted, scored))
         best = least_squares(oscillator_errors, [50.0, 10.0, 0.0], args=(seen,)).x
-        yield scored, rms(predicted - measured), rms(oscillator_errors(best, unseen)), seconds
+        arx = result.scores.rival_rmse_deg * 2**0.5  # The score averages over alpha, which is zero.
+        yield scored, rms(predicted - measured), rms(oscillator_errors(best, unseen)), arx, seconds
 
 
 def oscillator_errors(parameters, trial):
@@ -158,6 +160,31 @@ def c3d_runs(folder, twin, regression):
     return carried, refitted, seconds
 
 
+def sopra_log(folder, name):
+    columns = {"time": "timestamp [s]"} | {f"tip_{axis}": f"{axis} [m]" for axis in "xyz"}
+    columns |= {f"p_{letter}": f"p_{index} [mbar]" for index, letter in enumerate("abcdef")}
+    return imported(folder, f"sopra/MPC_logger_{name}.csv", name, robot="trunk", columns=columns)
+
+
+def sopra(folder):
+    """The twin of three closed-loop runs, its scores on two others, and the time."""
+    twin, seconds = timed("trunk", [sopra_log(folder, name) for name in ("ts1", "ts2", "tube1")])
+    return twin, {name: validate(twin, sopra_log(folder, name)).scores for name in ("ts3", "tube2")}, seconds
+
+
+def repeats(folder):
+    """The stiffness that separate runs of one robot give, as text. The starts' masses are assumed, and the same."""
+    beam = BendTwin().replace(beam={"length": SEGMENT_LENGTH, "mass": 0.04, "base_angle": -np.pi / 2})
+    arm = ArmTwin().replace(arm={"length": 0.0644, "mass": 0.0173, "axial_gyration": 0.577, "limit": 1.6})
+    steps = [[segment_log(folder, level) for level in LEVELS[first::2]] for first in range(2)]
+    cases = {
+        "The segment's even and odd levels": ("bend", steps, beam, "beam.bending_stiffness"),
+        "The two ring-downs": ("arm", [Path(folder, f"ring{k}.h5") for k in (17, 42)], arm, "arm.stiffness"),
+    }
+    for name, (robot, runs, start, path) in cases.items():
+        yield name, ["{} ({})".format(*calibrate(robot, run, start).describe(path)) for run in runs]
+
+
 def valve_log(folder, column):
     columns = {"time": "0 [s]", "setpoint": f"{column} [psi]", "pressure": f"{column + 3} [psi]"}
     return imported(folder, "pressure-steps/data_collect_1.txt", f"air{column}", columns=columns)
@@ -210,7 +237,7 @@ def main():
         print("Skipped: set SOFTTWIN_DATA to the folder of public measurements.\n")
         return
     with tempfile.TemporaryDirectory() as folder:
-        print("| Data | The twin's error | A regression's on past inputs | Others | CPU time |\n|---|---|---|---|---|")
+        print("| Data | The twin's error | The best rival's | Others | CPU time |\n|---|---|---|---|---|")
 
         def row(data, error, regression, others, seconds):
             print(f"| {data} | {error} | {regression} | {others} | {seconds:.1f} s |", flush=True)
@@ -220,18 +247,33 @@ def main():
             scores, seconds = three_bellows(folder, robot)
             static = f"static linear fit: {scores.linear_rmse_deg:.2f}°"
             row(f"Three bellows, {robot}", f"{scores.rmse_deg:.3f}°", f"{rival:.3f}°; {model.form}", static, seconds)
-        for angle, error, linear, seconds in ring_downs(folder):
-            row(f"Ring-down from {angle}°", f"{error:.2f}°", "no input", f"linear oscillator: {linear:.2f}°", seconds)
+        for angle, error, linear, arx, seconds in ring_downs(folder):
+            row(
+                f"Ring-down from {angle}°", f"{error:.2f}°", f"{arx:.2f}°", f"linear oscillator: {linear:.2f}°", seconds
+            )
         twin, errors, seconds = bending_segment(folder)
         model, rival = bending_segment_regression(folder)
         row("Bending segment", listed(errors), f"{listed(rival)}; {model.form}", "", seconds)
         carried, refitted, seconds = c3d_runs(folder, twin, model)
         row("C3D runs, those models", *map(listed, carried), "", 0.0)
         row("C3D runs, fitted to the others", *map(listed, refitted), "", seconds)
+        if Path(os.environ["SOFTTWIN_DATA"], "sopra").is_dir():
+            twin, scores, seconds = sopra(folder)
+            physics = [validate(twin.replace(learned=None), Path(folder, f"{name}.h5")).scores for name in scores]
+            for (name, each), alone in zip(scores.items(), physics, strict=True):
+                rival, beside = (
+                    f"{each.rival_tip_rmse_mm:.2f} mm; {each.rival}",
+                    f"physics alone: {alone.tip_rmse_mm:.2f} mm",
+                )
+                row(f"SoPrA, {name}", f"{each.tip_rmse_mm:.2f} mm", rival, beside, seconds)
+        else:
+            print("| SoPrA | Skipped: its six MPC_logger files are not in the folder sopra | | | |")
         for column in (1, 2, 7, 8):
             ours, *lags, seconds = pressure_steps(folder, column)
             model, rival = valve_regression(folder, column)
             beside = "lag: {:.2f}; with gain and offset: {:.2f}; and delay: {:.2f}".format(*lags)
             name = f"Pressure steps, column {column + 3}"
             row(name, f"{ours:.2f} kPa", f"{rival:.2f} kPa; {model.form}", beside, seconds)
+        for name, stiffnesses in repeats(folder):
+            print(f"\n{name} give a stiffness of {' and '.join(stiffnesses)}.")
     print()

@@ -120,14 +120,14 @@ def test_excite_and_calibrate_recover_a_hidden_virtual_rig(tmp_path, robot, env,
 @needs_data
 def test_three_real_bellows(tmp_path):
     scores, _ = public.three_bellows(tmp_path)
-    assert scores.rmse_deg <= 0.30 and scores.linear_rmse_deg == pytest.approx(1.41, abs=0.01)
-    assert all(error < 0.12 * angle for angle, error, _, _ in public.ring_downs(tmp_path))
+    assert scores.rmse_deg <= 0.23 and scores.linear_rmse_deg == pytest.approx(1.41, abs=0.01)
+    assert all(error < linear for _, error, linear, _, _ in public.ring_downs(tmp_path))
 
 
 @needs_data
 def test_a_real_bending_segment(tmp_path):
     _, errors, _ = public.bending_segment(tmp_path)
-    assert public.rms([*errors.values()]) <= 0.5
+    assert public.rms([*errors.values()]) <= 0.45
 
 
 @needs_data

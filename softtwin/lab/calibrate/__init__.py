@@ -15,7 +15,7 @@ from softtwin.lab.calibrate.air import air_estimates, fit_air, refit_air, stored
 from softtwin.lab.calibrate.constraints import Bounds, Constraints
 from softtwin.lab.calibrate.estimation.comparison import motion_of
 from softtwin.lab.calibrate.estimation.fitting import Fit
-from softtwin.lab.calibrate.estimation.intervals import Estimate, estimates_of
+from softtwin.lab.calibrate.estimation.intervals import Estimate
 from softtwin.lab.calibrate.estimation.selection import restricted
 from softtwin.lab.calibrate.mechanics import check_explained, check_motion, final_fit, first_fit
 from softtwin.lab.calibrate.parameter_paths import with_values

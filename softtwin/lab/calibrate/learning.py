@@ -10,6 +10,7 @@ from scipy.cluster.vq import kmeans2
 from softtwin.checks import Array
 from softtwin.lab.calibrate.estimation.fitting import Fit
 from softtwin.lab.calibrate.estimation.selection import NEGLIGIBLE
+from softtwin.physics.air.flow import LAGS
 from softtwin.sim.learned import LearnedResidual, basis, squared_distances
 from softtwin.sim.replay import delay_of, residual_inputs
 
@@ -17,7 +18,7 @@ _LAGS = (0.1, 1.0), (0.1, 4.0)
 _WIDTHS = (1.0, 2.0, 4.0)
 """The widths of the basis functions that are tried, in standard deviations of the inputs."""
 _RIDGES = 10.0 ** np.arange(-8, -1)
-_MOST_CENTERS, _SAMPLES_PER_CENTER = 128, 12
+_MOST_CENTERS, _CENTERS_PER_INPUT, _SAMPLES_PER_CENTER = 256, 32, 6
 _LEAST_REACH = 0.6
 """The least distance from a centre, in standard deviations of the inputs, at which the correction starts to fade."""
 _REQUIRED = 0.93
@@ -33,7 +34,8 @@ def learn_residual(fit: Fit) -> tuple[LearnedResidual, Array] | None:
     errors = fit.errors[:, :columns]
     used = np.isfinite(errors).any(axis=0)
     known = np.isfinite(errors[:, used]).all(axis=1)
-    count = min(_MOST_CENTERS, known.sum() // _SAMPLES_PER_CENTER)
+    chambers, axes = data.trials[0].pressures.shape[1], len(data.trials[0].layout.outputs["pose"].columns)
+    count = min(_MOST_CENTERS, _CENTERS_PER_INPUT * (LAGS * chambers + axes), known.sum() // _SAMPLES_PER_CENTER)
     if count < 4 or fit.error < NEGLIGIBLE * fit.motion:
         return None
     targets, folds = -errors[known][:, used], data.folds[known]
@@ -47,7 +49,7 @@ def learn_residual(fit: Fit) -> tuple[LearnedResidual, Array] | None:
         inputs = np.vstack(
             [residual_inputs(trial, lags, delay_of(fit.twin), poses, rows) for trial, poses, rows in parts]
         )
-        scales = _scales(inputs[known], data.trials[0].pressures.shape[1])
+        scales = _scales(inputs[known], chambers)
         with warnings.catch_warnings(action="ignore", category=UserWarning), np.errstate(invalid="ignore"):
             centers = kmeans2(inputs[known] / scales, count, 5, minit="points", rng=0)[
                 0
