@@ -70,7 +70,7 @@ def three_bellows_regression(folder):
 
 
 def ring_downs(folder):
-    """For each release: its angle, the error of the twin fitted to the other, a linear oscillator's, the ARX model's, time."""
+    """For each release: its angle; the errors of the twin, an oscillator and the ARX model of the other; the time."""
     columns = {"time": "x [s]", "beta": "y [deg]"} | dict.fromkeys(("alpha", "p_a", "p_b", "p_c"), "0")
     logs = {k: imported(folder, f"three-bellows/oscill_data_b{k}.mat", f"ring{k}", columns=columns) for k in (17, 42)}
     for fitted, scored in ((42, 17), (17, 42)):

@@ -37,6 +37,7 @@ def loads(seed=0, count=40, heaviest=0.03):
 def test_a_hanging_actuator_whose_sensor_reads_zero_at_rest():
     fitted = calibrate("bend", CASES / "hanging-relative-angle.csv", start=CASES / "hanging-start.toml")
     assert fitted.rmse_deg < 0.35 and fitted.twin.beam.rest_curvature == 0 and fitted.twin.pose_sensor.gain == 1
+    assert fitted.twin.pose_sensor.delay == BendTwin().pose_sensor.delay
     assert math.degrees(fitted.twin.pose_sensor.offset) == pytest.approx(90, abs=0.5)
 
 

@@ -36,8 +36,11 @@ _NAMES = {
 }
 
 
-def open_questions(estimates: Mapping[str, Estimate]) -> list[str]:
-    """A few sentences for each missing measurement: what was held for the lack of it, and what depends on that."""
+def open_questions(estimates: Mapping[str, Estimate], loaded: bool) -> list[str]:
+    """A few sentences for each missing measurement: what was held for the lack of it, and what depends on that.
+
+    `loaded` says that the data have several payloads already.
+    """
     held: dict[str, list[str]] = {}
     for name in (name for name, each in estimates.items() if each.held):
         held.setdefault(_remedy(name), []).append(name)
@@ -54,9 +57,10 @@ def open_questions(estimates: Mapping[str, Estimate]) -> list[str]:
     for name, each in estimates.items():
         if not (each.determined or each.held or name in explained):
             rough.setdefault(_remedy(name), []).append(name)
-    return sentences + [
+    sentences += [
         f"The data show {_listed(names)} only roughly. To do better, {remedy}." for remedy, names in rough.items()
     ]
+    return [each.replace("hang a known weight", "add heavier weights") for each in sentences] if loaded else sentences
 
 
 def _remedy(name: str) -> str:

@@ -47,7 +47,10 @@ def learn_residual(fit: Fit) -> tuple[LearnedResidual, Array] | None:
     for lags in _LAGS[: 1 + any(trial.time is not None for trial in data.trials)]:
         parts = zip(data.trials, predicted, data.rows, strict=True)
         inputs = np.vstack(
-            [residual_inputs(trial, lags, delay_of(fit.twin), poses, rows) for trial, poses, rows in parts]
+            [
+                residual_inputs(trial, lags, delay_of(fit.twin) * (trial.release is None), poses, rows)
+                for trial, poses, rows in parts
+            ]
         )
         scales = _scales(inputs[known], chambers)
         with warnings.catch_warnings(action="ignore", category=UserWarning), np.errstate(invalid="ignore"):

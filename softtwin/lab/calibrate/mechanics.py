@@ -69,8 +69,10 @@ def first_fit(subject: Subject, twin: Any, evidence: Evidence, constraints: Cons
     guesses = subject.guesses(twin, lag_free, evidence)
     data = motion_of(guesses[0], trials, rough=True)
 
+    unseen = {} if unknowns.delay(trials) else {name: value_at(twin, name) for name in lag_free.timing()}
+
     def fit_from(guess: Any, more: list[Unknown]) -> Fit:
-        guess = constraints.restore(guess)
+        guess = with_values(constraints.restore(guess), unseen)
         own = [each for each in subject.unknowns(guess, evidence) if durations or "damping" not in each.name]
         laws = unknowns.material(path, trials) if path else []
         if path and value_at(guess, path).final_stiffness != 1:

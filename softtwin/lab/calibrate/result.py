@@ -64,7 +64,8 @@ class Calibrated:
     @property
     def open_questions(self) -> list[str]:
         """What the data leave open, in plain words, with the measurements that would settle it."""
-        return open_questions(self.estimates)
+        fitted = self.twin.calibration.range
+        return open_questions(self.estimates, bool(fitted and np.ptp(fitted.payload)))
 
     def describe(self, name: str) -> tuple[str, str]:
         """A fitted parameter's value and its interval, as text."""

@@ -67,6 +67,7 @@ class Replay:
         """What each twin's sensors would show, without noise, of shape (rows, twins, outputs)."""
         trial, delays = self.trial, np.array([delay_of(twin) for twin in twins])
         if trial.time is not None:
+            delays *= not self._released  # A release is seen as late as the motion that follows it.
             twins = self.mounted(twins, 0)
             outputs = self._sensed(twins, self.states(twins, self._time[self.rows], delays))
         else:
