@@ -51,7 +51,7 @@ _LENGTH, _TIME, _ANGLE = _Quantity("length", "m", "mm"), _Quantity("time", "s", 
 @groups.collect_command("bend", samples=900, samples_help="Up to 9 pressures under each payload.")
 @click.option("--tracker", type=PATH, help="A tracker from `markers learn`.  [default: the rig's own]")
 @click.option("--lowest-pressure", type=_PRESSURE, help="The lowest setpoint.  [default: a fifth of the highest]")
-@click.option("--highest-pressure", type=_PRESSURE, help="The highest setpoint.  [default: the rig's limit]")
+@click.option("--highest-pressure", type=_PRESSURE, help="The highest setpoint.  [default: as fitted, or the limit]")
 @click.option("--lightest", type=_MASS, help="The lightest payload.  [default: 3.61g]")
 @click.option("--heaviest", type=_MASS, help="The heaviest payload.  [default: 29.05g]")
 @click.option("--settle", type=_TIME, help="The least wait before each picture.  [default: 3s]")
@@ -104,6 +104,8 @@ _training = stacked(
 def shape(**options: Any) -> None:
     """Train the actuator's forward model: from pressure and payload to shape.
 
+    DATA is from `collect bend` or `import`, or is a table with pressure, payload, marker1_x, marker1_y and so on.
+
     Example: softtwin train shape bend.h5 --out shape.onnx
     """
     from softtwin.agents.spiral_models import ShapeModel
@@ -114,6 +116,8 @@ def shape(**options: Any) -> None:
 @_training
 def payload(**options: Any) -> None:
     """Train the actuator's inverse model: from shape and pressure to payload.
+
+    DATA is from `collect bend` or `import`, or is a table with pressure, payload, marker1_x, marker1_y and so on.
 
     Example: softtwin train payload bend.h5 --out payload.onnx
     """
@@ -140,7 +144,7 @@ def _train(kind: Any, data: Path, out: Path, overwrite: bool, as_json: bool, **o
 @click.argument("model", type=PATH)
 @click.argument("photo", type=PATH)
 @click.option("--pressure", type=_PRESSURE, required=True, help="The gauge pressure, with its unit.")
-@click.option("--tracker", type=PATH, help="A new tracker, if the camera has moved since training.")
+@click.option("--tracker", type=PATH, help="A tracker, if the camera has moved or the model is from a table.")
 @click.option("--overlay", type=PATH, help="Write the photo with what was found drawn on it.")
 @output_options
 def estimate(

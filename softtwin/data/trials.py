@@ -1,5 +1,6 @@
 """Trials: the uninterrupted segments of a recording or a table, on which a twin is fitted or scored."""
 
+import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -139,6 +140,8 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
             channels = {
                 name: recording[name][:] for name in [*layout_of(robot).channels, "body_markers"] if name in recording
             }
+            if "tracker" in recording.header.notes and "markers" in recording:
+                channels |= _tracked_channels(recording)
             log = Log(str(path), recording.header.robot, channels)
             header = recording.header
             if "action" in recording:  # An env's recording has no row for the moment of a reset.
@@ -184,6 +187,22 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
     return trials
 
 
+def _tracked_channels(recording: Recording) -> dict[str, Array]:
+    """The pressure, the tip and the other markers of a marker tracker's samples.
+
+    Their tip angle is left out: it comes from the same markers, and is not what the twin's pose sensor reads.
+    """
+    markers = np.pad(recording["markers"][:], ((0, 0), (0, 0), (0, 1)))
+    markers[np.isnan(markers).any(axis=-1)] = np.nan
+    try:
+        fractions = np.array(tomllib.loads(str(recording.header.notes["tracker"]))["markers"]["fractions"], float)
+        tip, others = markers[:, fractions == 1, :2], markers[:, (fractions > 0) & (fractions != 1)]
+    except (ValueError, LookupError, TypeError) as error:
+        raise InvalidValueError(f"{recording.path} has a damaged tracker: {error}") from None
+    channels = {"pressures": recording["pressure"][:], "body_markers": others}
+    return channels | {"tip": tip[:, 0]} if tip.size else channels
+
+
 def _trial(log: Log) -> Trial:
     channels, layout = log.channels, layout_of(log.robot)
     if "pressures" not in channels and "setpoints" not in channels:
@@ -214,6 +233,7 @@ def _trial(log: Log) -> Trial:
         inputs[name] = resample(np.arange(rows, dtype=float), np.arange(rows, dtype=float), values, bridge=True)
     if time is None:
         outputs[~known] = np.nan
+        markers = None if markers is None else np.where(known[:, None, None], markers, np.nan)
     setpoints = inputs.get("setpoints") if "pressures" in inputs and time is not None else None
     pressures = inputs["pressures" if "pressures" in inputs else "setpoints"]
     trial = Trial(log.source, log.robot, time, pressures, inputs["payload"][:, 0], outputs, setpoints)

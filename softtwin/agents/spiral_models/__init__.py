@@ -62,15 +62,19 @@ class _Model:
 
     kind: ClassVar[str]
     robot = "bend"
+    in_body_frame = True
 
     def __init__(self, run: Callable[..., list[Any]], card: ModelCard, source: object = "the model") -> None:
         self._run, self.card, self.origin = run, card, card.origin
+        self._has_camera: bool = card.details.get("has_camera", True)
         try:
             self.tracker: MarkerTracker = tracker_from(card.details["tracker"], source)
             self.method: str = card.details["method"]
             self.range: dict[str, list[float]] = card.details["range"]
         except KeyError as error:
             raise InvalidValueError(f"{source} is not a whole {self.kind} model: it lacks {error}") from None
+        self.trained_tracker = self.tracker
+        """The tracker of the training data, whose length and mounting the model's shapes have."""
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
@@ -103,6 +107,8 @@ class _Model:
         details["range"] = {name: [float(values.min()), float(values.max())] for name, values in loads.items()}
         details["inputs"], details["outputs"] = SIGNATURES[cls.kind]
         details["tracker"] = samples.tracker.to_toml()
+        if not samples.has_camera:
+            details |= {"has_camera": False, "has_base_marker": samples.has_base_marker}
         return cls(graph, ModelCard(cls.kind, "bend", samples.origin, details))
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:
@@ -114,7 +120,7 @@ class _Model:
     def check(self, tracker: MarkerTracker) -> None:
         """Refuse a tracker whose markers are not where this model's are."""
         ours, theirs = self.tracker.arc_lengths, tracker.arc_lengths
-        if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=0.02):
+        if ours.shape != theirs.shape or abs(ours - theirs).max() > 0.02 * ours[-1]:
             raise InvalidValueError(
                 f"the model is of an actuator with markers at {np.round(1e3 * ours, 1).tolist()} mm, not at "
                 f"{np.round(1e3 * theirs, 1).tolist()} mm"
@@ -123,11 +129,19 @@ class _Model:
     def use(self, tracker: MarkerTracker) -> None:
         """Switch to the tracker of another camera that sees the same actuator."""
         self.check(tracker)
-        self.tracker = tracker
+        self.tracker, self._has_camera = tracker, True
 
     def __call__(self, images: Any, pressures: Array) -> Array:
         """Return tip angles (n, 1) in rad, from images (n, cameras, height, width, 3)."""
-        return self.tracker(images)
+        return self._camera()(images)
+
+    def _camera(self) -> MarkerTracker:
+        if not self._has_camera:
+            raise InvalidValueError(
+                "this model was trained on a table of markers, so it knows no camera: make a tracker with softtwin "
+                "markers learn, and give it with --tracker or to `use`"
+            )
+        return self.tracker
 
     def _outputs(self, batch: tuple[int, ...], **inputs: Array) -> list[Array]:
         """Run the graph on flat inputs, and return its outputs in the batch shape."""
@@ -151,7 +165,7 @@ class ShapeModel(_Model):
         batch = checks.common_shape(pressure=pressure.shape, payload=payload.shape)
         pressure, payload = np.broadcast_arrays(pressure, payload)
         (vector,) = self._outputs(batch, pressure=pressure.flatten(), payload=payload.flatten())
-        shape = Spiral.from_modes(vector[..., 3:], self.tracker.length, vector[..., 2], vector[..., :2])
+        shape = Spiral.from_modes(vector[..., 3:], self.trained_tracker.length, vector[..., 2], vector[..., :2])
         return ShapePrediction(shape, self._outside("pressure", pressure) | self._outside("payload", payload))
 
 
@@ -161,15 +175,23 @@ class PayloadModel(_Model):
     kind = "payload"
 
     def predict(self, markers: ArrayLike, pressure: ArrayLike) -> PayloadPrediction:
-        """Predict payloads from markers (..., M, 2) in m, NaN where hidden, and pressures (...) in Pa gauge."""
+        """Predict payloads from markers (..., M, 2) in m, NaN where hidden, and pressures (...) in Pa gauge.
+
+        Markers count from the base. If the training table had no marker on the base, these need none either.
+        """
+        markers, measures_base = checks.numbers("markers", markers), self.card.details.get("has_base_marker", True)
+        if not measures_base and markers.shape[-2:] == (len(self.tracker.arc_lengths) - 1, 2):
+            markers = np.insert(markers, 0, 0.0, axis=-2)
         markers, pressure = self.tracker.checked(markers), checks.finite("pressure", pressure)
         batch = checks.common_shape(markers=markers.shape[:-2], pressure=pressure.shape)
         pressure = np.broadcast_to(pressure, batch)
         markers = np.broadcast_to(markers, batch + markers.shape[-2:]).reshape(-1, *markers.shape[-2:])
         if self.method == "paper":
-            features = hermite_fit(self.tracker, markers, self.card.details["order"]).modes.copy()
+            features = hermite_fit(self.trained_tracker, markers, self.card.details["order"]).modes.copy()
         else:
-            features = markers.reshape(len(markers), 2 * markers.shape[1])
+            features = markers.reshape(len(markers), 2 * markers.shape[1]).copy()
+            if not measures_base:
+                features[:, :2] = np.nan
         payload, margin, novelty = self._outputs(batch, pressure=pressure.flatten(), shape=features)
         outside = self._outside("pressure", pressure) | self._outside("payload", payload) | (novelty > 1)
         if self.method == "paper":
@@ -184,7 +206,7 @@ class PayloadModel(_Model):
         """
         if np.ndim(pressure):
             raise InvalidValueError(f"pressure must be one number for one image, got shape {np.shape(pressure)}")
-        detection = self.tracker.measure(image)
+        detection = self._camera().measure(image)
         payload, *interval, outside = self.predict(detection.markers, pressure)
         low, high = (None if mass is None else float(mass) for mass in interval)
         return Estimate(detection.shape, float(payload), low, high, bool(outside), detection.pixels)

@@ -57,6 +57,8 @@ class Posterior:
         middle = (loads.min(axis=0) + loads.max(axis=0)) / 2
         half = (0.5 + MARGIN) * np.maximum(np.ptp(loads, axis=0), 0.2 * largest)
         markers = samples.markers.reshape(len(samples), -1) / tracker.length
+        if not samples.has_base_marker:  # It has no noise, which would make the others seem more exact than they are.
+            markers[:, :2] = np.nan
         prior = BeamPrior.fit(tracker, markers, *(loads / largest).T)
 
         beam, seen = prior.linearised(*(loads / largest).T), np.isfinite(markers)

@@ -3,13 +3,16 @@
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
+import h5py
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter1d
 
 from softtwin import checks
+from softtwin.agents.spiral_models.tables import read_markers
 from softtwin.checks import Array
 from softtwin.data import Header, Recording, write_recording
 from softtwin.errors import InvalidValueError
@@ -42,6 +45,8 @@ class Samples:
     """The true backbone's points at `REFERENCE_FRACTIONS`, in m, of shape (N, 3, 2)."""
     true_pressure: Array | None = None
     header: Header | None = field(default=None, repr=False)
+    has_camera: bool = True
+    """False for markers from a table. Their tracker then only says where they sit, and their pixels are nominal."""
 
     def __post_init__(self) -> None:
         pixels = checks.numbers("pixels", self.pixels, copy=True)
@@ -86,22 +91,35 @@ class Samples:
         shape = hermite_fit(self.tracker, markers, 2)
         derived = markers, shape.coefficients, shape.base_angle, shape.angle(shape.length)
         header = replace(header, notes={**header.notes, "tracker": self.tracker.to_toml()})
+        if not self.has_camera:
+            header = replace(header, notes={**header.notes, "has_camera": 0})
         with write_recording(path, header, _MEASURED | _DERIVED | _TRUE, overwrite, live=False) as writer:
             writer.append(self._channels() | dict(zip(_DERIVED, derived, strict=True)))
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
-        """Read what `save` or `softtwin collect bend` wrote."""
-        with Recording(path) as recording:
-            header = recording.header
-            if header.robot != "bend" or "tracker" not in header.notes:
-                raise InvalidValueError(
-                    f"{path} is a recording of the {header.robot} robot with no markers in it: "
-                    "make a data set with softtwin collect bend"
-                )
-            names = [*_MEASURED, *filter(recording.__contains__, _TRUE)]
-            channels = {name: recording[name][:] for name in names}
-        return cls(tracker_from(header.notes["tracker"], path), header.origin, header=header, **channels)
+        """Read what `save` or `softtwin collect bend` wrote, or a table or recording with markers along the body."""
+        if h5py.is_hdf5(path) and Path(path).suffix != ".mat":
+            with Recording(path) as recording:
+                header = recording.header
+                if header.robot != "bend" or not ("tracker" in header.notes or "body_markers" in recording):
+                    raise InvalidValueError(
+                        f"{path} is a recording of the {header.robot} robot with no markers in it: "
+                        "make a data set with softtwin collect bend, or import the markers along an actuator"
+                    )
+                if "tracker" in header.notes:
+                    names = [*_MEASURED, *filter(recording.__contains__, _TRUE)]
+                    fields: Any = {name: recording[name][:] for name in names}
+                    fields |= {"header": header, "has_camera": bool(header.notes.get("has_camera", 1))}
+                    return cls(tracker_from(header.notes["tracker"], path), header.origin, **fields)
+        tracker, origin, markers, pressure, payload = read_markers(path)
+        return cls(tracker, origin, tracker.lens.to_pixels(markers), pressure, payload, has_camera=False)
+
+    @property
+    def has_base_marker(self) -> bool:
+        """Whether the first marker is measured. If it never changes, it only stands for the clamp."""
+        base = self.pixels[:, 0]
+        return self.has_camera or bool((base != base[0]).any())
 
     def _channels(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in _MEASURED | _TRUE if getattr(self, name) is not None}

@@ -1,5 +1,6 @@
 """Scoring the actuator's models on a data set."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ def score(model: ShapeModel | PayloadModel, samples: Samples) -> dict[str, Any]:
     samples that the model flags; they are scored too.
     """
     model.check(samples.tracker)
+    if not samples.has_camera:  # A table does not say which marker is the tip, and the model does.
+        samples = replace(samples, tracker=model.trained_tracker.replace(lens=samples.tracker.lens))
     result: dict[str, Any] = {"kind": model.kind, "method": model.method, "samples": len(samples)}
     result |= {"origin": samples.origin, "model_origin": model.card.origin}
     if isinstance(model, ShapeModel):
@@ -40,8 +43,9 @@ def score(model: ShapeModel | PayloadModel, samples: Samples) -> dict[str, Any]:
 def shape_errors(model: ShapeModel, samples: Samples) -> Array:
     """Return the errors at the three reference points, in percent of the length, of shape (N, 3)."""
     shape = model.predict(samples.pressure, samples.payload).shape
-    errors = shape.position(REFERENCE_FRACTIONS * shape.length) - samples.reference_points()
-    return np.asarray(100 * np.linalg.norm(errors, axis=-1) / shape.length)
+    length = min(shape.length, samples.tracker.length)  # A model from a table counts a pointer as part of the body.
+    errors = shape.position(REFERENCE_FRACTIONS * length) - samples.reference_points()
+    return np.asarray(100 * np.linalg.norm(errors, axis=-1) / length)
 
 
 def payload_errors(model: PayloadModel, samples: Samples) -> Array:
