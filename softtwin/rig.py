@@ -54,6 +54,8 @@ class RigSpec:
     """What a recording should say about the set-up."""
     control_rate: float = CONTROL_RATE
     """The steps a second. The built-in rigs change it with `set_control_rate`, and then need a `reset`."""
+    tracks_markers: bool = False
+    """Whether its pose sensor is a marker tracker."""
 
     @property
     def dt(self) -> float:

@@ -32,6 +32,8 @@ def collect_trunk(as_json: bool, **options: Any) -> None:
 def reach(goal: tuple[float, float, float], file: Path | None, payload: float, as_json: bool) -> None:
     """Print the pressures that hold a trunk's tip at GOAL, which is x y z in mm, or as near to it as they can.
 
+    Positions are those that the twin's pose sensor reads.
+
     Example: softtwin reach 60 -40 300 --payload 20
     """
     from softtwin.sim import TrunkTwin, load_twin
@@ -40,7 +42,7 @@ def reach(goal: tuple[float, float, float], file: Path | None, payload: float, a
     if not isinstance(twin, TrunkTwin):
         raise click.ClickException(f"{file} describes the {twin.robot!r} robot, not a trunk")
     found = twin.reach([each / 1e3 for each in goal], payload / 1e3)
-    pressures, tip = (found.pressure / 1e3).tolist(), (1e3 * found.shape.tip).tolist()
+    pressures, tip = (found.pressure / 1e3).tolist(), (1e3 * twin.pose_sensor.to_sensor(found.shape.tip)).tolist()
     result = {"reached": bool(found.reached), "pressures_kpa": pressures, "tip_mm": tip}
     text = f"Pressures: {', '.join(f'{each:.1f}' for each in pressures)} kPa"
     if not found.reached:

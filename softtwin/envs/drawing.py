@@ -54,7 +54,10 @@ class Sketch:
 
 
 Drawing = Callable[[Any, int, Array, Array], Sketch]
-"""Draws a robot from its rig, its index in the batch, its pose and its target. For a recording the rig is None."""
+"""Draws a robot from its rig, its index in the batch, its pose and its target. Both are in the body's frame.
+
+For a recording, the rig has only `spec.twin`, which is None if the recording holds no twin.
+"""
 
 
 def draw(env: TaskEnv, index: int) -> NDArray[np.uint8]:
@@ -75,7 +78,7 @@ def draw(env: TaskEnv, index: int) -> NDArray[np.uint8]:
 def robot_sketch(env: TaskEnv, index: int, pose: Array, target: Array) -> Sketch:
     """The drawing of robot `index` of an env."""
     rig = env.rig.rig if isinstance(env.rig, FilmedRig) else env.rig
-    return sketch_of(env.robot, env.twin, rig, index, pose, target)
+    return sketch_of(env.robot, env.twin, rig, index, *env.twin.pose_sensor.to_body([pose, target]))
 
 
 def labelled_sketch(env: TaskEnv, index: int, pose: Array, target: Array | None = None) -> Sketch:

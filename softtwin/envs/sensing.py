@@ -9,10 +9,14 @@ from softtwin import checks
 from softtwin.checks import Array, Mask
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.rig import Reading, RigSpec
+from softtwin.sim.catalog import sensor_of
 
 
 class Estimator(Protocol):
-    """What an env takes as `estimator=`."""
+    """What an env takes as `estimator=`. It stands in for the pose sensor, so its poses are in the sensor's frame.
+
+    One that measures in the body's frame says so with the attribute `in_body_frame = True`, and is converted.
+    """
 
     def __call__(self, images: NDArray[np.uint8], pressures: Array) -> Array:
         """Poses (n, pose size) in rad, from images (n, cameras, height, width[, 3]) and pressures (n, chambers)."""
@@ -32,6 +36,9 @@ class Sensing:
                 "recording from the rig, or set trust_synthetic = true in the rig's file"
             )
         self._estimator = estimator
+        # If the rig's own sensor is the marker tracker, the twin's zero and gain already describe the tracker.
+        converts = getattr(estimator, "in_body_frame", False) and not spec.tracks_markers
+        self._sensor = sensor_of(spec.twin if converts else None)
         self._poses = np.zeros((spec.size, spec.pose_size))
         self._exposures = np.full(spec.size, np.inf)
 
@@ -50,6 +57,7 @@ class Sensing:
         if new.any():
             rows = slice(None) if new.all() else new
             poses = self._estimator(reading.images[rows], reading.pressures[rows])
-            self._poses[rows] = checks.table("the estimator's pose", poses, int(new.sum()), self._poses.shape[1])
+            poses = checks.table("the estimator's pose", poses, int(new.sum()), self._poses.shape[1])
+            self._poses[rows] = self._sensor.to_sensor(poses)
             self._exposures = exposures
         return reading._replace(pose=self._poses.copy(), pose_age=reading.images_age)

@@ -68,6 +68,7 @@ class HardwareRig:
             senses_pose=pose is not None,
             trusts_synthetic=hardware.trust_synthetic,
             notes={"hardware": hardware.to_toml()},
+            tracks_markers=hasattr(pose, "tracker"),
         )
         if self.spec.origin == "real" and self._needs_approval:
             approval.require(setup)

@@ -27,10 +27,12 @@ from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.parallel.shards import Workers, map_shards
 from softtwin.lab.protocol_bend import Protocol, Sweep
 from softtwin.lab.view import View
+from softtwin.physics.sensors import PoseSensor
 from softtwin.rig import CONTROL_RATE, STEP, Reading, Rig, SimulatedRig
 from softtwin.sim import BendTwin
 from softtwin.sim.bend import BendRig
 from softtwin.sim.cameras.filming import FilmedRig
+from softtwin.sim.catalog import sensor_of
 
 Ask = Callable[[float], float]
 """A function that asks a person to hang a payload in kg, waits, and returns the payload that they hung."""
@@ -81,7 +83,8 @@ def collect_bend(
         notes = {**spec.notes, "protocol": protocol.to_toml()}
         header = Header("bend", spec.origin, seed, spec.twin.to_toml() if spec.twin else "", notes)
         random = np.random.default_rng(seed)
-        sweeps = protocol.sweeps(spec.max_pressure, random if simulated else None)
+        fitted = spec.twin.fitted_pressure if isinstance(spec.twin, BendTwin) else math.inf
+        sweeps = protocol.sweeps(spec.max_pressure, random if simulated else None, fitted)
         seeds = random.integers(MAX_SEED // 2, size=len(sweeps)).tolist()
         parts, done = _earlier(draft, header, collector.tracker, resume)
         sharded = None
@@ -193,7 +196,7 @@ class _Collector:
     def _sample(self, held: Iterator[Reading], setpoint: float) -> dict[str, Any]:
         half_width = math.ceil(3 * self.protocol.smoothing / STEP)
         readings = list(islice(held, max(round(self.protocol.settle / STEP), 2 * _WINDOW, half_width + 1)))
-        while not _at_rest(readings[-2 * _WINDOW :]):
+        while not _at_rest(readings[-2 * _WINDOW :], sensor_of(self.rig.spec.twin)):
             if len(readings) * STEP > self.protocol.settle + _TIMEOUT:
                 raise RigError(f"the actuator still moves after {len(readings) * STEP:g} s at {setpoint / 1e3:.1f} kPa")
             readings += islice(held, _WINDOW)
@@ -232,9 +235,9 @@ class _Collector:
             yield reading
 
 
-def _at_rest(readings: list[Reading]) -> bool:
+def _at_rest(readings: list[Reading], sensor: PoseSensor) -> bool:
     """Whether the tip neither drifts from the first half of these readings to the second, nor swings."""
-    angles = np.array([reading.pose[0, 0] for reading in readings])
+    angles = sensor.to_body([reading.pose[0] for reading in readings])[:, 0]
     noise = math.sqrt(np.mean(np.diff(angles, 2) ** 2) / 6)
     before, after = angles[:_WINDOW], angles[_WINDOW:]
     return bool(abs(after.mean() - before.mean()) < _MAX_DRIFT + noise and after.std() < _MAX_DRIFT + 2.5 * noise)

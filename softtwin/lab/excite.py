@@ -20,6 +20,7 @@ from softtwin.errors import InvalidValueError, RigError
 from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.calibrate.subject import subject_of
 from softtwin.rig import CONTROL_RATE, STEP, Reading, SimulatedRig
+from softtwin.sim.catalog import sensor_of
 from softtwin.units import SHOWN
 
 _PRESSURE_FRACTION = 0.8
@@ -67,8 +68,8 @@ def excite(
 
     Args:
         seconds: the duration. The default is 120, or more for a robot with over seven chambers.
-        max_pressure: the highest setpoint, in Pa. The default is 80 % of the rig's limit.
-        max_angle: the limit on the motion from rest, in rad. Beyond it, the rig is vented and an error is raised.
+        max_pressure: the highest setpoint, in Pa. The default is 80 % of the rig's limit, whatever was fitted.
+        max_angle: the limit on the body's motion from rest, in rad. Beyond it, the rig vents and an error is raised.
         payload: the mass at the tip, in kg. On a simulated rig, this also applies the load.
         max_travel: for a robot whose pose is a position, the limit on the motion in m, in place of `max_angle`.
     """
@@ -116,7 +117,8 @@ def excite(
         steps = round(seconds / STEP)
         sequence = _sequence(spec.chambers, top, steps, np.random.default_rng(seed))
         rows.append(rest := device.reset(seed))
-        per_unit = subject.angle_between(spec.twin, rest.pose[0] + np.eye(spec.pose_size)[0], rest.pose[0])
+        unit_step = sensor_of(spec.twin).gain * np.eye(spec.pose_size)[0]
+        per_unit = subject.angle_between(spec.twin, rest.pose[0] + unit_step, rest.pose[0])
         max_angle = max_angle if max_travel is None else per_unit * checks.positive("max_travel", max_travel)
         unit, factor = SHOWN[subject.robot.unit]
         setpoints, highest, furthest = next(sequence), 0.0, 0.0

@@ -27,7 +27,7 @@ class Protocol(Parameters):
     lowest_pressure: Pressure | None = None
     """Lowest setpoint. If left out, a fifth of the highest."""
     highest_pressure: Pressure | None = None
-    """Highest setpoint. If left out, the rig's limit."""
+    """Highest setpoint. If left out, the rig's limit, or the highest pressure that its twin was fitted on."""
     lightest: Mass = 3.61e-3
     heaviest: Mass = 29.05e-3
     settle: Annotated[Duration, Field(le=600)] = 3.0
@@ -41,9 +41,9 @@ class Protocol(Parameters):
             raise InvalidValueError(f"lightest ({self.lightest:g} kg) is above heaviest ({self.heaviest:g} kg)")
         return self
 
-    def sweeps(self, limit: float, jitter: np.random.Generator | None = None) -> list[Sweep]:
+    def sweeps(self, limit: float, jitter: np.random.Generator | None = None, fitted: float = math.inf) -> list[Sweep]:
         """Plan exactly `samples` points on a grid. `jitter` moves each by up to half a step, within the ranges."""
-        high = limit if self.highest_pressure is None else self.highest_pressure
+        high = min(limit, fitted) if self.highest_pressure is None else self.highest_pressure
         low = high / 5 if self.lowest_pressure is None else self.lowest_pressure
         if not low <= high <= limit:
             raise InvalidValueError(

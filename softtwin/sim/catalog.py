@@ -6,6 +6,7 @@ from typing import Any
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 from softtwin.parameters import Parameters, read_toml
+from softtwin.physics.sensors import PoseSensor
 from softtwin.registry import find_robot, is_robot, robots
 from softtwin.sim.twin import Twin
 
@@ -40,3 +41,8 @@ def twin_of(parameters: Parameters) -> Twin:
     raise InvalidValueError(
         f"a {type(parameters).__name__} does not describe a robot: give a twin, a Beam, an Arm or a Trunk"
     )
+
+
+def sensor_of(twin: object) -> PoseSensor:
+    """The pose sensor of a rig's twin. A rig without a whole twin is taken to measure in the body's frame."""
+    return twin.pose_sensor if isinstance(twin, Twin) else PoseSensor()

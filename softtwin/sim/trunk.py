@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from softtwin import checks
 from softtwin.checks import Array
 from softtwin.compiled import Batch, DynamicBlocks, Lanes, Lanes1D, Real, inlined, on_arrays
 from softtwin.compiled.dynamic import dynamic, dynamic_block, run_with_workspace
@@ -53,8 +54,12 @@ class TrunkTwin(Twin):
     _replay: ClassVar[str] = "softtwin.sim.replay.trunk:TrunkMechanics"
 
     def reach(self, goal: ArrayLike, payload: ArrayLike = 0.0) -> Reach:
-        """Find the pressures, within this twin's limits, that hold the tip at `goal` or as near to it as possible."""
-        return inverse_statics(self.trunk, goal, self.pneumatics.max_pressure, payload, self.pneumatics.min_pressure)
+        """Find the pressures that hold the tip at `goal`, or as near as the limits and the fitted pressure allow.
+
+        The goal is in the pose sensor's frame. The result's shape and distance are in the body's.
+        """
+        air, goal = self.pneumatics, self.pose_sensor.to_body(checks.vectors("goal", goal, 3))
+        return inverse_statics(self.trunk, goal, min(air.max_pressure, self.fitted_pressure), payload, air.min_pressure)
 
     def _rig(self, size: int, randomization: Randomization | None) -> "TrunkRig":
         return TrunkRig(self, size, randomization)

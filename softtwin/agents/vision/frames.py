@@ -52,9 +52,9 @@ class FrameSet(Recording):
         return checks.table(f"{name} in {self.path}", self[name][: len(self)], len(self), columns)
 
     def poses(self) -> Array:
-        """Read the pose labels (N, 2), in rad."""
+        """Read the pose labels (N, 2), in rad in the sensor's frame."""
         poses = self.table("pose", 2)
-        if abs(poses).max() > np.pi:
+        if abs(poses).max() > 2 * np.pi:
             raise InvalidValueError(f"the poses in {self.path} reach {abs(poses).max():.3g}, so they are not in rad")
         return poses
 

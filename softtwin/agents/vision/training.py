@@ -26,11 +26,17 @@ _log = logging.getLogger("softtwin")
 
 
 class Samples:
-    """A data set that is preprocessed for one network. The frames are kept in the file `cache`, not in memory."""
+    """A data set that is preprocessed for one network. The frames are kept in the file `cache`, not in memory.
+
+    Attributes:
+        shift: the whole multiples of `POSE_SCALE` taken off the labels, so that a sensor's zero need not be learnt.
+    """
 
     def __init__(self, data: FrameSet, network: Network, cache: IO[bytes]) -> None:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.poses = torch.tensor(data.poses(), dtype=torch.float32)
+        poses = torch.tensor(data.poses(), dtype=torch.float32)
+        self.shift = (poses.mean(0) / POSE_SCALE).round()
+        self.poses = poses - POSE_SCALE * self.shift
         pressures = data.table("pressures", CAMERAS) if network.lower_pressure else np.zeros((len(data), CAMERAS))
         self._pressures = torch.tensor(pressures, dtype=torch.float32)
         self._images, self._cache = data.images, cache

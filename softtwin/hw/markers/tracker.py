@@ -56,6 +56,7 @@ class MarkerTracker(Parameters):
     """
 
     robot: ClassVar[str] = "bend"
+    in_body_frame: ClassVar[bool] = True
 
     length: Length = 0.15
     """Arc length from the base marker to the tip."""

@@ -177,12 +177,13 @@ def _loops(rig: HardwareRig) -> Iterator[Finding]:
 
 
 def _motion(setup: Setup, name: str, moved: Array, expected: Array) -> Finding:
+    moved, expected = np.divide([moved, expected], setup.twin.pose_sensor.gain)  # The limit is in the body's frame.
     size, show = float(np.linalg.norm(moved)), partial(show_pose, si=setup.robot.unit)
     return Finding(
         f"motion {name}",
         bool(size > _MIN_MOTION * setup.pose_limit and moved @ expected > 0.7 * size * np.linalg.norm(expected)),
         f"the robot moved by {show(moved)}, and its twin by {show(expected)}",
-        "The directions must agree. Check pose.axes, and which chamber each valve's tube goes to.",
+        "The directions must agree. Check pose.axes, the twin's pose_sensor.gain, and where each valve's tube goes.",
     )
 
 

@@ -17,6 +17,7 @@ from softtwin.lab.calibrate.parameter_paths import key_of, numbers_in, value_at,
 from softtwin.lab.calibrate.selection import DECISIVE, Extension
 from softtwin.physics import Material
 from softtwin.registry import Robot, find_robot
+from softtwin.sim.catalog import sensor_of
 
 _POSITION_AS_ANGLE = math.radians(25)
 """A position that is one scale from rest counts as this angle."""
@@ -89,8 +90,8 @@ class Subject:
         return with_values(self.robot.default_twin(), {self.material: Material()} if self.material else {})
 
     def angle_between(self, twin: Any, pose: Array, rest: Array) -> float:
-        """How far a rig's pose is from rest, in rad. `twin` is the rig's, and may be None."""
-        return self._per_unit * float(np.linalg.norm(pose - rest))
+        """How far the body is from rest in rad, given the sensor's readings. `twin` is the rig's, and may be None."""
+        return self._per_unit * float(np.linalg.norm((pose - rest) / sensor_of(twin).gain))
 
     def for_guessing(self, twin: Any, evidence: Evidence) -> Sequence[Trial]:
         """The trials to which the linear models are fitted."""

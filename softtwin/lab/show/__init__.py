@@ -79,14 +79,15 @@ def show(path: FilePath, out: FilePath | None = None, view: FilePath | None = No
         check_free(out, overwrite)
     with Recording(path) as recording, View(view, overwrite) as viewer:
         summary = _summary(recording)
-        twin = _twin_to_follow(recording) if viewer or out is not None else None
+        twin, follow = _stored_twin(recording) if viewer or out is not None else None, _has_every_step(recording)
         if viewer:
-            viewer.describe(StreamInfo(summary.robot, summary.name, recording.units, twin, recording.header.dt))
+            followed = twin if follow else None
+            viewer.describe(StreamInfo(summary.robot, summary.name, recording.units, followed, recording.header.dt))
             for block in _blocks(recording, "Replaying", images=True):
                 viewer.add(block, wait=True)
         if out is not None:
             notes = [Table(["Note", "Value"], list(summary.notes.items()))] if summary.notes else []
-            replay = pictures(recording, _blocks(recording, "Drawing"), twin) if summary.rows else []
+            replay = pictures(recording, _blocks(recording, "Drawing"), twin, follow) if summary.rows else []
             contents = Section("Contents", [summary.sentence(), summary.table(), *notes])
             write_report(out, summary.name, [contents, *[Section("Replay", replay)] * bool(replay)], overwrite)
     return summary
@@ -128,12 +129,16 @@ def _summary(recording: Recording) -> Summary:
     return Summary(Path(recording.path).name, header.robot, header.origin, *fields)
 
 
-def _twin_to_follow(recording: Recording) -> Twin | None:
-    """The twin stored in the recording, if the recording has the setpoints of every step for it to run on."""
+def _has_every_step(recording: Recording) -> bool:
+    """Whether the recording has the setpoints of every step, for a twin to run on."""
+    if "setpoints" not in recording or "time" not in recording or len(recording) < 2:
+        return False
+    return bool(np.median(np.diff(recording["time"][: min(len(recording), 100)])) <= 1.5 * recording.header.dt)
+
+
+def _stored_twin(recording: Recording) -> Twin | None:
     header = recording.header
-    if not (header.parameters and is_robot(header.robot) and "setpoints" in recording and "time" in recording):
-        return None
-    if len(recording) < 2 or np.median(np.diff(recording["time"][: min(len(recording), 100)])) > 1.5 * header.dt:
+    if not (header.parameters and is_robot(header.robot)):
         return None
     try:
         return twin_from_table(tomllib.loads(header.parameters), recording.path)

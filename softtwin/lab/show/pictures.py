@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -15,14 +16,16 @@ from softtwin.lab.reports.plots import panels
 from softtwin.lab.view.traces import Prediction, color_of, markers_of, traces
 from softtwin.registry import find_robot, is_robot
 from softtwin.sim import Twin
+from softtwin.sim.catalog import sensor_of
 
 _MAX_POINTS, _MAX_FRAMES, _MAX_LABELS = 10_000, 100, 4
 _FRAME_SECONDS = 0.1
 
 
-def pictures(recording: Recording, blocks: Iterable[Arrays], twin: Twin | None) -> list[Picture]:
-    """Draw the replay from the recording's `blocks` of rows. If a twin is given, the plots include its prediction."""
-    stride, predict = math.ceil(len(recording) / _MAX_POINTS), Prediction(twin, recording.header.dt) if twin else None
+def pictures(recording: Recording, blocks: Iterable[Arrays], twin: Twin | None, follow: bool) -> list[Picture]:
+    """Draw the replay from the recording's `blocks` of rows. With `follow`, the plots include the twin's prediction."""
+    stride = math.ceil(len(recording) / _MAX_POINTS)
+    predict = Prediction(twin, recording.header.dt) if twin and follow else None
     kept, first = [], 0
     for block in blocks:
         if predict:
@@ -39,12 +42,12 @@ def _animation(recording: Recording, channels: Arrays, stride: int, twin: Twin |
     count = min(_MAX_FRAMES, len(times), 1 + round(np.ptp(times) / _FRAME_SECONDS))
     robot = find_robot(recording.header.robot) if is_robot(recording.header.robot) else None
     poses = channels.get("true_pose", channels.get("pose"))
-    frames = []
+    rig, frames = SimpleNamespace(spec=SimpleNamespace(twin=twin)), []
     for row in np.linspace(0, len(times) - 1, count).round().astype(int):
         parts = [_cameras(recording["images"][row * stride])] if "images" in recording else []
         if robot and poses is not None and np.isfinite(poses[row]).all():
-            reference = channels.get("reference", poses)[row]
-            parts.insert(0, sketch_of(robot, twin or robot.default_twin(), None, 0, poses[row], reference).pixels)
+            pose, reference = sensor_of(twin).to_body([poses[row], channels.get("reference", poses)[row]])
+            parts.insert(0, sketch_of(robot, twin or robot.default_twin(), rig, 0, pose, reference).pixels)
         if parts:
             frames.append(frame := np.hstack(parts))
             stamp = f"{times[row]:.2f} s" if timed else f"row {times[row]}"

@@ -31,7 +31,7 @@ from softtwin.sim import ArmRig, ArmTwin, Randomization
 from softtwin.sim.cameras.filming import FilmedRig
 
 GRID = np.radians(np.arange(-30, 31, 5.0))
-"""The set points of each axis, in rad."""
+"""The set points of each axis, in rad in the body's frame."""
 RATE = 10
 """The sample rate, in Hz."""
 MAX_SAMPLES = 2_000_000
@@ -84,7 +84,7 @@ def collect(
         spec = opened.spec
         if push and not hasattr(opened, "set_load"):
             raise InvalidValueError("only a simulated rig can be pushed by an option: push a real one by hand")
-        walk = _Walk(_controller(spec), vary_lower_pressure, push)
+        walk = _Walk(*_controller(spec), vary_lower_pressure, push)
         if batched and opened is not rig and isinstance(opened, FilmedRig) and isinstance(opened.rig, ArmRig):
             assert isinstance(spec.twin, ArmTwin)
             shards = [range(first, min(first + _SHARD, samples)) for first in range(0, samples, _SHARD)]
@@ -106,6 +106,7 @@ class _Walk:
     """A random walk that covers the grid uniformly: each arm crosses it in straight runs and rebounds at its edges."""
 
     controller: PI = field(repr=False)  # Shards are named after their job's repr, and the twin settles this.
+    origin: Array = field(repr=False)
     vary_lower_pressure: bool
     push: float
 
@@ -114,7 +115,7 @@ class _Walk:
         spec = rig.spec
         controller, layout = copy.deepcopy(self.controller), self.controller.layout
         observations, actions = np.zeros((spec.size, layout.size), np.float32), np.empty((spec.size, 3), np.float32)
-        allocation = ThreeBellows(spec.chambers, LOWER_PRESSURE, spec.max_pressure)
+        allocation = ThreeBellows(spec.chambers, LOWER_PRESSURE, min(spec.max_pressure, spec.twin.fitted_pressure))
         # An index runs up the grid and down again.
         levels = np.concatenate([GRID, GRID[::-1]])
         index = draw(keys, "start", 0, len(levels), 2).astype(int)
@@ -132,9 +133,9 @@ class _Walk:
             index = (index + stride) % len(levels)
             for step in range(_HOLD if move else _APPROACH):
                 eased = 1.0 if move else min(1.0, 2 * step / _APPROACH)
-                reference = eased * levels[index]
-                observations[:, layout.reference] = reference / layout.scale
-                observations[:, layout.pose] = reading.pose / layout.scale
+                reference = spec.twin.pose_sensor.to_sensor(eased * levels[index])
+                observations[:, layout.reference] = (reference - self.origin) / layout.scale
+                observations[:, layout.pose] = (reading.pose - self.origin) / layout.scale
                 actions[:, :2], actions[:, 2] = controller(observations), eased * (level + 1) - 1
                 reading = driven.step(allocation(actions))
                 if viewer:
@@ -143,8 +144,11 @@ class _Walk:
                     yield reading
 
 
-def _controller(spec: RigSpec) -> PI:
-    """Tune PI on the rig's twin. Its cameras and damage are left out, so that they do not call for new gains."""
+def _controller(spec: RigSpec) -> tuple[PI, Array]:
+    """Tune PI on the rig's twin. Also return the pose that its observations count from.
+
+    The twin's cameras and damage are left out, so that they do not call for new gains.
+    """
     if not isinstance(spec.twin, ArmTwin):
         raise InvalidValueError(
             "this rig names no twin to tune the PI controller on: run softtwin excite and softtwin calibrate, and "
@@ -152,7 +156,8 @@ def _controller(spec: RigSpec) -> PI:
         )
     usual = ArmTwin()
     plant = spec.twin.replace(vision=usual.vision, damage=usual.damage, pneumatics={"max_pressure": spec.max_pressure})
-    return pi_for(open_task(TRACK.id, 1, plant))
+    task = open_task(TRACK.id, 1, plant)
+    return pi_for(task), task.origin
 
 
 @dataclass

@@ -161,13 +161,13 @@ class ArmPush(TaskEnv):
     def observe(self, reading: Reading) -> Array:
         """The puck, its velocity, and the vectors to the goal, to the puck and to the stance behind it."""
         values = np.empty((self.size, self.observation_size))
-        _observe(self.length, self.goal, reading.pose, self._seen, self._velocity, values)
+        _observe(self.length, self.goal, self._to_body(reading.pose), self._seen, self._velocity, values)
         return values
 
     def reward(self, reading: Reading) -> Array:
         """Minus the puck's distance from the goal, and until it is there, a share of the tip's from its stance."""
         rewards = np.empty(self.size)
-        _reward(self.length, self.goal, reading.pose, self.puck, rewards)
+        _reward(self.length, self.goal, self._to_body(reading.pose), self.puck, rewards)
         return rewards
 
     def info(self, reading: Reading) -> Info:
@@ -208,7 +208,8 @@ class ArmPush(TaskEnv):
             mark = Solid(shape="cylinder", size=length * np.array([2 * radius, 2 * radius, 0.004]), color=SOLID_TARGET)
             sketch = Sketch.over(self.scene.picture(index, [(mark, (*goal, TABLE * length))], SIZE))
         else:
-            sketch, points = Sketch((200, 200), SIZE), np.array([goal, puck, self.twin.arm.tip(pose)[:2]]) / length
+            tip = self.twin.arm.tip(self._to_body(pose))[:2]
+            sketch, points = Sketch((200, 200), SIZE), np.array([goal, puck, tip]) / length
             for point, color, size in zip(
                 points, (TARGET, INK, ROBOT), (radius, PUCK_RADIUS, LINK_RADIUS), strict=True
             ):
@@ -248,6 +249,9 @@ class ArmPush(TaskEnv):
             raise RigError(f"the rig was closed, because {self.id} needs the puck as the first of its `bodies`")
         truth = bodies if self.estimated else self.scene.true_bodies()
         return bodies[:, 0, :2].copy(), truth[:, 0, :2].copy()
+
+    def _to_body(self, pose: Array) -> Array:
+        return np.asarray(self.twin.pose_sensor.to_body(pose))
 
     def _away(self, heading: Array, distance: Array) -> Array:
         return self.length * distance[:, None] * np.column_stack([np.cos(heading), np.sin(heading)])

@@ -107,8 +107,11 @@ def train(
         Path(out).parent.mkdir(parents=True, exist_ok=True)
         with naming_full_disk(out), tempfile.TemporaryFile(dir=Path(out).parent) as cache:
             samples = Samples(frames, model, cache)
+            if start is not None:
+                model.out.bias.data -= samples.shift
             training = Training(model, samples, recipe, seed, checkpoint, f"{digest} {choices} {recipe} {seconds}")
             training.run(rows, held, seconds, clock)
+            model.out.bias.data += samples.shift.to(samples.device)
 
         progress, (height, width), origin = training.progress, frames.images.shape[2:], frames.header.origin
         facts = {"lower_pressure": lower_pressure, "aspect": width / height, "fine_tuned": start is not None}

@@ -7,12 +7,13 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.envs.drawing import INK, ROBOT, TARGET, Sketch, heading
 from softtwin.physics import Spiral
-from softtwin.sim import BendRig
+from softtwin.sim import BendRig, BendTwin
 
 
 def draw_actuator(rig: Any, index: int, pose: Array, reference: Array) -> Sketch:
     """Draw the actuator from the side. A rig that reports only its tip angle is drawn as a circular arc."""
-    shape = rig.shape()[index] if isinstance(rig, BendRig) else Spiral(pose, 1.0)
+    base_angle = rig.spec.twin.beam.base_angle if isinstance(rig.spec.twin, BendTwin) else 0.0
+    shape = rig.shape()[index] if isinstance(rig, BendRig) else Spiral(pose - base_angle, 1.0, base_angle)
     points = shape.position(np.linspace(0, shape.length, 40)) / shape.length
     level = shape.base_angle == 0
     sketch = Sketch((100, 235) if level else (200, 200), 190 if level else 150)

@@ -24,6 +24,8 @@ from softtwin.sim.replay.trunk import natural_frequency
 
 _LEAST_DAMPING_RATIO = 0.005
 """A twin with much less refuses to run as a rig."""
+_UNKNOWN_LENGTHS = 0.02, 0.3
+"""The shortest and the longest that a trunk without a twin is taken to be, in m. A longer one is moved less."""
 _TRACKER = "calibration.marker_offset.0"
 
 
@@ -45,9 +47,12 @@ class TrunkSubject(Subject):
         return TrunkTwin(trunk=Trunk(segments=(segment,) * count))
 
     def angle_between(self, twin: Any, pose: Array, rest: Array) -> float:
-        """The tip's travel over the length."""
+        """The tip's travel over the length.
+
+        Without a twin, the length is the reading at rest. That may include the sensor's zero, so it is bounded.
+        """
         if twin is None:
-            return float(np.linalg.norm(pose - rest) / np.linalg.norm(rest))
+            return float(np.linalg.norm(pose - rest) / np.clip(np.linalg.norm(rest), *_UNKNOWN_LENGTHS))
         return float(np.linalg.norm((pose - rest) / twin.pose_sensor.gain) / twin.trunk.length)
 
     def guesses(self, twin: Any, model: Linear, evidence: Evidence) -> list[Any]:

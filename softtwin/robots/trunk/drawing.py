@@ -12,7 +12,7 @@ from softtwin.sim import TrunkRig
 
 def draw_trunk(rig: Any, index: int, pose: Array, reference: Array) -> Sketch:
     """Draw the trunk. Lines from the tip and the goal to a disc show their depth."""
-    twin = rig and rig.spec.twin
+    twin = rig.spec.twin
     trunk = twin.trunk if twin else Trunk(segments=(Segment(length=np.linalg.norm(pose)),))
     hangs = trunk.gravity[2] >= 0
     sketch = Sketch((235, 50 if hangs else 350), 235)

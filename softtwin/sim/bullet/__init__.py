@@ -128,7 +128,8 @@ class BulletRig(ArmRig):
         placements = self.world.placements(index) + [(position, (0, 0, 0, 1)) for _, position in marks]
         solids = [*self.objects, *(solid for solid, _ in marks)]
         self._studio = self._studio or Studio(self.arm)
-        return self._studio.picture(self._sensor["true"][index], solids, placements, size)
+        pose = self._twin.pose_sensor.to_body(self._sensor["true"][index])
+        return self._studio.picture(pose, solids, placements, size)
 
     def set_load(
         self, payload: ArrayLike | None = None, tip_force: ArrayLike | None = None, mask: Mask | None = None
