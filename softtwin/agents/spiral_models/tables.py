@@ -59,7 +59,7 @@ def _points(trial: Trial) -> Array:
 def _from_base(points: Array, path: FilePath) -> Array:
     """Count the points from the base, which is a first marker that stands still, or else the origin."""
     points = points[:, :-1] if np.isnan(points[:, -1]).all() else points
-    hidden = np.isnan(points).any(axis=-1) | ~points.any(axis=-1)
+    hidden = np.asarray(np.isnan(points).any(axis=-1) | ~points.any(axis=-1))
     hidden[:, 0] &= bool(np.nan_to_num(points[:, 0]).any())  # A base that is always at the origin is not hidden.
     points = np.where(hidden[..., None], np.nan, points)
     if not len(whole := points[np.isfinite(points).all(axis=(1, 2))]):
