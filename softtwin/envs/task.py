@@ -177,9 +177,8 @@ class TaskEnv(RobotBatch):
     def probe(self) -> Probe:
         """Experiments on the twin, with this task's actions and pressure range."""
         setpoints, limit = self.setpoints, self.robot.limit_of(self.twin)
-        return self.probe_class(
-            self.twin, type(setpoints), setpoints.chambers, (setpoints.lower, setpoints.limit), limit
-        )
+        smooth = self.twin.replace(pneumatics=self.twin.pneumatics.averaged())  # Pulses would hide small steps.
+        return self.probe_class(smooth, type(setpoints), setpoints.chambers, (setpoints.lower, setpoints.limit), limit)
 
     @property
     def least_steps(self) -> int:
