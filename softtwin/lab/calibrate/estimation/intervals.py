@@ -86,7 +86,7 @@ def _variances(fit: Fit, linear: Linearized, free: Any, refit: bool) -> tuple[Ar
     influences = inverse @ (jacobian.T @ linear.jacobian[:, ~free])
     scatter = np.maximum(_spectral(linear, jacobian, inverse), _between_parts(linear, fit.data.stretches, free))
     excused = (REPLAY_ERROR * fit.motion / fit.error) ** 2 * (linear.residuals @ linear.residuals)
-    lacking = max(linear.pattern - excused, 0.0)
+    lacking = max(linear.pattern - float(excused), 0.0)
     absorbed = ABSORBED**2 * lacking * np.diag(inverse - inverse @ inverse)
     variance = (inverse**2).sum(axis=1) + scatter + absorbed + (influences**2).sum(axis=1)
     if refit:
