@@ -3,6 +3,10 @@
     correction = ki ∫ error dt + (kp error − kd rate) / (1 + filter_time s)
 
 The env's allocation and the twin's pressure loops are the rest of the paper's cascade.
+
+A robot's resonance keeps ki low, so the pose lags behind a moving reference. Setpoint weighting removes part of that
+lag: the integral also takes in the reference's lead over its own low-passed value, which adds up to a fixed share of
+each move. It uses only the present reference, and is outside the loop, so it leaves the stability margin as it is.
 """
 
 from typing import NamedTuple
@@ -20,6 +24,8 @@ from softtwin.errors import InvalidValueError
 
 _DRIFT_TIME = 2.0
 """The time constant in s with which spare actions return to those of the twin, so that they never wind up."""
+_SETPOINT_WEIGHT = 0.5
+"""The share of the reference's moves that the integral makes without waiting for an error."""
 
 
 class Gains(NamedTuple):
@@ -59,8 +65,9 @@ class PI:
         gains: from `tune_pi`, or your own.
         idle: the action that the integral starts from. Actions beyond the allocation's own, such as p̄, stay at −1.
         statics: turns the corrections into actions, by the twin's slopes at the measured pose. Without it, action i
-            corrects axis i.
-        feedforward: adds the actions that hold the twin at the smoothed reference. It needs `statics`.
+            corrects axis i, and there is no setpoint weighting.
+        feedforward: adds the actions that hold the twin at the smoothed reference. It needs `statics`, and takes
+            the place of setpoint weighting.
     """
 
     _held: Array
@@ -104,6 +111,11 @@ class PI:
         errors = rows[:, layout.reference] - poses
         self._filtered += self._filter * (self._kp * errors - self._kd * rows[:, layout.velocity] - self._filtered)
         growth, correction = self._ki * errors, self._filtered
+        if statics and not self.feedforward:
+            leads = rows[:, layout.reference] - self._smoothed[0]
+            leads *= np.minimum(self._ki, _SETPOINT_WEIGHT)
+            self._smoothed[0] += leads / _SETPOINT_WEIGHT
+            growth = growth + leads
         if statics:
             slopes = self._locate(statics, rows)
             directions = statics.directions(slopes, self._held, errors)
