@@ -90,7 +90,9 @@ def test_setpoints_show_a_valve_that_is_slower_than_its_least_pulse(tmp_path):
     twin = calibrate("bend", tmp_path / "log.h5", residual=False).twin
     assert twin.pneumatics.valve.opening_delay == pytest.approx(7e-3, abs=1.5e-3)
     assert 7 <= twin.pneumatics.valve.least_pulse <= 9
-    np.testing.assert_allclose(per_volume(twin)[:2], per_volume(truth)[:2], rtol=0.3)
+    # The fill valve is in series with a small pump, and setpoints do not tell the two apart.
+    assert per_volume(twin)[1] == pytest.approx(per_volume(truth)[1], rel=0.3)
+    assert "pneumatics.valve.conductance" in twin.calibration.undetermined
 
 
 def test_the_gain_of_a_labs_own_loop_is_fitted_to_a_table_of_setpoints(tmp_path):
