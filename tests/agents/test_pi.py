@@ -4,6 +4,7 @@ import pytest
 from benchmarks.random_robots import random_twin
 from benchmarks.stability import measure
 from softtwin.agents import PI, Gains, controller_for, tune_pi
+from softtwin.agents.control.pi import Feedforward
 from softtwin.agents.control.statics import Polynomial
 from softtwin.envs import TrackingLayout, open_task
 from softtwin.envs.tracking import squared_errors
@@ -40,6 +41,20 @@ def test_the_control_law_and_its_anti_windup():
     np.testing.assert_allclose(controller(-observation), [0.79, -0.58, -1], rtol=1e-6)
     observation[layout.velocity] = [0.1, 0.0]  # 0.5 rad/s, of which the filter passes half in the first step.
     np.testing.assert_allclose(PI(layout, Gains(0, 0, 0.4, 0.02))(observation), [-0.1, 0, -1], rtol=1e-6)
+
+
+def test_setpoint_weighting_makes_half_of_a_move_without_an_error():
+    """The pose here is always at the reference, so feedback alone would never act."""
+    tuned = controller_for("pi", open_task("ArmTrack"))
+    layout, actions = tuned.layout, []
+    for feedforward in None, Feedforward(lead=0.0, width=0.1):
+        controller = PI(layout, tuned.gains, tuned.idle, tuned.statics, feedforward)
+        observation = np.zeros(layout.size, np.float32)
+        for pose in np.minimum(np.linspace(0, 0.8, 400), 0.2):
+            observation[layout.pose] = observation[layout.preview] = pose
+            action = controller(observation)
+        actions.append(action)
+    np.testing.assert_allclose(actions[0], actions[1] / 2, rtol=0.02)
 
 
 def test_a_polynomial_gives_its_slopes():
