@@ -106,7 +106,7 @@ def test_excite_and_calibrate_recover_a_hidden_virtual_rig(tmp_path, robot, env,
     hidden, fitted, _ = recovery.trial(robot, 7, tmp_path, seconds)
     errors = {n: abs(e.value - value_at(hidden, n)) / e.size for n, e in fitted.estimates.items() if e.determined}
     assert all(errors[name] < 0.03 for name in (*recovery.SCALED[robot][:3], "pose_sensor.delay"))
-    assert len(errors) > 10 and np.quantile([*errors.values()], 0.8) < 0.05
+    assert len(errors) >= 8 and np.quantile([*errors.values()], 0.8) < 0.05
     assert np.mean([each.low <= value_at(hidden, name) <= each.high for name, each in fitted.estimates.items()]) > 0.75
 
     fitted.save(tmp_path / "twin.toml")

@@ -111,7 +111,7 @@ def final_fit(
     higher = [unknowns.quartic(subject.material, trials)] if subject.material else []
     omitted = constraints.free([each for each in higher if each.name not in taken])
     return fit, estimates_of(
-        fit, held + [each for each in assumed if not constraints.frozen(each.name)], _BIAS, omitted
+        fit, held + [each for each in assumed if not constraints.frozen(each.name)], _BIAS, omitted, evidence.described
     )
 
 

@@ -6,7 +6,7 @@ Four causes of error add up:
   fit, and the spread of refits that each leave out one stretch or run.
 - Physics that the twin lacks. The fit absorbs some of it into the parameters, so they are uncertain in proportion to
   the pattern that is left in the errors.
-- The parameters that are held at assumed values, each as uncertain as its prior.
+- The parameters that are held at assumed values, each as uncertain as its prior, unless the data bound it.
 - The replay's own approximations.
 """
 
@@ -43,13 +43,14 @@ class Estimate:
 
 
 def estimates_of(
-    fit: Fit, held: Sequence[Unknown], bias: float, omitted: Sequence[Unknown] = ()
+    fit: Fit, held: Sequence[Unknown], bias: float, omitted: Sequence[Unknown] = (), described: bool = False
 ) -> dict[str, Estimate]:
     """Return each of the fit's unknowns, and each `held` parameter, with its 95 % interval.
 
     Args:
         bias: the standard error that the replay's approximations add, as a fraction of each parameter's size.
         omitted: terms that the fit has left out. The intervals allow for a fit that includes them.
+        described: whether the robot's size and mounting are known. Only then may the data narrow a held parameter.
     """
     if not (unknowns := [*fit.priors, *(replace(each, center=None) for each in held)]):
         return {}
@@ -65,6 +66,11 @@ def estimates_of(
     )
     unit = np.where([each.log for each in whole.unknowns], 1.0, np.maximum(sizes, 1e-300)) / spread
     systematic = np.array([each.systematic_error for each in whole.unknowns]) / spread
+    if described and held:
+        # What mostly follows a held parameter, as the sensor's zero follows the rest shape, keeps all its uncertainty.
+        slight = 2 * abs(influences) < 4 * _DETERMINED * unit[:, None]
+        influences *= np.where(slight, _deviations(linear)[is_held], 1.0)
+    variance += (influences**2).sum(axis=1)
     margin = 2.0 * np.sqrt(np.minimum(variance, 4.0) + (bias * unit) ** 2 + systematic**2)
     ends = np.sort([whole.values(np.clip(linear.x + k * margin, linear.low, linear.high)) for k in (-1, 1)], axis=0)
     # A bound that stops the fit sets the value, and the data do not. A term that is absent is an exception.
@@ -77,7 +83,7 @@ def estimates_of(
 
 
 def _variances(fit: Fit, linear: Linearized, free: Any, refit: bool) -> tuple[Array, Array]:
-    """The variance of each free parameter, and how far each moves for one deviation of each held one.
+    """The variance of each free parameter while the others are held, and how far each moves for one deviation of each.
 
     With `refit`, the move to the optimum of all the free parameters counts as an error too.
     """
@@ -88,13 +94,22 @@ def _variances(fit: Fit, linear: Linearized, free: Any, refit: bool) -> tuple[Ar
     excused = (REPLAY_ERROR * fit.motion / fit.error) ** 2 * (linear.residuals @ linear.residuals)
     lacking = max(linear.pattern - excused, 0.0)
     absorbed = ABSORBED**2 * lacking * np.diag(inverse - inverse @ inverse)
-    variance = (inverse**2).sum(axis=1) + scatter + absorbed + (influences**2).sum(axis=1)
+    variance = (inverse**2).sum(axis=1) + scatter + absorbed
     if refit:
         moves = (free & (linear.x > linear.low) & (linear.x < linear.high))[free]
         own = jacobian[:, moves]
         gradient = own.T @ linear.residuals + linear.x[free][moves]
         variance[moves] += np.linalg.solve(own.T @ own + np.eye(moves.sum()), gradient) ** 2
     return variance, influences
+
+
+def _deviations(linear: Linearized) -> Array:
+    """How far each parameter could be from its value if all were free, in deviations of its prior, and at most one."""
+    jacobian, residuals = (
+        each / np.sqrt(1 + ABSORBED**2 * linear.pattern) for each in (linear.jacobian, linear.residuals)
+    )
+    inverse = np.linalg.inv(jacobian.T @ jacobian + np.eye(len(linear.x)))
+    return np.asarray(np.sqrt(np.diag(inverse) + (inverse @ jacobian.T @ residuals) ** 2).clip(max=1.0))
 
 
 def _spectral(linear: Linearized, jacobian: Array, inverse: Array) -> Array:
