@@ -19,7 +19,7 @@ from softtwin.data.readers.memory import naming_full_memory
 from softtwin.data.readers.streams import Wanted, listed
 from softtwin.data.readers.table import MappingError, Table, is_clock_name, key, split_suffix
 from softtwin.data.rules import Rule, parse_rule
-from softtwin.data.timeline import Timeline, check_static, time_at_rate, timeline
+from softtwin.data.timeline import Timeline, check_static, replace_stamps, time_at_rate, timeline
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.files import FilePath
 from softtwin.parameters import Parameters, Pressure
@@ -38,7 +38,7 @@ class Source(Parameters):
     columns: dict[str, str] = Field(default_factory=dict)
     """For each softtwin column, the rule that finds it in the file, such as "P1 [kPa]"."""
     rate: Annotated[float | None, Unit("Hz"), Field(gt=0)] = None
-    """The sample rate of a file that has no time column."""
+    """The rate of evenly spaced rows. It replaces the stamps of a time column, if there is one."""
     length_unit: str | None = None
     """The unit of the marker positions."""
     pressure: Literal["gauge", "absolute"] = "gauge"
@@ -50,7 +50,7 @@ class Source(Parameters):
     """The decimal mark of a text file. By default it is worked out from the numbers."""
     sheet: str | None = None
     take: Annotated[int | None, Field(ge=0)] = None
-    """The index of the trial to read, if the arrays have trials along their first axis."""
+    """The one trial to read, from 0: an element of a struct or cell array, or an index of the arrays' first axis."""
     markers: Markers = Markers()
 
 
@@ -60,7 +60,7 @@ class Merge(Source):
     file: str = ""
     """The second file's path, relative to the first file's folder."""
     offset: Annotated[float | None, Unit("s")] = None
-    """The second file's time when the first file's time is zero. By default it is estimated."""
+    """The second file's time less the first file's time at the same moment. By default it is estimated."""
 
 
 class Mapping(Source):
@@ -106,7 +106,8 @@ def read_log(path: FilePath, mapping: Mapping | None = None, keep_spare: bool = 
         log = _read(path, mapping, mapping.robot, keep_spare)
         if mapping.merge.file:
             other = _read(Path(path).parent / mapping.merge.file, mapping.merge, mapping.robot)
-            other.notes.pop("start_time", None)
+            for name in ("start_time", "rate"):  # The first file's clock is the recording's.
+                other.notes.pop(name, None)
             _merge(log, other, mapping.merge.offset)
         if "start_time" in log.notes:
             time = log.channels["time"]
@@ -256,6 +257,8 @@ def _timeline(
         return Timeline()
     time = values.pop("time") if rule else time_at_rate(table, float(rate or 0), rows)
     line = timeline(table, time, values.pop("episode", None))
+    if rule and source.rate:
+        replace_stamps(line, table, source.rate, rows)
     if rule and not rule.constant and (text := table.text(rule.operand)) and text.are_times:
         notes["start_time"] = text.first
     elif line.channels["time"][0] > _UNIX_TIME:
@@ -268,7 +271,10 @@ def _check_ranges(log: Log) -> None:
         raise InvalidValueError(f"{log.source}: payload is a mass, and must not be negative")
     lowest = np.nanmin(log.channels.get("pressures", 0.0), initial=0.0)
     if lowest < -1.05 * ATMOSPHERE:
-        raise InvalidValueError(f"{log.source}: a pressure of {lowest / 1e3:g} kPa is below a vacuum: check its unit")
+        raise InvalidValueError(
+            f"{log.source}: a pressure of {lowest / 1e3:g} kPa is below a vacuum: check its unit, or empty the cell if "
+            "that number stands for a missing sample"
+        )
 
 
 def _merge(log: Log, other: Log, offset: float | None) -> None:
@@ -280,7 +286,11 @@ def _merge(log: Log, other: Log, offset: float | None) -> None:
             raise InvalidValueError(f"{each.source} holds several runs, whose clocks start again: merge one at a time")
     time, other_time = log.channels["time"], other.channels["time"]
     if offset is None:
-        offset = estimate_delay(time, _sync_signal(log), other_time, _sync_signal(other))
+        cure = (
+            f"Give the time in {Path(other.source).name} less that in {Path(log.source).name} under [merge], as in "
+            'offset = "1.5 s"'
+        )
+        offset = estimate_delay(time, _sync_signal(log), other_time, _sync_signal(other), cure)
     if time[0] + offset > other_time[-1] or time[-1] + offset < other_time[0]:
         raise InvalidValueError(f"with an offset of {offset:g} s, {log.source} and {other.source} do not overlap")
     for name, values in other.channels.items():

@@ -28,6 +28,10 @@ class Motion(NamedTuple):
         """Express points (T, count, 3) relative to this body, so that its motion is taken out of theirs."""
         return np.asarray((points - self.position[:, None]) @ self.rotation)
 
+    def turned(self, frame: Array) -> "Motion":
+        """The same motion in the frame whose axes are the rows of `frame`."""
+        return Motion(frame @ self.rotation @ frame.T, self.position @ frame.T)
+
 
 class Slip(NamedTuple):
     """The markers, by index, of which one has moved on its body, and by how much in m."""

@@ -1,5 +1,7 @@
 """The rules of a mapping, each of which computes one softtwin column from a file, as in `imu - 90 [deg]`."""
 
+import logging
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,7 +12,7 @@ from softtwin.checks import Array
 from softtwin.data.readers.cells import NUMBER
 from softtwin.data.readers.table import Table, split_unit
 from softtwin.errors import InvalidValueError
-from softtwin.units import Unit, pressure_reference, usual_spelling
+from softtwin.units import Unit, converts, pressure_reference, usual_spelling
 
 _N = NUMBER.pattern
 _UNIT = r"(?:[^\W\d]|°)[^\s*+]*"
@@ -57,6 +59,13 @@ class Rule:
             unit, own = self.unit, table.unit(self.operand, si)
             scale = table.scale(self.operand, si, unit)
             values = table.numbers(self.operand)
+            if unit and own and self._contradicts(unit, own, scale, si):
+                warning = (
+                    "%s: the file gives %r in %s, but its numbers are read as %s, as the rule says. To convert from "
+                    "%s, leave the unit out of the rule"
+                )
+                logging.getLogger("softtwin").warning(warning, table.source, self.operand, own, unit, own)
+                own = None
         values *= self.gain * scale
         values += sum(value * (_scale(each, si) if each else scale) for value, each in self.offsets)
         if si != "Pa":
@@ -71,6 +80,13 @@ class Rule:
         if (stated or inherited or ("absolute" if absolute else "gauge")) == "absolute" and values.any():
             values -= atmosphere
         return values
+
+    def _contradicts(self, unit: str, own: str, scale: float, si: str) -> bool:
+        """Whether the rule's unit differs from the file's `own`, with no factor or offset that accounts for it."""
+        if si == "1" or abs(self.gain) != 1 or not converts(own, si):
+            return False
+        opposed = {pressure_reference(unit), pressure_reference(own)} == {"gauge", "absolute"} and not self.offsets
+        return opposed or not math.isclose(scale, _scale(own, si))
 
 
 def parse_rule(text: str, si: str = "", table: Table | None = None) -> Rule:

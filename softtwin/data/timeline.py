@@ -46,14 +46,36 @@ def time_at_rate(table: Table, rate: float, rows: int) -> Array:
     return frames
 
 
+def replace_stamps(line: Timeline, table: Table, rate: float, rows: int) -> None:
+    """Space a timeline's rows evenly. Each episode keeps its first stamp, and a long pause keeps its length."""
+    stamps = line.channels["time"]
+    frames = (table.numbers("frame") if "frame" in table else np.arange(rows, dtype=float))[line.rows]
+    steps, even = np.diff(stamps), np.nan_to_num(abs(np.diff(frames)), nan=1.0) / rate
+    tick = usual_interval(stamps) if (steps > 0).any() else np.inf
+    within = np.diff(line.channels.get("episode", np.zeros(len(stamps)))) == 0
+    counted = within & (steps <= max(1.0, GAP * tick))
+    time = line.channels["time"] = np.append(0.0, np.cumsum(np.where(counted, even, steps)))
+    firsts = np.append(0, np.flatnonzero(~within) + 1)
+    time += np.repeat(stamps[firsts] - time[firsts], np.diff([*firsts, len(time)]))
+    old, new = steps[counted].sum(), even[counted].sum()
+    if abs(new - old) > 0.02 * old + tick * len(firsts):
+        warning = "%s: at %g Hz the rows last %.4g s, but the time stamps that this rate replaces span %.4g s"
+        _log.warning(warning, table.source, rate, new, old)
+    else:
+        _log.info("%s: the time stamps are replaced by even ones at %g Hz", table.source, rate)
+
+
 def timeline(table: Table, time: Array, episode: Array | None) -> Timeline:
-    """Check a table's times. Rows without one are left out, and a clock that starts again starts an episode."""
-    line = Timeline()
-    if (missing := np.isnan(time)).any():
-        places = [table.place(int(row)) for row in np.flatnonzero(missing)[:1000]]
-        if 2 * missing.sum() >= len(time):
-            raise InvalidValueError(f"{table.source}, {places[0]}: time is missing")
-        _log.warning("%s: left out %d row(s) without a time: %s", table.source, missing.sum(), listed(places, 3))
+    """Check a table's times. Rows without a sound one are left out, and a clock that starts again starts an episode."""
+    line, missing = Timeline(), np.isnan(time)
+    if missing.any() and 2 * missing.sum() >= len(time):
+        raise InvalidValueError(f"{table.source}, {table.place(int(missing.argmax()))}: time is missing")
+    stray = _strays(time, episode)
+    for rows, reason in ((np.flatnonzero(missing), "without a time"), (stray, "whose time is far out of order")):
+        if places := [table.place(int(row)) for row in rows[:1000]]:
+            _log.warning("%s: left out %d row(s) %s: %s", table.source, len(rows), reason, listed(places, 3))
+    missing[stray] = True
+    if missing.any():
         line.rows = np.flatnonzero(~missing)
     elif len(time) > 2 and time[0] > time[-1] and (time[1:] <= time[:-1]).all():
         _log.warning("%s has its latest row first, so the rows are reversed", table.source)
@@ -88,6 +110,23 @@ def timeline(table: Table, time: Array, episode: Array | None) -> Timeline:
         line.channels["episode"] = np.repeat(np.arange(len(starts) + 1.0), np.diff([0, *starts, len(time)]))
         _log.info("%s holds %d runs, and each becomes a trial", table.source, len(starts) + 1)
     return line
+
+
+def _strays(time: Array, episode: Array | None) -> NDArray[np.intp]:
+    """The rare rows whose time is far from those of its neighbours, which agree, as when a digit is lost."""
+    before = np.flatnonzero(time[1:] < time[:-1])
+    if episode is not None:
+        before = before[episode[before] == episode[before + 1]]
+    if (
+        len(time) < 2 * _SHORTEST_RUN
+        or not 0 < len(before) <= max(len(time) // 100, 1)
+        or not (np.diff(time) > 0).any()
+    ):
+        return before[:0]
+    before = before[time[before] - time[before + 1] > 3 * usual_interval(time)]
+    too_early = (before + 2 == len(time)) | (time.take(before + 2, mode="clip") >= time[before])
+    too_late = (before == 0) | (time[before - 1] <= time[before + 1])
+    return (before + too_early)[too_early | too_late]
 
 
 def _restarts(table: Table, rows: int) -> NDArray[np.intp]:

@@ -94,3 +94,30 @@ def test_episodes_and_pauses_split_a_log_and_missing_pressures_are_bridged(save)
     trials = load_trials(path, "bend")
     assert [(len(trial), trial.time[0]) for trial in trials] == [(200, 0), (200, 30), (200, 0)]
     assert trials[0].pressures[10, 0] == pytest.approx(100)
+
+
+def cycles(time):
+    """Six cycles of 4 s between two rests."""
+    return 30 * (1 - np.cos(np.pi * time / 2)) * ((time > 0) & (time < 24))
+
+
+def test_a_cyclic_test_is_merged_only_if_the_logs_show_which_cycle_is_which(save):
+    theirs, ours = np.arange(-4, 28, 1 / 120), np.arange(-2, 26, 0.02)
+    save({"time [s]": theirs + 7.3, "tip_angle [deg]": cycles(theirs) ** 1.2}, "pose.csv")
+    path = save({"time [s]": ours, "pressure [kPa]": cycles(ours)})
+    log = read_log(path, Mapping(merge={"file": "pose.csv", "rate": 120}))
+    assert log.notes["merge_offset"] == pytest.approx(7.3, abs=0.01) and "rate" not in log.notes
+
+    path = save({"time [s]": ours[400:1000], "pressure [kPa]": cycles(ours[400:1000])})
+    with pytest.raises(SofttwinError, match=r"several offsets.* 7\.[23]\d\d s.* 11\.[23]\d\d s.*offset ="):
+        read_log(path, Mapping(merge={"file": "pose.csv"}))
+    log = read_log(path, Mapping(merge={"file": "pose.csv", "offset": "7.3 s"}))
+    np.testing.assert_allclose(np.degrees(log.channels["pose"][:, 0]), cycles(ours[400:1000]) ** 1.2, atol=0.02)
+
+
+def test_another_take_with_a_similar_rhythm_is_not_merged(save):
+    time = np.arange(0, 20, 0.02)
+    save({"time [s]": time, "tip_angle [deg]": 20 * np.sin(0.9 * time) + 8 * np.sin(2.3 * time)}, "pose.csv")
+    path = save({"time [s]": time, "pressure [kPa]": 40 + 15 * np.sin(0.95 * time) + 15 * np.sin(1.57 * time)})
+    with pytest.raises(SofttwinError, match=r"do not move together.*best offset.*offset ="):
+        read_log(path, Mapping(merge={"file": "pose.csv"}))

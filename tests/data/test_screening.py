@@ -204,11 +204,9 @@ def test_large_real_steps_of_an_actuator_that_curls_are_no_wraps(random):
 
 
 def test_coarse_times_are_refused_and_the_advice_works(tmp_path):
-    with pytest.raises(InvalidValueError, match=r'too coarse.*--rate "50 Hz"'):
+    with pytest.raises(InvalidValueError, match=r'too coarse.*softtwin import .* --rate "50 Hz" --out'):
         screened([case("whole-seconds")])
-    lines = (LOGS / "whole-seconds.csv").read_text().splitlines()
-    (tmp_path / "log.csv").write_text("\n".join(line.partition(",")[2] for line in lines))
-    import_log(tmp_path / "log.csv", tmp_path / "log.h5", Mapping(rate=50))
+    import_log(LOGS / "whole-seconds.csv", tmp_path / "log.h5", Mapping(rate=50))
     np.testing.assert_allclose(screened(load_trials(tmp_path / "log.h5", "bend"))[0].time, case("clean").time)
 
 

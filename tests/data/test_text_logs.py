@@ -250,6 +250,56 @@ def test_a_number_with_two_readings_needs_the_decimal_mark(read, mark, readings)
     assert [read(text, decimal=each).channels["pressures"][0, 0] for each in ("point", "comma")] == readings
 
 
+def test_the_other_columns_decimal_mark_settles_thousands_of_pascals(read):
+    text = "time [s];pressure [Pa]\n0,00;40.000\n0,02;40.754\n"
+    assert read(text).channels["pressures"][:, 0].tolist() == [40000, 40754]
+    with pytest.raises(SofttwinError, match="ambiguous"):  # A board may print kPa with a point beside a PC's commas.
+        read(text.replace("Pa", "kPa"))
+
+
+def test_noise_that_looks_like_a_byte_order_mark_names_the_cure(read):
+    text = "\xff\xfe\x12x\n" + HEADER + lines()
+    with pytest.raises(SofttwinError, match=r"(?i)utf-16.*--encoding latin-1"):
+        read(text, "latin-1")
+    np.testing.assert_allclose(shown(read(text, "latin-1", encoding="latin-1")), ROWS)
+
+
+@pytest.mark.parametrize("units", ["s,{},deg\n", "[s],[{}],[deg]\n"])
+def test_appended_runs_must_keep_their_row_of_units(read, units):
+    kpa, psi = ("time,pressure,tip_angle\n" + units.format(unit) + lines() for unit in ("kPa", "psi"))
+    np.testing.assert_allclose(shown(read(kpa + kpa)), 2 * ROWS)
+    with pytest.raises(SofttwinError, match="line 44: a header with other columns or units"):
+        read(kpa + psi)
+
+
+@pytest.mark.parametrize("end", ["\n", "\n\n", "\nDone\n"])
+def test_a_cut_last_line_is_left_out_although_it_has_an_end(read, caplog, end):
+    np.testing.assert_allclose(shown(read(HEADER + lines() + "10.00,150.50,2" + end)), ROWS)
+    assert "cut off: line 42 ('10.00,150.50,2')" in caplog.text
+    pairs = lines("t:{t:.2f},p:{p:.2f},a:{a:.2f}") + "t:10.00,p:150.50,a:2" + end
+    np.testing.assert_allclose(shown(read(pairs, columns=NAMED)), ROWS)
+    assert len(read(HEADER + lines("{t},{p},{a:g}") + "10,150.5,26" + end)) == 41
+
+
+@pytest.mark.parametrize(("row", "stamp"), [(20, "500"), (20, "550000"), (39, "975"), (0, "90000")])
+def test_one_stray_time_costs_only_its_row(read, caplog, row, stamp):
+    rows = lines("5{ms:04},{p},{a}").splitlines(True)
+    rows[row] = stamp + rows[row][5:]
+    log = read("t,p,a\n" + "".join(rows), columns=NAMED | {"time": "t - 50000 [ms]"})
+    np.testing.assert_allclose(shown(log), np.delete(ROWS, row, axis=0), atol=1e-9)
+    assert f"far out of order: line {row + 2}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("rule", "pascals", "named"),
+    [("P [kPa]", 2e3, True), ("P [barg]", 2e5, True), ("P [bar]", 1e5, False), ("100 * P [kPa]", 1e5, False)],
+)
+def test_a_rules_unit_replaces_the_whole_of_one_that_it_contradicts(read, caplog, rule, pascals, named):
+    log = read("time [s],P [bara]\n0,2\n1,2\n", columns={"pressure": rule}, atmosphere="1 bar")
+    np.testing.assert_allclose(log.channels["pressures"], pascals)
+    assert ("the file gives 'P' in bara" in caplog.text) == named
+
+
 @pytest.mark.parametrize("header", ["time [s],pressure [kPa]\n", HEADER[:-1] + ",payload [g]\n"])
 def test_a_header_that_does_not_fit_its_rows_is_not_guessed_at(read, header):
     with pytest.raises(SofttwinError, match=r"line 1 has [24] names and the rows have 3 cells"):
@@ -292,7 +342,8 @@ def test_runs_without_a_clock_are_split_at_their_headers(read):
         ("time [s],tip_angle [deg],pressure [kPa]\n" + lines(), "line 42: a header with other columns"),
         (HEADER.replace("kPa", "psi") + lines(), "line 42: a header with other columns or units"),
         (lines("{t},{p},{a},1", ROWS[:10]), "differ, such as line 42"),
-        ("0.01,1,1\n" + lines("1{t:05.2f},{p},{a}"), "line 42: time runs backwards"),
+        ("0.01,1,1\n0.02,1,1\n" + lines("1{t:05.2f},{p},{a}"), "line 42: time runs backwards"),
+        ("9.70,1,1\n" + lines("1{t:05.2f},{p},{a}"), "line 42: time runs backwards"),
     ],
 )
 def test_what_cannot_be_one_table_is_refused(read, more, words):

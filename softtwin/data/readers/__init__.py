@@ -10,6 +10,7 @@ from softtwin.data.readers.matlab import read_matlab
 from softtwin.data.readers.streams import Wanted, on_one_clock
 from softtwin.data.readers.table import Table
 from softtwin.data.readers.text import open_text, read_delimited
+from softtwin.data.readers.text.header import NoRowsError
 from softtwin.data.readers.workbook import read_workbook
 from softtwin.errors import FileError, InvalidValueError, SofttwinError
 from softtwin.files import FilePath
@@ -29,7 +30,7 @@ def read_table(
 
     Args:
         sheet: the sheet to read from a workbook. The default is the first.
-        take: the index of one trial, in a file whose arrays have trials along their first axis.
+        take: the one trial to read: an element of a struct or cell array, or an index of the arrays' first axis.
         wanted: the columns and markers that will be used. They decide the clock of a file that has several.
         encoding, decimal: the encoding and the decimal mark of a text file. By default they are worked out.
     """
@@ -62,4 +63,8 @@ def _read(
     if kind in (".xls", ".ods"):
         raise InvalidValueError(f"{path}: save this workbook as .xlsx or .csv")
     with open_text(path, encoding) as file:
-        return read_delimited(file, str(path), decimal)
+        try:
+            return read_delimited(file, str(path), decimal)
+        except NoRowsError as error:
+            hint = "If that is the wrong encoding, give the right one, as in --encoding latin-1"
+            raise InvalidValueError(f"{error}, when read as {file.encoding}. {hint}") from None

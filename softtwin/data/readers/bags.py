@@ -22,7 +22,9 @@ _MAX_ELEMENTS = 256
 """The longest array in a message whose elements become columns."""
 _LATENCY = (-0.05, 1.0)
 """The range of times from a stamp to the message's arrival, in s, within which the sender shares the bag's clock."""
-_UNITS = {"FluidPressure": {"fluid_pressure": "Pa"}, "Range": {"range": "m"}}
+_UNITS = {"Range": {"range": "m"}}
+_VENTED, _THIN_AIR = 5e3, 75e3
+"""A pressure in Pa that goes below the first of these, or never reaches the second, is a gauge pressure."""
 _log = logging.getLogger("softtwin")
 
 
@@ -121,6 +123,8 @@ def read_bag(path: Path, wanted: Wanted) -> Table:
         for part, cells in reversed(values.items()):
             label = name if len(values) == 1 and _dotted(name) in spelled else name + part
             unit = lengths.get(part) or _UNITS.get(stream.kind, {}).get(part[1:])
+            if (stream.kind, part) == ("FluidPressure", ".fluid_pressure"):
+                unit = _fluid_unit(cells, spell(label), wanted, str(path))
             columns.append(Column(spell(label), cells, unit, time))
         for part, pose in poses.items():
             label = name if len(poses) == 1 and _dotted(name + part) not in spelled else name + part
@@ -133,6 +137,18 @@ def read_bag(path: Path, wanted: Wanted) -> Table:
     if not columns:
         raise InvalidValueError(f"{path} holds no messages with numbers")
     return Table(str(path), columns)
+
+
+def _fluid_unit(pressures: Array, label: str, wanted: Wanted, source: str) -> str:
+    """The unit of a FluidPressure. ROS defines it as absolute, but many drivers put a gauge pressure in it."""
+    known = pressures[np.isfinite(pressures) & (pressures != 0)]  # A sensor may report zero until it is ready.
+    absolute = len(known) > 0.9 * len(pressures) and known.min() > _VENTED and known.max() > _THIN_AIR
+    if wanted.under(label) and absolute:
+        warning = "%s: %s is a FluidPressure, which ROS defines as absolute. If it is gauge, end its rule in [Pa(g)]"
+        _log.warning(warning, source, label)
+    elif wanted.under(label):
+        _log.info("%s: %s is a FluidPressure, but its values are not those of an absolute pressure", source, label)
+    return "Pa(a)" if absolute else "Pa"
 
 
 def _dotted(name: str) -> str:

@@ -124,7 +124,7 @@ def read_c3d(path: Path) -> Table:
         units = reader.texts("ANALOG:UNITS") + [""] * channels
         for index, name in enumerate(unique(reader.labels("ANALOG", channels), str(path))):
             columns.append(Column(name, samples[:, index], units[index] or None))
-    return Table(str(path), columns, rate)
+    return Table(str(path), columns, rate, up="z")
 
 
 def _frames(reader: _Reader, path: Path) -> tuple[Any, Any]:

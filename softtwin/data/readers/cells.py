@@ -136,7 +136,8 @@ class TextCells:
                 grouped = any(looks_grouped(each, mark) for _, each in self._plain_blocks())
                 if mark == self.decimal or (mark == "." and not (self.decimal or grouped or self.large)):
                     return mark
-                if grouped and (mark == "," or self.decimal):
+                # In a coarse unit, it may be a decimal that another program wrote, as a board does beside a PC's clock.
+                if (grouped and mark == ",") or (self.decimal and (grouped or self.large)):
                     return _OTHER[mark]
                 readings = f"{doubtful[0].replace(mark, '')} or {doubtful[0].replace(mark, '.')}"
                 problem = f"is ambiguous: it may mean {readings}. Import it with --decimal point or --decimal comma"

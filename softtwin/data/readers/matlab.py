@@ -13,6 +13,7 @@ import numpy as np
 
 from softtwin.checks import Array
 from softtwin.data.readers.arrays import leave_out, needed, table_of
+from softtwin.data.readers.elements import joined_elements
 from softtwin.data.readers.streams import Wanted
 from softtwin.data.readers.table import Column, Table
 from softtwin.errors import MissingExtraError
@@ -39,7 +40,7 @@ def read_matlab(path: Path, take: int | None, wanted: Wanted) -> Table:
             arrays += list(walk.arrays(name, variables.pop(name) if name in variables else load([name])[name]))
         except Exception as error:
             leave_out(name, str(error) or type(error).__name__, wanted, str(path))
-    return table_of(arrays, take, wanted, str(path))
+    return joined_elements(arrays, take, wanted, str(path)) or table_of(arrays, take, wanted, str(path))
 
 
 def _library(path: Path) -> tuple[dict[str, int], Callable[[list[str]], dict[str, Any]]]:

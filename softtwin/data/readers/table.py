@@ -55,6 +55,8 @@ class Table:
     """The rows before which the header comes again."""
     doubt: str = ""
     """The reason why the names in the file are not used, if they are not."""
+    up: str = "y"
+    """The axis that is usually up in this format."""
     used: set[int] = field(default_factory=set)
     """The indices of the columns that have been looked up."""
 

@@ -5,6 +5,7 @@ A real pulse of pressure can be as abrupt as a glitch. It differs in that the se
 
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -28,8 +29,12 @@ _MOST_GLITCHES = 0.25
 _log = logging.getLogger("softtwin")
 
 
-def without_glitches(trial: Trial) -> Trial:
-    """Leave out the glitches of the outputs, and bridge those of the pressures."""
+def without_glitches(trial: Trial, report: Callable[[Trial, Mask, tuple[str, ...], str], None] | None = None) -> Trial:
+    """Leave out the glitches of the outputs, and bridge those of the pressures.
+
+    `report` takes the trial, a mask of glitches, the names of its columns and their treatment. By default it logs them.
+    """
+    report = report or _report
     if trial.time is None:
         return _without_wild_rows(trial)
     if not np.ptp(time := trial.time):
@@ -70,8 +75,8 @@ def without_glitches(trial: Trial) -> Trial:
     bad_outputs = np.isnan(outputs) & ~np.isnan(measured)
     if not false and not bad_outputs.any():
         return trial
-    _report(trial, inputs.bridged, trial.layout.pressures, "bridged")
-    _report(trial, bad_outputs, tuple(name for name, _ in columns), "left out")
+    report(trial, inputs.bridged, trial.layout.pressures, "bridged")
+    report(trial, bad_outputs, tuple(name for name, _ in columns), "left out")
     for _, each in false:
         if not each.short:  # The pressure is unknown here, so the pose says nothing about the twin.
             outputs[each.start : each.end] = np.nan
@@ -162,10 +167,10 @@ def _fits_better_without(trial: Trial, axes: list[int], chamber: int, pulse: Exc
     return _unsteadiness(poses, bridged) < _unsteadiness(poses, logged)
 
 
-def _without_wild_rows(trial: Trial) -> Trial:
-    """Drop the few static poses in which either a pressure or an output, but not both, is far beyond all the rest."""
+def wild_rows(trial: Trial) -> Mask:
+    """The few static poses in which either a pressure or an output, but not both, is far beyond all the rest."""
     if len(trial) < 10 or not trial.moves:
-        return trial
+        return np.zeros(len(trial), bool)
     measured = np.isfinite(trial.outputs).sum(axis=0) >= 10
     groups = [[k for k in trial.layout.outputs_in(unit) if measured[k]] for unit in ("rad", "m")]
     few = max(len(trial) // 20, 1)
@@ -179,8 +184,11 @@ def _without_wild_rows(trial: Trial) -> Trial:
     loads = np.column_stack([*loads_of(trial).values()])
     unusual_load = (loads != np.median(loads, axis=0)).any(axis=1) & (np.ptp(loads, axis=0) > 0).any()
     far, wild = (np.any([beyond(trial.outputs[:, each], margin) for each in groups], axis=0) for margin in (1, 5))
-    bad = (beyond(trial.pressures, 5) & ~far) | (wild & ~beyond(trial.pressures, 0.01) & ~unusual_load)
-    if not bad.any():
+    return np.asarray((beyond(trial.pressures, 5) & ~far) | (wild & ~beyond(trial.pressures, 0.01) & ~unusual_load))
+
+
+def _without_wild_rows(trial: Trial) -> Trial:
+    if not (bad := wild_rows(trial)).any():
         return trial
     listed = ", ".join(map(str, np.flatnonzero(bad)[:10] + 1))
     _log.warning("%s: left out the poses with a glitch far beyond all other values: %s", trial.source, listed)

@@ -2,10 +2,11 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from softtwin.data.clocks import usual_interval
+from softtwin.data.clocks import GAP, usual_interval
 from softtwin.data.trials import Trial
 from softtwin.errors import InvalidValueError
 
@@ -16,22 +17,37 @@ _LONGEST_TICK = 0.025
 _log = logging.getLogger("softtwin")
 
 
-def with_distinct_times(trial: Trial) -> Trial:
-    """Spread the rows that share a time stamp evenly over the clock's tick, or refuse them if the tick is long."""
-    if trial.time is None or not (shared := np.diff(trial.time) == 0).any():
-        return trial
+def coarse_times(trial: Trial) -> tuple[float, float] | None:
+    """The clock's tick in s and the rows' rate in Hz, if many rows share a time stamp. Otherwise, None."""
+    if trial.time is None or not (shared := np.diff(trial.time) == 0).any() or shared.all():
+        return None
     # A row that repeats the one before, or only fills in its empty cells, is not a new sample.
     changed = (abs(np.diff(np.hstack([trial.pressures, trial.outputs]), axis=0)) > 0).any(axis=1)
     if (shared & changed).sum() <= max(_SHARED_STAMPS * changed.sum(), 2):
+        return None
+    firsts = np.append(0, np.flatnonzero(~shared) + 1)
+    whole = firsts[1:] if len(firsts) > 2 else firsts  # The log may start part of the way through a tick.
+    tick, steps = usual_interval(trial.time), np.diff(trial.time[whole])
+    running = steps <= max(GAP * tick, steps.min())
+    return tick, float(np.diff(whole)[running].sum() / steps[running].sum())
+
+
+def with_distinct_times(trial: Trial) -> Trial:
+    """Spread the rows that share a time stamp evenly over the clock's tick, or refuse them if the tick is long."""
+    if trial.time is None or not (found := coarse_times(trial)):
         return trial
-    tick, firsts = usual_interval(trial.time), np.append(0, np.flatnonzero(~shared) + 1)
+    (tick, rate), firsts = found, np.append(0, np.flatnonzero(np.diff(trial.time)) + 1)
     if tick > _LONGEST_TICK:
-        whole = firsts[1:] if len(firsts) > 2 else firsts  # The log may start part of the way through a tick.
-        rate = f"{np.ptp(whole) / np.ptp(trial.time[whole]):.4g} Hz"
+        path, option = Path(trial.source), f'--rate "{rate:.4g} Hz"'
+        cure = (
+            f"import the log again with {option}"
+            if path.suffix.lower() in (".h5", ".hdf5")
+            else f'use the recording that this writes: softtwin import "{path}" --robot {trial.robot} {option} '
+            f'--out "{path.with_suffix(".h5")}"'
+        )
         raise InvalidValueError(
             f"{trial.source}: the times are too coarse: they advance by {tick:.3g} s at once, and the rows come at "
-            f"about {rate}. Log the time with more digits. If the rows are evenly spaced, remove the time column and "
-            f'give their rate, as in: softtwin import FILE --rate "{rate}" --out log.h5'
+            f"about {rate:.4g} Hz. Log the time with more digits. Or, if the rows are evenly spaced, {cure}"
         )
     counts = np.diff(firsts, append=len(trial))
     lengths = np.minimum(np.diff(trial.time[firsts], append=np.inf), tick)

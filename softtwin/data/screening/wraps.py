@@ -19,10 +19,11 @@ _MOST_ROWS = 5000
 _log = logging.getLogger("softtwin")
 
 
-def unwrapped(trials: Sequence[Trial], only_plain: bool = False) -> list[Trial]:
+def unwrapped(trials: Sequence[Trial], only_plain: bool = False, quiet: bool = False) -> list[Trial]:
     """Make each angle continuous within each trial, and put all the trials on the same turn.
 
-    With `only_plain`, an angle is left as it is unless each of its jumps is very nearly one period.
+    With `only_plain`, an angle is left as it is unless each of its jumps is very nearly one period. With `quiet`,
+    nothing is logged.
     """
     result = list(trials)
     for column in trials[0].layout.outputs_in("rad"):
@@ -42,7 +43,8 @@ def unwrapped(trials: Sequence[Trial], only_plain: bool = False) -> list[Trial]:
                     outputs[seen[k], column] = angle
                     result[k] = replace(result[k], outputs=outputs)
                     name, size = trials[k].layout.output_columns[column][0], math.degrees(period)
-                    _log.warning("%s: %s wraps by %.0f deg, and was unwrapped", trials[k].source, name, size)
+                    if not quiet:
+                        _log.warning("%s: %s wraps by %.0f deg, and was unwrapped", trials[k].source, name, size)
             break
     return result
 

@@ -176,9 +176,8 @@ def _label_frames(path: Path, log: Log, delay: float | None) -> float:
     if delay is None:
         thumbnails -= thumbnails.mean(axis=0)
         components = thumbnails @ np.linalg.eigh(thumbnails.T @ thumbnails)[1][:, -_COMPONENTS:]
-        delay = estimate_delay(
-            clock, log.channels["pose" if "pose" in log.channels else "pressures"], times, components
-        )
+        motion = log.channels["pose" if "pose" in log.channels else "pressures"]
+        delay = estimate_delay(clock, motion, times, components, "Give the video's time less the labels' as --delay")
     at_frames = {
         name: resample(times - delay, clock, values.reshape(len(clock), -1)).reshape(-1, *values.shape[1:])
         for name, values in log.channels.items()

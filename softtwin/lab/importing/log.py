@@ -17,6 +17,7 @@ from softtwin.data.clocks import GAP, usual_interval
 from softtwin.data.layouts import channels_of
 from softtwin.data.mapping import Log, Mapping, read_log
 from softtwin.data.readers.memory import naming_full_memory
+from softtwin.data.screening.naming import name_faults
 from softtwin.files import FilePath, atomic, check_outputs, protect, protects_inputs, together
 from softtwin.lab.reports.plots import panels
 from softtwin.units import SHOWN
@@ -79,6 +80,8 @@ def import_log(path: FilePath, out: FilePath, mapping: Mapping | None = None, ov
     """Import a log as the recording `out`, and write a plot of it as a PNG beside it."""
     check_import(path, mapping, out, overwrite)
     log = read_log(path, mapping)
+    if rate := name_faults(log):
+        log.notes.setdefault("rate", rate)
     notes = log.notes | {"source": Path(path).name, "mapping": (mapping or Mapping()).to_toml()}
     with together(), naming_full_memory(path):
         with write_recording(out, Header(log.robot, "real", notes=notes), log.units, overwrite, live=False) as writer:

@@ -182,3 +182,31 @@ def test_markers_in_any_order_of_axes(read, save, order):
     markers = np.random.default_rng(0).uniform(1, 2, (50, 4, 3))
     log = read(save(m=markers.transpose(order)), length_unit="m", rate=100)
     np.testing.assert_allclose(log.channels["markers"], markers)
+
+
+@pytest.mark.parametrize("kind", ["struct array", "cells of structs", "cells of matrices"])
+def test_a_name_without_its_index_reads_every_element_as_a_trial(read, save, kind):
+    runs = [{"t": T[:rows, None], "p": P[:rows, None] + k, "mass": 10.0 * k} for k, rows in enumerate((40, 30, 35))]
+    columns = {"time": "run.t [s]", "pressure": "run.p [kPa]", "payload": "run.mass [g]"}
+    if kind == "struct array":
+        run = np.array([[tuple(each.values()) for each in runs]], [(name, object) for name in runs[0]])
+    elif kind == "cells of structs":
+        run = cell(*runs)
+    else:
+        run = cell(*(np.hstack(np.broadcast_arrays(*each.values())) for each in runs))
+        columns = {"time": "run.column.0 [s]", "pressure": "run.column.1 [kPa]", "payload": "run.column.2 [g]"}
+    path = save(run=run)
+    log = read(path, columns=columns)
+    episode = np.repeat([0, 1, 2], (40, 30, 35))
+    np.testing.assert_allclose([log.channels["episode"], 100 * log.channels["payload"]], [episode, episode])
+    np.testing.assert_allclose(kpa(log), 12 + 100 * log.channels["time"] + episode)
+    np.testing.assert_allclose(kpa(read(path, columns=columns, take=1)), P[:30] + 1)
+
+
+def test_elements_may_share_a_clock_and_an_empty_one_is_named(read, save, caplog):
+    path = save(t=T, p=cell(P, np.zeros((0, 0)), P + 1))
+    log = read(path, columns={"time": "t [s]", "pressure": "p [kPa]"})
+    np.testing.assert_allclose([log.channels["time"], kpa(log)], [[*T, *T], [*P, *P + 1]])
+    assert "element 1 of p lacks" in caplog.text
+    with pytest.raises(SofttwinError, match=r"unknown column 'p\.5'"):
+        read(path, columns={"time": "t [s]", "pressure": "p.5 [kPa]"})

@@ -123,6 +123,18 @@ def test_frames_of_tf_are_chained(read, tmp_path, kind):
     np.testing.assert_allclose(log.channels["markers"][:, log.names.index("base")], in_world, atol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("start", "unit", "gauge"), [(101325, "", 0), (101325, " [Pa]", 0), (101325, " [Pa(g)]", 101325), (200, "", 200)]
+)
+def test_a_fluid_pressure_is_absolute_unless_it_is_plainly_gauge(read, tmp_path, caplog, start, unit, gauge):
+    with recording(tmp_path, "bag") as (bag, path):
+        for step in range(30):
+            bag.write("/p", step / 10, "sensor_msgs/FluidPressure", bag.header(0), start + 4e3 * step, 0.0)
+    log = read(path, columns={"pressure": f"/p.fluid_pressure{unit}"})
+    np.testing.assert_allclose(log.channels["pressures"][:, 0], gauge + 4e3 * np.arange(30))
+    assert "is a FluidPressure" in caplog.text
+
+
 def test_images_are_not_read(read, tmp_path, caplog):
     with recording(tmp_path, "bag") as (bag, path):
         for step in range(30):

@@ -129,7 +129,7 @@ def test_motive_cases(read, caplog):
     np.testing.assert_allclose(read("motive-centimeters.csv").channels["markers"][[0, -1], 0, 0], [0.10, 0.49])
     log = read("motive-quaternion.csv", robot="bend", markers={"tip": ["link"]})
     np.testing.assert_allclose(log.channels["pose"][[0, -1], 0], [0, 0.39], atol=1e-5)
-    assert "turns about the file's x" in caplog.text
+    assert "x is taken as the file's -z, and up as y" in caplog.text
 
 
 def test_an_actuator_that_turns_out_of_the_given_plane_is_refused(read):

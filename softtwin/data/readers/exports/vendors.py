@@ -125,7 +125,7 @@ def vicon(sections: list[Section], source: str) -> Table:
     for name, is_device, axis, cells, unit, clock in channels:
         label = axis if is_device and counts[key(axis)] == 1 else f"{name}.{axis}"
         columns.append(Column(label, cells, unit or None, clock))
-    return Table(source, columns, max(rates), lines=sections[0].lines)
+    return Table(source, columns, max(rates), lines=sections[0].lines, up="z")
 
 
 def _vicon_rotation(section: Section, name: str, group: dict[str, int], units: list[str]) -> Array:
@@ -170,7 +170,7 @@ def qualisys(sections: list[Section], source: str) -> Table:
         columns += pose_columns(name, values[:, start : start + 3], None, turn)
         for index in range(start + 3, start + 6) if is_6d and labels[starts[0] + 6] == "residual" else ():
             columns.append(Column(f"{name}.{head[-1][index - start + starts[0]]}", values[:, index], "deg"))
-    return Table(source, columns, rate, lines=section.lines)
+    return Table(source, columns, rate, lines=section.lines, up="z")
 
 
 def trc(sections: list[Section], source: str) -> Table:

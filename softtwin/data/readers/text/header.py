@@ -21,6 +21,10 @@ _VALUES = ("number", "quantity", "time")
 _REMARKS = ("comment", "comments", "note", "notes", "remark", "remarks", "event")
 
 
+class NoRowsError(InvalidValueError):
+    """No table starts near the top of a file."""
+
+
 @dataclass
 class Header:
     """What the top of a file says about its table."""
@@ -74,7 +78,7 @@ def find_header(lines: Sequence[str], dialect: Dialect, source: str) -> Header:
     is_row = [index >= labview and header.is_row(cells) for index, cells in enumerate(split)]
     rows = [index for index, cells in enumerate(split) if is_row[index] and len(cells) >= needed]
     if not rows:
-        raise InvalidValueError(f"{source} has no rows of numbers near its top")
+        raise NoRowsError(f"{source} has no rows of numbers near its top")
     if len(rows) > 1 and _numbers_the_columns(split[rows[0]], split[rows[1]]):
         is_row[rows.pop(0)] = False
     # The last columns may be left out of all but a few rows, as one for events is.
@@ -121,7 +125,7 @@ def _column_kinds(split: Sequence[list[str]], source: str) -> list[Kind]:
     }
     best = max(reversed(weights), key=weights.__getitem__, default=())
     if not weights.get(best):
-        raise InvalidValueError(f"{source} has no rows of numbers near its top")
+        raise NoRowsError(f"{source} has no rows of numbers near its top")
     # A column that is empty in that pattern has the kind that similar rows give it.
     similar = [
         kinds
@@ -193,7 +197,7 @@ def _is_telling(cell: str) -> bool:
     return bool(name) and (is_clock_name(name, None) or bool(unit and re.fullmatch(USUAL_UNIT, unit)))
 
 
-def _is_units(cells: Sequence[str]) -> bool:
+def is_units(cells: Sequence[str]) -> bool:
     filled = [cell for cell in cells if cell not in ("", "-", "stamp")]
     units = sum(bool(re.fullmatch(rf"{USUAL_UNIT}|\[.*\]|\(.*\)|hh?:mm:ss.*", cell, re.I)) for cell in filled)
     return units >= min(2, len(filled) / 2)
@@ -201,11 +205,11 @@ def _is_units(cells: Sequence[str]) -> bool:
 
 def _choose(fitting: dict[int, list[str]], first_row: int) -> int | None:
     """The index of the line that names the columns: the nearest above the rows, unless another is more telling."""
-    named = [index for index, names in fitting.items() if not (_is_units(names) and len(fitting) > 1)] or [*fitting]
+    named = [index for index, names in fitting.items() if not (is_units(names) and len(fitting) > 1)] or [*fitting]
 
     def telling(index: int) -> bool:
         cells = [cell for cell in fitting[index] if cell != "stamp"]
-        return any(map(_is_telling, cells)) or (index + 1 in fitting and _is_units(fitting[index + 1]))
+        return any(map(_is_telling, cells)) or (index + 1 in fitting and is_units(fitting[index + 1]))
 
     above = [index for index in named if index < first_row]
     below = [index for index in named if index > first_row and telling(index)]
@@ -221,7 +225,7 @@ def _read_labels(
     filled = [index for index, cells in enumerate(split) if any(cells)]
     place = filled.index(chosen)
     for index in [*filled[place + 1 : place + 3], *filled[place - 1 : place]]:
-        if index in fitting and _is_units(fitting[index]):
+        if index in fitting and is_units(fitting[index]):
             units = [cell[1:-1].strip() if cell.startswith(("[", "(")) else cell for cell in fitting[index]]
             labels = [
                 (name, unit or other.strip("-") or None) for (name, unit), other in zip(labels, units, strict=True)

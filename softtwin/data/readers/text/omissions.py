@@ -33,6 +33,20 @@ class Omissions:
             logging.getLogger("softtwin").warning("%s: left out %s %s: %s", self.source, lines, reason, shown)
 
 
+def lacks_decimals(last: str, before: list[str]) -> bool:
+    """Whether a number has fewer decimals than those above it, which all keep their trailing zeros.
+
+    That shows a cut even where a line end follows it, as when an editor has saved the file.
+    """
+    if len(before) < 10 or not re.fullmatch(r"[-+]?\d*[.,]?\d*", last) or not last or last == "-":
+        return False
+    own, *above = (re.sub(r"^[-+]?\d*[.,]?", "", cell) for cell in (last, *before))
+    fixed = all(each.isdigit() and len(each) == len(above[0]) for each in above)
+    # A program may write a bare 0 among decimals, and "1.250" above "980" has a mark between thousands.
+    usual = last == "0" or (len(above[0]) == 3 and len(last.lstrip("-+")) == 3 and last[-3:].isdigit())
+    return fixed and len(own) < len(above[0]) and any(each.endswith("0") for each in above) and not usual
+
+
 def is_cut(last: str, before: list[str]) -> bool:
     """Whether the number that ends a file without a line end lacks digits, judged by the numbers above it."""
     before = [cell.replace(",", ".").replace("−", "-") for cell in before if NUMBER.fullmatch(cell)]

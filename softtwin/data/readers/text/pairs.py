@@ -12,7 +12,7 @@ from softtwin.data.readers.cells import MISSING, TextCells
 from softtwin.data.readers.memory import check_memory
 from softtwin.data.readers.table import Column, Table, split_unit
 from softtwin.data.readers.text.dialect import STAMP
-from softtwin.data.readers.text.omissions import Omissions, is_cut
+from softtwin.data.readers.text.omissions import Omissions, is_cut, lacks_decimals
 from softtwin.errors import InvalidValueError
 from softtwin.units import USUAL_UNIT
 
@@ -72,6 +72,7 @@ def read_pairs(blocks: Iterable[str], sample: Sequence[str], source: str, decima
     opens = next((form, copies[form[0]]) for form in forms)
     for block in blocks:
         first, times, texts = len(lines), [], block.split("\n")
+        last = block.count("\n", 0, max(block.rfind(":"), block.rfind("=")))
         for index, line in enumerate(texts[:-1] if block.endswith("\n") else texts):
             number += 1
             stamp, form, cells = _parse(line)
@@ -79,7 +80,8 @@ def read_pairs(blocks: Iterable[str], sample: Sequence[str], source: str, decima
                 if STAMP.sub("", line).strip():
                     left_out.add("without the usual names and values", number, line)
                 continue
-            if index == len(texts) - 1 and line.endswith(cells[-1]) and is_cut(cells[-1], endings[form]):
+            shows_cut = is_cut if index == len(texts) - 1 else lacks_decimals
+            if index == last and line.endswith(cells[-1]) and shows_cut(cells[-1], endings[form]):
                 left_out.add("cut off", number, line)
                 continue
             endings[form] = [*endings[form][-19:], cells[-1]]

@@ -14,9 +14,10 @@ from softtwin.data.readers.cells import MISSING, TextCells, certain_marks, looks
 from softtwin.data.readers.memory import check_memory
 from softtwin.data.readers.table import Column, Table, key, split_unit
 from softtwin.data.readers.text.dialect import BLANKS, Dialect, kind_of
-from softtwin.data.readers.text.header import Header, unit_in_cells
-from softtwin.data.readers.text.omissions import Omissions, is_cut
+from softtwin.data.readers.text.header import Header, is_units, unit_in_cells
+from softtwin.data.readers.text.omissions import Omissions, is_cut, lacks_decimals
 from softtwin.errors import InvalidValueError
+from softtwin.units import USUAL_UNIT
 
 _GARBLED = re.compile(r"[\0-\x08\x0e-\x1f\x7f-\x9f\ufffd]")
 _FINE_UNITS = ("pa", "ms", "us", "µs")
@@ -103,7 +104,19 @@ class _Sieve:
                     self.lines.append(self._number)
                     self._latest.append(row)
             position = end
+        if rows and self._drops_last_row():
+            rows[-1] = rows[-1][: rows[-1].rfind("\n", 0, -1) + 1]
         return "".join(rows)
+
+    def _drops_last_row(self) -> bool:
+        """Leave out the latest row if its last number is cut, although its line has an end."""
+        *above, last = ((self.dialect.cells(line) or [""])[-1] for line in self._latest)
+        if not lacks_decimals(last, above):
+            return False
+        line = self.dialect.separator.join(self.dialect.cells(self._latest.pop()))
+        self.left_out.add("cut off", self.lines.pop(), line)
+        self.restarts = [min(row, len(self.lines)) for row in self.restarts]
+        return True
 
     def _judge(self, line: str, ended: bool, last: bool) -> str | None:
         """Return a line as a row, or else note why it is none."""
@@ -142,13 +155,19 @@ class _Sieve:
         return (line.partition(f'"{self.dialect.separator}')[2] or line if self.header.stamped else line).strip()
 
     def _check_not_a_header(self, cells: list[str]) -> None:
-        """Refuse a second header that has some of the same names, but puts them elsewhere or gives them other units."""
+        """Refuse a second header that puts some of the same names elsewhere, or that gives the columns other units."""
         labels = [(key(name), unit) for name, unit in map(split_unit, cells)]
         shared = [(index, *label) for index, label in enumerate(labels) if label[0] and label[0] in self._names]
-        if len(shared) > 1 and any(
+        other_names = len(shared) > 1 and any(
             self._names[index : index + 1] != [name] or unit not in (None, self.header.labels[index][1])
             for index, name, unit in shared
-        ):
+        )
+        units = zip((cell.strip("[]() ") for cell in cells), self.header.labels, strict=False)
+        is_units_row = len(self._own) > 1 and len(cells) >= self.header.needed and is_units(cells)
+        other_units = is_units_row and any(
+            own and re.fullmatch(USUAL_UNIT, unit, re.I) and unit != own for unit, (_, own) in units
+        )
+        if other_names or other_units:
             raise InvalidValueError(
                 f"{self.source}, line {self._number}: a header with other columns or units starts here. Split the file"
             )
