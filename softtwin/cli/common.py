@@ -14,7 +14,7 @@ from softtwin.units import Unit
 
 PATH = click.Path(path_type=Path)
 RIGS = "twin, bullet, virtual, or the TOML file of a twin or of hardware."
-CONTROLLERS = "pi, pi-ff, mpc, a policy's file (.onnx), or your own as package.module:Class."
+CONTROLLERS = "pi, pi-ff, mpc, mpc:smoothing=3 (less air), a policy's file (.onnx), or your package.module:Class."
 
 Decorator = Callable[[Any], Any]
 
@@ -53,7 +53,8 @@ control_rate_option = click.option(
 reference_option = click.option(
     "--reference",
     metavar="KIND|FILE",
-    help="steps, ramps or sines; a table of times and poses; or your function, as package.module:name.",
+    help="steps, ramps or sines (for a trunk: circles, eights or paths); a table of times and poses; or your "
+    "function, as package.module:name.",
     callback=_reference,
 )
 seed_option = click.option(

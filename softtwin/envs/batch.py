@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,15 +14,18 @@ from numpy.typing import ArrayLike, NDArray
 from softtwin import checks
 from softtwin.checks import Array, Mask
 from softtwin.compiled.random import Keys, Seed, draw, mix, seeds_for
-from softtwin.envs.observation import BOUND, ObservationLayout, Observations
+from softtwin.envs.envelope import Envelope
+from softtwin.envs.observation import BOUND, ObservationLayout, Observations, TrackingLayout
 from softtwin.envs.rigs import CheckedRig, RigChoice, open_rig
 from softtwin.envs.sensing import Estimator, Sensing
 from softtwin.envs.settings import TaskSettings
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.files import FilePath
+from softtwin.hw.oscillation import OscillationGuard
 from softtwin.registry import Robot, Task, find_robot
 from softtwin.rig import Reading, Rig, SimulatedRig
 from softtwin.sim import Twin, TwinRig
+from softtwin.units import show_pose
 
 if TYPE_CHECKING:
     from softtwin.envs.recorder import Recorder
@@ -53,6 +57,7 @@ class RobotBatch(ABC):
         setpoints: the robot's `Allocation`, which turns rows of actions into pressure setpoints.
         idle: the action that pushes least.
         origin, scale: an observed pose is (pose − origin) / scale.
+        envelope: the scale, the origin, the range of the references and the payloads that are in force.
         layout: where each part of an observation is.
         recorder: what writes the steps to a file, inside a `record` block.
     """
@@ -61,6 +66,7 @@ class RobotBatch(ABC):
     """The defaults of the keyword arguments. On an instance, they are the values in force."""
     default_rig: ClassVar[str] = "twin"
 
+    envelope: Envelope
     layout: ObservationLayout
     reading: Reading
 
@@ -74,15 +80,20 @@ class RobotBatch(ABC):
     ) -> None:
         self.id, self.robot_name, self.size = task.id, task.robot, size
         self.settings = self.settings_for(rig=rig, **settings)
+        self._keeps_payload, self._keeps_length = settings.get("payload") is not None, "episode_seconds" in settings
         self.rig = self._open(self.default_rig if rig is None else rig, estimator is not None or self.settings.pixels)
         self.recorder: Recorder | None = None
         self._next_episodes: tuple[Any, Keys] | None = None
         try:
             self._fit_to_rig(estimator)
             # `get_state` copies every other attribute.
-            self._fixed = {*vars(self), "_fixed", "layout", "action_space", "observation_space"}
+            self._fixed = {*vars(self), "_fixed", "declared", "envelope", "layout", "action_space", "observation_space"}
             self._sensing = None if estimator is None else Sensing(estimator, self.rig.spec)
-            self.layout = self._prepare()
+            self.layout = layout = self._prepare()
+            guarded = self.rig.spec.origin != "simulated" and isinstance(layout, TrackingLayout)
+            self._guards = [
+                OscillationGuard(layout.pose_size, layout.action_size, layout.dt) for _ in range(guarded * size)
+            ]
             self.action_space = spaces.Box(-1.0, 1.0, (self.layout.action_size,), np.float32)
             self.observation_space = self._observation_space()
         except BaseException:
@@ -118,6 +129,8 @@ class RobotBatch(ABC):
             self._sensing.forget(chosen)
             self.reading = self._sensing(self.reading)
         self._start(seeds, chosen)
+        for guard in compress(self._guards, chosen):
+            guard.reset()
 
         self._episodes[chosen] += 1
         self.actions = np.where(chosen[:, None], np.float32(0), self.actions)
@@ -147,6 +160,8 @@ class RobotBatch(ABC):
         result = self._evaluate(reading, stepped=True)
         if self.recorder:
             self.recorder.add(*result[:2])
+        if self._guards:
+            self._vent_if_oscillating(result[0])
         return result
 
     @property
@@ -255,6 +270,18 @@ class RobotBatch(ABC):
             self._next_episodes = rig, seeds
         return rig
 
+    def _vent_if_oscillating(self, observations: Observations) -> None:
+        layout: Any = self.layout
+        for guard, seen in zip(self._guards, observations, strict=True):
+            if found := guard.see(seen[layout.pose], seen[layout.reference], seen[layout.last_action]):
+                self._ready = False
+                getattr(self.rig, "vent", self.rig.close)()  # A user's rig may have no other way to vent.
+                sway = show_pose(found[0] * self.scale / 2, self.robot.unit)
+                raise RigError(
+                    f"an oscillation that the reference does not ask for has grown to ±{sway} at {found[1]:.1f} Hz, so "
+                    "the rig vented: the controller is unstable here. Lower its gains, or calibrate the twin again"
+                )
+
     def _terminate(self, mask: Mask) -> None:
         self.terminated = self.terminated | mask
         self._deadlines[mask] = self._next_deadline = self._clock
@@ -281,7 +308,7 @@ class RobotBatch(ABC):
         self.setpoints = robot.actions(chambers, lower, limit)
         self.pressure_scale, self.idle = max(limit, -floor), self.setpoints.idle
         self.origin: Array = self.twin.pose_sensor.to_sensor(np.full(spec.pose_size, robot.origin(self.twin), float))
-        self.scale = robot.scale_of(self.twin)
+        self.scale = robot.scale_of(self.twin) * float(np.abs(self.twin.pose_sensor.gain).mean())
         self.episode_steps = max(round(self.settings.episode_seconds / spec.dt), 1)
         self._action_shape = self.size, self.setpoints.size + self.settings.extra_actions
 
@@ -298,12 +325,20 @@ class RobotBatch(ABC):
     def _payloads(self, seeds: Keys) -> Array:
         payloads = draw(seeds, "payload", *self.settings.payload_range)
         if spreads := self.settings.randomization:
-            extra = self.robot.extra_payload(self.twin) if spreads.extra_payload is None else spreads.extra_payload
+            extra = self.envelope.extra_payload if spreads.extra_payload is None else spreads.extra_payload
             payloads += draw(seeds, "extra payload", 0.0, extra)
         return payloads
 
     def _identity(self) -> tuple[Any, ...]:
-        return self.id, self.size, self.settings, self.twin, type(self.rig).__name__, self._sensing is None
+        return (
+            self.id,
+            self.size,
+            self.settings,
+            self.envelope,
+            self.twin,
+            type(self.rig).__name__,
+            self._sensing is None,
+        )
 
     def _rig_with(self, method: str) -> Any:
         """The rig, if it is simulated and has this method."""
