@@ -54,7 +54,8 @@ class Scene:
 
     def turn(self, frame: Array) -> None:
         """Express the motion of the base and the tip in another frame. The caller does so for the markers."""
-        self.base, self.tip = self.base.turned(frame), self.tip and self.tip.turned(frame)
+        if not np.array_equal(frame, np.eye(3)):
+            self.base, self.tip = self.base.turned(frame), self.tip and self.tip.turned(frame)
 
     def reach(self) -> Array | None:
         """The direction in which an actuator points at first, if its markers or its motion show that."""
