@@ -54,7 +54,10 @@ class Sketch:
 
 
 Drawing = Callable[[Any, int, Array, Array], Sketch]
-"""Draws a robot from its rig, its index in the batch, its pose and its target. For a recording the rig is None."""
+"""Draws a robot from its rig, its index in the batch, its pose and its target. Both are in the body's frame.
+
+For a recording, the rig has only `spec.twin`, which is None if the recording holds no twin.
+"""
 
 
 def draw(env: TaskEnv, index: int) -> NDArray[np.uint8]:
