@@ -28,7 +28,7 @@ _REQUIRED = 0.93
 def learn_residual(fit: Fit) -> tuple[LearnedResidual, Array] | None:
     """The residual that best predicts the fit's errors on folds left out, with the errors that remain.
 
-    It is None if no residual helps enough.
+    It is None if no residual helps enough, and for ring-downs alone, whose pressures show nothing.
     """
     data, columns = fit.data, len(fit.data.trials[0].layout.output_columns)
     errors = fit.errors[:, :columns]
@@ -36,7 +36,7 @@ def learn_residual(fit: Fit) -> tuple[LearnedResidual, Array] | None:
     known = np.isfinite(errors[:, used]).all(axis=1)
     chambers, axes = data.trials[0].pressures.shape[1], len(data.trials[0].layout.outputs["pose"].columns)
     count = min(_MOST_CENTERS, _CENTERS_PER_INPUT * (LAGS * chambers + axes), known.sum() // _SAMPLES_PER_CENTER)
-    if count < 4 or fit.error < NEGLIGIBLE * fit.motion:
+    if count < 4 or fit.error < NEGLIGIBLE * fit.motion or all(trial.release is not None for trial in data.trials):
         return None
     targets, folds = -errors[known][:, used], data.folds[known]
     limits = 4 * np.sqrt(np.mean(targets**2, axis=0))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from softtwin.data.trials import Trial, main_axes
 from softtwin.lab.calibrate import solenoids
 from softtwin.lab.calibrate.estimation.fitting import Unknown
-from softtwin.lab.calibrate.estimation.selection import Extension
+from softtwin.lab.calibrate.estimation.selection import DECISIVE, Extension
 from softtwin.physics.air.pneumatics import Regulator, Solenoid
 from softtwin.physics.material import REFERENCE_PRESSURE
 
@@ -41,7 +42,10 @@ def material(path: str, trials: Sequence[Trial]) -> list[Unknown]:
 def material_extensions(path: str, trials: Sequence[Trial]) -> list[Extension]:
     """The further laws of the `Material` at `path`, which only some robots need."""
     width = motion_std(trials)
-    laws = [Extension("a steeper pressure law", [quartic(path, trials)]), stiffness_change(path, trials)]
+    change = stiffness_change(path, trials)
+    if all(trial.release is not None for trial in trials):  # In a ring-down, it is hard to tell from damping.
+        change = replace(change, worthwhile=DECISIVE)
+    laws = [Extension("a steeper pressure law", [quartic(path, trials)]), change]
     if not (durations := [float(np.ptp(trial.time)) for trial in trials if trial.time is not None]):
         return laws
     creep, hysteresis = (_share(f"{path}.{name}") for name in ("slow_creep", "second_hysteresis"))
