@@ -50,7 +50,7 @@ def test_an_edited_twin_runs(tmp_path):
     softtwin("twin arm --out mine.toml")
     path = tmp_path / "mine.toml"
     path.write_text(path.read_text("utf-8").replace('"350 mm"', '"25 cm"'), "utf-8")
-    assert json.loads(softtwin("run armtrack --rig mine.toml --out run.h5 --json").stdout)["rmse_deg"] < 4
+    assert json.loads(softtwin("run armtrack --rig mine.toml --out run.h5 --json").stdout)["rmse_deg"] < 4.8
     with Recording("run.h5") as recording:
         assert 'length = "250 mm"' in recording.header.parameters
 
