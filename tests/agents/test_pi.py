@@ -1,10 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from benchmarks.random_robots import random_twin
 from benchmarks.stability import measure
 from softtwin.agents import PI, Gains, controller_for, tune_pi
-from softtwin.agents.control.pi import Feedforward
 from softtwin.agents.control.statics import Polynomial
 from softtwin.envs import TrackingLayout, open_task
 from softtwin.envs.tracking import squared_errors
@@ -44,17 +45,15 @@ def test_the_control_law_and_its_anti_windup():
 
 
 def test_setpoint_weighting_makes_half_of_a_move_without_an_error():
-    """The pose here is always at the reference, so feedback alone would never act."""
-    tuned = controller_for("pi", open_task("ArmTrack"))
-    layout, actions = tuned.layout, []
-    for feedforward in None, Feedforward(lead=0.0, width=0.1):
-        controller = PI(layout, tuned.gains, tuned.idle, tuned.statics, feedforward)
-        observation = np.zeros(layout.size, np.float32)
-        for pose in np.minimum(np.linspace(0, 0.8, 400), 0.2):
-            observation[layout.pose] = observation[layout.preview] = pose
-            action = controller(observation)
-        actions.append(action)
-    np.testing.assert_allclose(actions[0], actions[1] / 2, rtol=0.02)
+    """The robot's pose equals its action. It is put at the reference here, so feedback alone would never act."""
+    identity = SimpleNamespace(slope=1.0, size=2, locate=lambda poses, _: (poses, poses), drift=lambda *_: 0.0)
+    identity.directions = lambda *_: np.eye(2)
+    layout = TrackingLayout(pose_size=2, chambers=3, action_size=2, scale=0.5, dt=0.02, task_size=0)
+    controller, observation = PI(layout, Gains(kp=1.0, ki=5.0), statics=identity), np.zeros(layout.size, np.float32)
+    assert not controller(observation).any()
+    observation[layout.pose] = observation[layout.reference] = [0.4, -0.2]
+    actions = [controller(observation) for _ in range(200)]
+    np.testing.assert_allclose([actions[0], actions[-1]], [[0.02, -0.01], [0.2, -0.1]], rtol=1e-5)
 
 
 def test_a_polynomial_gives_its_slopes():
