@@ -19,7 +19,7 @@ from softtwin.cli.common import (
     show_errors,
 )
 from softtwin.files import check_free
-from softtwin.registry import robots
+from softtwin.registry import find_robot, robots
 
 robot_argument = click.argument("robot", type=str.lower)
 
@@ -87,6 +87,10 @@ def calibrate(out: Path, bound: dict[str, str], overwrite: bool, as_json: bool, 
     result.save(out, overwrite)
     lines = [*_table(result), "", *(textwrap.fill(text, 110, subsequent_indent="  ") for text in result.open_questions)]
     record = result.twin.calibration
+    if result.undetermined:
+        lines.append("A twin with undetermined values may still predict well: check it with `softtwin validate`.")
+    if min(result.twin.pose_sensor.per_axis("gain", len(find_robot(result.twin.robot).axes))) < 0:
+        lines.append(f"The sensor is taken to count backwards: pose_sensor.gain = {result.twin.pose_sensor.gain}.")
     if not record.predicts_payload:
         lines.append("The size and the mass are assumed, so this twin cannot predict a payload.")
     if result.twin.learned:

@@ -71,7 +71,10 @@ class Review:
             )
         if self._ranged:
             pressures, poses, *payloads = (np.concatenate(each) for each in zip(*self._ranged, strict=True))
-            found += self._task.twin.calibration.range.exceeded_by(pressures, payloads[0] if payloads else None, poses)
+            record = self._task.twin.calibration
+            found += record.range.exceeded_by(pressures, payloads[0] if payloads else None, poses)
+            if payloads and payloads[0].any() and not record.predicts_payload:
+                found.append("This twin's size and mass were assumed, so it cannot predict this run's payload.")
         return found
 
     def _judge(self, ended: bool) -> None:

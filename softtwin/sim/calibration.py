@@ -51,7 +51,9 @@ def _outside(name: str, si: str, span: tuple[float, float], slack: float, values
         return []
     unit, factor = SHOWN[si]
     reached = factor * (most if most - high > low - least else least)
-    fitted = f"{factor * low:z.3g} to {factor * high:z.3g} {unit}"
+    fitted = (
+        f"{factor * low:z.3g} to {factor * high:z.3g} {unit}" if low < high else f"{factor * low:z.3g} {unit} alone"
+    )
     return [f"The {name} reaches {reached:z.3g} {unit}, and the twin was fitted on {fitted}."]
 
 
@@ -89,7 +91,7 @@ class Calibration(Parameters):
     undetermined: tuple[str, ...] = ()
     """Parameters that the data do not determine."""
     predicts_payload: bool = True
-    """Whether the robot's size and mass are known well enough to predict what a payload does."""
+    """Whether what a payload does is known, from the robot's given size and mass or from payloads in the data."""
     clock_offset: Annotated[float, Unit("s", "ms")] = 0.0
     """How much later the logs' poses are than pose_sensor.delay explains."""
     command_offset: Annotated[float, Unit("s", "ms"), Field(ge=-0.02, le=0.02)] = 0.0

@@ -41,6 +41,11 @@ def test_a_hanging_actuator_whose_sensor_reads_zero_at_rest():
     assert math.degrees(fitted.twin.pose_sensor.offset) == pytest.approx(90, abs=0.5)
 
 
+def test_a_frozen_zero_that_would_hook_a_straight_actuator_is_refused():
+    with pytest.raises(SofttwinError, match='write offset = "90 deg"'):
+        calibrate("bend", CASES / "hanging-relative-angle.csv", CASES / "hanging-start.toml", freeze=["offset"])
+
+
 def test_with_no_size_the_assumed_one_is_kept_and_the_twin_says_so(tmp_path):
     line = ["calibrate", "bend", str(CASES / "no-size.csv"), "--out", str(tmp_path / "twin.toml")]
     printed = " ".join(CliRunner().invoke(main, line, catch_exceptions=False).stdout.split())

@@ -10,7 +10,8 @@ _SIZE = "measure the robot's length and mass, note its mounting and give them wi
 _REMEDIES = {
     r"length|mass|gyration|base_angle|gravity|axial_stiffness": _SIZE,
     r"rest_|sensor\.(offset|gain)|direction_offset": (
-        "hang a known weight, or zero the sensor at a known pose and add --freeze offset"
+        "hang a known weight, or measure the sensor's offset at a known pose, write it in the start's [pose_sensor] "
+        "table and add --freeze offset"
     ),
     r"calibration\.": "record the positions over a wider range of bends",
     r"creep": "hold a pressure for a minute",
@@ -20,7 +21,7 @@ _REMEDIES = {
     r"pneumatics\.(?!chamber\.tube_lag)": "record large, quick steps of the setpoints at a higher sample rate",
     r"stiffness": "hang a known weight, or record the robot ringing after a quick step",
     r"damping|delay|tube_lag": "record quick steps or a sweep through the resonance, as `softtwin excite` does",
-    r"per_pressure|angles": "drive each chamber on its own over a wider range",
+    r"per_pressure|angles": "record a wider range of each chamber's pressure",
     r"": "record larger and quicker motions, as `softtwin excite` does",
 }
 """For the first pattern that a parameter's path matches, the measurement that shows the parameter."""
@@ -49,7 +50,8 @@ def open_questions(estimates: Mapping[str, Estimate], loaded: bool) -> list[str]
         names = held[remedy]
         dependent = [name for name, each in estimates.items() if set(each.depends_on) & set(names)]
         text = f"The data do not show {_listed(names)}, so the starting or assumed values were kept."
-        if dependent := [name for name in dependent if name not in explained]:
+        is_assumption = remedy in list(_REMEDIES.values())[:2]  # Other held values matter too little to be blamed.
+        if dependent := [name for name in dependent if is_assumption and name not in explained]:
             text += f" That also leaves {_listed(dependent)} undetermined."
         sentences.append(f"{text} To settle this, {remedy}.")
         explained.update(dependent)
@@ -58,7 +60,8 @@ def open_questions(estimates: Mapping[str, Estimate], loaded: bool) -> list[str]
         if not (each.determined or each.held or name in explained):
             rough.setdefault(_remedy(name), []).append(name)
     sentences += [
-        f"The data show {_listed(names)} only roughly. To do better, {remedy}." for remedy, names in rough.items()
+        f"The data show {_listed(names)} only roughly. If you have not yet, {remedy}."
+        for remedy, names in rough.items()
     ]
     return [each.replace("hang a known weight", "add heavier weights") for each in sentences] if loaded else sentences
 

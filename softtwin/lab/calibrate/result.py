@@ -78,7 +78,8 @@ class Calibrated:
         document, notes = tomlkit.parse(self.twin.to_toml()), dict[str, list[str]]()
         held = set()
         for name, estimate in self.estimates.items():
-            note = self.describe(name)[1] + ("" if estimate.determined else " (undetermined)")
+            value, interval = self.describe(name)
+            note = " ".join([interval, *value.split()[1:]]) + ("" if estimate.determined else " (undetermined)")
             if estimate.held:
                 held.add(paths.key_of(name))
             notes.setdefault(paths.key_of(name), []).append(note)
@@ -90,6 +91,8 @@ class Calibrated:
                 item.comment(
                     f"{'Held' if name in held and len(intervals) == 1 else 'Fitted'}; 95 %: {', '.join(intervals)}"
                 )
+        for bulky in filter(document.__contains__, ("calibration", "learned")):
+            document.add(bulky, document.pop(bulky))
         title = "# Values that are not marked as fitted were assumed or given, or scaled to suit the fitted ones.\n"
         with atomic(path, overwrite) as draft:
             draft.write_text(title + tomlkit.dumps(document), encoding="utf-8")

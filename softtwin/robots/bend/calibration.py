@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from softtwin.data.trials import Trial, payload_varies
-from softtwin.errors import SolverError
+from softtwin.errors import InvalidValueError, SolverError
 from softtwin.lab.calibrate.estimation.fitting import Unknown
 from softtwin.lab.calibrate.estimation.selection import Extension
 from softtwin.lab.calibrate.guesses import Linear, at_equilibrium, zeroed
@@ -46,6 +46,8 @@ class BendSubject(Subject):
         """Beams that behave like `model`: one for each mounting and sign of the sensor that could explain it."""
         trials, beam = self.for_guessing(twin, evidence), twin.beam
         arc, sign, rest = arc_of(trials), twin.pose_sensor.gain, _vented_angle(trials)
+        if evidence.zero_known and evidence.described and evidence.has("rad") and trials[0].base_angle is None:
+            _check_zero(twin, rest)
         if evidence.described or trials[0].base_angle is not None:
             against = model.gain[0, 0] * beam.moment_per_pressure * sign < 0
             other = [(beam.base_angle, -sign)] * bool(against or (evidence.loaded and model.gain[0, 0]))
@@ -130,6 +132,20 @@ def _mounting(evidence: Evidence) -> Unknown:
 def _gravity() -> Unknown:
     """The gravity in the plane of bending. It stands in for a size and a mounting that nobody has given."""
     return Unknown("beam.gravity", 5.0, 0.0, _STANDARD_GRAVITY, size=_STANDARD_GRAVITY, systematic_error=3.0)
+
+
+def _check_zero(twin: Any, rest: float) -> None:
+    """Refuse a frozen zero that would turn a sensor that was zeroed at rest into a hooked rest shape."""
+    straight = float(twin.pose_sensor.to_sensor(twin.beam.base_angle))
+    if abs(rest) < _ON_THE_MARK and abs(straight) > 10 * _ON_THE_MARK and not twin.beam.rest_curvature:
+        needed = math.degrees(-twin.beam.base_angle)
+        raise InvalidValueError(
+            f"the sensor reads {math.degrees(rest):z.1f} deg at rest, and with the frozen offset a straight actuator "
+            f"would read {math.degrees(straight):.0f} deg. The offset is what the sensor reads when the tip points "
+            f'along +x. If you zeroed it with the actuator straight, write offset = "{needed:.0f} deg" under the '
+            f'start\'s [pose_sensor], or "{-needed:.0f} deg" and gain = -1 if it counts clockwise. If the actuator '
+            "really is curved at rest, give the start a rough rest_curvature"
+        )
 
 
 def _vented_angle(trials: Sequence[Trial]) -> float:
