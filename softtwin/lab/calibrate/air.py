@@ -27,6 +27,8 @@ _SCALED = (
     *(f"pneumatics.{each}" for each in ("valve.conductance", "chamber.leak", "pump.free_flow", "pump.tank")),
 )
 _GAIN = re.compile(r"(moment|torque)_per_pressure")
+_VAGUE = 0.1
+"""The relative error of the swept volume above which it spoils every estimate of the air."""
 _BIAS = 0.01
 """The relative bias of a fitted parameter due to the replay, which decouples the air from the mechanics."""
 _STEP = 2e-3
@@ -113,6 +115,7 @@ def air_estimates(
     A chamber's volume and its flows show only beside the volume that the mechanics sweep. So they are as uncertain as
     the mechanics' gains, and the amount by which the refit has moved the volume counts as a further error.
     Unless the twin is `described`, the kind of valve and the supply are assumed, so nothing is called determined.
+    Nor is anything if that error is large.
     """
     gains = [each for name, each in mechanics.items() if _GAIN.search(name) and each.low * each.high > 0]
     widths = [abs(math.log(each.high / each.low)) / 4 for each in gains]
@@ -120,7 +123,8 @@ def air_estimates(
     error = math.hypot(moved, float(np.median(widths)) if widths else 0.0)
     unknowns = [replace(each, systematic_error=error) if each.name in _SCALED else each for each in fit.priors]
     estimates = estimates_of(Fit(fit.twin, unknowns, fit.data, _STEP), held, _BIAS)
-    estimates = {name: replace(each, determined=each.determined and described) for name, each in estimates.items()}
+    known = described and error < _VAGUE
+    estimates = {name: replace(each, determined=each.determined and known) for name, each in estimates.items()}
     causes = tuple(dict.fromkeys(name for each in gains for name in each.depends_on))
     return {
         name: replace(each, depends_on=causes) if causes and name in _SCALED and not each.determined else each

@@ -1,6 +1,7 @@
 """Fitting a twin's mechanics and its pose sensor to the motion in some trials."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ _LAG_ERROR_RATIO = 1.05
 """A linear model with a lag is tried as a start if its error is at most this multiple of the lag-free model's."""
 _MARGIN, _LOADED_MARGIN = 1.1, 1.02
 """The factor by which a less likely start must lower the error. Loads tell mountings and signs apart more surely."""
+_ASSUMED_MASS = 0.07
+"""The relative error of a damping that was fitted with an assumed size, mounting and distribution of mass."""
 _BIAS = 0.003
 """The relative bias of a fitted parameter due to the replay, which takes long steps."""
 _POLISHING = 10
@@ -74,6 +77,8 @@ def first_fit(subject: Subject, twin: Any, evidence: Evidence, constraints: Cons
     def fit_from(guess: Any, more: list[Unknown]) -> Fit:
         guess = with_values(constraints.restore(guess), unseen)
         own = [each for each in subject.unknowns(guess, evidence) if durations or "damping" not in each.name]
+        if path and not evidence.described:
+            own = [replace(each, systematic_error=_ASSUMED_MASS) if "damping" in each.name else each for each in own]
         laws = unknowns.material(path, trials) if path else []
         if path and value_at(guess, path).final_stiffness != 1:
             laws += unknowns.stiffness_change(path, trials, least=1e-3).parameters
