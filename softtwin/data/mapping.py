@@ -13,7 +13,7 @@ from softtwin.checks import Array
 from softtwin.data.advice import describe
 from softtwin.data.clocks import estimate_delay, resample
 from softtwin.data.layouts import SHARED, channels_of, layout_of, layouts
-from softtwin.data.markers import MARKER_CHANNELS, Markers, read_markers
+from softtwin.data.motion.markers import MARKER_CHANNELS, Markers, read_markers
 from softtwin.data.readers import read_table
 from softtwin.data.readers.memory import naming_full_memory
 from softtwin.data.readers.streams import Wanted, listed

@@ -118,8 +118,10 @@ def _start(subject: Subject, start: FilePath | Twin | None, trials: Sequence[Tri
         twin = stored_twin(stored)
     if twin.robot != subject.robot.name:
         raise InvalidValueError(f"the start describes the {twin.robot!r} robot, not {subject.robot.name!r}")
-    # A recording's twin that was itself fitted with an assumed size does not describe the robot either.
-    described = start is not None or bool(stored and (not twin.calibration or twin.calibration.predicts_payload))
+    described = start is not None or stored is not None
+    if twin.calibration and not twin.calibration.predicts_payload:
+        _log.info("The start's size and mass were assumed. If you have corrected them, delete its [calibration] table")
+        described = False
     axes, sensor = len(subject.robot.axes), {}
     for name in ("offset", "gain"):
         values = twin.pose_sensor.per_axis(name, axes).tolist()

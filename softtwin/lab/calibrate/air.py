@@ -27,6 +27,8 @@ _SCALED = (
     *(f"pneumatics.{each}" for each in ("valve.conductance", "chamber.leak", "pump.free_flow", "pump.tank")),
 )
 _GAIN = re.compile(r"(moment|torque)_per_pressure")
+_SWEPT_BIAS = 0.025
+"""The relative error of the volume and the flows that is left when the mechanics are exact."""
 _VAGUE = 0.1
 """The relative error of the swept volume above which it spoils every estimate of the air."""
 _BIAS = 0.01
@@ -120,7 +122,7 @@ def air_estimates(
     gains = [each for name, each in mechanics.items() if _GAIN.search(name) and each.low * each.high > 0]
     widths = [abs(math.log(each.high / each.low)) / 4 for each in gains]
     moved = abs(math.log(value_at(fit.twin, _VOLUME) / value_at(first, _VOLUME)))
-    error = math.hypot(moved, float(np.median(widths)) if widths else 0.0)
+    error = math.hypot(moved, _SWEPT_BIAS, float(np.median(widths)) if widths else 0.0)
     unknowns = [replace(each, systematic_error=error) if each.name in _SCALED else each for each in fit.priors]
     estimates = estimates_of(Fit(fit.twin, unknowns, fit.data, _STEP), held, _BIAS)
     known = described and error < _VAGUE

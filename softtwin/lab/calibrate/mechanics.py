@@ -25,8 +25,8 @@ _MARGIN, _LOADED_MARGIN = 1.1, 1.02
 """The factor by which a less likely start must lower the error. Loads tell mountings and signs apart more surely."""
 _ASSUMED_MASS = 0.07
 """The relative error of a damping that was fitted with an assumed size, mounting and distribution of mass."""
-_BIAS = 0.003
-"""The relative bias of a fitted parameter due to the replay, which takes long steps."""
+_STEP, _BIAS, _TIMING = 4e-3, 0.004, 1.5e-4
+"""A replay with steps of this length biases a fitted parameter by about this fraction, and the delay by this time."""
 _POLISHING = 10
 """The most iterations that follow a flat valley of the loss to its end."""
 _UNEXPLAINED = 0.5
@@ -72,7 +72,8 @@ def first_fit(subject: Subject, twin: Any, evidence: Evidence, constraints: Cons
     guesses = subject.guesses(twin, lag_free, evidence)
     data = motion_of(guesses[0], trials, rough=True)
 
-    unseen = {} if unknowns.delay(trials) else {name: value_at(twin, name) for name in lag_free.timing()}
+    delay = [replace(each, systematic_error=_TIMING * _coarseness(twin)) for each in unknowns.delay(trials)]
+    unseen = {} if delay else {name: value_at(twin, name) for name in lag_free.timing()}
 
     def fit_from(guess: Any, more: list[Unknown]) -> Fit:
         guess = with_values(constraints.restore(guess), unseen)
@@ -82,9 +83,7 @@ def first_fit(subject: Subject, twin: Any, evidence: Evidence, constraints: Cons
         laws = unknowns.material(path, trials) if path else []
         if path and value_at(guess, path).final_stiffness != 1:
             laws += unknowns.stiffness_change(path, trials, least=1e-3).parameters
-        return Fit(
-            guess, constraints.free(own + laws + unknowns.delay(trials) + subject.zero(guess, evidence) + more), data
-        )
+        return Fit(guess, constraints.free(own + laws + delay + subject.zero(guess, evidence) + more), data)
 
     starts, margin = [fit_from(guess, []) for guess in guesses], _LOADED_MARGIN if evidence.loaded else _MARGIN
     fit = best_of(starts, margin if path else 1.0)
@@ -116,8 +115,17 @@ def final_fit(
     higher = [unknowns.quartic(subject.material, trials)] if subject.material else []
     omitted = constraints.free([each for each in higher if each.name not in taken])
     return fit, estimates_of(
-        fit, held + [each for each in assumed if not constraints.frozen(each.name)], _BIAS, omitted, evidence.described
+        fit,
+        held + [each for each in assumed if not constraints.frozen(each.name)],
+        _BIAS * _coarseness(fit.twin),
+        omitted,
+        evidence.described,
     )
+
+
+def _coarseness(twin: Any) -> float:
+    """The factor by which this robot's replay takes longer steps than `_STEP`, and so has more bias."""
+    return float(max(twin.replay_mechanics().shortest_step / _STEP, 1.0))
 
 
 def check_explained(fit: Fit, what: str, causes: str) -> None:

@@ -85,7 +85,7 @@ def _share(path: str) -> Unknown:
 
 def delay(trials: Sequence[Trial]) -> list[Unknown]:
     """The pose sensor's delay as an unknown. It may be negative or large, since it also absorbs a clock offset."""
-    unknown = Unknown("pose_sensor.delay", 0.05, -2.0, 2.0, size=0.01, systematic_error=_TIMING)
+    unknown = Unknown("pose_sensor.delay", 0.05, -2.0, 2.0, size=0.01)
     return [unknown] if _shows_timing(trials) else []
 
 

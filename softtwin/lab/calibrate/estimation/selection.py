@@ -97,9 +97,8 @@ def _pruned(plain: Fit, full: Fit, extensions: Sequence[Extension]) -> Fit:
         dropped, rest = kept.pop(weakest), _holding(covariance, sizes[weakest], neutral - linear.x)[0]
         names = _names(dropped.parameters)
         without = _held(full, linear, rest, {name: value_at(plain.twin, name) for name in names})
-        if (
-            without.solve(8, 3e-3).error ** 2 * dropped.worthwhile > full.error**2
-        ):  # The linearised fit has misjudged it.
+        # The linearised fit may have misjudged it.
+        if without.solve(8, 3e-3).error ** 2 * dropped.worthwhile > full.error**2:
             return full
         full = without
     return plain
@@ -131,11 +130,9 @@ def restricted(fit: Fit, start: Any) -> tuple[Fit, list[Unknown]]:
         return fit, []
     linear = fit.linearized()
     wanted = np.array([value_at(start, name) if _has(start, name) else np.nan for name in linear.names])
-    with np.errstate(invalid="ignore"):
-        possible = (abs(fit.normalized(wanted)) < 8) & (
-            fit.normalized(wanted).clip(linear.low, linear.high) == fit.normalized(wanted)
-        )
-    change = np.where(possible, fit.normalized(wanted) - linear.x, 0.0)
+    target = fit.normalized(wanted)
+    possible = (abs(target) < 8) & (linear.low <= target) & (target <= linear.high)
+    change = np.where(possible, target - linear.x, 0.0)
     covariance, held = _covariance(linear), np.zeros(len(linear.x), bool)
     limit, refused = _TOLERATED**2 * (linear.residuals @ linear.residuals) + 1.0, ~possible
     # Of the parameters in one open combination, the later in the list gives way.

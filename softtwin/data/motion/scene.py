@@ -7,9 +7,9 @@ import numpy as np
 
 from softtwin.checks import Array
 from softtwin.data.layouts import Layout
-from softtwin.data.plane import lever_of, normal_of
+from softtwin.data.motion.plane import lever_of, normal_of
+from softtwin.data.motion.rigid import Motion, matrices, remove_slip, rigid_motion
 from softtwin.data.readers.table import key
-from softtwin.data.rigid import Motion, matrices, remove_slip, rigid_motion
 from softtwin.errors import InvalidValueError
 
 _SHORTEST_REACH = 5e-3

@@ -10,11 +10,11 @@ import numpy as np
 
 from softtwin.checks import Array
 from softtwin.data.layouts import layout_of, layouts
-from softtwin.data.plane import PLAIN_TILT, axes_of, upward
+from softtwin.data.motion.plane import PLAIN_TILT, axes_of, upward
+from softtwin.data.motion.rigid import frame_of
+from softtwin.data.motion.scene import Scene, is_planar
 from softtwin.data.readers.streams import QUATERNION, listed, marker_named
 from softtwin.data.readers.table import Table, key
-from softtwin.data.rigid import frame_of
-from softtwin.data.scene import Scene, is_planar
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.parameters import Parameters
 
