@@ -26,6 +26,8 @@ _LEAST_DAMPING_RATIO = 0.005
 """A twin with much less refuses to run as a rig."""
 _UNKNOWN_LENGTHS = 0.02, 0.3
 """The shortest and the longest that a trunk without a twin is taken to be, in m. A longer one is moved less."""
+_GUESSED_LENGTH = 0.07
+"""The relative error of a length that was guessed from the tip's positions, which the rest extension makes up."""
 _TRACKER = "calibration.marker_offset.0"
 
 
@@ -66,7 +68,7 @@ class TrunkSubject(Subject):
             factors = [1.0, *(each for each in factors if evidence.timed and not 0.6 < each < 1.6)]
         guesses = []
         for factor in factors:
-            stiff = _stiffened(trunk, factor)
+            stiff = _stiffened(trunk, factor, evidence.described)
             damping_time = 2 * model.damping_ratio * model.frequency / natural_frequency(stiff, payload) ** 2
             values = {"trunk": _aimed(stiff, model, payload).replace(damping_time=damping_time)}
             guesses.append(with_values(twin, values | model.timing()))
@@ -86,7 +88,8 @@ class TrunkSubject(Subject):
                     Unknown(name, size, size=0.1 * size) for name in numbers_at(twin, f"{place}.force_per_pressure")
                 ]
         if positions:
-            others.append(Unknown(f"{place}.rest_extension", 0.1, -0.5, 0.5, size=0.1, relative=False))
+            extension = Unknown(f"{place}.rest_extension", 0.1, -0.5, 0.5, size=0.1, relative=False)
+            others.append(extension if evidence.described else replace(extension, systematic_error=_GUESSED_LENGTH))
         if positions or evidence.markers or evidence.zero_known:
             others += _rest(twin, 0.2)
         if not evidence.described and len(twin.trunk.segments) == 1 and evidence.loaded:
@@ -196,8 +199,10 @@ def _placed(twin: Any, model: Linear, evidence: Evidence) -> Any:
     return twin
 
 
-def _stiffened(trunk: Trunk, factor: float) -> Trunk:
-    names = "bending_stiffness", "torsional_stiffness", "axial_stiffness", "moment_per_pressure", "force_per_pressure"
+def _stiffened(trunk: Trunk, factor: float, described: bool) -> Trunk:
+    """The trunk with its stiffnesses and gains scaled. Those that are not fitted stay if the trunk is `described`."""
+    names = ["bending_stiffness", "moment_per_pressure"]
+    names += [] if described else ["torsional_stiffness", "axial_stiffness", "force_per_pressure"]
     scaled = [{name: np.multiply(getattr(each, name), factor) for name in names} for each in trunk.segments]
     return trunk.replace(segments=[each.replace(**own) for each, own in zip(trunk.segments, scaled, strict=True)])
 
