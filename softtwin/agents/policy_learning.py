@@ -1,5 +1,6 @@
 """How a policy learns: each task's recipe, the network's inputs, and the Stable-Baselines3 model around them."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,12 +9,14 @@ from numpy.typing import NDArray
 
 from softtwin import checks
 from softtwin.checks import Array
+from softtwin.envs import Tracking, open_task
 from softtwin.envs.observation import RATE_TIME, ObservationLayout, TrackingLayout
 from softtwin.envs.references import is_own
 from softtwin.envs.sb3 import SB3VecEnv
-from softtwin.errors import unknown
+from softtwin.errors import InvalidValueError, unknown
 from softtwin.registry import find_task
 from softtwin.rig import STEP
+from softtwin.sim import Twin
 
 # isort: split
 # The import above names the extra to install if these are missing.
@@ -24,25 +27,44 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-ALGORITHMS = ("ppo", "sac")
+from softtwin.agents.bptt import BPTT
+
+ALGORITHMS = ("bptt", "ppo", "sac")
+ONLY_BPTT = ("magnify",)
+NOT_BPTT = ("sac_steps", "epochs", "frames", "stride", "wobble", "discount")
+"""The fields of a recipe that only BPTT reads, and those that it does not."""
 
 _MAGNIFY = 4.0
 """The factor on the differences among the network's inputs, which are small."""
 _SAC_ENVS = 16
 _MAX_WIDTH, _MAX_FRAMES, _MAX_ROLLOUT = 4096, 64, 20_000_000
 _WOBBLE_HZ = 1.2, 6.0
+_LEAST_UPDATES = 5
+"""A training that is shorter than this many of PPO's rollouts gets shorter ones."""
+_MOST_SLOWDOWN = 4.0
+_BPTT = {
+    "steps": 5_000_000,
+    "envs": 96,
+    "rollout_seconds": 0.6,
+    "chatter": 0.03,
+    "learning_rate": 7e-3,
+    "exploration": 0.04,
+    "extra_delay": 0.025,
+    "settings": {"episode_seconds": 4.8},
+}
 
 
 @dataclass(frozen=True)
 class Recipe:
     """How a policy is trained. `stride` and `discount` are for a step of 20 ms, and are scaled to other rates."""
 
+    algorithm: str = "ppo"
     steps: int = 2_000_000
-    """The steps of all envs together, for PPO."""
+    """The steps of all envs together, for PPO and BPTT."""
     sac_steps: int = 400_000
     envs: int = 128
     rollout_seconds: float = 4.0
-    """The time that each env runs between two updates of PPO."""
+    """The time that each env runs between two updates of PPO or BPTT."""
     epochs: int = 3
     """PPO's passes over each rollout. More pay where the env is slow."""
     frames: int = 4
@@ -53,23 +75,43 @@ class Recipe:
     With 0 it gives the action itself, and pays no penalty.
     """
     chatter: float = 0.05
-    """The penalty on the square of a full stride, in units of the env's reward."""
+    """The penalty on the square of a full stride, in units of the env's reward. 
+
+    BPTT puts it on the square of the action's second difference, in units of the squared error.
+    """
     wobble: float = 0.0
     """The greatest amplitude of the sine that training adds to the measured pose, over the task's scale."""
     discount: float = 0.92
     learning_rate: float = 1.5e-3
     exploration: float = 0.25
-    """The first standard deviation of PPO's actions."""
+    """The first standard deviation of PPO's actions, or the most that BPTT dithers them by."""
     width: int = 64
+    magnify: float = 3.0
+    """BPTT's factor on the errors and differences that the network sees. It is larger where those stay small."""
     extra_delay: float = 0.05
     """The most that randomisation adds to the sensor's delay: enough for a camera."""
     settings: dict[str, Any] = field(default_factory=lambda: {"episode_seconds": 4.0})
     """The env's settings while it trains."""
 
 
-def recipe_for(task: str) -> Recipe:
-    """The recipe that a task trains with by default."""
-    return Recipe(**{"settings": {}, **find_task(task).env.recipe})
+def recipe_for(task: str, algorithm: str = "ppo") -> Recipe:
+    """The recipe that a task trains with by default, with this algorithm."""
+    given = {"settings": {}, **find_task(task).env.recipe}
+    own = given.pop("bptt", {})
+    return Recipe(algorithm, **(_BPTT | own if algorithm == "bptt" else given))
+
+
+def usual_algorithm(task: str, **settings: Any) -> str:
+    """BPTT if the task's recipe has a part for it and it suits an env with these settings, and otherwise PPO."""
+    return "bptt" if "bptt" in find_task(task).env.recipe and _suits_bptt(task, settings) else "ppo"
+
+
+def _suits_bptt(task: str, settings: dict[str, Any]) -> bool:
+    """Whether the task only tracks a reference, on a twin and by its pose sensor."""
+    env, rig = find_task(task).env, settings.get("rig")
+    plain = all(getattr(env, name) is getattr(Tracking, name) for name in ("reward", "observe", "update", "terminate"))
+    on_twin = isinstance(rig, Twin) or (rig or env.default_rig) == "twin"
+    return plain and on_twin and not (settings.get("estimator") or settings.get("pixels"))
 
 
 class Strides(VecEnvWrapper):
@@ -162,16 +204,23 @@ class Differences(BaseFeaturesExtractor):
         return observations @ self.matrix
 
 
-def learner(task: str, algorithm: str, recipe: Recipe, seed: int, **settings: Any) -> BaseAlgorithm:
-    """An untrained model, on envs with these settings. Its learning rate falls to zero over one `learn`."""
+def learner(
+    task: str, algorithm: str, recipe: Recipe, seed: int, total: float = math.inf, **settings: Any
+) -> BaseAlgorithm:
+    """An untrained model, on envs with these settings, for one `learn` of `total` steps."""
     if algorithm not in ALGORITHMS:
         raise unknown("algorithm", algorithm, ALGORITHMS)
     checks.whole("width", recipe.width, 1, _MAX_WIDTH)
     checks.whole("frames", recipe.frames, 1, _MAX_FRAMES)
+    given = settings
     settings = settings if is_own(settings.get("reference")) else recipe.settings | settings
     rate = find_task(task).env.settings_for(**settings).control_rate
     steps = checks.whole("rollout_seconds × control_rate", round(recipe.rollout_seconds * rate), 2, _MAX_ROLLOUT)
     checks.whole("envs × steps × frames of a rollout", recipe.envs * steps * recipe.frames, 1, _MAX_ROLLOUT)
+    if algorithm == "bptt":
+        return _bptt(task, recipe, seed, steps, given)
+    short = total < _LEAST_UPDATES * steps * recipe.envs
+    steps = max(math.ceil(total / _LEAST_UPDATES / recipe.envs), 2) if short else steps
     size = recipe.envs if algorithm == "ppo" else _SAC_ENVS
     envs = SB3VecEnv(task, size, **settings)
     pace = envs.layout.dt / STEP
@@ -185,13 +234,29 @@ def learner(task: str, algorithm: str, recipe: Recipe, seed: int, **settings: An
     shared: dict[str, Any] = {
         "policy": "MlpPolicy",
         "env": VecFrameStack(Wobble(strides, envs.layout, recipe.wobble, seed), recipe.frames),
-        "learning_rate": lambda left: recipe.learning_rate * max(left, 0.0),
+        "learning_rate": lambda left: recipe.learning_rate * max(left, 0.3 * short),
         "gamma": recipe.discount**pace,
         "seed": seed % 2**32,
         "device": "cpu",  # A GPU is slower for networks this small.
     }
     if algorithm == "sac":
-        return SAC(policy_kwargs=network, learning_starts=5_000, ent_coef="auto_0.01", tau=0.02, **shared)
+        start = 5_000 if total > 5_000 else int(total) // 5
+        return SAC(policy_kwargs=network, learning_starts=start, ent_coef="auto_0.01", tau=0.02, **shared)
     network["log_std_init"] = np.log(recipe.exploration)
     schedule: dict[str, Any] = {"n_steps": steps, "batch_size": 4 * steps, "n_epochs": recipe.epochs}
     return PPO(policy_kwargs=network, gae_lambda=0.85**pace, **schedule, **shared)
+
+
+def _bptt(task: str, recipe: Recipe, seed: int, steps: int, settings: dict[str, Any]) -> BPTT:
+    """A slow robot gets longer windows and episodes, and a longer memory."""
+    if not _suits_bptt(task, settings):
+        raise InvalidValueError(
+            "bptt needs a tracking task with no reward or observations of its own, on a twin: use ppo or sac"
+        )
+    slowdown = min(open_task(task, **settings).envelope.slowdown, _MOST_SLOWDOWN)
+    if not is_own(settings.get("reference")):
+        lengths = {name: slowdown * value for name, value in recipe.settings.items() if name == "episode_seconds"}
+        settings = recipe.settings | lengths | settings
+    envs = SB3VecEnv(task, recipe.envs, **settings)
+    pace = envs.layout.dt / STEP / slowdown
+    return BPTT(Strides(envs, 0.0, 0.0), recipe, round(steps * slowdown), pace, seed % 2**32)

@@ -23,7 +23,9 @@ from softtwin.cli.common import (
 _training_options = stacked(
     click.option("--rig", help="The twin to train around: its TOML file, or that of hardware which names one."),
     click.option(
-        "--algorithm", type=click.Choice(["ppo", "sac"], case_sensitive=False), default="ppo", show_default=True
+        "--algorithm",
+        type=click.Choice(["bptt", "ppo", "sac"], case_sensitive=False),
+        help="[default: bptt to track a reference, else ppo]",
     ),
     click.option("--steps", type=int, help="Of all envs together.  [default: tuned for the env; a few minutes]"),
     control_rate_option,
@@ -34,6 +36,7 @@ _training_options = stacked(
 @click.argument("env")
 @click.option("--out", type=PATH, required=True, help="The policy to write (.onnx).")
 @_training_options
+@click.option("--tensorboard", type=PATH, help="A folder to log to, for `tensorboard --logdir`.")
 @reference_option
 @seed_option
 @output_options

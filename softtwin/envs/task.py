@@ -71,7 +71,10 @@ class TaskEnv(RobotBatch):
     controllers: ClassVar[Mapping[str, str]] = {"idle": "softtwin.agents:Idle"}
     """The controllers that commands can name, each as "package.module:Class". The first is the default."""
     recipe: ClassVar[Mapping[str, Any]] = {}
-    """The fields of `softtwin.agents.policy_learning.Recipe` that differ from its defaults for this task."""
+    """The fields of `softtwin.agents.policy_learning.Recipe` that differ from its defaults for this task.
+
+    Those for BPTT are under the key "bptt". Without that key, the task trains with PPO by default.
+    """
     layout_class: ClassVar[type[ObservationLayout]] = ObservationLayout
     probe_class: ClassVar[type[Probe]] = Probe
     fixed_on_default: ClassVar[bool] = False

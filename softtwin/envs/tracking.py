@@ -89,7 +89,7 @@ class Tracking(TaskEnv):
         "pi-ff": "softtwin.agents:feedforward_for",
         "mpc": "softtwin.agents:MPC",
     }
-    recipe: ClassVar[Mapping[str, Any]] = {"discount": 0.95, "settings": {"episode_seconds": 4.0}}
+    recipe: ClassVar[Mapping[str, Any]] = {"discount": 0.95, "settings": {"episode_seconds": 4.0}, "bptt": {}}
     layout_class = TrackingLayout
 
     layout: TrackingLayout

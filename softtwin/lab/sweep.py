@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from softtwin import checks
 from softtwin.agents.policy import Policy
-from softtwin.agents.policy_learning import Recipe, recipe_for
+from softtwin.agents.policy_learning import NOT_BPTT, ONLY_BPTT, Recipe, recipe_for, usual_algorithm
 from softtwin.compiled.random import MAX_SEED
 from softtwin.data.recording import Arrays
 from softtwin.envs import open_task
@@ -76,7 +76,7 @@ def sweep(
     settings: Mapping[str, Sequence[Any]] | None = None,
     seeds: int = 3,
     rig: Any = None,
-    algorithm: str = "ppo",
+    algorithm: str | None = None,
     steps: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
@@ -100,7 +100,11 @@ def sweep(
     check_outputs([best, *files], overwrite)
 
     robot = find_robot(task.robot)
-    job = _Training(task.id, stand_in(rig), algorithm, steps, recipe_for(task.id), control_rate, (task, robot))
+    rig = stand_in(rig)
+    algorithm = algorithm or ("ppo" if values.keys() & NOT_BPTT else usual_algorithm(task.id, rig=rig))
+    if unused := values.keys() & (NOT_BPTT if algorithm == "bptt" else ONLY_BPTT):
+        raise InvalidValueError(f"{algorithm} has no use for {', '.join(sorted(unused))}")
+    job = _Training(task.id, rig, algorithm, steps, recipe_for(task.id, algorithm), control_rate, (task, robot))
     with map_shards(job, runs, all_cores() if workers is None else workers, Path(out, "runs"), costly=True) as shards:
         _log.info("Training %d policies", count)
         results = list(tqdm(shards, "Sweeping", count, unit="policy", disable=None))

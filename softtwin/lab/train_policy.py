@@ -1,7 +1,9 @@
 """Training a policy on randomised twins, from an env's name to one ONNX file."""
 
+import importlib.util
 import logging
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,17 +16,21 @@ from softtwin import checks
 from softtwin.agents.checkpoint import CHECKPOINTS, checkpoint_path, load_checkpoint, save_checkpoint
 from softtwin.agents.control.tuning import WIDE_SPREADS
 from softtwin.agents.policy_export import export_policy
-from softtwin.agents.policy_learning import Recipe, learner, recipe_for, torch
+from softtwin.agents.policy_learning import Recipe, learner, recipe_for, torch, usual_algorithm
 from softtwin.compiled.random import MAX_SEED
 from softtwin.envs.rigs import stand_in
+from softtwin.errors import MissingExtraError
 from softtwin.files import FilePath, atomic, check_free, protects_inputs
 from softtwin.lab.reports.plots import panels
 from softtwin.registry import find_task
 
-MAX_STEPS = 10**10
+# isort: split
+from stable_baselines3 import PPO
+from stable_baselines3.common.logger import Logger, configure
 
-_FIRST_SEED = 1 << 41
-"""The envs' first seed. It is far from those that people choose, so that no scored episode was trained on."""
+from softtwin.agents.bptt import FIRST_SEED
+
+MAX_STEPS = 10**10
 
 _log = logging.getLogger("softtwin")
 
@@ -50,31 +56,40 @@ def train(
     env: str,
     out: FilePath,
     rig: Any = None,
-    algorithm: str = "ppo",
+    algorithm: str | None = None,
     steps: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
     recipe: Recipe | None = None,
+    tensorboard: FilePath | None = None,
     **settings: Any,
 ) -> Trained:
     """Train a policy. If it is interrupted, the same call resumes it. `settings` go to the env.
 
-    `rig` is a twin or its file, or a hardware file, whose calibrated twin then stands in for it.
+    `rig` is a twin or its file, or a hardware file, whose calibrated twin then stands in for it. By default `algorithm`
+    is the recipe's, or BPTT for a tracking task and PPO for any other. `tensorboard` is a folder to log to.
     """
     task, seed = find_task(env), checks.whole("seed", seed, 0, MAX_SEED)
-    recipe = recipe or recipe_for(task.id)
-    usual = recipe.steps if algorithm == "ppo" else recipe.sac_steps
+    settings["rig"] = stand_in(rig)
+    algorithm = algorithm or (recipe.algorithm if recipe else usual_algorithm(task.id, **settings))
+    recipe = recipe or recipe_for(task.id, algorithm)
+    usual = recipe.sac_steps if algorithm == "sac" else recipe.steps
     steps = checks.whole("steps", usual if steps is None else steps, 1, MAX_STEPS)
     check_free(out, overwrite)
-    settings.setdefault("randomize", WIDE_SPREADS.replace(extra_delay=recipe.extra_delay))
-    settings["rig"] = stand_in(rig)
+    if tensorboard and not importlib.util.find_spec("tensorboard"):
+        raise MissingExtraError("Logging to TensorBoard", "tensorboard")
+    # BPTT gives the longer delays to its stressed robots alone.
+    spreads = WIDE_SPREADS if algorithm == "bptt" else WIDE_SPREADS.replace(extra_delay=recipe.extra_delay)
+    settings.setdefault("randomize", spreads)
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # More threads gain little on so small a network, and change the result.
     try:
-        model = learner(task.id, algorithm, recipe, seed, **settings)
+        model = learner(task.id, algorithm, recipe, seed, steps, **settings)
+        model.set_logger(configure(str(tensorboard), ["tensorboard"]) if tensorboard else Logger(None, []))
         run = _Run(model, steps, seed, checkpoint_path(out), recipe)
-        run.learn()
+        with closing(model.logger):
+            run.learn()
     finally:
         torch.set_num_threads(threads)
     export_policy(model, out, overwrite, {"algorithm": algorithm, "seed": seed, "curve": run.curve})
@@ -115,8 +130,8 @@ class _Run:
     def learn(self) -> None:
         """Take the steps that are left."""
         model = self._model
-        self._envs.seed(_FIRST_SEED + (self._seed << 20 | len(self.curve) << 14) % _FIRST_SEED)
-        self._began, self._period = time.monotonic() - self.seconds, getattr(model, "n_steps", 1)
+        self._envs.seed(FIRST_SEED + (self._seed << 20 | len(self.curve) << 14) % FIRST_SEED)
+        self._began, self._period = time.monotonic() - self.seconds, model.n_steps if isinstance(model, PPO) else 1
         done = model.num_timesteps
         with tqdm(total=self._steps, initial=done, desc="Training", unit="step", unit_scale=True, disable=None) as bar:
             self._bar = bar
@@ -136,6 +151,8 @@ class _Run:
         model, rewards = self._model, self._envs.rewards
         self.curve.append((model.num_timesteps, float(np.mean(rewards))))
         rewards.clear()
+        model.logger.record("rollout/step_reward", self.curve[-1][1])
+        model.logger.dump(model.num_timesteps)
         self.seconds = time.monotonic() - self._began
         report = "{:,} steps: reward {:.4f}".format(*self.curve[-1])
         self._bar.set_postfix_str(report)

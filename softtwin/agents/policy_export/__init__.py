@@ -20,6 +20,8 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from stable_baselines3.sac.policies import Actor, SACPolicy
 
+from softtwin.agents.bptt.network import Memory
+
 _ACTING = (
     *("predict", "_predict", "forward", "obs_to_tensor", "extract_features", "unscale_action"),
     *("get_distribution", "_get_action_dist_from_latent", "get_action_dist_params"),
@@ -38,7 +40,11 @@ def export_policy(model: Any, path: FilePath, overwrite: bool = False, notes: Ma
     check_free(path, overwrite)
     actor = _actor(model)
     task, wrappers = unwrap(model.get_env())
-    graph = _Graph(actor, wrappers, task.layout)
+    graph = (
+        _FilterGraph(actor, wrappers)
+        if any(isinstance(each, Memory) for each in wrappers)
+        else _Graph(actor, wrappers, task.layout)
+    )
     inputs = {"observation": task.layout.size, "history": graph.history_size}
     examples = {name: np.zeros((2, size), np.float32) for name, size in inputs.items()}
     try:
@@ -94,10 +100,14 @@ def _agrees(exported: Any, model: Any, wrappers: list[Any], layout: Any, history
                 seen = wrapper.normalize_obs(seen)
             elif isinstance(wrapper, VecFrameStack):
                 seen = stack = np.hstack([stack[:, layout.size :], seen])
+            elif isinstance(wrapper, Memory):
+                seen = stack = wrapper.filters(torch.as_tensor(stack), torch.as_tensor(seen)).numpy()
         expected, state = model.predict(seen, state, deterministic=True)
         largest = max(largest, abs(expected).max())
         if wrappers and isinstance(wrappers[0], Strides) and wrappers[0].stride:
             expected = np.clip(observations[:, layout.last_action] + wrappers[0].stride * expected, -1, 1)
+        if wrappers and isinstance(wrappers[-1], Memory):
+            expected = np.clip(stack[:, wrappers[-1].filters.last_action] + expected, -1, 1)
         actions, history = session.run(None, {"observation": observations, "history": history})
         errors.append(abs(actions - expected))
     return bool(np.max(errors) <= _TOLERANCE * largest)
@@ -140,6 +150,21 @@ class _Graph(torch.nn.Module):
         if self.stride:
             action = torch.clamp(observation[:, self.last_action] + self.stride * action, -1.0, 1.0)
         return action, history
+
+
+class _FilterGraph(torch.nn.Module):
+    """The exported function of a policy under `Memory`, whose history is the state of its filters."""
+
+    def __init__(self, actor: torch.nn.Module, wrappers: list[Any]) -> None:
+        super().__init__()
+        if [type(each) for each in wrappers] != [Strides, Memory] or wrappers[0].stride:
+            raise refusal(wrappers[-1], "the file can hold Memory only as `train policy` uses it")
+        self.actor, self.filters = actor, wrappers[1].filters
+        self.history_size = len(self.filters.rates)
+
+    def forward(self, observation: torch.Tensor, history: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        history = self.filters(history, observation)
+        return torch.clamp(history[:, self.filters.last_action] + self.actor(history), -1.0, 1.0), history
 
 
 class _Normalize(torch.nn.Module):

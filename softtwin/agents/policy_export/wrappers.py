@@ -29,9 +29,11 @@ from stable_baselines3.common.vec_env import (
     VecVideoRecorder,
 )
 
+from softtwin.agents.bptt.network import Memory
+
 _TRIAL_STEPS = 1000
 _STEPPING = ("reset", "step", "step_async", "step_wait", "normalize_obs", "_normalize_obs")
-_IN_GRAPH = (VecNormalize, VecFrameStack, Strides)
+_IN_GRAPH = (VecNormalize, VecFrameStack, Strides, Memory)
 _LEFT_OUT = (
     *(gymnasium.Wrapper, gymnasium.RewardWrapper, Monitor, VecMonitor, VecCheckNan, VecVideoRecorder),
     *(gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.PassiveEnvChecker, gymnasium.wrappers.TimeLimit),

@@ -35,6 +35,7 @@ class ArmTrack(Tracking):
         "chatter": 0.1,
         "wobble": 0.35,
         "extra_delay": 0.04,
+        "bptt": {"magnify": 6.0},
     }
 
     def buckling_load(self, payload: float) -> float:

@@ -52,7 +52,22 @@ class TrunkTrack(TrunkTask, Tracking):
 
     settings: TrunkTrackSettings = TrunkTrackSettings()
     kinds = PATH_KINDS
-    recipe: ClassVar[Mapping[str, Any]] = {**Tracking.recipe, "envs": 64, "epochs": 5, "stride": 0.15}
+    recipe: ClassVar[Mapping[str, Any]] = {
+        **Tracking.recipe,
+        "envs": 64,
+        "epochs": 5,
+        "stride": 0.15,
+        "bptt": {
+            "steps": 2_000_000,
+            "envs": 24,
+            "rollout_seconds": 0.48,
+            "magnify": 10.0,
+            "learning_rate": 3e-3,
+            "exploration": 0.01,
+            "extra_delay": 0.02,
+            "settings": {"episode_seconds": 7.2},
+        },
+    }
 
     @classmethod
     def score(cls, robot: Robot) -> Score:
