@@ -89,11 +89,12 @@ def linearize(
 
 def _settle(ensemble: Ensemble, level: Array, payload: float) -> Array:
     """Bring every copy to rest under the setpoints, with its creep relaxed and no hysteresis. Return the pose."""
-    rig, creep_time = ensemble.rig, ensemble.columns("creep_time")
+    rig, creep_time = ensemble.rig, ensemble.columns("creep_time", "slow_creep_time")
     rig.set_load(payload=payload)
     start, rows = rig.reset(0).pose[0], ensemble.read()
     true_time = rows[:, creep_time]
-    rows[:, ensemble.columns("hysteresis")], rows[:, creep_time] = 0.0, np.minimum(true_time, 0.1)
+    rows[:, ensemble.columns("hysteresis", "second_hysteresis", "friction")] = 0.0
+    rows[:, creep_time] = np.minimum(true_time, 0.1)
     ensemble.write(rows)
     for share in 0.5 - 0.5 * np.cos(np.linspace(0, np.pi, round(_RAMP / rig.spec.dt))):
         rig.step(np.tile(share * level, (rig.spec.size, 1)))

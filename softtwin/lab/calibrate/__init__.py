@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tomlkit
 
 from softtwin.data.screening import screened
-from softtwin.data.trials import Trial, as_trials, constant
+from softtwin.data.trials import Trial, as_trials
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
-from softtwin.lab.calibrate.air import air_estimates, fit_air, refit_air, with_scaled_air
-from softtwin.lab.calibrate.comparison import motion_of
+from softtwin.lab.calibrate.air import air_estimates, fit_air, refit_air, stored_twin, with_scaled_air
 from softtwin.lab.calibrate.constraints import Bounds, Constraints
-from softtwin.lab.calibrate.fitting import Fit
-from softtwin.lab.calibrate.intervals import Estimate, estimates_of
+from softtwin.lab.calibrate.estimation.comparison import motion_of
+from softtwin.lab.calibrate.estimation.fitting import Fit
+from softtwin.lab.calibrate.estimation.intervals import Estimate, estimates_of
+from softtwin.lab.calibrate.estimation.selection import restricted
 from softtwin.lab.calibrate.mechanics import check_explained, check_motion, final_fit, first_fit
 from softtwin.lab.calibrate.parameter_paths import with_values
 from softtwin.lab.calibrate.result import Calibrated, finalize
-from softtwin.lab.calibrate.selection import restricted
+from softtwin.lab.calibrate.solenoids import with_usable_pulses
 from softtwin.lab.calibrate.subject import Evidence, Subject, subject_of
 from softtwin.sim import Twin, load_twin
 from softtwin.sim.calibration import Calibration
@@ -55,7 +55,7 @@ def calibrate(
     trials = _between(since, until, screened(as_trials(data, robot), gauge))
     twin, described = _start(subject, start, trials)
     moved = [trial for trial in trials if trial.moves]
-    driven = [trial for trial in trials if trial.setpoints is not None and not constant(trial.setpoints).all()]
+    driven = [trial for trial in trials if trial.is_driven]
     if not moved and not driven:
         raise InvalidValueError(f"{trials[0].source}: the pose is empty, and the setpoints are constant or absent")
     constraints = Constraints(twin, freeze, bounds or {})
@@ -76,14 +76,14 @@ def calibrate(
         twin = first = air.twin
         air, held_air = restricted(refit_air(twin, driven, air) if moved else air, constraints.start)
         check_explained(air, "pressure", "that each setpoint belongs to its pressure, and their units")
-        twin = air.twin
+        twin = with_usable_pulses(air.twin, driven)
     if moved:
         _log.info("Refining the fit")
         motion = Fit(twin, motion.priors, motion_of(twin, moved, twin if driven else None))
         motion, estimates = final_fit(subject, motion, evidence, constraints, residual)
         twin = with_values(motion.twin, {"calibration.predicts_payload": subject.predicts_payload(evidence)})
     if driven:
-        estimates |= air_estimates(air, held_air, first, estimates)
+        estimates |= air_estimates(air, held_air, first, estimates, described)
     constraints.check_used()
     return finalize(
         subject,
@@ -115,7 +115,7 @@ def _start(subject: Subject, start: FilePath | Twin | None, trials: Sequence[Tri
     if start is not None:
         twin = start if isinstance(start, Twin) else load_twin(start)
     elif stored:
-        twin = type(twin).from_table(tomlkit.parse(stored.parameters).unwrap(), stored.source)
+        twin = stored_twin(stored)
     if twin.robot != subject.robot.name:
         raise InvalidValueError(f"the start describes the {twin.robot!r} robot, not {subject.robot.name!r}")
     # A recording's twin that was itself fitted with an assumed size does not describe the robot either.

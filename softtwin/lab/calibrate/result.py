@@ -15,8 +15,8 @@ from softtwin.data.trials import Trial, constant
 from softtwin.files import FilePath, atomic
 from softtwin.lab.calibrate import parameter_paths as paths
 from softtwin.lab.calibrate.advice import open_questions
-from softtwin.lab.calibrate.fitting import Fit
-from softtwin.lab.calibrate.intervals import Estimate
+from softtwin.lab.calibrate.estimation.fitting import Fit
+from softtwin.lab.calibrate.estimation.intervals import Estimate
 from softtwin.lab.calibrate.learning import learn_residual
 from softtwin.lab.calibrate.parameter_paths import as_shown, value_at, with_values
 from softtwin.lab.calibrate.subject import Subject
@@ -39,6 +39,8 @@ _RANDOMIZED = {
     "volume": "volume",
     "conductance": "conductance",
     "leak": "leak",
+    "opening_delay": "opening_delay",
+    "pump_flow": "free_flow",
 }
 
 
@@ -127,7 +129,7 @@ def finalize(
         tip_error = _rms(np.linalg.norm(errors[:, layout.outputs_in("m")], axis=1)) if layout.outputs_in("m") else None
         values |= {"calibration.error": error, "calibration.tip_error": tip_error}
     twin = with_rivals(paths.validated(with_values(_rounded(twin, start), values)), trials)
-    pressure_error = air and _rms(air.errors)
+    pressure_error = _rms(air.errors) if air else None
     return Calibrated(
         twin,
         estimates,

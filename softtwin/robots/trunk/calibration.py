@@ -10,11 +10,11 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.data.layouts import bend_angles
 from softtwin.data.trials import Trial
-from softtwin.lab.calibrate.fitting import Unknown
+from softtwin.lab.calibrate.estimation.fitting import Unknown
+from softtwin.lab.calibrate.estimation.intervals import Estimate
+from softtwin.lab.calibrate.estimation.selection import Extension
 from softtwin.lab.calibrate.guesses import Linear, signs_of
-from softtwin.lab.calibrate.intervals import Estimate
 from softtwin.lab.calibrate.parameter_paths import numbers_in, with_values
-from softtwin.lab.calibrate.selection import Extension
 from softtwin.lab.calibrate.subject import Evidence, Subject, numbers_at, rest_shape
 from softtwin.lab.calibrate.unknowns import DEGREE, PENDULUM, REST_SPREAD, pressure_share
 from softtwin.physics import Segment, Trunk
@@ -122,7 +122,7 @@ class TrunkSubject(Subject):
         if not (found := estimates.pop(_TRACKER, None)):
             return twin, estimates
         path, own = f"trunk.segments.{len(twin.trunk.segments) - 1}.connector_length", twin.trunk.segments[-1]
-        ends = {name: max(own.connector_length + getattr(found, name), 0.0) for name in ("value", "low", "high")}
+        ends: Any = {name: max(own.connector_length + getattr(found, name), 0.0) for name in ("value", "low", "high")}
         return with_values(twin, {path: ends["value"], _TRACKER: 0.0}), estimates | {path: replace(found, **ends)}
 
     def displacement(self, twin: Any) -> float:
