@@ -39,7 +39,7 @@ def rows():
     *our_times, in_series, in_processes = race(*(lambda model=model: model.learn(steps) for model in models), rounds=2)
     processes.env.close()
     peer = min((in_series, "PPO on MuJoCo in `DummyVecEnv`"), (in_processes, "PPO on MuJoCo in `SubprocVecEnv`"))
-    for work, seconds in zip(("PPO on `ArmTrack`", "`train policy ArmTrack`"), our_times, strict=True):
+    for work, seconds in zip(("PPO on `ArmTrack`", "`train policy ArmTrack --algorithm ppo`"), our_times, strict=True):
         yield Row(work, "a step", seconds / steps, f"{peer[1]} ({setting})", peer[0] / steps, 2, arm_errors())
 
 

@@ -75,7 +75,7 @@ class Recipe:
     With 0 it gives the action itself, and pays no penalty.
     """
     chatter: float = 0.05
-    """The penalty on the square of a full stride, in units of the env's reward. 
+    """The penalty on the square of a full stride, in units of the env's reward.
 
     BPTT puts it on the square of the action's second difference, in units of the squared error.
     """

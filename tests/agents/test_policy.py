@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNorma
 
 from softtwin.agents import Policy
 from softtwin.agents.policy_export import export_policy
-from softtwin.agents.policy_learning import learner, recipe_for
+from softtwin.agents.policy_learning import learner, recipe_for, usual_algorithm
 from softtwin.cli import main
 from softtwin.envs.sb3 import SB3VecEnv
 from softtwin.errors import FileError, InvalidValueError
@@ -28,12 +28,12 @@ SMALL = replace(recipe_for(ARM), envs=32, rollout_seconds=1.0)
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    return train_policy.train(ARM, tmp_path_factory.mktemp("policy") / "policy.onnx", steps=500_000, seed=1)
+    return train_policy.train(ARM, tmp_path_factory.mktemp("policy") / "policy.onnx", steps=600_000, seed=1)
 
 
-def test_learning_improves_a_policy_past_pi(trained):
+def test_learning_improves_a_policy_past_pi_with_feedforward(trained):
     assert trained.first_reward < 2 * trained.reward < 0
-    assert run(ARM, trained.out, randomize=True).rmse_deg < 0.75 * run(ARM, "pi", randomize=True).rmse_deg
+    assert run(ARM, trained.out, randomize=True).rmse_deg < run(ARM, "pi-ff", randomize=True).rmse_deg
     assert sorted(path.name for path in trained.out.parent.iterdir()) == ["policy.onnx", "policy.reward.png"]
 
 
@@ -114,20 +114,22 @@ def test_a_wrapper_that_the_file_cannot_hold_is_refused(tmp_path):
         export_policy(PPO("MlpPolicy", env, device="cpu"), tmp_path / "policy.onnx")
 
 
-@pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 16_000), ("sac", 5_600)])
+@pytest.mark.parametrize(("algorithm", "steps"), [("bptt", 16_000), ("ppo", 16_000), ("sac", 5_600)])
 def test_training_repeats_and_resumes(algorithm, steps, tmp_path, monkeypatch, caplog):
     models = []
     monkeypatch.setattr(train_policy, "export_policy", lambda model, *_: models.append(model))
 
+    recipe = replace(recipe_for(ARM, algorithm), envs=32, rollout_seconds=1.0)
+
     def train():
-        return train_policy.train(ARM, tmp_path / "p.onnx", algorithm=algorithm, steps=steps, recipe=SMALL)
+        return train_policy.train(ARM, tmp_path / "p.onnx", steps=steps, recipe=recipe)
 
     assert train().reward == train().reward
     check = train_policy._Run._check
 
     def interrupted(self):
         check(self)
-        if self._model.num_timesteps > 0.92 * steps - 1600 * (algorithm == "ppo"):
+        if self._model.num_timesteps > 0.92 * steps - 1600 * (algorithm != "sac") * 2:
             models.append(self._model)
             raise KeyboardInterrupt
 
@@ -160,3 +162,35 @@ def test_the_command_names_a_bad_request(tmp_path):
         result = CliRunner().invoke(main, ["train", "policy", *arguments, "--out", str(tmp_path / "p.onnx")])
         assert result.exit_code == 1
         assert cause in result.stderr
+
+
+@pytest.mark.parametrize(("algorithm", "steps"), [("bptt", 100), ("ppo", 2000), ("sac", 400)])
+def test_a_training_shorter_than_a_rollout_still_learns(algorithm, steps, tmp_path, monkeypatch):
+    models = []
+    monkeypatch.setattr(train_policy, "export_policy", lambda model, *_: models.append(model))
+    untrained = learner(ARM, algorithm, recipe_for(ARM, algorithm), seed=0).policy.state_dict()
+    train_policy.train(ARM, tmp_path / "p.onnx", algorithm=algorithm, steps=steps)
+    assert any(not weights.equal(untrained[name]) for name, weights in models[0].policy.state_dict().items())
+
+
+def test_training_logs_its_curve_to_tensorboard(tmp_path, monkeypatch):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    monkeypatch.setattr(train_policy, "export_policy", lambda *_: None)
+    result = train_policy.train(ARM, tmp_path / "p.onnx", steps=3200, recipe=SMALL, tensorboard=tmp_path / "logs")
+    points = events.EventAccumulator(str(tmp_path / "logs")).Reload().Scalars("rollout/step_reward")
+    assert [points[0].value, points[-1].value] == pytest.approx([result.first_reward, result.reward])
+
+
+def test_bptt_is_the_default_only_where_the_reward_is_the_tracking_error():
+    assert {usual_algorithm(task) for task in ("ArmTrack", "BendTrack", "TrunkTrack")} == {"bptt"}
+    assert usual_algorithm("TrunkReach") == usual_algorithm(ARM, rig="bullet") == "ppo"
+    with pytest.raises(InvalidValueError, match="bptt needs a tracking task"):
+        learner("TrunkReach", "bptt", recipe_for("TrunkReach", "bptt"), seed=0)
+
+
+def test_a_bptt_policy_exports_with_its_filters(tmp_path):
+    model = learner("BendTrack", "bptt", replace(recipe_for("BendTrack", "bptt"), envs=8), seed=0)
+    model.policy.action_net.weight.data.normal_(0, 0.3)
+    theirs, ours = actions_of_both(model, model.get_env().unwrapped, tmp_path / "policy.onnx")
+    assert np.ptp(theirs) > 0.02
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)

@@ -12,8 +12,8 @@ from softtwin.lab.sweep import sweep
 
 
 def test_a_sweep_finds_the_setting_that_learns_and_each_training_stands_alone(tmp_path):
-    settings = ["--set", "learning_rate=1e-9,0.003", "--set", "envs=16", "--set", "rollout_seconds=2"]
-    arguments = ["sweep", "BendTrack", *settings, "--seeds", "1", "--steps", "16000", "--out", str(tmp_path / "two")]
+    settings = ["--set", "learning_rate=1e-9,0.003", "--set", "envs=16", "--set", "rollout_seconds=0.6"]
+    arguments = ["sweep", "BendTrack", *settings, "--seeds", "1", "--steps", "60000", "--out", str(tmp_path / "two")]
     result = json.loads(CliRunner().invoke(main, [*arguments, "--workers", "1", "--json"]).stdout)
     best, worst = result["candidates"]
     assert (best["settings"]["learning_rate"], result["measure"]) == (0.003, "rmse_deg")
@@ -22,7 +22,7 @@ def test_a_sweep_finds_the_setting_that_learns_and_each_training_stands_alone(tm
     assert run("BendTrack", result["best"]).rmse_deg < run("BendTrack", worst["policies"][0]).rmse_deg
 
     same = {name: [value] for name, value in best["settings"].items()}
-    alone = sweep("BendTrack", tmp_path / "one", same, seeds=1, steps=16_000)
+    alone = sweep("BendTrack", tmp_path / "one", same, seeds=1, steps=60_000)
     assert alone.best_score == result["best_score"]
     assert alone.best.read_bytes() == (tmp_path / "two" / "best.onnx").read_bytes()
     assert len(list((tmp_path / "two").iterdir())) == 3
@@ -35,6 +35,7 @@ def test_a_sweep_finds_the_setting_that_learns_and_each_training_stands_alone(tm
         (["--set", "width=1.5"], "whole numbers"),
         (["--set", "width"], "whole numbers"),
         (["--set", "stride=nan"], "stride"),
+        (["--set", "stride=0.1", "--algorithm", "bptt"], "bptt has no use for stride"),
         (["--set", "width=8,16", "--seeds", "9000"], "18,000 trainings"),
     ],
 )

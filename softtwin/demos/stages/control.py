@@ -30,7 +30,7 @@ def sim_to_real(folder: Path, seed: int) -> Section:
     else:
         trained = train(arm.TRACK.id, folder / "policy.onnx", twin, steps=_STEPS, seed=seed)
         controllers["policy"] = policy = Policy(trained.out, known)
-        caption = f"PPO trained for {trained.seconds:.0f} s on randomised copies of the calibrated twin."
+        caption = f"The policy trained for {trained.seconds:.0f} s on randomised copies of the calibrated twin."
         training = Picture.of_figure(learning_plot(policy.details["curve"]), caption)
 
     rigs = {"hidden arm": hidden_rig(seed, twin, cameras=estimator is not None)}
