@@ -34,7 +34,7 @@ class Robots:
         spreads = task.settings.randomization or Randomization(**dict.fromkeys(Randomization.model_fields, 0.0))
         longest = MARGIN * (twin.pose_sensor.delay + max(extra_delay, spreads.extra_delay))
         shortest = max(_LEAST * longest, longest - _MOST_EXTRA_DELAY)
-        settings = dict(task.settings) | {
+        settings: dict[str, Any] = dict(task.settings) | {
             "rig": twin.replace(pose_sensor={"delay": shortest}),
             "randomize": spreads.replace(extra_delay=min(longest - shortest, _MOST_EXTRA_DELAY), extra_payload=0.0),
             "payload": (_LEAST * MARGIN * envelope.heaviest, MARGIN * envelope.heaviest),
