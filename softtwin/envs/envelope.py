@@ -24,9 +24,9 @@ class Envelope(Parameters):
     origin: Pose
     """The pose that observations count from, and at which the built-in references start."""
     low: Pose = ()
-    """The lowest reference on each axis, counted from the origin."""
+    """The lowest level of a reference on each axis, counted from the origin. Above zero, references rise to it."""
     high: Pose = ()
-    """The highest reference on each axis, counted from the origin."""
+    """The highest level of a reference on each axis, counted from the origin. Below zero, references fall to it."""
     rounded: bool = False
     """Whether the references stay inside the ellipse through `low` and `high`, and so out of the corners."""
     surface: tuple[Pose, ...] = ()
@@ -44,9 +44,14 @@ class Envelope(Parameters):
         return self.payload[1] + self.extra_payload
 
     @property
+    def extent(self) -> Array:
+        """The least and the greatest reference (2, axes), counted from the origin, with their start included."""
+        return np.array([np.minimum(self.low, 0.0), np.maximum(self.high, 0.0)])
+
+    @property
     def span(self) -> float:
-        """The widest range of the built-in references along an axis."""
-        return float(np.subtract(self.high, self.low).max(initial=0.0))
+        """The widest range of the built-in references along an axis, with their start included."""
+        return float(np.ptp(self.extent, axis=0).max(initial=0.0))
 
     @property
     def dimensions(self) -> int:

@@ -25,6 +25,8 @@ SOFTEST, HEAVIEST = 1 - Randomization().stiffness, 1 + Randomization().mass
 
 _MARGIN = 0.97
 """The share of the weakest plant's reach that references may use."""
+_CLEARANCE = 0.15
+"""The share of their range by which references keep away from a rest pose that is at the end of the reach."""
 _NEAR_REST = 0.03
 """An origin counts as the rest pose if it is within this share of the reach from it."""
 _ROUND_TRIP = 0.5
@@ -179,7 +181,7 @@ def _within(declared: Envelope, held: Array, rest: Array, reach: Array) -> Envel
     at_rest = (abs(declared.origin - rest) <= _NEAR_REST * reach).all()
     inside = (declared.origin >= lowest - 1e-3 * reach).all() and (declared.origin <= highest + 1e-3 * reach).all()
     if at_rest and inside and _share(declared, reach) >= 0.5 and room(declared) >= 1:
-        return declared
+        return _cleared(declared, lowest, highest)
     origin = np.clip(rest, lowest, np.maximum(highest, lowest))
     low, high = (lowest - origin).clip(max=0), (highest - origin).clip(min=0)
     if not (high - low).max() > 0.01 * reach.max():  # The plants have no pose in common.
@@ -193,13 +195,27 @@ def _within(declared: Envelope, held: Array, rest: Array, reach: Array) -> Envel
         if len(rest) > 1
         else (wanted.low, wanted.high)
     )
-    return wanted.replace(low=low, high=high, scale=max(float(np.abs([low, high]).max()), 0.01 * reach.max()))
+    scale = max(float(np.abs([low, high]).max()), 0.01 * reach.max())
+    return _cleared(wanted.replace(low=low, high=high, scale=scale), lowest, highest)
+
+
+def _cleared(envelope: Envelope, lowest: Array, highest: Array) -> Envelope:
+    """The envelope with references that leave the origin for good, on each axis where the reach ends there.
+
+    No pressure pulls a vented actuator back, so after a bend its creep and hysteresis hold it short of its rest pose.
+    """
+    origin, (low, high) = np.array(envelope.origin), envelope.extent
+    gap, near = _CLEARANCE * (high - low), _NEAR_REST * (high - low)
+    return envelope.replace(
+        low=np.where(origin - lowest <= near, low + gap, envelope.low),
+        high=np.where(highest - origin <= near, high - gap, envelope.high),
+    )
 
 
 def _share(envelope: Envelope, reach: Array) -> float:
     """The least share of the reach that the references span along an axis that moves."""
     moving = reach > 0.01 * reach.max()
-    return float((np.subtract(envelope.high, envelope.low)[moving] / reach[moving]).min())
+    return float((np.ptp(envelope.extent, axis=0)[moving] / reach[moving]).min())
 
 
 def _true_pose(reading: Any) -> Array:

@@ -93,7 +93,7 @@ class InverseStatics(Statics):
         ends /= abs(ends).max(axis=1, keepdims=True)
         actions = idle + (ends - idle) * random.uniform(0, 1, (len(ends), 1)) ** 2
         poses = _scaled(probe, envelope, actions)
-        low, high = np.divide([envelope.low, envelope.high], envelope.scale)
+        low, high = envelope.extent / envelope.scale
         outside = np.maximum(low - poses, poses - high).max(axis=1)
         near = outside <= max(_NEAR, np.quantile(outside, 0.1))
         poses, actions = poses[near], actions[near]
