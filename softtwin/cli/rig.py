@@ -47,7 +47,11 @@ def init(
     from softtwin.lab.bringup.template import write_template
 
     write_template(robot, out, overwrite, bench, board, pose)
-    emit({"rig": out}, f"Fill in what {out} marks REQUIRED, then run: softtwin rig doctor {out}", as_json)
+    flex = "rig zero" in out.read_text(encoding="utf-8")
+    steps = [f"  softtwin rig {step} {out}" for step in ["flash"] * (bench != "own") + ["zero"] * flex + ["doctor"]]
+    first = f"Fill in what {out} marks REQUIRED{', except pose.zero and pose.gain' * flex}. Then run:"
+    air = ["Keep the air and the 12 V off until you run the doctor."] * (bench != "own")
+    emit({"rig": out}, "\n".join([first, *steps, *air]), as_json)
 
 
 @rig.command("list")
@@ -124,7 +128,8 @@ def flash(
     if (port or sketch) if nucleo else drive:
         raise click.UsageError("--drive is for the Nucleo, and --port and --sketch are for an Arduino")
     if sketch:
-        text = f"Open {arduino.write_sketch(wired, sketch, overwrite)} in the Arduino IDE, and upload it."
+        path = arduino.write_sketch(wired, sketch, overwrite)
+        text = f"Switch the 12 V off first. Then open {path} in the Arduino IDE, and upload it."
     elif out:
         toolchain.build_image(out, overwrite=overwrite) if nucleo else arduino.build_image(wired, out, overwrite)
         text = f"Built {out}"

@@ -1,13 +1,14 @@
 """The hardware file, which describes a rig's parts and its limits. `softtwin rig init` writes one."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
@@ -20,9 +21,16 @@ from softtwin.sim.catalog import default_twin, load_twin
 from softtwin.sim.twin import Twin
 from softtwin.units import Unit
 
+
+def _pin_name(value: object) -> object:
+    if not re.fullmatch(r"[AD](0|[1-9]\d?)", str(value)):
+        raise InvalidValueError(f'a pin is named in quotes and with a capital, such as "D9" or "A0", not {value!r}')
+    return value
+
+
 Limit = Annotated[float | None, Unit("Pa", "kPa"), Field(gt=0, le=1e7)]
 Volts = Annotated[float, Unit("V"), Field(ge=0, le=5)]
-Pin = Annotated[str, Field(pattern=r"^([AD](0|[1-9]\d?))$")]
+Pin = Annotated[str, BeforeValidator(_pin_name)]
 Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z"]
 
 TRIP = 1.2
@@ -99,6 +107,13 @@ class Board(_Part):
     """How long a slow regulator may take to start toward a distant setpoint. The doctor measures it."""
     sensors: Sensors = Sensors()
     pins: Pins = Pins()
+
+    @field_validator("dump_valve", mode="before")
+    @classmethod
+    def _dump_valve_opens_by_itself(cls, value: object) -> object:
+        if value not in (None, "normally open"):
+            raise InvalidValueError('it must be "normally open": any other valve traps the air when the power fails')
+        return value
 
     @model_validator(mode="after")
     def _only_regulators_are_slow(self) -> Self:

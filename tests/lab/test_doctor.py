@@ -1,10 +1,12 @@
 """The doctor finds each fault of a virtual rig, gently."""
 
+import dataclasses
+
 import pytest
 
 from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.bringup.doctor import examine
-from softtwin.sim import ArmTwin
+from softtwin.sim import ArmTwin, BendTwin
 
 
 def failures(robot="arm", fault=None, **options):
@@ -55,3 +57,12 @@ def test_bellows_in_the_wrong_places_are_found():
     a, b, c = ArmTwin().arm.bellow_angles
     found = failures(fault="corrupt-bytes", plant=ArmTwin().replace(arm={"bellow_angles": (a, c, b)}))
     assert list(found) == ["motion B", "motion C"]
+
+
+@pytest.mark.parametrize("twin", ["twin.toml", ""])
+def test_a_robot_that_moves_seven_times_too_far_fails_or_with_no_twin_is_warned_of(twin):
+    rig = VirtualRig("bend", plant=BendTwin().replace(pose_sensor={"gain": 7.0}))
+    setup = dataclasses.replace(rig.setup, hardware=rig.setup.hardware.replace(twin=twin))
+    motion = next(each for each in examine(setup, rig.pressure, rig.pose, None, rig.clock) if "motion" in each.check)
+    assert motion.passed == (not twin)
+    assert "against a gauge" in (motion.remedy if twin else motion.detail)

@@ -36,7 +36,10 @@ _CAUSES: dict[int, str] = {
     Fault.NOT_FINITE: "a value for chamber {} was NaN or infinite",
     Fault.EMERGENCY_STOP: "the emergency stop was pressed, or its wire is cut",
     Fault.RUNAWAY: "chamber {} kept filling above its setpoint: a stuck valve, reversed plumbing or swapped tubes",
-    Fault.NO_RESPONSE: "chamber {} does not follow its setpoint: a stuck valve, reversed plumbing, a leak or no supply",
+    Fault.NO_RESPONSE: (
+        "chamber {} does not follow its setpoint: a stuck valve, reversed plumbing, a leak, no supply, "
+        "or a sensor that has slipped off its tube"
+    ),
     Fault.BAD_SETTINGS: "it refused the gains and limits",
     Fault.WATCHDOG: "its watchdog reset it",
     Fault.BOARD_FAILED: "its clock or its ADC does not run",

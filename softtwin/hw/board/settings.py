@@ -10,6 +10,8 @@ from softtwin.units import ATMOSPHERE
 
 _MIN_SIGNAL = 0.1
 """The voltage that a working sensor must stay above, to be told from a cut wire."""
+_MIN_PULLED_UP_ZERO = 0.2
+"""The least `sensors.low` on a pin that is pulled up. A cut wire reads high there, but a short must still be seen."""
 _MAX_SIGNAL = 0.97
 """The share of an Arduino's range that a working sensor must stay below. A cut wire is pulled up to the whole of it."""
 
@@ -42,10 +44,15 @@ def firmware_settings(setup: Setup) -> Settings:
     low, span = sensors.low / board.full_scale, (sensors.high - sensors.low) / board.full_scale
     lowest = low - 0.025 * span  # 3.6 mA of 4-20 mA.
     if lowest * board.full_scale < _MIN_SIGNAL and not regulated:
-        raise InvalidValueError(
-            f"with board.sensors.low = {sensors.low:g} V a cut wire would read as an empty chamber, and the loop "
-            "would fill it without end: use sensors with a live zero, such as 4-20 mA or 0.5-4.5 V"
-        )
+        pulled_up = MODELS[board.model].chip is not None
+        least = _MIN_PULLED_UP_ZERO if pulled_up else _MIN_SIGNAL + 0.025 * span * board.full_scale
+        if sensors.low < least:
+            raise InvalidValueError(
+                f"with board.sensors.low = {sensors.low:g} V a {'shorted' if pulled_up else 'cut'} wire would read as "
+                f"an empty chamber: use sensors with a live zero of at least {least:.2f} V, such as 4-20 mA or "
+                "0.5-4.5 V. Do not enter a voltage that your sensor does not give: every pressure would read too low"
+            )
+        lowest = _MIN_SIGNAL / board.full_scale
     highest = min(low + 1.05 * span, _MAX_SIGNAL) if arduino else low + 1.05 * span
     if bottom + full * (highest - low) / span - max(zeros) <= setup.pressure_limit:
         raise InvalidValueError("at the pressure limit the sensors' signal is too near the board's supply voltage")

@@ -1,7 +1,6 @@
 """An Arduino's pins: choosing them, checking them, and handing them to the firmware as the file board.h."""
 
 import zlib
-from collections import Counter
 
 from softtwin.errors import InvalidValueError
 from softtwin.hw.board import protocol
@@ -19,7 +18,10 @@ def default_pins(model: str, valve: str, chambers: int, analog: int, dac: bool =
     free = [pin for pin in chip.ports if pin not in (*_RESERVED, *chip.i2c * dac, "D2", "D3", "D4")]
     inputs, outputs = ([pin for pin in free if pin[0] == kind] for kind in "AD")
     if chambers > MODELS[model].chambers or chambers + analog > len(inputs):
-        raise InvalidValueError(f"the {model} has too few pins for {chambers} chambers and {analog} flex sensors")
+        raise InvalidValueError(
+            f"the {model} has too few pins for {chambers} chambers and {analog} flex sensors"
+            + ": use a Mega, with --board mega" * (model == "uno")
+        )
     valves, vents = outputs[:chambers], []
     if valve == "regulator":
         valves = [] if dac else list(chip.timers)[:chambers]
@@ -45,23 +47,28 @@ def check(board: Board) -> None:
     for key, (given, needed) in counts.items():
         if given != needed:
             raise InvalidValueError(f"board.{key} must have {needed} entries for these valves and sensors, got {given}")
-    assert pins.stop and pins.dump and pins.pump
-    used = [pins.stop, pins.dump, pins.pump, *pins.valves, *pins.vents, *pins.sensors, *pins.analog]
-    for item, count in Counter([*used, *map(hex, board.dac_addresses)]).items():
-        if count > 1:
-            raise InvalidValueError(f"the board's wiring names {item} twice")
+    uses = [(pin, f"pins.{key}") for key, value in pins for pin in ([value] if isinstance(value, str) else value)]
+    keys: dict[str, str] = {}
+    for item, key in [*uses, *((hex(address), "dac_addresses") for address in board.dac_addresses)]:
+        if item in keys:
+            raise InvalidValueError(f"the wiring names {item} twice: in board.{keys[item]} and in board.{key}")
+        keys[item] = key
     for pin in (*pins.sensors, *pins.analog):
         if pin[0] != "A":
             raise InvalidValueError(f"a sensor needs an analog pin, such as A0, got {pin}")
     if chip := model.chip:
         taken = _RESERVED | dict.fromkeys(chip.i2c if board.dac else (), "the DAC's I²C bus")
-        for pin in used:
+        for pin, _ in uses:
             if pin not in chip.ports:
                 raise InvalidValueError(f"the {board.model} has no pin {pin}")
             if pin in taken:
                 raise InvalidValueError(f"pin {pin} is taken by {taken[pin]}: choose another")
-        if board.valve == "regulator" and not set(pins.valves) <= chip.timers.keys():
-            raise InvalidValueError(f"a regulator needs one of the PWM pins {', '.join(chip.timers)}")
+        for pin in pins.valves:
+            if board.valve == "regulator" and pin not in chip.timers:
+                raise InvalidValueError(
+                    f"pin {pin} cannot set a regulator, because it has no PWM or its timer keeps the firmware's time: "
+                    f"choose one of the PWM pins {', '.join(chip.timers)}"
+                )
 
 
 def checksum(board: Board) -> int:

@@ -4,6 +4,8 @@
 #define LINK_TIME 100u /* In ms. */
 #define BOUNCE_TIME 10u
 #define BROKEN_TICKS 3u
+#define EMPTY 0.03f /* As shares of max_pressure: the most that a sensor in open air reads, and a clear rise. */
+#define RISE 0.01f
 
 void core_init(Core *core, const Board *board, uint8_t fault) {
     __builtin_memset(core, 0, sizeof *core);
@@ -101,6 +103,39 @@ static void supervise(Core *core, size_t i) {
     }
 }
 
+/* A sensor that has slipped off its tube reads empty, so the loop fills without end, however near its target is.
+ * A leak or a weak pump also keeps the loop filling, but not with an empty chamber. */
+static void supervise_empty(Core *core, size_t i) {
+    Chamber *chamber = &core->chamber[i];
+    float highest = core->settings.max_pressure;
+    if (chamber->unanswered == 0 || chamber->measured > chamber->empty + RISE * highest) {
+        chamber->unanswered = 0;
+        chamber->empty = chamber->measured;
+    }
+    if (chamber->effort < 0 || chamber->measured > EMPTY * highest) {
+        if (chamber->unanswered) chamber->unanswered = (uint16_t)(chamber->unanswered - core->board.tick);
+    } else if (chamber->effort > 0) {
+        chamber->unanswered = after_tick(core, chamber->unanswered);
+        if (chamber->unanswered >= core->patience) core_trip(core, NO_RESPONSE, i);
+    }
+}
+
+/* Note whether this opening must move air, and return the opening to use. An integral grows until it does, past any
+ * dead band. A fill valve's loop has none, so its unanswered pulses are lengthened before the sensor is blamed. */
+static float insist(const Core *core, Chamber *chamber, float opening) {
+    const Settings *settings = &core->settings;
+    if (settings->flags & FILL_AND_VENT) {
+        if (opening >= 0.0f && chamber->unanswered > core->patience / 2u) {
+            opening = clip(2.0f * (float)chamber->unanswered / (float)core->patience - 1.0f, opening, 1.0f);
+        }
+        chamber->effort = opening > 0.0f ? 1 : opening < 0.0f ? -1 : 0;
+    } else {
+        float enough = (settings->flags & THREE_WAY) ? 0.5f : 0.9f * settings->integral_limit;
+        chamber->effort = opening > enough && chamber->measured < chamber->target ? 1 : -1;
+    }
+    return opening;
+}
+
 /* The three laws below are the twin's, in physics/air. Each returns an opening from -1 (vent) to 1 (fill). */
 
 /* PI for a proportional valve. A regulator is handed the target. */
@@ -155,6 +190,7 @@ static void control(Core *core, size_t i, float slew) {
     const Settings *settings = &core->settings;
     Chamber *chamber = &core->chamber[i];
     bool solenoids = settings->flags & SOLENOIDS;
+    bool by_sensor = !core->manual && !(settings->flags & REGULATOR); /* A regulator has a sensor of its own. */
     if (!core->manual) chamber->target += clip(chamber->setpoint - chamber->target, -slew, slew);
     if (settings->flags & THREE_WAY) chamber->total += chamber->measured;
     if (!solenoids || core->pins.period_begins) {
@@ -166,9 +202,11 @@ static void control(Core *core, size_t i, float slew) {
             core_trip(core, NOT_FINITE, i);
             return;
         }
+        if (by_sensor) opening = insist(core, chamber, opening);
         (solenoids ? pulse : drive)(core, i, clip(opening, -1.0f, 1.0f));
     }
     if (!core->manual) supervise(core, i);
+    if (by_sensor) supervise_empty(core, i);
 }
 
 void core_tick(Core *core) {

@@ -60,6 +60,9 @@ typedef struct {
     float setpoint, target, integral, measured;
     float anchor;       /* The pressure when it last came nearer to a distant target. */
     float total;        /* The sum of the measurements in this period of a three-way valve. */
+    float empty;        /* The pressure when `unanswered` was last 0. */
+    uint16_t unanswered; /* The ms for which it has been filled while it reads empty and does not rise. */
+    int8_t effort;      /* 1 while the loop fills it in earnest, 0 while both valves are closed, else -1. */
     uint16_t stalled;   /* The ms since `anchor` was set. */
     int8_t side;        /* 1 far below the target, -1 far above it, else 0. */
     uint8_t bad_ticks;  /* Consecutive ticks with a signal out of range. */

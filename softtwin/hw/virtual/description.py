@@ -27,6 +27,7 @@ def describe(twin: Twin, truth: Twin, flex: bool, extra_delay: float) -> Hardwar
         "port": "virtual",
         "model": "virtual",
         "valve": air.valve.layout if isinstance(air.valve, Solenoid) else air.valve.kind,
+        "pump": air.pump is not None,
         "polarity": "0 V vents",
         "regulator_span": highest if regulated else None,
         "response_time": _response_time(truth) if regulated else None,

@@ -33,6 +33,8 @@ _RINGING_FACTOR = 4
 """The extra seconds of a pulse for each second by which the response time exceeds the default."""
 _MIN_MOTION = 0.003
 """The share of the pose's limit by which a pulse must move the robot."""
+_MAX_MOTION = 4.0
+"""How many times as far as its twin the robot may move. A range in psi that is entered as kPa gives 6.9."""
 
 
 class _UnapprovedRig(HardwareRig):
@@ -189,12 +191,21 @@ def _motion(setup: Setup, name: str, moved: Array, expected: Array) -> Finding:
     moved, expected = np.divide([moved, expected], setup.twin.pose_sensor.gain)  # The limit is in the body's frame.
     size, show = float(np.linalg.norm(moved)), partial(show_pose, si=setup.robot.unit)
     key = "the sign of pose.gain" if setup.hardware.pose.gain else "pose.axes"
-    return Finding(
-        f"motion {name}",
-        bool(size > _MIN_MOTION * setup.pose_limit and moved @ expected > 0.7 * size * np.linalg.norm(expected)),
-        f"the robot moved by {show(moved)}, and its twin by {show(expected)}",
-        f"The directions must agree. Check {key}, the twin's pose_sensor.gain, and where each valve's tube goes.",
+    check, detail = f"motion {name}", f"the robot moved by {show(moved)}, and its twin by {show(expected)}"
+    due = float(np.linalg.norm(expected))
+    if not (size > _MIN_MOTION * setup.pose_limit and moved @ expected > 0.7 * size * due):
+        remedy = f"Check {key}, the twin's pose_sensor.gain, and where each valve's tube goes."
+        return Finding(check, False, detail, f"The directions must agree. {remedy}")
+    if size <= _MAX_MOTION * due:
+        return Finding(check, True, detail)
+    detail += f", so {size / due:.1f} times as far"
+    remedy = (
+        "The real pressure may be far above the reading. Check board.sensors.range, or your own driver's scale, "
+        "against a gauge before you go on."
     )
+    if not setup.hardware.twin:  # The default twin may simply be stiffer than this robot.
+        return Finding(check, True, f"{detail}. WARNING: {remedy}")
+    return Finding(check, False, detail, f"{remedy} If they agree, check the pose's scale, or make the twin softer.")
 
 
 def _camera_order(chamber: int, before: Reading, after: Reading) -> Finding:

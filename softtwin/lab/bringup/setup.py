@@ -61,7 +61,7 @@ def board_to_flash(path: FilePath | None, model: str | None) -> Board:
     if board.driver != "serial" or board.model == "virtual":
         raise InvalidValueError(f"{path} has no board that runs softtwin's firmware")
     if model not in (None, board.model):
-        raise InvalidValueError(f"{path} has board.model = {board.model!r}, and not {model!r}")
+        raise InvalidValueError(f"{path} has board.model = {board.model!r}, and not {model!r}: edit `model` there")
     return board
 
 

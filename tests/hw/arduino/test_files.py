@@ -67,7 +67,7 @@ def test_the_file_for_ones_own_driver_names_it():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("trunk --bench three-way --board uno", "too few pins"),
+        ("trunk --bench three-way --board uno", "use a Mega"),
         ("trunk --bench three-way --pose flex", "pose is a position"),
         ("bend --pose flex", "are for the benches"),
         ("bend --bench solenoid", "fill-and-vent"),
@@ -83,10 +83,15 @@ def test_a_bench_that_cannot_be_is_refused(options, cause):
         ("fill-and-vent", {"pins": {"dump": None}}, "must set board.pins.dump"),
         ("fill-and-vent", {"pins": {"pump": "D13"}}, "bootloader flashes"),
         ("fill-and-vent", {"pins": {"stop": "D0"}}, "serial line"),
-        ("fill-and-vent", {"pins": {"vents": ["D5"]}}, "D5 twice"),
+        ("fill-and-vent", {"pins": {"vents": ["D5"]}}, "D5 twice: in board.pins.valves and in board.pins.vents"),
         ("fill-and-vent", {"pins": {"vents": []}}, "pins.vents must have 1"),
         ("fill-and-vent", {"pins": {"valves": ["D22"]}}, "no pin D22"),
-        ("fill-and-vent", {"pins": {"valves": ["D5; reboot"]}}, "should match"),
+        ("fill-and-vent", {"pins": {"valves": ["D5; reboot"]}}, "named in quotes"),
+        ("fill-and-vent", {"pins": {"valves": [9]}}, 'such as "D9" or "A0", not 9'),
+        ("fill-and-vent", {"pins": {"pump": "d9"}}, "with a capital"),
+        ("fill-and-vent", {"dump_valve": "normally closed"}, "traps the air"),
+        ("fill-and-vent", {"sensors": {"low": 0.15}}, "at least 0.20 V.*Do not enter"),
+        ("fill-and-vent", {"model": "other", "adc_range": 5.0, "sensors": {"low": 0.2, "high": 4.7}}, "cut wire"),
         ("fill-and-vent", {"pins": {"sensors": ["D7"]}}, "analog pin"),
         ("three-way", {"pins": {"sensors": ["A0", "A2"], "valves": ["D5", "D6"]}}, "one for each chamber"),
         ("fill-and-vent", {"sensors": {"low": 0.0}}, "live zero"),
@@ -94,7 +99,7 @@ def test_a_bench_that_cannot_be_is_refused(options, cause):
         ("fill-and-vent", {"valve": "proportional"}, "drives only"),
         ("fill-and-vent", {"model": "nucleo-f413zh"}, "drives only"),
         ("fill-and-vent", {"model": "other"}, "adc_range"),
-        ("regulator-pwm", {"pins": {"valves": ["D5"]}}, "PWM pins"),
+        ("regulator-pwm", {"pins": {"valves": ["D5"]}}, "pin D5 cannot.*timer.*PWM pins D9"),
         ("regulator-pwm", {"polarity": "0 V fills"}, "not safe"),
         ("regulator-dac", {"pins": {"sensors": ["A4"]}}, "I²C bus"),
         ("regulator-dac", {"dac_addresses": []}, "dac_addresses must have 1"),
@@ -104,6 +109,22 @@ def test_wrong_wiring_is_named(bench, change, cause):
     setup = filled(bench=bench)
     with pytest.raises(InvalidValueError, match=cause):
         firmware_settings(Setup.of(setup.hardware.replace(board=change), setup.twin))
+
+
+def test_a_sensor_that_starts_at_a_fifth_of_a_volt_is_told_from_a_cut_wire_and_a_short():
+    setup = filled()
+    hardware = setup.hardware.replace(board={"sensors": {"low": 0.2, "high": 4.7}})
+    settings = firmware_settings(Setup.of(hardware, setup.twin))
+    assert (5 * settings.signal_low, 5 * settings.signal_high) == pytest.approx((0.1, 4.85))
+    assert settings.sensor_gain * 0.2 / 5 + settings.sensor_offsets[0] == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "steps"),
+    [("bend --bench three-way", "flash zero doctor"), ("arm", "flash doctor"), ("bend --bench own", "doctor")],
+)
+def test_init_names_the_next_steps(options, steps):
+    assert re.findall(r"softtwin rig (\w+)", softtwin(f"rig init {options}").output) == steps.split()
 
 
 def test_a_twin_with_other_valves_gives_no_gains():
@@ -151,7 +172,7 @@ def test_flash_hands_avrdude_the_image_of_the_files_wiring(monkeypatch):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("my-rig.toml --board mega", "board.model = 'uno'"),
+        ("my-rig.toml --board mega", "board.model = 'uno', and not 'mega': edit `model`"),
         ("my-rig.toml --out my-rig.toml --overwrite", "is an input"),
         ("my-rig.toml --drive here", "--drive is for the Nucleo"),
         ("--board uno", "needs the port"),
@@ -167,6 +188,6 @@ def test_flash_refuses_what_does_not_go_together(options, cause):
 
 def test_a_sketch_has_its_folders_name_and_replaces_nothing():
     filled(options="--board other", adc_range="5 V")
-    assert softtwin("rig flash my-rig.toml --sketch lab").exit_code == 0
+    assert "12 V off first" in softtwin("rig flash my-rig.toml --sketch lab").output
     assert Path("lab/lab.ino").exists() and "#define OUTPUT_PINS 3, 4, 5, 6\n" in Path("lab/board.h").read_text()
     assert "exists" in softtwin("rig flash my-rig.toml --sketch lab").output

@@ -9,12 +9,16 @@ import pytest
 from softtwin.errors import RigError
 from softtwin.hw import approval
 from softtwin.hw.config import Setup
+from softtwin.hw.virtual import VirtualRig
+from softtwin.lab.bringup.doctor import examine
 from softtwin.physics import Pump
-from tests.hw.arduino.emulator import ACTUATOR, binary, emulated_rig, needs_emulator
+from softtwin.sim import load_twin
+from tests.hw.arduino.emulator import ACTUATOR, THREE_WAY_ACTUATOR, binary, emulated_rig, needs_emulator
 from tests.hw.arduino.test_files import filled, softtwin
 from tests.hw.arduino.test_virtual_bench import bend_by_hand
 
 DOCS = Path(__file__).parents[3] / "docs"
+GUIDE = (DOCS / "bench.md").read_text("utf-8")
 
 
 @needs_emulator
@@ -53,3 +57,19 @@ def test_the_diagram_shows_the_pins_that_init_writes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pins = re.findall(r"[AD]\d+", filled().hardware.board.pins.model_dump_json())
     assert sorted(re.findall(r">([AD]\d+)<", (DOCS / "bench.svg").read_text("utf-8"))) == sorted(pins)
+
+
+def test_the_starting_twin_drives_valves_that_open_in_ten_milliseconds(tmp_path):
+    (path := tmp_path / "start.toml").write_text(re.search("```toml\n(.*?)```", GUIDE, re.DOTALL)[1])
+    rig = VirtualRig(load_twin(path))
+    assert rig.setup.hardware.board.pump and rig.setup.twin.pneumatics.valve.opening_delay == 0.01
+    assert [each for each in examine(rig.setup, rig.pressure, rig.pose, None, rig.clock) if not each.passed] == []
+
+
+def test_with_a_three_way_valves_exhaust_plugged_the_doctor_vents_through_the_dump_valve():
+    rig = VirtualRig(
+        THREE_WAY_ACTUATOR, plant=THREE_WAY_ACTUATOR.replace(pneumatics={"valve": {"exhaust_ratio": 1e-6}})
+    )
+    assert [each for each in examine(rig.setup, rig.pressure, rig.pose, None, rig.clock) if not each.passed]
+    rig.wait(0.5)
+    assert rig.bench.peak_pressure < 0.5 * rig.spec.max_pressure and rig.true_state().pressures.max() < 1e3
