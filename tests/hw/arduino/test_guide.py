@@ -66,10 +66,12 @@ def test_the_starting_twin_drives_valves_that_open_in_ten_milliseconds(tmp_path)
     assert [each for each in examine(rig.setup, rig.pressure, rig.pose, None, rig.clock) if not each.passed] == []
 
 
-def test_with_a_three_way_valves_exhaust_plugged_the_doctor_vents_through_the_dump_valve():
-    rig = VirtualRig(
-        THREE_WAY_ACTUATOR, plant=THREE_WAY_ACTUATOR.replace(pneumatics={"valve": {"exhaust_ratio": 1e-6}})
-    )
-    assert [each for each in examine(rig.setup, rig.pressure, rig.pose, None, rig.clock) if not each.passed]
-    rig.wait(0.5)
-    assert rig.bench.peak_pressure < 0.5 * rig.spec.max_pressure and rig.true_state().pressures.max() < 1e3
+@pytest.mark.parametrize("dump_opens", [True, False])
+def test_with_a_three_way_valves_exhaust_plugged_the_doctor_tests_the_dump_valve(dump_opens, monkeypatch):
+    if not dump_opens:
+        monkeypatch.setattr("softtwin.hw.virtual.bench._DUMP_CONDUCTANCE", 0.0)
+    plugged = THREE_WAY_ACTUATOR.replace(pneumatics={"valve": {"exhaust_ratio": 1e-6}})
+    rig = VirtualRig(THREE_WAY_ACTUATOR, plant=plugged)
+    findings = {each.check: each.passed for each in examine(rig.setup, rig.pressure, rig.pose, None, rig.clock)}
+    assert findings["venting"] == dump_opens
+    assert rig.bench.peak_pressure < 0.4 * rig.spec.max_pressure

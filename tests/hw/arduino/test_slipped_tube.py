@@ -7,6 +7,7 @@ from softtwin.errors import RigError
 from softtwin.hw.board.protocol import FILL_AND_VENT, Fault, Type, floats
 from softtwin.physics import Pump, Solenoid
 from softtwin.sim import ArmTwin, BendTwin
+from tests.hw.arduino.emulator import emulated_rig, needs_emulator
 from tests.hw.test_protocol import Wire, settings
 
 
@@ -34,6 +35,16 @@ def test_a_slipped_tube_vents_at_a_low_setpoint(virtual_rig, name, setpoint, off
         for _ in range(150):
             rig.step(setpoints)
     assert bench.venting and bench.vented_at - start < (550 if name == "fill-and-vent" else 2000)
+
+
+@needs_emulator
+def test_the_unos_image_catches_it_too():
+    with emulated_rig(TWINS["fill-and-vent"]) as rig:
+        rig.reset(0)
+        rig.bench.inject("slipped-tube")
+        with pytest.raises(RigError, match="slipped off its tube"):
+            for _ in range(30):
+                rig.step([[2e3]])
 
 
 def test_rare_pulses_add_up():
