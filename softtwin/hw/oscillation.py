@@ -21,6 +21,8 @@ _UNEVEN = 0.2
 """The share by which the durations of an oscillation's cycles may differ from their mean."""
 _DRIVEN = 0.01
 """An action that moves by more than this within a swing takes part in it."""
+_UNEXPLAINED = 0.15
+"""The share of their variance that the error leaves unexplained in held actions that are not feedback."""
 _REMEMBERED_SECONDS, _CHECK_SECONDS = 20.0, 0.1
 
 
@@ -55,11 +57,23 @@ def oscillation(errors: Array, references: Array, actions: Array, least: float) 
                 pushes = actions[span, np.ptp(actions[span], axis=0).argmax()]
                 if len(turning_points(pushes, 0.3 * np.ptp(pushes) + 1e-9)) > 1.5 * count:  # The actions are noise.
                     continue
+                if _is_open_loop(pushes, signal[span]):
+                    continue
                 moves = np.maximum.reduceat(actions, at)[:-1] - np.minimum.reduceat(actions, at)[:-1]
                 driven = moves.max(axis=1).min() > _DRIVEN * least / VENTING_SWING
                 if count == _GROWING or (driven and swings[end - count : end].min() > np.ptp(asked, axis=0).max()):
                     return float(swings[end - 1]), float(cycles.mean())
     return None
+
+
+def _is_open_loop(pushes: Array, errors: Array) -> bool:
+    """Whether the actions are held steps that the error before each does not explain, as in random exploration."""
+    changed = np.diff(pushes) != 0
+    updates = np.flatnonzero(changed[1:]) + 2
+    if len(updates) < 4 or np.mean(~changed & (abs(pushes[1:]) < 1)) < 0.3:
+        return False
+    seen, chosen = np.column_stack([np.ones(len(updates)), errors[updates - 1], errors[updates - 2]]), pushes[updates]
+    return bool(np.var(chosen - seen @ np.linalg.lstsq(seen, chosen)[0]) > _UNEXPLAINED * np.var(chosen))
 
 
 def _grows(swings: Array, least: float) -> bool:

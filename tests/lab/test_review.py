@@ -36,6 +36,8 @@ def test_the_guard_tells_instability_from_what_is_healthy():
     assert not trips(0.5 * growing, growing, growing), "the reference asks for it"
     assert not trips(np.exp(-0.02 * TIMES) * WAVE, 0, 0.1 * WAVE), "it rings down"
     assert not trips(0.05 * WAVE, 0, WAVE), "it is small"
+    slow = np.roll(-growing, 1)[::4].repeat(4)[: len(growing)].clip(-0.99, 0.99)
+    assert trips(growing, 0, slow), "a slow controller holds its actions, and they follow the error"
     rising = (0.1 * 1.3 ** np.arange(12)).cumsum().repeat(50)
     assert not trips(np.convolve(rising, 0.1 * 0.9 ** np.arange(99))[:600], rising, 0), "it lags behind growing steps"
 
