@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -40,6 +42,18 @@ def test_the_control_law_and_its_anti_windup():
     np.testing.assert_allclose(controller(-observation), [0.79, -0.58, -1], rtol=1e-6)
     observation[layout.velocity] = [0.1, 0.0]  # 0.5 rad/s, of which the filter passes half in the first step.
     np.testing.assert_allclose(PI(layout, Gains(0, 0, 0.4, 0.02))(observation), [-0.1, 0, -1], rtol=1e-6)
+
+
+def test_setpoint_weighting_makes_half_of_a_move_without_an_error():
+    """The robot's pose equals its action. It is put at the reference here, so feedback alone would never act."""
+    identity = SimpleNamespace(slope=1.0, size=2, locate=lambda poses, _: (poses, poses), drift=lambda *_: 0.0)
+    identity.directions = lambda *_: np.eye(2)
+    layout = TrackingLayout(pose_size=2, chambers=3, action_size=2, scale=0.5, dt=0.02, task_size=0)
+    controller, observation = PI(layout, Gains(kp=1.0, ki=5.0), statics=identity), np.zeros(layout.size, np.float32)
+    assert not controller(observation).any()
+    observation[layout.pose] = observation[layout.reference] = [0.4, -0.2]
+    actions = [controller(observation) for _ in range(200)]
+    np.testing.assert_allclose([actions[0], actions[-1]], [[0.02, -0.01], [0.2, -0.1]], rtol=1e-5)
 
 
 def test_a_polynomial_gives_its_slopes():

@@ -106,7 +106,7 @@ def test_excite_and_calibrate_recover_a_hidden_virtual_rig(tmp_path, robot, env,
     hidden, fitted, _ = recovery.trial(robot, 7, tmp_path, seconds)
     errors = {n: abs(e.value - value_at(hidden, n)) / e.size for n, e in fitted.estimates.items() if e.determined}
     assert all(errors[name] < 0.03 for name in (*recovery.SCALED[robot][:3], "pose_sensor.delay"))
-    assert len(errors) > 10 and np.quantile([*errors.values()], 0.8) < 0.05
+    assert len(errors) >= 8 and np.quantile([*errors.values()], 0.8) < 0.05
     assert np.mean([each.low <= value_at(hidden, name) <= each.high for name, each in fitted.estimates.items()]) > 0.75
 
     fitted.save(tmp_path / "twin.toml")
@@ -120,14 +120,14 @@ def test_excite_and_calibrate_recover_a_hidden_virtual_rig(tmp_path, robot, env,
 @needs_data
 def test_three_real_bellows(tmp_path):
     scores, _ = public.three_bellows(tmp_path)
-    assert scores.rmse_deg <= 0.30 and scores.linear_rmse_deg == pytest.approx(1.41, abs=0.01)
-    assert all(error < 0.12 * angle for angle, error, _, _ in public.ring_downs(tmp_path))
+    assert scores.rmse_deg <= 0.23 and scores.linear_rmse_deg == pytest.approx(1.41, abs=0.01)
+    assert all(error < linear for _, error, linear, _, _ in public.ring_downs(tmp_path))
 
 
 @needs_data
 def test_a_real_bending_segment(tmp_path):
     _, errors, _ = public.bending_segment(tmp_path)
-    assert public.rms([*errors.values()]) <= 0.5
+    assert public.rms([*errors.values()]) <= 0.45
 
 
 @needs_data

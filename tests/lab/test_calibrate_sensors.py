@@ -37,7 +37,13 @@ def loads(seed=0, count=40, heaviest=0.03):
 def test_a_hanging_actuator_whose_sensor_reads_zero_at_rest():
     fitted = calibrate("bend", CASES / "hanging-relative-angle.csv", start=CASES / "hanging-start.toml")
     assert fitted.rmse_deg < 0.35 and fitted.twin.beam.rest_curvature == 0 and fitted.twin.pose_sensor.gain == 1
+    assert fitted.twin.pose_sensor.delay == BendTwin().pose_sensor.delay
     assert math.degrees(fitted.twin.pose_sensor.offset) == pytest.approx(90, abs=0.5)
+
+
+def test_a_frozen_zero_that_would_hook_a_straight_actuator_is_refused():
+    with pytest.raises(SofttwinError, match='write offset = "90 deg"'):
+        calibrate("bend", CASES / "hanging-relative-angle.csv", CASES / "hanging-start.toml", freeze=["offset"])
 
 
 def test_with_no_size_the_assumed_one_is_kept_and_the_twin_says_so(tmp_path):

@@ -64,7 +64,8 @@ class Calibrated:
     @property
     def open_questions(self) -> list[str]:
         """What the data leave open, in plain words, with the measurements that would settle it."""
-        return open_questions(self.estimates)
+        fitted = self.twin.calibration.range
+        return open_questions(self.estimates, bool(fitted and np.ptp(fitted.payload)))
 
     def describe(self, name: str) -> tuple[str, str]:
         """A fitted parameter's value and its interval, as text."""
@@ -77,7 +78,8 @@ class Calibrated:
         document, notes = tomlkit.parse(self.twin.to_toml()), dict[str, list[str]]()
         held = set()
         for name, estimate in self.estimates.items():
-            note = self.describe(name)[1] + ("" if estimate.determined else " (undetermined)")
+            value, interval = self.describe(name)
+            note = " ".join([interval, *value.split()[1:]]) + ("" if estimate.determined else " (undetermined)")
             if estimate.held:
                 held.add(paths.key_of(name))
             notes.setdefault(paths.key_of(name), []).append(note)
@@ -89,6 +91,8 @@ class Calibrated:
                 item.comment(
                     f"{'Held' if name in held and len(intervals) == 1 else 'Fitted'}; 95 %: {', '.join(intervals)}"
                 )
+        for bulky in filter(document.__contains__, ("calibration", "learned")):
+            document.add(bulky, document.pop(bulky))
         title = "# Values that are not marked as fitted were assumed or given, or scaled to suit the fitted ones.\n"
         with atomic(path, overwrite) as draft:
             draft.write_text(title + tomlkit.dumps(document), encoding="utf-8")
