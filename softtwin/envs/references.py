@@ -1,7 +1,8 @@
 """The references that a task tracks: the built-in steps, ramps and sines, or a user's function or table.
 
 A built-in reference is a pure function of a seed and the time, and starts from zero. Steps and ramps go to a new
-random level every 1 to 3 s. Sines are of 0.1 to 0.5 Hz. A slow robot gets them slowed down.
+random level every 1 to 3 s. Sines are of 0.1 to 0.5 Hz, and where their range leaves out zero, they rise into it during
+their first half period. A slow robot gets them slowed down.
 """
 
 import math
@@ -39,7 +40,7 @@ class ReferenceRecord(Record):
 
     kind = Lanes()
     key = Words()
-    low = span = rate = lead = middle = amplitude = Lanes1D("axes")
+    low = span = rate = lead = middle = amplitude = nearest = Lanes1D("axes")
 
 
 def draw_references(seeds: Keys, kinds: Any, envelope: Envelope) -> dict[str, Any]:
@@ -47,7 +48,9 @@ def draw_references(seeds: Keys, kinds: Any, envelope: Envelope) -> dict[str, An
     low, high, axes = np.array(envelope.low), np.array(envelope.high), len(envelope.low)
     steps, sines = (np.reshape(kinds == KINDS.index(kind), (-1, 1)) for kind in ("steps", "sines"))
     hold = draw(seeds, "hold", 1.0, 3.0)[:, None]
-    trough, crest = low * draw(seeds, "trough", 0.3, 1.0, axes), high * draw(seeds, "crest", 0.3, 1.0, axes)
+    nearest = np.clip(0.0, low, high)
+    trough = (low - nearest) * draw(seeds, "trough", 0.3, 1.0, axes)
+    crest = (high - nearest) * draw(seeds, "crest", 0.3, 1.0, axes)
     middle, amplitude = (crest + trough) / 2, (crest - trough) / 2
     phase = np.arcsin(np.clip(-middle / np.maximum(amplitude, 1e-300), -1, 1))
     phase = np.where(draw(seeds, "direction", count=axes) < 0.5, phase, np.pi - phase)
@@ -60,6 +63,7 @@ def draw_references(seeds: Keys, kinds: Any, envelope: Envelope) -> dict[str, An
         "lead": np.where(sines, phase, np.where(steps, 1 - _FIRST_STEP / (hold * envelope.slowdown), 0.0)),
         "middle": middle,
         "amplitude": amplitude,
+        "nearest": nearest,
     }
 
 
@@ -73,6 +77,8 @@ def reference_at(reference: ReferenceRecord, axis: int, time: Lanes) -> Lanes:
     following = low + span * uniform(reference.key, index + len(reference.rate))
     ramp = level + (progress - segment) * (following - level)
     sine = reference.middle[axis] + reference.amplitude[axis] * sincos(progress)[0]
+    risen = reference.rate[axis] * time * (1 / math.pi)
+    sine += reference.nearest[axis] * where(risen < 1.0, risen * risen * (3.0 - 2.0 * risen), 1.0)
     return where(reference.kind == 0.0, level, where(reference.kind == 1.0, ramp, sine))
 
 

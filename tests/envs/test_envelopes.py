@@ -55,6 +55,16 @@ def test_an_actuators_references_start_at_rest_span_half_its_reach_and_stay_with
     assert 0 < 9.81 * heaviest < 0.5 * np.pi**2 * beam.bending_stiffness / (4 * beam.length**2)
 
 
+@pytest.mark.parametrize("kind", ["steps", "ramps", "sines"])
+@pytest.mark.parametrize("gain", [1.0, -1.0])
+def test_an_actuators_references_leave_its_rest_pose_and_do_not_return(kind, gain):
+    task = open_task("BendTrack", 16, shared("bend-stiff").replace(pose_sensor={"gain": gain}), reference=kind)
+    shares = gain * (references(task) - task.origin) / task.envelope.span
+    assert abs(shares[0]).max() < 1e-9 and shares.min() > -1e-9 and shares.max() <= 1
+    assert shares[250:].min() > 0.149
+    assert kind == "steps" or abs(np.diff(shares, axis=0)).max() < 0.04
+
+
 def test_a_weak_arm_is_kept_out_of_the_corners():
     task = open_task("ArmTrack", 48, shared("arm-heavy"))
     asked, envelope = references(task), task.envelope
