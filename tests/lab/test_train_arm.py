@@ -68,7 +68,8 @@ def test_it_learns_and_leaves_one_model_with_its_curves(made, monkeypatch):
 def test_control_by_vision_is_about_as_good_as_by_the_pose_sensor(made, monkeypatch):
     monkeypatch.chdir(made)
     line = "run softtwin/ArmTrack-v0 --controller pi --seconds 10 --reference sines"
-    assert 0 < abs(softtwin(f"{line} --estimator vision.onnx")["rmse_deg"] - softtwin(line)["rmse_deg"]) < 0.5
+    # PI is tuned for the cameras' longer delay, so its gains are a little lower.
+    assert 0 < abs(softtwin(f"{line} --estimator vision.onnx")["rmse_deg"] / softtwin(line)["rmse_deg"] - 1) < 0.15
 
 
 def test_a_dark_camera_ends_a_run(made):
