@@ -98,7 +98,7 @@ def test_the_demo_writes_one_self_contained_report(tmp_path):
     sources = re.findall(r'(?:src|href)="(.{14})', page)
     assert set(sources) == {"data:image/png", "data:image/gif"} and "Skipped" not in page
     errors = re.findall(r"<td>30 s</td><td>([\d.]+)°", page)
-    assert len(errors) == 2 and float(errors[0]) < 12 and float(errors[1]) < 5
+    assert len(errors) == 2 and float(errors[0]) < 7 and float(errors[1]) < 3
     with Recording("demo/arm-episodes.h5") as data:
         assert len(data) == 96 * 500 and len(np.unique(data["payload"][:])) == 96
     assert "exists" in softtwin("demo --out demo").stderr

@@ -70,13 +70,14 @@ def test_the_observation_is_measured_and_the_reward_is_true():
     assert reward == pytest.approx(-np.sqrt((error**2).mean()) / layout.scale)
 
 
-def test_a_seed_gives_the_same_payload_reference_and_delay_on_any_twin():
+def test_a_seed_gives_the_same_payload_reference_and_delay_on_any_twin_with_the_same_envelope():
     def episode(rig, **settings):
         tracking = open_task(BEND, 200, rig, **settings)
         observations, _ = tracking.reset(4)
         return tracking.rig.true_state().payload, observations[:, tracking.layout.preview], tracking.rig.plant("delay")
 
-    np.testing.assert_equal(episode("twin", randomize=True), episode(Beam(length=0.1), randomize=True))
+    other = episode(Beam(length=0.1), randomize=True, envelope="declared")
+    np.testing.assert_equal(episode("twin", randomize=True), other)
     np.testing.assert_equal(episode("twin")[:2], episode("twin", randomize=True)[:2])
     payloads = episode("twin")[0]
     assert 3.61e-3 <= payloads.min() < 5e-3 and 28e-3 < payloads.max() <= 29.05e-3

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from softtwin.agents import pi_for
+from softtwin.agents import controller_for
 from softtwin.checks import Array
 from softtwin.data import Recording
 from softtwin.envs import open_task
@@ -29,7 +29,7 @@ def closed_loop(folder: Path, seed: int) -> Section:
     rows, plots = [], []
     for name, task in _ROBOTS.items():
         path = folder / f"{task.robot}-run.h5"
-        result = run(task.id, seed=seed, out=path)
+        result = run(task.id, "pi-ff", seed=seed, out=path)
         rows.append([name, f"{result.seconds:g} s", f"{result.rmse_deg:.2f}°", path.name])
         with Recording(path) as recording:
             plots.append(Picture.of_figure(tracking_plot(recording), f"{name}: three episodes of 10 s."))
@@ -37,7 +37,7 @@ def closed_loop(folder: Path, seed: int) -> Section:
     return Section(
         "Both robots follow their references",
         [
-            "PI control at 50 Hz runs over the simulated valves, air, materials and sensors. The actuator "
+            "PI with feedforward runs at 50 Hz over the simulated valves, air, materials and sensors. The actuator "
             "carries a payload that its controller does not know. All figures are simulated, on twins whose "
             "parameters are assumed or inferred, not measured.",
             Picture.of_frames(frames, _STEPS_PER_FRAME * STEP, "Ramps, in real time. Orange is the reference."),
@@ -81,7 +81,7 @@ def _record_episodes(task: Task, path: Path, seed: int) -> Array:
 
 def _animate(task: Task, seed: int) -> list[np.ndarray]:
     with closing(open_task(task.id, reference="ramps")) as tracking:
-        controller, (observations, _) = pi_for(tracking), tracking.reset(seed)
+        controller, (observations, _) = controller_for("pi-ff", tracking), tracking.reset(seed)
         frames = []
         for step in range(tracking.episode_steps):
             observations, _, _ = tracking.step(controller(observations))
