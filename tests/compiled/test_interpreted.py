@@ -20,7 +20,7 @@ def results():
     stiff = BendTwin().replace(beam={"bending_stiffness": 0.5, "moment_per_pressure": 1e-4})
     names = "BendTrack", "ArmTrack", "TrunkReach", *["ArmPush"] * bool(find_spec("pybullet"))
     envs = {name: gym.make(f"softtwin/{name}-v0") for name in names}
-    for name, env in (envs | {"stiff air": gym.make("softtwin/BendTrack-v0", rig=stiff)}).items():
+    for name, env in (envs | {"stiff air": gym.make("softtwin/BendTrack-v0", rig=stiff, envelope="declared")}).items():
         env.reset(seed=1)
         for step in range(3):
             action = np.cos(step + np.arange(env.action_space.shape[0]), dtype=np.float32)
