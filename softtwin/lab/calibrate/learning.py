@@ -54,9 +54,8 @@ def learn_residual(fit: Fit) -> tuple[LearnedResidual, Array] | None:
         )
         scales = _scales(inputs[known], chambers)
         with warnings.catch_warnings(action="ignore", category=UserWarning), np.errstate(invalid="ignore"):
-            centers = kmeans2(inputs[known] / scales, count, 5, minit="points", rng=0)[
-                0
-            ]  # An empty cluster is harmless.
+            # An empty cluster is harmless.
+            centers = kmeans2(inputs[known] / scales, count, 5, minit="points", rng=0)[0]
         squares = squared_distances(inputs[known] / scales, centers)
         reach = max(1.2 * np.sqrt(np.quantile(squares.min(axis=1), 0.995)), _LEAST_REACH)
         for width in _WIDTHS:

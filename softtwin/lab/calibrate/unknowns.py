@@ -15,6 +15,8 @@ from softtwin.physics.air.pneumatics import Regulator, Solenoid
 from softtwin.physics.material import REFERENCE_PRESSURE
 
 DEGREE = math.pi / 180
+LEAST_DAMPING_RATIO = 0.005
+"""A twin with much less refuses to run as a rig."""
 PENDULUM = 1.55
 """ω² L / g that hanging adds to a rod's first mode."""
 REST_SPREAD = 0.05

@@ -11,12 +11,10 @@ from softtwin.lab.calibrate.estimation.selection import Extension
 from softtwin.lab.calibrate.guesses import Linear
 from softtwin.lab.calibrate.parameter_paths import numbers_in
 from softtwin.lab.calibrate.subject import Evidence, Subject, rest_shape, sensor_gain
-from softtwin.lab.calibrate.unknowns import DEGREE, REST_SPREAD
+from softtwin.lab.calibrate.unknowns import DEGREE, LEAST_DAMPING_RATIO, REST_SPREAD
 from softtwin.robots.bend.guessing import CANTILEVER, LENGTH, MASS, guessed_beams
 from softtwin.robots.bend.placing import with_angles
 
-_LEAST_DAMPING_RATIO = 0.005
-"""A twin with much less refuses to run as a rig."""
 _STANDARD_GRAVITY = 9.81
 
 
@@ -40,7 +38,7 @@ class BendSubject(Subject):
         unknowns = [
             Unknown("beam.moment_per_pressure", 1.5, log=True),
             Unknown("beam.bending_stiffness", 1.5, log=True),
-            Unknown("beam.damping_time", 1.5, 2 * _LEAST_DAMPING_RATIO / frequency, 10.0, log=True),
+            Unknown("beam.damping_time", 1.5, 2 * LEAST_DAMPING_RATIO / frequency, 10.0, log=True),
             *[_rest(length, 0.3)] * (evidence.zero_known and evidence.has("rad")),
         ]
         if not evidence.described:

@@ -16,14 +16,12 @@ from softtwin.lab.calibrate.estimation.selection import Extension
 from softtwin.lab.calibrate.guesses import Linear, signs_of
 from softtwin.lab.calibrate.parameter_paths import numbers_in, with_values
 from softtwin.lab.calibrate.subject import Evidence, Subject, numbers_at, rest_shape
-from softtwin.lab.calibrate.unknowns import DEGREE, PENDULUM, REST_SPREAD, pressure_share
+from softtwin.lab.calibrate.unknowns import DEGREE, LEAST_DAMPING_RATIO, PENDULUM, REST_SPREAD, pressure_share
 from softtwin.physics import Segment, Trunk
 from softtwin.physics.material import REFERENCE_PRESSURE
 from softtwin.sim import TrunkTwin
 from softtwin.sim.replay.trunk import natural_frequency
 
-_LEAST_DAMPING_RATIO = 0.005
-"""A twin with much less refuses to run as a rig."""
 _UNKNOWN_LENGTHS = 0.02, 0.3
 """The shortest and the longest that a trunk without a twin is taken to be, in m. A longer one is moved less."""
 _GUESSED_LENGTH = 0.07
@@ -75,7 +73,7 @@ class TrunkSubject(Subject):
         return guesses
 
     def unknowns(self, twin: Any, evidence: Evidence) -> list[Unknown]:
-        least, positions = 2 * _LEAST_DAMPING_RATIO / natural_frequency(twin.trunk), evidence.has("m")
+        least, positions = 2 * LEAST_DAMPING_RATIO / natural_frequency(twin.trunk), evidence.has("m")
         gains, stiffnesses, others = [], [], [Unknown("trunk.damping_time", 1.5, least, 10.0, log=True)]
         for place, each in _segments(twin):
             chambers = range(len(each.chamber_angles))
