@@ -1,7 +1,6 @@
-"""The commands for the bending actuator's markers, data and models."""
+"""The commands for the bending actuator's data and models."""
 
 import math
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,53 +8,18 @@ import click
 
 from softtwin.cli import groups
 from softtwin.cli.common import PATH, emit, given, output_options, seed_option, stacked
-from softtwin.errors import InvalidValueError
-from softtwin.files import check_free, check_outputs, together
-from softtwin.units import Unit
-
-
-class _Quantity(click.ParamType):
-    """An option's type that converts a number with its unit to an SI float."""
-
-    def __init__(self, name: str, si: str, shown: str) -> None:
-        self.name, self._unit = name, Unit(si, shown)
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> float:
-        try:
-            return self._unit.parse(value)
-        except InvalidValueError as error:
-            self.fail(str(error), param, ctx)
-
-
-class _Numbers(click.ParamType):
-    """An option's type for numbers separated by commas. Each may be a fraction, such as 1/3."""
-
-    def __init__(self, name: str, count: int | None = None) -> None:
-        self.name, self._count = name, count
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[float, ...]:
-        try:
-            parts = [part.partition("/") for part in value.split(",")]
-            numbers = tuple(float(above) / float(below or 1) for above, _, below in parts)
-        except (ValueError, ZeroDivisionError):
-            numbers = ()
-        if not numbers or len(numbers) != (self._count or len(numbers)):
-            self.fail(f"{value!r} is not of the form {self.name.upper()}", param, ctx)
-        return numbers
-
-
-_PRESSURE, _MASS = _Quantity("pressure", "Pa", "kPa"), _Quantity("mass", "kg", "g")
-_LENGTH, _TIME, _ANGLE = _Quantity("length", "m", "mm"), _Quantity("time", "s", "s"), _Quantity("angle", "rad", "deg")
+from softtwin.cli.values import MASS, PRESSURE, TIME
+from softtwin.files import check_free
 
 
 @groups.collect_command("bend", samples=900, samples_help="Up to 9 pressures under each payload.")
 @click.option("--tracker", type=PATH, help="A tracker from `markers learn`.  [default: the rig's own]")
-@click.option("--lowest-pressure", type=_PRESSURE, help="The lowest setpoint.  [default: a fifth of the highest]")
-@click.option("--highest-pressure", type=_PRESSURE, help="The highest setpoint.  [default: as fitted, or the limit]")
-@click.option("--lightest", type=_MASS, help="The lightest payload.  [default: 3.61g]")
-@click.option("--heaviest", type=_MASS, help="The heaviest payload.  [default: 29.05g]")
-@click.option("--settle", type=_TIME, help="The least wait before each picture.  [default: 3s]")
-@click.option("--smoothing", type=_TIME, help="Sigma of the pressure's Gaussian average.  [default: 0.1s]")
+@click.option("--lowest-pressure", type=PRESSURE, help="The lowest setpoint.  [default: a fifth of the highest]")
+@click.option("--highest-pressure", type=PRESSURE, help="The highest setpoint.  [default: as fitted, or the limit]")
+@click.option("--lightest", type=MASS, help="The lightest payload.  [default: 3.61g]")
+@click.option("--heaviest", type=MASS, help="The heaviest payload.  [default: 29.05g]")
+@click.option("--settle", type=TIME, help="The least wait before each picture.  [default: 3s]")
+@click.option("--smoothing", type=TIME, help="Sigma of the pressure's Gaussian average.  [default: 0.1s]")
 @click.option("--resume", is_flag=True, help="Go on with an unfinished run on a real rig.")
 @groups.collect_options
 def collect_bend(
@@ -73,7 +37,7 @@ def collect_bend(
 
     def ask(payload: float) -> float:
         question = "Hang this payload and press Enter, or type the mass that you hung"
-        return float(click.prompt(question, default=f"{1e3 * payload:.3f} g", type=_MASS, err=True))
+        return float(click.prompt(question, default=f"{1e3 * payload:.3f} g", type=MASS, err=True))
 
     workers, view = settings.pop("workers"), settings.pop("view")
     protocol = Protocol(**given(settings))
@@ -143,7 +107,7 @@ def _train(kind: Any, data: Path, out: Path, overwrite: bool, as_json: bool, **o
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("photo", type=PATH)
-@click.option("--pressure", type=_PRESSURE, required=True, help="The gauge pressure, with its unit.")
+@click.option("--pressure", type=PRESSURE, required=True, help="The gauge pressure, with its unit.")
 @click.option("--tracker", type=PATH, help="A tracker, if the camera has moved or the model is from a table.")
 @click.option("--overlay", type=PATH, help="Write the photo with what was found drawn on it.")
 @output_options
@@ -184,78 +148,6 @@ def estimate(
     emit(result, f"Payload {grams[0]:.2f} g{interval}; tip at ({x:.1f}, {y:.1f}) mm, {angle:.1f} deg{warning}", as_json)
 
 
-@click.group()
-def markers() -> None:
-    """Set up and check the tracking of the actuator's coloured markers.
-
-    Example: softtwin markers track photos --tracker tracker.toml --out markers.csv
-    """
-
-
-@markers.command()
-@click.argument("photo", type=PATH)
-@click.option("--at", "near", type=_Numbers("x,y", 2), multiple=True, required=True, help="A pixel in each marker.")
-@click.option("--length", type=_LENGTH, required=True, help="The length from the base marker to the tip.")
-@click.option("--fractions", type=_Numbers("0,a,b,..."), help="Arc length shares.  [default: 0,1/3,2/3,1,17/15]")
-@click.option("--base-angle", type=_ANGLE, help="The clamp's direction.  [default: read from the photo]")
-@click.option("--board", type=PATH, help="A photo of a chessboard in the bending plane, to correct the lens.")
-@click.option("--corners", type=(int, int), default=(9, 6), show_default=True, help="The board's inner corners.")
-@click.option("--square", type=_LENGTH, help="The side of the board's squares.")
-@click.option("--out", type=PATH, required=True, help="The tracker to write (.toml). Its overlay goes beside it.")
-@output_options
-def learn(
-    photo: Path,
-    board: Path | None,
-    corners: Any,
-    square: Any,
-    out: Path,
-    overwrite: bool,
-    as_json: bool,
-    **options: Any,
-) -> None:
-    """Learn the markers' colours and the scale from a photo. Give --at once for each marker, base first.
-
-    Example: softtwin markers learn photo.png --length 150mm --at 238,238 --at 317,240 --at 396,251 --at 470,268
-    --at 500,276 --out tracker.toml
-    """
-    from softtwin.data.readers.images import read_image, write_image
-    from softtwin.hw.markers.overlay import overlay
-    from softtwin.hw.markers.setup import calibrate_lens, learn_tracker
-
-    if (board is None) != (square is None):
-        raise click.UsageError("give --board and --square together")
-    picture = out.with_suffix(".overlay.png")
-    check_outputs([out, picture], overwrite)
-    image = read_image(photo)
-    lens = None if board is None else calibrate_lens(read_image(board), corners, square)
-    tracker = learn_tracker(image, lens=lens, **options)
-    pixels, _, curve = tracker.measure(image)
-    with together():
-        tracker.save(out, overwrite)
-        write_image(picture, overlay(tracker, image, pixels, curve), overwrite)
-    result = {"out": out, "overlay": picture, "residual_mm": 1e3 * float(curve.residual)}
-    emit(result, f"Wrote {out}. The curve misses the markers by {result['residual_mm']:.2f} mm: see {picture}", as_json)
-
-
-@markers.command()
-@click.argument("source", type=PATH)
-@click.option("--tracker", type=PATH, help="A tracker from `markers learn`.  [default: that of the default twin]")
-@click.option("--out", type=PATH, required=True, help="The table to write (.csv).")
-@click.option("--overlay", type=PATH, help="Write the first refused picture, or else the first, with what was found.")
-@output_options
-def track(source: Path, tracker: Path | None, out: Path, overlay: Path | None, overwrite: bool, as_json: bool) -> None:
-    """Track the markers in a photo, a folder of photos or a video.
-
-    Example: softtwin markers track bend.mp4 --tracker tracker.toml --out markers.csv --overlay check.png
-    """
-    from softtwin.hw.markers.tracker import MarkerTracker
-    from softtwin.robots.bend.track import track
-
-    result = track(MarkerTracker.load(tracker) if tracker else MarkerTracker.of_twin(), source, out, overlay, overwrite)
-    text = f"Wrote {out}: {result.pictures:,} pictures, of which {result.refused:,} show too few markers"
-    emit({"out": out, **asdict(result)}, text, as_json)
-
-
 @click.command("reproduce-spiral")
 @click.option("--out", type=PATH, default="spiral.html", show_default=True, help="The report to write.")
 @seed_option
@@ -270,4 +162,4 @@ def reproduce_spiral(out: Path, seed: int, overwrite: bool, as_json: bool) -> No
     emit({"report": out, **reproduce(out, seed, overwrite)}, f"Open {out}", as_json)
 
 
-COMMANDS: list[click.Command] = [estimate, markers, reproduce_spiral]
+COMMANDS: list[click.Command] = [estimate, reproduce_spiral]
