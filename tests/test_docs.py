@@ -1,8 +1,10 @@
 """The manual's code and the examples run as written, and its links lead somewhere."""
 
+import os
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import click
@@ -11,7 +13,8 @@ import pytest
 from softtwin.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")), *TUTORIALS]
 RELEASED = ROOT / "tests" / "released" / "manual-0.1.0.md"
 
 
@@ -23,8 +26,13 @@ def blocks(page, language):
     return re.findall(rf"```(?:{language})\n(.*?)```", text(page), re.DOTALL)
 
 
-def named(pages):
-    return pytest.mark.parametrize("page", list(pages), ids=lambda page: page.name)
+def named(pages, slow=()):
+    """Parametrize a test over pages, so that `-k tutorials/video` or `-k envs.md` picks one."""
+    cases = [
+        pytest.param(page, id=page.relative_to(ROOT).as_posix(), marks=[pytest.mark.slow] if page in slow else [])
+        for page in pages
+    ]
+    return pytest.mark.parametrize("page", cases)
 
 
 def python_to_run(page):
@@ -33,16 +41,32 @@ def python_to_run(page):
     return [block for block in blocks(page, "python") if block not in shown]
 
 
-@named(page for page in [*PAGES, RELEASED] if python_to_run(page))
+def pictures(page):
+    """The PNG files that a page shows."""
+    return re.findall(r"!\[.*?\]\((.+?\.png)\)", text(page), re.DOTALL)
+
+
+@named((page for page in [*PAGES, RELEASED] if python_to_run(page)), slow=TUTORIALS)
 def test_the_python_on_a_page_runs(page, tmp_path, monkeypatch, virtual_rig):
+    """Each block stands alone, except in a tutorial, whose blocks are one program that draws the page's pictures.
+
+    With SOFTTWIN_UPDATE_PICTURES=1, those pictures replace the ones beside the page.
+    """
     monkeypatch.chdir(tmp_path)
     for name, content in re.findall(r"Save this as `(.+?)`:\n\n```toml\n(.*?)```", text(page), re.DOTALL):
         Path(name).write_text(content, "utf-8")
-    for block in python_to_run(page):
-        exec(block, names := {})
+    programs = ["\n".join(python_to_run(page))] if page in TUTORIALS else python_to_run(page)
+    for program in programs:
+        exec(program, names := {})
         for name in names:
             if name.startswith("test_"):
                 names[name](virtual_rig)
+    if page in TUTORIALS:
+        assert pictures(page), "A tutorial ends in a picture."
+        for picture in pictures(page):
+            assert Path(picture).exists(), f"The page's code does not write {picture}."
+            if os.environ.get("SOFTTWIN_UPDATE_PICTURES"):
+                shutil.copy(picture, page.parent / picture)
 
 
 def commands(lines):
