@@ -11,6 +11,7 @@ from softtwin.physics.air.pneumatics import (
 )
 from softtwin.physics.arm.model import Arm
 from softtwin.physics.beam.model import Beam, Contact
+from softtwin.physics.contact.obstacles import Capsule, Obstacle, Plane, Sphere
 from softtwin.physics.curves.backbone import Backbone
 from softtwin.physics.curves.backbone_fit import fit_backbone, fit_offsets, marker_points
 from softtwin.physics.curves.markers import Lens, MarkerLayout
@@ -26,12 +27,15 @@ __all__ = [
     "Arm",
     "Backbone",
     "Beam",
+    "Capsule",
     "Chamber",
     "Contact",
     "FittedSpiral",
     "Lens",
     "MarkerLayout",
     "Material",
+    "Obstacle",
+    "Plane",
     "Pneumatics",
     "PoseSensor",
     "PositionSensor",
@@ -42,6 +46,7 @@ __all__ = [
     "Regulator",
     "Segment",
     "Solenoid",
+    "Sphere",
     "Spiral",
     "Trunk",
     "estimate_tip_force",

@@ -42,6 +42,8 @@ class Beam(Parameters):
     """
 
     length: Length = 0.15
+    radius: Annotated[float, Unit("m", "mm"), Field(ge=0)] = 0.0
+    """Distance from the centre line to the surface that touches obstacles. The tip is rounded by as much."""
     mass: Mass = 0.02586
     """Mass of the beam, spread evenly along it."""
     bending_stiffness: Annotated[float, Unit("N*m^2"), Field(gt=0)] = 5e-3

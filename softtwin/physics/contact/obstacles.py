@@ -1,0 +1,132 @@
+"""The fixed, rigid obstacles that a soft body can touch: planes, spheres and capsules."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field, field_validator, model_validator
+
+from softtwin import checks
+from softtwin.checks import Array
+from softtwin.errors import InvalidValueError
+from softtwin.parameters import Length, Parameters
+from softtwin.units import Unit
+
+MAX_OBSTACLES = 256
+MAX_FRICTION = 10.0
+
+Point = Annotated[tuple[float, ...], Unit("m", "mm")]
+
+
+class Obstacle(Parameters):
+    """The base class of `Plane`, `Sphere` and `Capsule`.
+
+    Vectors are in the body's frame. They have two components for a `Beam`, and three for a `Trunk`.
+    """
+
+    kind: str
+    friction: Annotated[float, Field(ge=0, le=MAX_FRICTION)] = 0.0
+    """Coulomb's coefficient of friction against the body, the same at rest and in sliding."""
+
+    @property
+    def dimensions(self) -> int:
+        """The number of components of its vectors."""
+        return next(len(value) for _, value in self if isinstance(value, tuple))
+
+    @abstractmethod
+    def distance(self, points: ArrayLike) -> Array:
+        """Return how far points of shape (..., dimensions) are from the surface, in m. Inside it is negative."""
+
+    @model_validator(mode="after")
+    def _vectors_agree(self) -> Self:
+        sizes = {name: len(value) for name, value in self if isinstance(value, tuple)}
+        if set(sizes.values()) not in ({2}, {3}):
+            raise InvalidValueError(
+                f"{' and '.join(sizes)} must have two components for a beam or three for a trunk, "
+                f"got {' and '.join(map(str, sizes.values()))}"
+            )
+        return self
+
+
+class Plane(Obstacle):
+    """An endless flat surface, which is solid on the side that its `normal` points away from."""
+
+    kind: Literal["plane"] = "plane"
+    point: Point
+    """Any point of the surface."""
+    normal: tuple[float, ...]
+    """Direction from the surface into free space. It is stored with a length of one."""
+
+    def __init__(self, point: ArrayLike, normal: ArrayLike, friction: float = 0.0, **others: Any) -> None:
+        super().__init__(point=point, normal=normal, friction=friction, **others)
+
+    def distance(self, points: ArrayLike) -> Array:
+        """Return how far points of shape (..., dimensions) are from the surface, in m. Inside it is negative."""
+        return np.asarray((checks.vectors("points", points, self.dimensions) - self.point) @ self.normal)
+
+    @field_validator("normal")
+    @classmethod
+    def _of_unit_length(cls, normal: tuple[float, ...]) -> tuple[float, ...]:
+        if not (size := math.hypot(*normal)):
+            raise InvalidValueError("it must not be zero")
+        return normal if abs(size - 1) < 1e-15 else tuple(part / size for part in normal)
+
+
+class Sphere(Obstacle):
+    """A solid ball. To a beam it is a disc: the cross-section of a round peg."""
+
+    kind: Literal["sphere"] = "sphere"
+    center: Point
+    radius: Length
+
+    def __init__(self, center: ArrayLike, radius: float | str, friction: float = 0.0, **others: Any) -> None:
+        super().__init__(center=center, radius=radius, friction=friction, **others)
+
+    def distance(self, points: ArrayLike) -> Array:
+        """Return how far points of shape (..., dimensions) are from the surface, in m. Inside it is negative."""
+        away = checks.vectors("points", points, self.dimensions) - self.center
+        return np.asarray(np.linalg.norm(away, axis=-1) - self.radius)
+
+
+class Capsule(Obstacle):
+    """A solid rod with round ends: every point within `radius` of the line from `start` to `end`."""
+
+    kind: Literal["capsule"] = "capsule"
+    start: Point
+    end: Point
+    radius: Length
+
+    def __init__(
+        self, start: ArrayLike, end: ArrayLike, radius: float | str, friction: float = 0.0, **others: Any
+    ) -> None:
+        super().__init__(start=start, end=end, radius=radius, friction=friction, **others)
+
+    def distance(self, points: ArrayLike) -> Array:
+        """Return how far points of shape (..., dimensions) are from the surface, in m. Inside it is negative."""
+        away, axis = checks.vectors("points", points, self.dimensions) - self.start, np.subtract(self.end, self.start)
+        along = np.clip(away @ axis / (axis @ axis or 1.0), 0, 1)
+        return np.asarray(np.linalg.norm(away - along[..., None] * axis, axis=-1) - self.radius)
+
+
+Obstacles = tuple[Annotated[Plane | Sphere | Capsule, Field(discriminator="kind")], ...]
+"""The type of a field of `Parameters` that holds obstacles. A file tells them apart by their `kind`."""
+
+
+def checked_obstacles(obstacles: Iterable[Obstacle] | Obstacle | None, dimensions: int) -> Obstacles:
+    """Return one obstacle or several as a tuple, once each is known to have vectors of this size."""
+    if obstacles is None:
+        return ()
+    found: Any = (obstacles,) if isinstance(obstacles, Obstacle) or not np.iterable(obstacles) else tuple(obstacles)
+    if len(found) > MAX_OBSTACLES:
+        raise InvalidValueError(f"{len(found):,} obstacles are past the limit of {MAX_OBSTACLES}")
+    for index, each in enumerate(found):
+        if not isinstance(each, Plane | Sphere | Capsule):
+            raise InvalidValueError(f"obstacles[{index}] must be a Plane, a Sphere or a Capsule, got {each!r}")
+        if each.dimensions != dimensions:
+            raise InvalidValueError(
+                f"obstacles[{index}] has vectors of {each.dimensions} components, and this robot needs {dimensions}"
+            )
+    return found
