@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from softtwin.lab.calibrate import calibrate
     from softtwin.lab.compare import compare
     from softtwin.lab.excite import excite
+    from softtwin.lab.plotting import animate, plot
     from softtwin.lab.run import run
     from softtwin.lab.validate import validate
     from softtwin.physics import Arm, Beam, Spiral, Trunk, fit_spiral
@@ -26,11 +27,13 @@ __all__ = [
     "SofttwinError",
     "Spiral",
     "Trunk",
+    "animate",
     "calibrate",
     "compare",
     "excite",
     "fit_spiral",
     "load_twin",
+    "plot",
     "register_robot",
     "register_task",
     "run",
@@ -44,6 +47,7 @@ ENV_IDS: tuple[str, ...] = importlib.import_module("softtwin.robots").ENV_IDS
 _HOMES = {
     **dict.fromkeys(("Arm", "Beam", "Spiral", "Trunk", "fit_spiral"), "physics"),
     **{job: f"lab.{job}" for job in ("calibrate", "compare", "excite", "run", "validate")},
+    **dict.fromkeys(("animate", "plot"), "lab.plotting"),
     "load_twin": "sim",
 }
 

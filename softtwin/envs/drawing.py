@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from softtwin.checks import Array
 from softtwin.envs.task import TaskEnv
+from softtwin.physics import Arm
 from softtwin.registry import Robot
 from softtwin.sim.cameras.filming import FilmedRig
 from softtwin.units import SHOWN
@@ -116,6 +117,14 @@ def oblique_view(tilt: float) -> Array:
     turn = np.radians(-25)
     right = np.array([np.cos(turn), -np.sin(turn), 0])
     return np.column_stack([right, [np.sin(turn) * np.sin(tilt), np.cos(turn) * np.sin(tilt), np.cos(tilt)]])
+
+
+def bellow_lines(arm: Arm, link: Array, count: int) -> Array:
+    """The centre lines (3, count, 3) of an arm's bellows, as fractions of its length. `link` is its direction."""
+    sides = np.pad(heading(np.array(arm.bellow_angles)).T, ((0, 0), (0, 1)))[:, None]
+    top, share = 0.2 * link + 0.05 * (sides - (sides @ link)[..., None] * link), np.linspace(0, 1, count)[:, None]
+    bottom = 0.05 * sides - (0, 0, 0.2)
+    return np.asarray((1 - share) * bottom + share * top + 0.09 * np.sin(np.pi * share) * sides)
 
 
 def heading(angle: Any) -> Array:

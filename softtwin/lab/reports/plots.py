@@ -1,5 +1,6 @@
-"""Plots of recordings, in degrees and kPa."""
+"""Figures that pyplot does not hold, and the plot of a tracking run."""
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +12,26 @@ from softtwin.registry import find_robot
 from softtwin.units import SHOWN
 
 
+class ShownFigure(Figure):
+    """A Matplotlib figure that pyplot does not hold, and that still shows in a notebook or a window."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
+        return buffer.getvalue()
+
+    def show(self, warn: bool = True) -> None:
+        """Hand the figure to pyplot, and open it in a window."""
+        from matplotlib import pyplot
+
+        if self.canvas.manager is None:
+            pyplot.figure(FigureClass=lambda *_, **__: self)  # type: ignore[arg-type]
+        pyplot.show()
+
+
 def panels(rows: int = 1, columns: int = 1, height: float = 3.0, **sharing: Any) -> tuple[Figure, Sequence[Any]]:
     """Create a figure as wide as a report, and return it with its axes in reading order."""
-    figure = Figure(figsize=(9, height), layout="constrained")
+    figure = ShownFigure(figsize=(9, height), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False, **sharing).ravel().tolist()
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)

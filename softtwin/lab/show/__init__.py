@@ -1,7 +1,6 @@
 """Summarising any recording, and replaying it in Rerun or as an HTML report."""
 
 import math
-import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +12,10 @@ from softtwin.data import Recording
 from softtwin.data.recording import Arrays
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath, check_free, protects_inputs
+from softtwin.lab.plotting.recordings import stored_twin
 from softtwin.lab.reports.html import Section, Table, write_report
 from softtwin.lab.show.pictures import pictures
 from softtwin.lab.view import StreamInfo, View
-from softtwin.registry import is_robot
-from softtwin.sim import Twin
-from softtwin.sim.catalog import twin_from_table
 from softtwin.units import SHOWN
 
 _BLOCK_BYTES = 4 << 20
@@ -79,7 +76,7 @@ def show(path: FilePath, out: FilePath | None = None, view: FilePath | None = No
         check_free(out, overwrite)
     with Recording(path) as recording, View(view, overwrite) as viewer:
         summary = _summary(recording)
-        twin, follow = _stored_twin(recording) if viewer or out is not None else None, _has_every_step(recording)
+        twin, follow = stored_twin(recording) if viewer or out is not None else None, _has_every_step(recording)
         if viewer:
             followed = twin if follow else None
             viewer.describe(StreamInfo(summary.robot, summary.name, recording.units, followed, recording.header.dt))
@@ -134,13 +131,3 @@ def _has_every_step(recording: Recording) -> bool:
     if "setpoints" not in recording or "time" not in recording or len(recording) < 2:
         return False
     return bool(np.median(np.diff(recording["time"][: min(len(recording), 100)])) <= 1.5 * recording.header.dt)
-
-
-def _stored_twin(recording: Recording) -> Twin | None:
-    header = recording.header
-    if not (header.parameters and is_robot(header.robot)):
-        return None
-    try:
-        return twin_from_table(tomllib.loads(header.parameters), recording.path)
-    except tomllib.TOMLDecodeError as error:
-        raise InvalidValueError(f"{recording.path} has a damaged twin: {error}") from None

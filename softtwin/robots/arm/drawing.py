@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.envs.drawing import AIR, FAINT, INK, PAPER, ROBOT, SIZE, TARGET, Sketch, heading, oblique_view
+from softtwin.envs.drawing import AIR, FAINT, INK, PAPER, ROBOT, SIZE, TARGET, Sketch, bellow_lines, oblique_view
 from softtwin.physics import Arm
 from softtwin.sim.bullet_urdf import LINK_RADIUS, Solid
 
@@ -26,17 +26,15 @@ def draw_arm(rig: Any, index: int, pose: Array, reference: Array) -> Sketch:
     for curve in (*unit.tip(lattice), *unit.tip(lattice[..., ::-1])):
         sketch.line(curve @ view, FAINT, 1)
 
-    link, below = unit.tip(pose), np.array([0, 0, -1.0])
-    sides = np.pad(heading(np.array(unit.bellow_angles)).T, ((0, 0), (0, 1)))
-    sketch.line([np.zeros(2), 0.42 * below @ view], INK, 18)
+    link = unit.tip(pose)
+    sketch.line([np.zeros(2), (0, 0, -0.42) @ view], INK, 18)
     # Far parts first; None stands for the link.
-    for side in sorted([*sides, None], key=lambda side: 0 if side is None else side @ np.cross(*view.T)):
-        if side is None:
+    toward = np.cross(*view.T)[:2]
+    for line in sorted([*bellow_lines(unit, link, 8), None], key=lambda at: 0 if at is None else at[0, :2] @ toward):
+        if line is None:
             sketch.line([np.zeros(2), link @ view], ROBOT, 14)
             continue
-        top = 0.2 * link + 0.05 * (side - (side @ link) * link)
-        share = np.linspace(0, 1, 8)[:, None]
-        for cushion in (1 - share) * (0.2 * below + 0.05 * side) + share * top + 0.09 * np.sin(np.pi * share) * side:
+        for cushion in line:
             sketch.dot(cushion @ view, AIR, 10)
             sketch.dot(cushion @ view, PAPER, 10, 1)
     sketch.dot(unit.tip(reference) @ view, TARGET, 12, 2)

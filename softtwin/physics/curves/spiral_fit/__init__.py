@@ -84,6 +84,13 @@ class FittedSpiral(Spiral):
         return self._residual[()]
 
     @property
+    def markers(self) -> Array:
+        """The markers that were fitted, in m, of shape (..., M, 2). A hidden one is NaN."""
+        points = self._indexed(self._fits.points.reshape(*self._fits.shape, -1, 2)).copy()
+        points[..., 1:, :][~points[..., 1:, :].any(axis=-1) & (points.shape[-2] > 2)] = np.nan
+        return points
+
+    @property
     def ambiguous(self) -> Mask:
         """Whether another curve fits the markers as well, within their noise, so that this one may be wrong.
 
@@ -104,10 +111,13 @@ class FittedSpiral(Spiral):
         return part
 
     def _both(self) -> Array:
-        both = self._fits.both
+        return self._indexed(self._fits.both)
+
+    def _indexed(self, whole: Array) -> Array:
+        """Take this part of an array that has two axes after those of the original batch."""
         for index in self._indices:
-            both = both[*np.index_exp[index], :, :]
-        return both
+            whole = whole[*np.index_exp[index], :, :]
+        return whole
 
 
 def _curves(kind: type[_Curve], results: Array, length: float) -> _Curve:

@@ -1,0 +1,149 @@
+"""Pictures and films show the right thing, at its true size, and leave Matplotlib as it was."""
+
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+import softtwin
+from softtwin import Arm, Beam, Trunk, animate, fit_spiral, load_twin, plot
+from softtwin.errors import FileError, InvalidValueError
+from softtwin.physics import Capsule, Plane, Segment, Sphere
+
+BEAM = Beam(radius=0.01, gravity=0)
+ROBOTS = sorted((Path(__file__).parents[1] / "robots").glob("*.toml"))
+RED = (1, 0, 0)
+
+
+def red_area(figure):
+    """The area that is red, in the square of the axes' unit."""
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    pixels = np.asarray(canvas.buffer_rgba()).astype(int)
+    scale = np.linalg.det(figure.axes[0].transData.get_affine().get_matrix())
+    return (pixels[..., 0] - pixels[..., 1] > 60).sum() / abs(scale)
+
+
+def frames_of(path):
+    video, frames = cv2.VideoCapture(str(path)), []
+    while (frame := video.read()[1]) is not None:
+        frames.append(frame)
+    return frames, video.get(cv2.CAP_PROP_FPS)
+
+
+@pytest.mark.parametrize("pressure", [0.0, 1e5])
+def test_a_beam_has_its_real_thickness(pressure):
+    assert red_area(plot(BEAM.equilibrium(pressure), color=RED)) == pytest.approx(150 * 20, rel=0.07)
+
+
+@pytest.mark.parametrize("view", ["xz", "yz"])
+def test_a_tapered_trunk_has_its_real_thickness(view):
+    trunk = Trunk(segments=(Segment(length=0.1, radius=0.02, taper=0.5),), gravity=(0, 0, 0))
+    assert red_area(plot(trunk, view=view, color=RED)) == pytest.approx(100 * 30, rel=0.05)
+
+
+@pytest.mark.parametrize("gravity", [9.81, -9.81])
+def test_the_nearer_solid_hides_the_farther(gravity):
+    trunk = Trunk(segments=(Segment(length=0.05, radius=0.005),), gravity=(0, 0, gravity))
+    areas = [red_area(plot(trunk, view="xz", color=RED, obstacles=Sphere((0, y, 0.025), 0.04))) for y in (0.1, -0.1)]
+    assert areas[gravity < 0] == 0 and areas[gravity > 0] > 400
+
+
+@pytest.mark.parametrize("path", ROBOTS, ids=lambda path: path.stem)
+def test_a_twins_workspace_is_inside_the_axes(path):
+    (axes,) = plot(load_twin(path)).axes
+    (cloud,) = [each for each in axes.collections if len(each.get_offsets()) > 100]
+    for values, limits in zip(cloud.get_offsets().T, (axes.get_xlim(), axes.get_ylim()), strict=True):
+        assert min(limits) < values.min() and values.max() < max(limits)
+
+
+def test_a_motion_leaves_its_tips_path_and_a_batch_does_not():
+    motion = BEAM.simulate(np.full((30, 2), [4e4, 8e4]), 0.02)
+    paths = [line.get_xydata() for line in plot(motion[5:, 1]).axes[0].lines if len(line.get_xdata())]
+    np.testing.assert_allclose(paths, [1e3 * motion[5:, 1].position(BEAM.length)])
+    assert not any(len(line.get_xdata()) for line in plot(motion[-1]).axes[0].lines)
+
+
+def test_a_fit_shows_its_visible_markers():
+    arcs = np.linspace(0, BEAM.length, 6)
+    points = BEAM.equilibrium([2e4, 6e4]).position(arcs)
+    points[1, 2] = np.nan
+    (axes,) = plot(fit_spiral(points, arcs)[1], robot=BEAM).axes
+    np.testing.assert_allclose(axes.lines[-1].get_xydata(), 1e3 * np.delete(points[1], 2, axis=0))
+
+
+def test_it_draws_into_the_callers_axes_with_legends_and_colour_bars():
+    figure = Figure()
+    flat, deep = figure.add_subplot(121), figure.add_subplot(122, projection="3d")
+    assert plot({"low": BEAM.equilibrium(1e4), "$high": BEAM.equilibrium(9e4)}, ax=flat) is figure
+    plot([Plane((0, -0.1), (0, 1)), Capsule((0, 0.2), (0.1, 0.2), 0.01)], ax=flat)
+    plot(np.radians([[0, 0], [20, 10]]), ax=deep, robot=Arm(), values=[1, 2], label="step")
+    assert len(flat.get_legend().texts) == 2 and figure.axes[2].get_ylabel() == "step"
+    assert flat.get_ylim()[0] < -100 and flat.get_ylim()[1] > 210 and flat.get_xlim()[1] > 145
+    for kind in ("pdf", "svg", "png"):
+        figure.savefig(io.BytesIO(), format=kind)
+
+
+@pytest.mark.parametrize(
+    ("what", "options", "message"),
+    [
+        (np.zeros(2), {}, "robot=arm"),
+        (BEAM, {"view": "top"}, "unknown view"),
+        (BEAM, {"obstacles": [Sphere((0, 0, 0), 1)]}, "needs 2"),
+        (BEAM, {"robot": Trunk()}, "not a shape of a Trunk"),
+        (BEAM, {"values": [1, 2]}, "values must have shape"),
+        (BEAM, {"view": "3d", "ax": Figure().add_subplot()}, "projection"),
+        ([], {}, "from 1 to"),
+    ],
+)
+def test_bad_input_is_named(what, options, message):
+    with pytest.raises(InvalidValueError, match=message):
+        plot(what, **options)
+
+
+def test_an_mp4_is_h264_and_plays_in_real_time(tmp_path):
+    before = dict(dict.items(matplotlib.rcParams))
+    motion = Trunk().simulate(np.tile([6e4, 0, 0, 6e4, 0, 0], (100, 1)), 0.004)
+    film = animate(motion, tmp_path / "-a b.mp4")
+    frames, rate = frames_of(film.path)
+    assert len(frames) == film.frames and len(frames) / rate == pytest.approx(0.4, abs=0.03) and rate == 50
+    assert b"avc1" in film.path.read_bytes() and "<video" in film._repr_html_()
+    assert (abs(frames[0].astype(int) - frames[-1]) > 50).mean() > 0.005
+    assert dict(dict.items(matplotlib.rcParams)) == before
+    with pytest.raises(FileError, match="exists"):
+        animate(motion, film.path)
+
+
+def test_a_gif_follows_the_shapes(tmp_path):
+    shapes = BEAM.equilibrium(np.linspace(0, 6e4, 4))
+    with pytest.raises(InvalidValueError, match="give dt"):
+        animate(shapes, tmp_path / "a.gif")
+    with Image.open(animate(shapes, tmp_path / "a.gif", dt=0.2, speed=2, color=RED)) as gif:
+        heights = []
+        for number in range(gif.n_frames):
+            gif.seek(number)
+            pixels = np.asarray(gif.convert("RGB")).astype(int)
+            heights.append(-np.nonzero(pixels[..., 0] - pixels[..., 1] > 200)[0].mean())
+            assert gif.info["duration"] == 100
+    assert len(heights) == 4 and (np.diff(heights) > 10).all()
+
+
+def test_a_recording_is_plotted_and_filmed(tmp_path):
+    softtwin.run("BendTrack", seconds=1.0, out=tmp_path / "run.h5")
+    assert plot(tmp_path / "run.h5").axes[0].get_ylabel() == "tip_angle (deg)"
+    assert len(frames_of(animate(tmp_path / "run.h5", tmp_path / "run.mp4", speed=2).path)[0]) in (25, 26)
+
+
+def test_a_figure_shows_in_a_notebook_without_pyplot():
+    code = "import sys, softtwin; png = softtwin.plot(softtwin.physics.Sphere((0, 0, 0), 1))._repr_png_()"
+    subprocess.run(
+        [sys.executable, "-c", f"{code}; assert b'PNG' in png and 'matplotlib.pyplot' not in sys.modules"], check=True
+    )
