@@ -17,13 +17,14 @@ if TYPE_CHECKING:
     from softtwin.lab.plotting import animate, plot
     from softtwin.lab.run import run
     from softtwin.lab.validate import validate
-    from softtwin.physics import Arm, Beam, Spiral, Trunk, fit_spiral
+    from softtwin.physics import Arm, Beam, Gripper, Spiral, Trunk, fit_spiral
     from softtwin.sim import load_twin
 
 __all__ = [
     "ENV_IDS",
     "Arm",
     "Beam",
+    "Gripper",
     "SofttwinError",
     "Spiral",
     "Trunk",
@@ -45,7 +46,7 @@ ENV_IDS: tuple[str, ...] = importlib.import_module("softtwin.robots").ENV_IDS
 """The ids of the built-in environments."""
 
 _HOMES = {
-    **dict.fromkeys(("Arm", "Beam", "Spiral", "Trunk", "fit_spiral"), "physics"),
+    **dict.fromkeys(("Arm", "Beam", "Gripper", "Spiral", "Trunk", "fit_spiral"), "physics"),
     **{job: f"lab.{job}" for job in ("calibrate", "compare", "excite", "run", "validate")},
     **dict.fromkeys(("animate", "plot"), "lab.plotting"),
     "load_twin": "sim",

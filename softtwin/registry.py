@@ -75,6 +75,8 @@ class Robot:
     """The names of the pressures. None means that each twin has its own number, named p_a, p_b and so on."""
     scale: float | Callable[[Any], float]
     """The usual size of its motion in the pose's unit, or a function of the twin. Observations are divided by it."""
+    fewest_axes: int | None = None
+    """Where twins differ in the size of their pose, the least. Each then has the first few of `axes`."""
     unit: Literal["rad", "m"] = "rad"
     """The unit of the pose. A pose in m is the position of the tip, measured from the base."""
     origin: Callable[[Any], ArrayLike] = lambda twin: 0.0
@@ -121,6 +123,10 @@ class Robot:
     def chamber_names(self, count: int) -> tuple[str, ...]:
         """The names of the pressures on a rig that has `count` chambers."""
         return self.chambers or tuple(f"p_{ascii_lowercase[i] if i < 26 else i + 1}" for i in range(count))
+
+    def axis_names(self, count: int) -> tuple[str, ...]:
+        """The names of the pose's components on a rig that reports `count` of them."""
+        return self.axes[: max(count, self.fewest_axes or len(self.axes))]
 
     def scale_of(self, twin: Twin) -> float:
         """The usual size of this twin's motion."""

@@ -89,7 +89,7 @@ def calibrate(out: Path, bound: dict[str, str], overwrite: bool, as_json: bool, 
     record = result.twin.calibration
     if result.undetermined:
         lines.append("A twin with undetermined values may still predict well: check it with `softtwin validate`.")
-    if min(result.twin.pose_sensor.per_axis("gain", len(find_robot(result.twin.robot).axes))) < 0:
+    if min(gain if isinstance(gain := result.twin.pose_sensor.gain, tuple) else [gain]) < 0:
         lines.append(f"The sensor is taken to count backwards: pose_sensor.gain = {result.twin.pose_sensor.gain}.")
     if not record.predicts_payload:
         lines.append("The size and the mass are assumed, so this twin cannot predict a payload.")

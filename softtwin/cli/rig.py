@@ -26,9 +26,10 @@ def rig() -> None:
 @click.option("--bench", default="nucleo", show_default=True, help="The board and its valves: see above.")
 @click.option("--board", type=click.Choice(_ARDUINOS), help="The Arduino.  [default: uno, or mega if it must be]")
 @click.option("--pose", help="flex, aruco, or board for your own driver.  [default: what suits the robot]")
+@click.option("--twin", type=PATH, help="The twin's file, which sets the number of valves and sensors.")
 @output_options
 def init(
-    robot: str, out: Path, bench: str, board: str | None, pose: str | None, overwrite: bool, as_json: bool
+    robot: str, out: Path, bench: str, board: str | None, pose: str | None, twin: Path | None, overwrite: bool, as_json: bool
 ) -> None:
     """Write a commented hardware file.
 
@@ -46,7 +47,7 @@ def init(
     """
     from softtwin.lab.bringup.template import write_template
 
-    write_template(robot, out, overwrite, bench, board, pose)
+    write_template(robot, out, overwrite, bench, board, pose, twin)
     flex = "rig zero" in out.read_text(encoding="utf-8")
     steps = [f"  softtwin rig {step} {out}" for step in ["flash"] * (bench != "own") + ["zero"] * flex + ["doctor"]]
     first = f"Fill in what {out} marks REQUIRED{', except pose.zero and pose.gain' * flex}. Then run:"

@@ -75,15 +75,27 @@ def run(as_json: bool, **options: object) -> None:
 @click.command()
 @click.argument("robot")
 @click.option("--out", type=PATH, required=True, help="The TOML file to write.")
+@click.option("--actuator", type=PATH, help="For a gripper: the twin of the actuator that each finger is a copy of.")
+@click.option("--fingers", type=int, help="For a gripper: the number of fingers, from 2 to 6.  [default: 3]")
+@click.option("--own-lines", is_flag=True, help="For a gripper: give each finger an air line of its own.")
 @output_options
-def twin(robot: str, out: Path, overwrite: bool, as_json: bool) -> None:
-    """Write the default twin of ROBOT (bend, arm, trunk or your own) as a file to edit.
+def twin(
+    robot: str, out: Path, actuator: Path | None, fingers: int | None, own_lines: bool, overwrite: bool, as_json: bool
+) -> None:
+    """Write the default twin of ROBOT (bend, arm, trunk, gripper or your own) as a file to edit.
 
     Example: softtwin twin bend --out my-actuator.toml
     """
+    from softtwin.sim import BendTwin, GripperTwin
     from softtwin.sim.catalog import default_twin
 
-    default_twin(robot).save(out, overwrite)
+    described = default_twin(robot)
+    if actuator or fingers is not None or own_lines:
+        if not isinstance(described, GripperTwin):
+            raise click.UsageError("--actuator, --fingers and --own-lines are for a gripper")
+        layout = given({"fingers": fingers, "shared_line": not own_lines})
+        described = GripperTwin.from_actuator(actuator or BendTwin(), **layout)
+    described.save(out, overwrite)
     emit({"twin": out}, f"Edit {out}, then pass it as --rig", as_json)
 
 

@@ -33,6 +33,7 @@ class Layout:
     Attributes:
         pressures, setpoints: the column names of the measured and the commanded pressures.
         fewest_chambers: the number of chambers that a log must have. It may leave out the others.
+        fewest_axes: the same for the columns of the pose.
         outputs: the channels that measure the motion, in rad or m. The first is "pose", as the rig reports it.
     """
 
@@ -48,6 +49,7 @@ class Layout:
             for valve in ("fill", "vent")
         }
         self.fewest_chambers = len(robot.chambers) if robot.chambers else 1
+        self.fewest_axes = robot.fewest_axes or len(robot.axes)
         self.outputs = {"pose": Channel(robot.unit, robot.axes), **self.extra_outputs}
 
     @property
@@ -95,10 +97,13 @@ def bend_angles(direction: Array) -> Array:
     return np.stack([-y, x], axis=-1) * (np.arctan2(lateral, z) / lateral)[..., None]
 
 
-def layout_of(robot: str) -> Layout:
-    """The layout of a robot's logs."""
+def layout_of(robot: str, axes: int | None = None) -> Layout:
+    """The layout of a robot's logs. Where its twins differ in the size of their pose, `axes` gives that size."""
     record = find_robot(robot)
-    return record.logs(record)
+    layout = record.logs(record)
+    if axes is not None:
+        layout.outputs["pose"] = Channel(record.unit, record.axis_names(axes))
+    return layout
 
 
 def layouts() -> dict[str, Layout]:

@@ -165,7 +165,7 @@ def _log_of(table: Table, source: Source, robot: str | None) -> tuple[Log, Any]:
     parsed = {name: parse_rule(rule, units[name], table) for name, rule in rules.items() if name in units}
     if not (parsed.keys() | log.channels.keys()) - set(SHARED):
         wanted = " or ".join(
-            ", ".join([*each.pressures[: each.fewest_chambers], *each.outputs["pose"].columns])
+            ", ".join([*each.pressures[: each.fewest_chambers], *each.outputs["pose"].columns[: each.fewest_axes]])
             for each in ([layout_of(robot)] if robot else layouts().values())
         )
         found = table.doubt or f"it has {listed([column.name for column in table.columns], 20)}"
@@ -186,6 +186,8 @@ def _log_of(table: Table, source: Source, robot: str | None) -> tuple[Log, Any]:
             continue
         if unit == "Pa" or channel.endswith("_duties"):
             names = names[: max(count, layout_of(robot).fewest_chambers)]
+        elif channel == "pose":
+            names = names[: max(count, layout_of(robot).fewest_axes)]
         if missing := [name for name in names if name not in values]:
             raise InvalidValueError(f"{table.source} has no column {missing[0]!r}. If it is unused, map it to 0")
         parts = [_windowed(values.pop(name)[line.rows], parsed[name].window, log) for name in names]

@@ -68,7 +68,7 @@ class Trial:
     @property
     def layout(self) -> Layout:
         """The layout of the robot's logs, which names the columns."""
-        return layout_of(self.robot)
+        return layout_of(self.robot, self.outputs.shape[1])
 
     @property
     def moves(self) -> bool:
@@ -215,7 +215,8 @@ def _tracked_channels(recording: Recording) -> dict[str, Array]:
 
 
 def _trial(log: Log) -> Trial:
-    channels, layout = log.channels, layout_of(log.robot)
+    channels = log.channels
+    layout = layout_of(log.robot, channels["pose"][:1].size if "pose" in channels else None)
     if "pressures" not in channels and "setpoints" not in channels:
         wanted = ", ".join(layout.pressures[: layout.fewest_chambers])
         raise InvalidValueError(f"{log.source} has no pressures: it needs the columns {wanted}")

@@ -290,10 +290,10 @@ class RobotBatch(ABC):
         robot, spec = self.robot, self.rig.spec
         self._driven: Rig = self.rig if isinstance(self.rig, TwinRig) else CheckedRig(self.rig)
         self._loaded = self.rig if isinstance(self.rig, SimulatedRig) else None
-        chambers = len(robot.chamber_names(spec.chambers))
-        if (spec.pose_size, spec.chambers) != (len(robot.axes), chambers):
+        chambers, axes = len(robot.chamber_names(spec.chambers)), len(robot.axis_names(spec.pose_size))
+        if (spec.pose_size, spec.chambers) != (axes, chambers):
             raise InvalidValueError(
-                f"{self.id} needs {chambers} chambers and a pose of size {len(robot.axes)}; "
+                f"{self.id} needs {chambers} chambers and a pose of size {axes}; "
                 f"the rig has {spec.chambers} and {spec.pose_size}"
             )
         if estimator is None and not spec.senses_pose:

@@ -85,7 +85,7 @@ def robot_sketch(env: TaskEnv, index: int, pose: Array, target: Array) -> Sketch
 def labelled_sketch(env: TaskEnv, index: int, pose: Array, target: Array | None = None) -> Sketch:
     """The robot's drawing, with the numbers of its pose and of any target."""
     sketch, (unit, factor) = robot_sketch(env, index, pose, pose if target is None else target), SHOWN[env.robot.unit]
-    for row, name in enumerate(env.robot.axes):
+    for row, name in enumerate(env.robot.axis_names(len(pose))):
         y = 20 + 18 * row
         sketch.text(name.replace("_", " "), 10, y)
         sketch.text(f"{factor * pose[row]:.1f} {unit}", 80, y, ROBOT)

@@ -29,6 +29,8 @@ class Envelope(Parameters):
     """The highest level of a reference on each axis, counted from the origin. Below zero, references fall to it."""
     rounded: bool = False
     """Whether the references stay inside the ellipse through `low` and `high`, and so out of the corners."""
+    together: bool = False
+    """Whether all axes go from `low` to `high` in step, as they must where one action moves them all."""
     surface: tuple[Pose, ...] = ()
     """For references that lie on a surface, its polynomial over the unit disc, counted from the origin."""
     slowdown: Annotated[float, Field(ge=1)] = 1.0
@@ -56,7 +58,7 @@ class Envelope(Parameters):
     @property
     def dimensions(self) -> int:
         """The number of coordinates that `poses` takes."""
-        return 2 if self.surface else len(self.origin)
+        return 2 if self.surface else 1 if self.together else len(self.origin)
 
     def poses(self, coordinates: ArrayLike) -> Array:
         """The references (..., axes) at coordinates (..., dimensions) from −1 to 1, which cover the whole envelope."""

@@ -38,14 +38,14 @@ _FIRST_STEP = 0.5
 class ReferenceRecord(Record):
     """The fields that `reference_at` needs, which `draw_references` gives."""
 
-    kind = Lanes()
+    kind = apart = Lanes()
     key = Words()
     low = span = rate = lead = middle = amplitude = nearest = Lanes1D("axes")
 
 
 def draw_references(seeds: Keys, kinds: Any, envelope: Envelope) -> dict[str, Any]:
     """The fields of one reference for each seed, within the envelope and counted from its origin."""
-    low, high, axes = np.array(envelope.low), np.array(envelope.high), len(envelope.low)
+    low, high, axes = np.array(envelope.low), np.array(envelope.high), 1 if envelope.together else len(envelope.low)
     steps, sines = (np.reshape(kinds == KINDS.index(kind), (-1, 1)) for kind in ("steps", "sines"))
     hold = draw(seeds, "hold", 1.0, 3.0)[:, None]
     nearest = np.clip(0.0, low, high)
@@ -57,6 +57,7 @@ def draw_references(seeds: Keys, kinds: Any, envelope: Envelope) -> dict[str, An
     return {
         "key": stream(seeds, "levels"),
         "kind": kinds,
+        "apart": not envelope.together,
         "low": low,
         "span": high - low,
         "rate": np.where(sines, math.tau * draw(seeds, "frequency", 0.1, 0.5, axes), 1 / hold) / envelope.slowdown,
@@ -72,7 +73,7 @@ def reference_at(reference: ReferenceRecord, axis: int, time: Lanes) -> Lanes:
     """One axis of a built-in reference at `time`."""
     progress = reference.lead[axis] + reference.rate[axis] * time
     segment, low, span = floor(progress), reference.low[axis], reference.span[axis]
-    index = segment * len(reference.rate) + axis
+    index = segment * len(reference.rate) + reference.apart * axis
     level = where(segment > 0.0, low + span * uniform(reference.key, index), 0.0)
     following = low + span * uniform(reference.key, index + len(reference.rate))
     ramp = level + (progress - segment) * (following - level)
@@ -95,7 +96,9 @@ class TableReference:
         """Read a table with a time column and one for each of the robot's axes, each with its unit."""
         from softtwin.data.readers import read_table  # It loads pandas.
 
-        table, wanted = read_table(path), {"time": "s", **dict.fromkeys(robot.axes, robot.unit)}
+        table = read_table(path)
+        names = robot.axis_names(sum(name in table for name in robot.axes))
+        wanted = {"time": "s", **dict.fromkeys(names, robot.unit)}
         if missing := [name for name in wanted if name not in table]:
             columns = ", ".join(f"{name} [{unit}]" for name, unit in wanted.items())
             raise InvalidValueError(f"{path} has no column {missing[0]!r}: a reference needs {columns}")

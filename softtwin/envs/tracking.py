@@ -188,11 +188,15 @@ class Tracking(TaskEnv):
         return super()._declared().replace(low=low, high=high)
 
     def _fitted(self, envelope: Envelope) -> Envelope:
+        return fitted_envelope(self.probe, envelope, self._widest_spreads(), self._keeps_payload)
+
+    def _widest_spreads(self) -> Randomization:
+        """The spreads of the plants that must all be able to follow the references."""
         usual, given = Randomization(), self.settings.randomization or Randomization()
         wider = {name: max(getattr(usual, name), getattr(given, name)) for name in ("stiffness", "gain", "mass")}
         if self.rig.spec.chambers > 1:  # Seldom are all the chambers that push one way at their weakest together.
             wider["gain"] = min(wider["gain"] + usual.imbalance / 2, 0.9)
-        return fitted_envelope(self.probe, envelope, Randomization(**wider), self._keeps_payload)
+        return Randomization(**wider)
 
     def _check_range(self, poses: Array, times: Array | None = None) -> None:
         """Refuse references that would make a rig vent, before any valve moves, and report those out of reach."""

@@ -17,6 +17,7 @@ from softtwin.physics.curves.backbone_fit import fit_backbone, fit_offsets, mark
 from softtwin.physics.curves.markers import Lens, MarkerLayout
 from softtwin.physics.curves.spiral import Spiral
 from softtwin.physics.curves.spiral_fit import FittedSpiral, fit_spiral
+from softtwin.physics.gripper import Gripper
 from softtwin.physics.material import Material
 from softtwin.physics.sensors import PoseSensor, PositionSensor, PressureSensor
 from softtwin.physics.trunk.inverse import estimate_tip_force, inverse_statics
@@ -31,6 +32,7 @@ __all__ = [
     "Chamber",
     "Contact",
     "FittedSpiral",
+    "Gripper",
     "Lens",
     "MarkerLayout",
     "Material",

@@ -3,6 +3,6 @@
 A folder's `__init__.py` registers the robot and its tasks, as a user's package would, and imports nothing heavy.
 """
 
-from softtwin.robots import arm, bend, trunk
+from softtwin.robots import arm, bend, gripper, trunk
 
 ENV_IDS = tuple(task.id for task in (bend.TRACK, arm.TRACK, arm.PUSH, trunk.REACH))

@@ -4,6 +4,7 @@ from softtwin.sim.arm import ArmRig, ArmTwin
 from softtwin.sim.bend import BendRig, BendTwin
 from softtwin.sim.catalog import load_twin, twin_of
 from softtwin.sim.custom import CustomTwin
+from softtwin.sim.gripper import GripperRig, GripperTwin
 from softtwin.sim.linear import LinearModel
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.trunk import TrunkRig, TrunkTwin
@@ -15,6 +16,8 @@ __all__ = [
     "BendRig",
     "BendTwin",
     "CustomTwin",
+    "GripperRig",
+    "GripperTwin",
     "LinearModel",
     "Randomization",
     "TrunkRig",

@@ -104,6 +104,16 @@ def _response(body: tuple[BeamRecord, Grid], pressure: Lanes) -> Response:
 MODEL = Model(_body, _move, _observe, _resolved, _sweep, _response)
 
 
+def beam_nodes(beam: Beam, twin: Twin) -> int:
+    """The number of nodes on which a twin simulates one of its beams. An undamped beam is refused."""
+    if beam.is_undamped():
+        raise InvalidValueError(
+            f"damping_time = {beam.damping_time:g} s is too small for a twin: with a damping ratio "
+            "under 0.2 % the beam and its air would ring for ever. Beam.simulate can do without damping"
+        )
+    return beam.node_count(min(twin.pneumatics.max_pressure, twin.fitted_pressure))
+
+
 class BendRig(TwinRig):
     """A batch of simulated actuators. A pose is the tip's angle from +x, and a tip force has two components."""
 
@@ -114,12 +124,7 @@ class BendRig(TwinRig):
     def __init__(self, twin: BendTwin, size: int = 1, randomization: Randomization | None = None) -> None:
         self.beam = twin.beam
         self.body_state += ("memory",) * self.beam.material.remembers
-        if self.beam.is_undamped():
-            raise InvalidValueError(
-                f"damping_time = {self.beam.damping_time:g} s is too small for a twin: with a damping ratio "
-                "under 0.2 % the beam and its air would ring for ever. Beam.simulate can do without damping"
-            )
-        count = self.beam.node_count(min(twin.pneumatics.max_pressure, twin.fitted_pressure))
+        count = beam_nodes(self.beam, twin)
         self._grid = grid(count)
         bounds = on_arrays(response)(SimpleNamespace(**self.beam.fields()), twin.pneumatics.max_pressure)
         super().__init__(twin, beam_layout(count), size, randomization, bounds)

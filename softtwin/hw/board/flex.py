@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from softtwin.checks import Array
 from softtwin.errors import InvalidValueError, RigError
+from softtwin.hw.board.models import check_flex_count
 from softtwin.hw.config import Setup
 
 _RAIL = 0.02
@@ -16,6 +17,7 @@ def check_inputs(setup: Setup) -> None:
     board = setup.hardware.board
     if setup.robot.unit != "rad":
         raise InvalidValueError("a flex sensor measures an angle, and this robot's pose is a position")
+    check_flex_count(setup.pose_size)
     if board.model != "virtual" and len(board.pins.analog) != setup.pose_size:
         raise InvalidValueError(
             f"flex sensors need an Arduino, with {setup.pose_size} of its pins in board.pins.analog: one for each angle"

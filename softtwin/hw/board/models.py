@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from softtwin.errors import InvalidValueError
+
 ModelName = Literal["nucleo-f413zh", "uno", "mega", "other", "virtual"]
 SOLENOIDS = ("three-way", "fill-and-vent")
 MAX_ANALOG = 4
@@ -39,6 +41,15 @@ class Model(NamedTuple):
 def report_time(tick: int) -> int:
     """Return the ms between two reports of a board with this tick: 5 at the fastest tick, and else about 10."""
     return 5 if tick == 1 else tick * max(10 // tick, 1)
+
+
+def check_flex_count(count: int) -> None:
+    """Refuse more flex sensors than a board can stream."""
+    if count > MAX_ANALOG:
+        raise InvalidValueError(
+            f"a board reads up to {MAX_ANALOG} flex sensors, and this robot needs {count}: "
+            "read them with a pose driver of your own"
+        )
 
 
 def _ports(digital: str, analog: str) -> dict[str, str]:

@@ -4,7 +4,7 @@ import zlib
 
 from softtwin.errors import InvalidValueError
 from softtwin.hw.board import protocol
-from softtwin.hw.board.models import MODELS, Chip, report_time
+from softtwin.hw.board.models import MODELS, Chip, check_flex_count, report_time
 from softtwin.hw.config import Board, Pins
 
 _DAC_CHANNELS = {"mcp4725": 1, "mcp4728": 4}
@@ -17,6 +17,7 @@ def default_pins(model: str, valve: str, chambers: int, analog: int, dac: bool =
     assert chip
     free = [pin for pin in chip.ports if pin not in (*_RESERVED, *chip.i2c * dac, "D2", "D3", "D4")]
     inputs, outputs = ([pin for pin in free if pin[0] == kind] for kind in "AD")
+    check_flex_count(analog)
     if chambers > MODELS[model].chambers or chambers + analog > len(inputs):
         raise InvalidValueError(
             f"the {model} has too few pins for {chambers} chambers and {analog} flex sensors"

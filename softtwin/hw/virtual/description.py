@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from softtwin.errors import SolverError
-from softtwin.hw.board.models import MODELS
+from softtwin.hw.board.models import MODELS, check_flex_count
 from softtwin.hw.board.response import advised_response_time, measure_lag
 from softtwin.hw.config import HEADROOM_TIME, TRIP, Hardware
 from softtwin.physics.air.pneumatics import Regulator, Solenoid
@@ -41,7 +41,8 @@ def describe(twin: Twin, truth: Twin, flex: bool, extra_delay: float) -> Hardwar
 
 def _flex(truth: Twin) -> dict[str, Any]:
     robot, volts = find_robot(truth.robot), MODELS["virtual"].adc_volts or 0.0
-    ends = robot.limit_of(truth) * np.outer([-1, 1], np.ones(len(robot.axes)))
+    check_flex_count(count := truth.rig().spec.pose_size)
+    ends = robot.limit_of(truth) * np.outer([-1, 1], np.ones(count))
     gain = abs(truth.pose_sensor.to_sensor(ends)).max(axis=0) / (_FLEX_SWING * volts)
     return {"driver": "board", "zero": (volts / 2,) * len(gain), "gain": gain}
 

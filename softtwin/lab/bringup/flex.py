@@ -51,7 +51,7 @@ def measure_flex(
     unscaled = dataclasses.replace(setup, hardware=setup.hardware.replace(pose={"driver": "none"}))
     clock, means = clock or Clock(), []
     with closing(SerialBoard(unscaled, port, clock)) as board:
-        for index, axis in enumerate(setup.robot.axes):
+        for index, axis in enumerate(setup.robot.axis_names(setup.pose_size)):
             held = []
             for angle in angles:
                 hold_at(axis, angle)

@@ -3,6 +3,7 @@
 import json
 import tomllib
 from importlib import resources
+from pathlib import Path
 from string import Template
 
 from softtwin.errors import InvalidValueError, unknown
@@ -12,7 +13,8 @@ from softtwin.hw.board.wiring import default_pins
 from softtwin.hw.cameras.opencv import can_set_exposure
 from softtwin.hw.config import Board, Hardware
 from softtwin.registry import find_robot
-from softtwin.sim.catalog import default_twin
+from softtwin.sim.catalog import default_twin, load_twin
+from softtwin.sim.twin import Twin
 
 BENCHES = ("nucleo", "fill-and-vent", "three-way", "regulator-pwm", "regulator-dac", "own")
 POSES = ("flex", "aruco", "board")
@@ -25,16 +27,23 @@ def write_template(
     bench: str = "nucleo",
     model: str | None = None,
     pose: str | None = None,
+    twin: FilePath | None = None,
 ) -> None:
     """Write a commented hardware file, which is refused until its required values are filled in.
 
     Args:
         bench: one of `BENCHES`. All but "nucleo" and "own" are on an Arduino.
         model: that Arduino. The default is an Uno if the robot fits one, and else a Mega.
-        pose: one of `POSES`. The default is flex for one angle on an Arduino, and else the robot's usual sensor.
+        pose: one of `POSES`. The default is flex for bends on an Arduino, and else the robot's usual sensor.
+        twin: the twin's file, which the rig's file then names. It sets the number of valves and sensors.
     """
+    text = _text(robot, bench, model, pose, None if twin is None else load_twin(twin))
+    if twin is not None:
+        path = Path(twin).resolve()
+        path = path.relative_to(folder) if path.is_relative_to(folder := Path(out).resolve().parent) else path
+        text = text.replace('# twin = "twin.toml"', f"{f'twin = {json.dumps(path.as_posix(), ensure_ascii=False)}':20}")
     with atomic(out, overwrite) as draft:
-        draft.write_text(_text(robot, bench, model, pose), encoding="utf-8")
+        draft.write_text(text, encoding="utf-8")
 
 
 def default_board(model: str) -> Board:
@@ -42,26 +51,29 @@ def default_board(model: str) -> Board:
     return Hardware.from_table(tomllib.loads(_text("bend", "fill-and-vent", model, "flex")), "the template").board
 
 
-def _text(name: str, bench: str, model: str | None, pose: str | None) -> str:
+def _text(name: str, bench: str, model: str | None, pose: str | None, twin: Twin | None = None) -> str:
     if bench not in BENCHES:
         raise unknown("bench", bench, BENCHES)
     if pose not in (None, *POSES):
         raise unknown("pose sensor", pose, POSES)
     robot, arduino = find_robot(name), bench not in ("nucleo", "own")
+    if twin and twin.robot != name:
+        raise InvalidValueError(f"the twin describes the {twin.robot!r} robot, not {name!r}")
     if not arduino and (model or pose == "flex"):
         raise InvalidValueError(f"a board's model and flex sensors are for the benches {', '.join(BENCHES[1:-1])}")
     if pose == "board" and bench != "own":
         raise InvalidValueError("only your own driver reads a pose by itself: for an Arduino's inputs, choose flex")
     if pose == "flex" and robot.unit != "rad":
         raise InvalidValueError("a flex sensor measures an angle, and this robot's pose is a position")
-    if pose == "aruco" and robot.has_markers:
+    if pose == "aruco" and (robot.has_markers or robot.fewest_axes):
         raise InvalidValueError("a tag gives the tip's position, and this robot's pose is the tip's angle: choose flex")
-    if arduino and pose is None and robot.unit == "rad" and len(robot.axes) == 1:
+    if arduino and pose is None and robot.unit == "rad" and (len(robot.axes) == 1 or robot.fewest_axes):
         pose = "flex"
     exposure = 'exposure = "5 ms"'
     values = {"robot": name, "exposure": exposure if can_set_exposure() else f"# {exposure:29}# {_NO_EXPOSURE}"}
     if arduino:
-        values |= _arduino(bench, model, default_twin(name).rig().spec.chambers, len(robot.axes) * (pose == "flex"))
+        spec = (twin or default_twin(name)).rig().spec
+        values |= _arduino(bench, model, spec.chambers, spec.pose_size * (pose == "flex"))
     parts = [f"softtwin.hw:templates/{part}.toml" for part in ("rig", "arduino" if arduino else bench)]
     parts.append(f"softtwin.hw:templates/pose-{pose}.toml" if pose else robot.rig_template)
     files = (resources.files(package) / file for package, file in (part.split(":") for part in parts))

@@ -122,7 +122,7 @@ def _start(subject: Subject, start: FilePath | Twin | None, trials: Sequence[Tri
     if twin.calibration and not twin.calibration.predicts_payload:
         _log.info("The start's size and mass were assumed. If you have corrected them, delete its [calibration] table")
         described = False
-    axes, sensor = len(subject.robot.axes), {}
+    axes, sensor = len(trials[0].layout.outputs["pose"].columns), {}
     for name in ("offset", "gain"):
         values = twin.pose_sensor.per_axis(name, axes).tolist()
         sensor[name] = tuple(values) if axes > 1 else values[0]

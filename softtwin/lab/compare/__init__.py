@@ -202,8 +202,9 @@ def _bars(entries: Sequence[Entry]) -> Picture:
 def _traces(entries: Sequence[Entry]) -> Picture:
     robot = find_robot(find_task(entries[0].env).robot)
     (unit, factor), referenced = SHOWN[robot.unit], "reference" in entries[0].sample
-    figure, axes = panels(len(robot.axes), height=0.6 + 1.9 * len(robot.axes), sharex=True)
-    for axis, (each, name) in enumerate(zip(axes, robot.axes, strict=True)):
+    names = robot.axis_names(min(entry.sample["pose"].shape[1] for entry in entries))
+    figure, axes = panels(len(names), height=0.6 + 1.9 * len(names), sharex=True)
+    for axis, (each, name) in enumerate(zip(axes, names, strict=True)):
         lines = []
         for entry in entries if referenced else ():  # A controller that misses steps meets the same reference later.
             lines = each.plot(entry.sample["time"], factor * entry.sample["reference"][:, axis], "k", linewidth=0.8)

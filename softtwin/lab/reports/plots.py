@@ -51,8 +51,9 @@ def tracking_plot(recording: Recording) -> Figure:
         np.insert(values, starts, np.nan, axis=0)
         for values in (time, recording["reference"][:], recording[pose_name][:], recording["pressures"][:])
     )
-    figure, axes = panels(len(robot.axes) + 1, height=1.9 * (len(robot.axes) + 1), sharex=True)
-    for index, name in enumerate(robot.axes):
+    names = robot.axis_names(pose.shape[1])
+    figure, axes = panels(len(names) + 1, height=1.9 * (len(names) + 1), sharex=True)
+    for index, name in enumerate(names):
         axes[index].plot(time, factor * reference[:, index], color="C1", linewidth=1.2, label="reference")
         axes[index].plot(time, factor * pose[:, index], color="C0", label=pose_name.replace("_", " "))
         axes[index].set_ylabel(f"{name.replace('_', ' ')} ({unit})")

@@ -49,7 +49,7 @@ class BendMechanics(Mechanics):
     def outputs(self, twins: Sequence[Any], states: Array, positions: bool) -> Array:
         unit = grid(_NODES)[0]
         base, length = np.array([(twin.beam.base_angle, twin.beam.length) for twin in twins]).T
-        angle = base + states @ unit.tip
+        angle = base + self.bends(states)
         tip = np.full(angle.shape, complex(np.nan, np.nan))
         if positions:
             tip = length * (np.exp(1j * (base[:, None] + states)) @ unit.weights)
@@ -71,7 +71,11 @@ class BendMechanics(Mechanics):
         return twin.model_copy(update={"beam": twin.beam.model_copy(update={"base_angle": angle})})
 
     def swept(self, twin: Any, states: Array) -> Array:
-        return np.asarray(twin.beam.moment_per_pressure * (states @ grid(_NODES)[0].tip)[:, None])
+        return np.asarray(twin.beam.moment_per_pressure * self.bends(states)[:, None])
+
+    def bends(self, states: Array) -> Array:
+        """The angle from the base to the tip, for states of shape (..., size)."""
+        return np.asarray(states @ grid(_NODES)[0].tip)
 
 
 def _in_log_frame(twins: Sequence[Any], points: Any) -> Any:
