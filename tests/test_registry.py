@@ -25,7 +25,7 @@ assert not hasattr(softtwin, "nothing") and "torch" not in sys.modules
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize("robot", ["arm", "bend", "trunk"])
+@pytest.mark.parametrize("robot", ["arm", "bend", "gripper", "trunk"])
 def test_every_name_in_a_record_can_be_loaded(robot):
     record = registry.find_robot(robot)
     assert {name for name in vars(record) if isinstance(getattr(record, name), str)} == {"name", "unit", "rig_template"}
@@ -79,4 +79,4 @@ def test_a_broken_plug_in_is_named_and_stops_nothing_else(tmp_path):
     (folder / "entry_points.txt").write_text("[softtwin.plugins]\nbroken = absent_module\n")
     script = f"import sys; sys.path.append({str(tmp_path)!r}); import softtwin; print(*softtwin.registry.robots())"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert result.stdout.startswith("arm bend trunk") and "absent_module cannot be loaded" in result.stderr
+    assert result.stdout.startswith("arm bend gripper trunk") and "absent_module cannot be loaded" in result.stderr

@@ -19,7 +19,7 @@ from softtwin.cli.common import (
     show_errors,
 )
 from softtwin.files import check_free
-from softtwin.registry import find_robot, robots
+from softtwin.registry import robots
 
 robot_argument = click.argument("robot", type=str.lower)
 

@@ -29,7 +29,14 @@ def rig() -> None:
 @click.option("--twin", type=PATH, help="The twin's file, which sets the number of valves and sensors.")
 @output_options
 def init(
-    robot: str, out: Path, bench: str, board: str | None, pose: str | None, twin: Path | None, overwrite: bool, as_json: bool
+    robot: str,
+    out: Path,
+    bench: str,
+    board: str | None,
+    pose: str | None,
+    twin: Path | None,
+    overwrite: bool,
+    as_json: bool,
 ) -> None:
     """Write a commented hardware file.
 

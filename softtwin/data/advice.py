@@ -55,7 +55,11 @@ def _options(table: Table, robot: str, mapped: dict[str, str], has_markers: bool
     layout = layout_of(robot)
     pose = layout.outputs["pose"]
     pressures = layout.pressures[: layout.fewest_chambers]
-    groups = [(("time",), "s"), (pressures, "Pa"), *[(pose.columns[: layout.fewest_axes], pose.unit)] * (not has_markers)]
+    groups = [
+        (("time",), "s"),
+        (pressures, "Pa"),
+        *[(pose.columns[: layout.fewest_axes], pose.unit)] * (not has_markers),
+    ]
     options = []
     for names, si in groups:
         likely = [index for index, column in enumerate(table.columns) if _is_likely(column, si)]

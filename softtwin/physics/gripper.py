@@ -53,7 +53,9 @@ class Gripper(Parameters):
     @model_validator(mode="after")
     def _can_close(self) -> Self:
         if self.finger.moment_per_pressure <= 0:
-            raise InvalidValueError("finger.moment_per_pressure must be above zero, so that pressure closes the gripper")
+            raise InvalidValueError(
+                "finger.moment_per_pressure must be above zero, so that pressure closes the gripper"
+            )
         if self.base_radius * math.sin(math.pi / self.fingers) < self.finger_radius:
             raise InvalidValueError(
                 f"{self.fingers} fingers of radius {1e3 * self.finger_radius:g} mm overlap on a palm of radius "

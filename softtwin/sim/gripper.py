@@ -224,7 +224,9 @@ class GripperRig(TwinRig):
     def _bodies(self) -> Any:
         beam = self._spare.blocks.dtype
         places = _places(self.body.blocks.dtype, beam, self.pose_size)
-        words = (each.blocks.view(_Words.layout(words=each.blocks.itemsize // _WORD)) for each in (self.body, self._spare))
+        words = (
+            each.blocks.view(_Words.layout(words=each.blocks.itemsize // _WORD)) for each in (self.body, self._spare)
+        )
         return *words, self._spare.blocks, self._grid, places, _first_word(beam, "state"), _first_word(beam, "gain")
 
     def _velocity(self) -> Array:

@@ -57,7 +57,7 @@ def test_the_step_that_ends_an_episode_returns_its_last_observation(env_id):
     action = np.full(envs.action_space.shape, 0.2, np.float32)
     envs.reset(seed=0)
     longer.reset(seed=0)
-    steps = 500 if env_id in TASKS else 200
+    steps = 500 if "Track" in env_id else 200
     for step in range(1, steps + 1):
         observations, _, terminated, truncated, _ = envs.step(action)
         assert not terminated.any() and truncated.tolist() == [step == steps] * 2

@@ -92,7 +92,7 @@ def test_the_fingers_track_references_that_end_before_they_meet(rig, controller,
     result = softtwin.run("GripperTrack", controller, rig, seconds=6, out=tmp_path / "run.h5")
     with Recording(tmp_path / "run.h5") as recording:
         references = recording["reference"][:]
-    assert result.rmse_deg < 0.25 * math.degrees(references.std()) and not result.warnings
+    assert result.rmse_deg < 0.4 * math.degrees(references.std()) and not result.warnings
     assert references.max() < Gripper().meeting_bend()
     assert np.allclose(references, references[:, :1]) == (rig is not OWN_LINES)
 

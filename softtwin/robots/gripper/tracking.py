@@ -33,7 +33,9 @@ class _FingerProbe(Probe):
         return rests[..., [self.finger]], poses[..., [self.finger]]
 
     def slowdown(self, actions: Array, poses: Array, payload: float) -> float:  # type: ignore[override]
-        return super().slowdown(actions, self.static_poses(actions, payload), payload)
+        sensor = self.twin.pose_sensor
+        bends = np.minimum(sensor.to_body(self.static_poses(actions, payload)), self.limit)
+        return super().slowdown(actions, sensor.to_sensor(bends), payload)
 
 
 class GripperTrack(Tracking):
@@ -50,7 +52,9 @@ class GripperTrack(Tracking):
     def _fitted(self, envelope: Envelope) -> Envelope:
         """The fingers do not affect one another, so each gets the references that suit it alone."""
         whole, sensor, count = self.probe, self.twin.pose_sensor, len(self.origin)
-        keys = list(zip(self.twin.gripper.beams(), *(sensor.per_axis(n, count) for n in ("gain", "offset")), strict=True))
+        keys = list(
+            zip(self.twin.gripper.beams(), *(sensor.per_axis(n, count) for n in ("gain", "offset")), strict=True)
+        )
         limit, fitted = self.twin.gripper.meeting_bend(), []
         for finger in map(keys.index, keys):
             probe = _FingerProbe(whole.twin, _Together, whole.chambers, whole.pressure_range, limit, finger)
