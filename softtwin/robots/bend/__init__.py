@@ -15,6 +15,7 @@ ROBOT = register_robot(
     logs="softtwin.robots.bend.logs:BendLayout",
     drawing="softtwin.robots.bend.drawing:draw_actuator",
     rig_template="softtwin.robots.bend:rig.toml",
+    engines={"mujoco": "softtwin.sim.mujoco.bend:MujocoBend"},
     has_cameras=True,
     has_markers=True,
     footage="softtwin.robots.bend.footage:FOOTAGE",

@@ -15,6 +15,7 @@ ROBOT = register_robot(
     logs="softtwin.robots.trunk.logs:TrunkLayout",
     drawing="softtwin.robots.trunk.drawing:draw_trunk",
     rig_template="softtwin.robots.trunk:rig.toml",
+    engines={"mujoco": "softtwin.sim.mujoco.trunk:MujocoTrunk"},
 )
 TRACK = register_task("softtwin/TrunkTrack-v0", "softtwin.robots.trunk.tracking:TrunkTrack", robot="trunk")
 REACH = register_task("softtwin/TrunkReach-v0", "softtwin.robots.trunk.reaching:TrunkReach", robot="trunk")

@@ -61,11 +61,12 @@ class _Robot(NamedTuple):
 
 
 class World:
-    """`size` arms that PyBullet moves in steps of `step` seconds. Joint arrays are (α, β)."""
+    """The `Engine` of `size` arms that PyBullet moves in steps of `step` seconds. Joint arrays are (α, β)."""
 
     def __init__(self, arm: Arm, objects: Sequence[Solid], size: int, step: float) -> None:
         self._arguments = arm, objects, size, step
         self._arm, self._objects = arm, objects
+        self.table, self.columns = np.zeros((size, 6)), np.array([[0, 1, 4], [2, 3, 5]], np.intp)
         self._moving = [index for index, solid in enumerate(objects) if solid.mass]
         self._sharing = min(max(size // _MOST, _FEWEST), _MOST)
         self._servers = [Server() for _ in range(math.ceil(size / self._sharing))]
@@ -92,6 +93,7 @@ class World:
         """Put an arm at rest, and its moving objects at `positions`. `factors` scale objects' mass and friction."""
         server, group, arm, objects = self._robots[robot]
         self._builds[robot] = mass, factors
+        self.table[robot, :4] = pose[0], 0.0, pose[1], 0.0
         if self._restored_forces is not None:
             self._restored_forces[robot] = 0.0
         inertia = link_inertia(self._arm, mass)
@@ -114,10 +116,10 @@ class World:
         if push.any():
             self._pushes[robot] = push.tolist()
 
-    def step(self, torques: Array, joints: Array) -> None:
-        """Take one step under `torques` (B, 2), and write `joints` (B, 4): the angle and the rate of α, then of β."""
+    def step(self) -> None:
+        """Take one step under the torques in `table`, and write the joints there."""
         drive, mode, read = bullet.setJointMotorControlArray, bullet.TORQUE_CONTROL, bullet.getJointStates
-        for (server, _, arm, _), torque in zip(self._robots, torques.tolist(), strict=True):
+        for (server, _, arm, _), torque in zip(self._robots, self.table[:, 4:].tolist(), strict=True):
             drive(arm, JOINTS, mode, _UNUSED, _UNUSED, torque, _UNUSED, _UNUSED, server)
         for robot, push in self._pushes.items():
             server, _, arm, _ = self._robots[robot]
@@ -130,7 +132,7 @@ class World:
         for server, _, arm, _ in self._robots:
             alpha, beta = read(arm, JOINTS, server)
             values += alpha[0], alpha[1], beta[0], beta[1]
-        joints.reshape(-1)[:] = values
+        self.table[:, :4].flat[:] = values
 
     def positions(self) -> Array:
         """The positions of the moving objects, of shape (B, 3 × objects)."""
@@ -202,6 +204,7 @@ class World:
             self.load(robot, payloads[robot], np.array(pushes.get(robot, 0.0)))
             for joint, (angle, rate, *_) in zip(JOINTS, joints, strict=True):
                 bullet.resetJointState(arm, joint, angle, rate, server)
+            self.table[robot, :4] = *joints[0][:2], *joints[1][:2]
             for body, placement, velocity in zip(objects, placements, velocities, strict=True):
                 bullet.resetBasePositionAndOrientation(body, *placement, server)
                 bullet.resetBaseVelocity(body, *velocity, server)

@@ -1,0 +1,62 @@
+"""The spherical arm in MuJoCo."""
+
+import math
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from softtwin.compiled.batch import Indices
+from softtwin.compiled.random import Keys
+from softtwin.sim.arm import ArmTwin
+from softtwin.sim.bullet_urdf import LINK_RADIUS, link_inertia
+from softtwin.sim.engine.arm import EngineArm
+from softtwin.sim.mujoco.chains import add_tip
+from softtwin.sim.mujoco.rig import MujocoRig
+from softtwin.sim.mujoco.scene import BASE, SURFACE, upright
+
+
+class MujocoArm(MujocoRig, EngineArm):
+    """A batch of arms in MuJoCo."""
+
+    _phase_per_step = 0.08
+
+    @staticmethod
+    def build(base: mujoco.MjsBody, twin: ArmTwin, links: int | None = None) -> None:
+        """Add the link to `base`, which takes the arm's frame.
+
+        MuJoCo's compiler refuses moments of inertia that no solid has, which a fitted twin may have. They are raised to
+        the nearest that it takes.
+        """
+        arm, base.quat = twin.arm, upright(twin.arm.gravity)
+        across, _, axial = link_inertia(arm, arm.mass)
+        link = base.add_body(name="arm").add_body(name="arm/link", explicitinertial=True, mass=arm.mass)
+        link.ipos, link.inertia = (
+            (0.0, 0.0, arm.center_of_mass * arm.length),
+            [max(across, 0.501 * axial)] * 2 + [axial],
+        )
+        angle = math.degrees if base.compiler.degree else float
+        for name, axis in (("beta", 1), ("alpha", 0)):
+            spring = {"stiffness": arm.stiffness, "damping": arm.damping, "springref": angle(arm.rest_pose[axis])}
+            link.add_joint(name=f"arm/{name}", axis=np.eye(3)[axis], **spring)
+        size = LINK_RADIUS * arm.length, arm.length / 2, 0.0
+        link.add_geom(type=mujoco.mjtGeom.mjGEOM_CAPSULE, pos=(0.0, 0.0, size[1]), size=size, **SURFACE)
+        add_tip(link, "arm", arm.length)
+
+    @staticmethod
+    def gravity_of(twin: ArmTwin) -> float:
+        """The size of the twin's gravity, in m/s²."""
+        return math.hypot(*twin.arm.gravity)
+
+    def _describe(self, built: None, twin: Any) -> None:
+        self._joints, self._tips, self._reach = ["arm/alpha", "arm/beta"], [("arm/tip", "arm")], twin.arm.length
+
+    def _prepare_model(self, dofs: Indices) -> None:
+        self.model.body(f"{BASE}/arm/link").inertia = link_inertia(self.arm, self.arm.mass)
+
+    def _start(self, robots: Indices, seeds: Keys) -> None:
+        world, link = self._open_engine(), [self.model.body(f"{BASE}/arm/link").id]
+        masses: Any = self.body.read("mass", robots)[:, None]
+        inertia = np.stack(link_inertia(self.arm, masses), axis=-1)
+        world.vary(robots, body_mass=(link, masses), body_inertia=(link, inertia))
+        world.restart(robots, self.body.read("pose", robots))

@@ -1,0 +1,29 @@
+"""The bending actuator in MuJoCo."""
+
+import mujoco
+import numpy as np
+
+from softtwin.physics.curves.spiral import Spiral
+from softtwin.sim.bend import BendRig, BendTwin
+from softtwin.sim.mujoco.chain_rig import ChainRig
+from softtwin.sim.mujoco.chains import Chain, add_beam, links_for
+from softtwin.sim.mujoco.scene import upright
+
+
+class MujocoBend(ChainRig, BendRig):
+    """A batch of actuators in MuJoCo. Their plane is the world's x-z plane."""
+
+    @staticmethod
+    def build(base: mujoco.MjsBody, twin: BendTwin, links: int | None = None) -> list[Chain]:
+        """Add the beam to `base`, which takes the beam's frame."""
+        beam, highest = twin.beam, min(twin.pneumatics.max_pressure, twin.fitted_pressure)
+        base.quat = upright((0.0, -beam.gravity or -1.0, 0.0))
+        links = links or links_for(abs(beam.equilibrium(np.linspace(0, highest, 5)).modes[:, 0]).max())
+        return [add_beam(base, beam, links=links)]
+
+    def shape(self) -> Spiral:
+        """The true shapes now, as a spiral of shape (B,)."""
+        return Spiral.from_modes(self._chain_modes(0)[:, 0, :, 0], self.beam.length, self.beam.base_angle)
+
+    def _rest_shapes(self) -> list[Spiral]:
+        return [BendRig.shape(self)]

@@ -1,0 +1,133 @@
+"""A robot's MuJoCo model, put into a scene: the user's own, or an empty one."""
+
+from pathlib import Path
+from typing import TypeAlias
+
+import mujoco
+import numpy as np
+from numpy.typing import ArrayLike
+
+from softtwin.checks import Array
+from softtwin.errors import FileError, InvalidValueError, unknown
+from softtwin.files import FilePath
+from softtwin.physics.contact.obstacles import Obstacles, Plane, Sphere
+
+Scene: TypeAlias = FilePath | mujoco.MjSpec
+
+BASE = "softtwin"
+"""The name of the robot's base in a scene. The names of all its other parts start with this and a slash."""
+LONGEST_STEP = 0.002
+"""The longest step that a rig chooses by itself, in s. It is MuJoCo's default."""
+
+
+def _firmest_contact(step: float) -> tuple[float, float]:
+    """The `solref` of the stiffest contact without rebound at this step. In this form it overrides the other geom's."""
+    return -1 / (2 * step) ** 2, -1 / step
+
+
+_FIRM = {"solimp": (0.99, 0.99, 0.001, 0.5, 2.0), "solref": _firmest_contact(LONGEST_STEP)}
+"""A chain is so light that MuJoCo's default contact, whose stiffness follows the mass, would let it sink in."""
+SURFACE = {"contype": 0, "conaffinity": 1, "friction": (0.0, 0.0, 0.0), "rgba": (0.3, 0.55, 0.8, 1.0), **_FIRM}
+"""The attributes of a robot's geoms. They take the friction of whatever they touch, and do not touch each other."""
+
+
+def upright(gravity: ArrayLike) -> Array:
+    """The quaternion of the least turn that makes this gravity, given in a body's frame, point along −z."""
+    quat = np.empty(4)
+    mujoco.mju_quatZ2Vec(quat, -np.asarray(gravity, float))
+    return quat * [1, -1, -1, -1]
+
+
+def hold_firmly(spec: mujoco.MjSpec) -> None:
+    """Choose the friction cones with which an object does not creep out of a grasp."""
+    spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, 10.0
+
+
+def open_scene(scene: Scene | None, gravity: float) -> mujoco.MjSpec:
+    """A copy of the user's scene, or else an empty one with gravity of this size."""
+    if scene is None:
+        spec = mujoco.MjSpec()
+        spec.option.gravity = 0.0, 0.0, -gravity
+        hold_firmly(spec)
+        return spec
+    if isinstance(scene, mujoco.MjSpec):
+        spec = scene.copy()
+    elif not isinstance(scene, str | Path):
+        raise InvalidValueError(f"scene must be a mujoco.MjSpec or the path of an MJCF file, got {scene!r}")
+    elif not Path(scene).is_file():
+        raise FileError(f"the scene {str(scene)[:200]!r} is not a file: for MJCF as text, use MjSpec.from_string")
+    else:
+        try:
+            spec = mujoco.MjSpec.from_file(str(scene))
+        except ValueError as error:
+            raise InvalidValueError(f"MuJoCo cannot read {scene}: {error}") from None
+    if spec.option.integrator == mujoco.mjtIntegrator.mjINT_RK4:
+        raise InvalidValueError("the scene's integrator must not be RK4, because the air is stepped once in each step")
+    return spec
+
+
+def attach(scene: mujoco.MjSpec, robot: mujoco.MjSpec, mount: str | None) -> None:
+    """Fix the robot's body "base" to the scene's site or body `mount`, or else to the origin."""
+    if mount is not None and (site := scene.site(mount)):
+        place = {"site": site}
+    elif body := scene.body("world" if mount is None else mount):
+        place = {"frame": body.add_frame()}
+    else:
+        raise unknown("mount", mount, [each.name for each in (*scene.sites, *scene.bodies) if each.name])
+    scene.attach(robot, prefix=f"{BASE}/", **place)
+    scene.body(f"{BASE}/base").name = BASE
+
+
+def add_obstacles(base: mujoco.MjsBody, obstacles: Obstacles, size: float) -> None:
+    """Add the twin's obstacles beside the robot, fixed in the frame of its `base`. `size` is that of a drawn plane."""
+    kinds = mujoco.mjtGeom
+
+    def spatial(vector: tuple[float, ...]) -> Array:
+        return np.pad(vector, (0, 3 - len(vector)))
+
+    for each in obstacles:
+        rubbing = {"friction": (each.friction, 0.0, 0.0), "condim": 3 if each.friction else 1}
+        geom = base.add_geom(priority=1, **rubbing, **_FIRM)
+        if isinstance(each, Plane):
+            geom.type, geom.size, geom.pos = kinds.mjGEOM_PLANE, (size, size, size), spatial(each.point)
+            mujoco.mju_quatZ2Vec(geom.quat, spatial(each.normal))
+        elif isinstance(each, Sphere) or each.start == each.end:
+            center = each.center if isinstance(each, Sphere) else each.start
+            geom.type, geom.size, geom.pos = kinds.mjGEOM_SPHERE, (each.radius, 0.0, 0.0), spatial(center)
+        else:
+            geom.type, geom.size = kinds.mjGEOM_CAPSULE, (each.radius, 0.0, 0.0)
+            geom.fromto = np.r_[spatial(each.start), spatial(each.end)]
+
+
+def add_tracking(spec: mujoco.MjSpec, name: str, body: str) -> None:
+    """Add a sensor of a body's position in the frame of the robot's base."""
+    frame = mujoco.mjtObj.mjOBJ_XBODY
+    kind = mujoco.mjtSensor.mjSENS_FRAMEPOS
+    spec.add_sensor(name=name, type=kind, objtype=frame, objname=body, reftype=frame, refname=BASE)
+
+
+def free_bodies(spec: mujoco.MjSpec) -> list[str]:
+    """The names of the bodies that have a free joint. Those without a name are given one."""
+    bodies = [joint.parent for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE]
+    for index, body in enumerate(bodies):
+        body.name = body.name or f"{BASE}/object{index}"
+    return [body.name for body in bodies]
+
+
+def suit_surfaces(model: mujoco.MjModel, step: float) -> None:
+    """Suit the robot's contacts to the time step, and to the scene's rule for the friction between two geoms."""
+    last = base = model.body(BASE).id
+    while last + 1 < model.nbody and model.body_parentid[last + 1] >= base:
+        last += 1
+    ours = (base <= model.geom_bodyid) & (model.geom_bodyid <= last) & (model.geom_solref[:, 0] < 0)
+    model.geom_solref[ours] = _firmest_contact(step)
+    if model.opt.fricmix != mujoco.mjtFricMix.mjFRICMIX_MAX:
+        model.geom_friction[ours & (model.geom_priority == 0) & (model.geom_friction[:, 0] == 0), 0] = 1.0
+
+
+def compiled(spec: mujoco.MjSpec) -> mujoco.MjModel:
+    """The model of a spec."""
+    try:
+        return spec.compile()
+    except ValueError as error:
+        raise InvalidValueError(f"MuJoCo cannot build the robot in this scene: {error}") from None

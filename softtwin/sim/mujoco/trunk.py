@@ -1,0 +1,32 @@
+"""The trunk in MuJoCo."""
+
+import mujoco
+import numpy as np
+
+from softtwin.physics.curves.backbone import Backbone
+from softtwin.sim.mujoco.chain_rig import ChainRig
+from softtwin.sim.mujoco.chains import Chain, add_trunk, links_for
+from softtwin.sim.mujoco.scene import upright
+from softtwin.sim.trunk import TrunkRig, TrunkTwin
+
+
+class MujocoTrunk(ChainRig, TrunkRig):
+    """A batch of trunks in MuJoCo."""
+
+    @staticmethod
+    def build(base: mujoco.MjsBody, twin: TrunkTwin, links: int | None = None) -> list[Chain]:
+        """Add the trunk to `base`, which takes the trunk's frame."""
+        trunk, air = twin.trunk, twin.pneumatics
+        base.quat = upright(trunk.gravity)
+        if links is None:
+            limits = air.min_pressure, min(air.max_pressure, twin.fitted_pressure)
+            modes = trunk.equilibrium(np.random.default_rng(0).choice(limits, (16, trunk.chambers))).modes
+            links = links_for(np.linalg.norm(modes[:, :, 0, :3], axis=-1).max(axis=0).sum(), len(trunk.segments))
+        return [add_trunk(base, trunk, links=links)]
+
+    def shape(self) -> Backbone:
+        """The true shapes now, as a backbone of shape (B,)."""
+        return self.trunk.backbone(self._chain_modes(0))
+
+    def _rest_shapes(self) -> list[Backbone]:
+        return [TrunkRig.shape(self)]
