@@ -83,7 +83,7 @@ def parse(words):
     command.make_context(command.name, words)
 
 
-@named(page for page in [*PAGES, RELEASED] if "\nsofttwin " in text(page))
+@named(page for page in [*PAGES, RELEASED] if "softtwin " in "".join(blocks(page, "sh|bash")))
 def test_the_commands_on_a_page_are_understood(page):
     found = list(commands("".join(blocks(page, "sh|bash"))))
     assert found

@@ -23,7 +23,7 @@ def test_the_tests_for_a_users_ci_pass(virtual_rig):
 
 
 def test_the_code_for_a_rig_runs():
-    assert "TestMyRig" in names_in("hardware.md")
+    assert "TestMyRig" in names_in("drivers.md")
 
 
 def test_every_fault_is_listed():

@@ -21,7 +21,7 @@ from softtwin.hw.drivers import Clock
 from softtwin.plugins import load_named
 from softtwin.sim import BendTwin
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "hardware.md").read_text("utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs" / "drivers.md").read_text("utf-8")
 
 
 @pytest.fixture(autouse=True)

@@ -20,6 +20,7 @@ from softtwin.hw.config import Setup
 from softtwin.hw.drivers import Clock, PressureDriver, Sensor
 from softtwin.hw.opening import open_cameras, open_pose, open_pressure
 from softtwin.hw.rig import HardwareRig
+from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.bringup.valves import TEST_PRESSURE_LIMIT, Finding, examine_valve, judge_response_time, kpa
 from softtwin.rig import Reading
 from softtwin.units import show_pose
@@ -43,8 +44,14 @@ class _UnapprovedRig(HardwareRig):
     _needs_approval = False
 
 
-def doctor(path: FilePath) -> Iterator[Finding]:
-    """Examine the rig of a hardware file. If all findings pass, real hardware may arm with this configuration."""
+def doctor(path: FilePath | VirtualRig) -> Iterator[Finding]:
+    """Examine the rig of a hardware file. If all findings pass, real hardware may arm with this configuration.
+
+    To rehearse, give a `VirtualRig` in place of the file. It is closed afterwards, and nothing is approved.
+    """
+    if isinstance(path, VirtualRig):
+        yield from examine(path.setup, path.pressure, path.pose, path.cameras, path.clock)
+        return
     setup = Setup.load(path)
     hardware, passed = setup.hardware, True
     approval.record(setup, False)

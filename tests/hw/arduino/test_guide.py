@@ -18,7 +18,7 @@ from tests.hw.arduino.test_files import filled, softtwin
 from tests.hw.arduino.test_virtual_bench import bend_by_hand
 
 DOCS = Path(__file__).parents[3] / "docs"
-GUIDE = (DOCS / "bench.md").read_text("utf-8")
+TUTORIAL = (DOCS / "tutorials/bench.md").read_text("utf-8")
 
 
 @needs_emulator
@@ -60,7 +60,7 @@ def test_the_diagram_shows_the_pins_that_init_writes(tmp_path, monkeypatch):
 
 
 def test_the_starting_twin_drives_valves_that_open_in_ten_milliseconds(tmp_path):
-    (path := tmp_path / "start.toml").write_text(re.search("```toml\n(.*?)```", GUIDE, re.DOTALL)[1])
+    (path := tmp_path / "start.toml").write_text(re.search("```toml\n(.*?)```", TUTORIAL, re.DOTALL)[1])
     rig = VirtualRig(load_twin(path))
     assert rig.setup.hardware.board.pump and rig.setup.twin.pneumatics.valve.opening_delay == 0.01
     assert [each for each in examine(rig.setup, rig.pressure, rig.pose, None, rig.clock) if not each.passed] == []
