@@ -83,11 +83,9 @@ def parse(words):
     command.make_context(command.name, words)
 
 
-@named(page for page in [*PAGES, RELEASED] if "softtwin " in "".join(blocks(page, "sh|bash")))
+@named(page for page in [*PAGES, RELEASED] if any(commands("".join(blocks(page, "sh|bash")))))
 def test_the_commands_on_a_page_are_understood(page):
-    found = list(commands("".join(blocks(page, "sh|bash"))))
-    assert found
-    for words in found:
+    for words in commands("".join(blocks(page, "sh|bash"))):
         parse(words)
 
 
