@@ -1,6 +1,6 @@
 """The tools that kernels are written with: Numba, and a number type that holds several robots at once."""
 
-from softtwin.compiled.batch import Batch, run_blocks
+from softtwin.compiled.batch import Batch
 from softtwin.compiled.extension import WIDTH
 from softtwin.compiled.jit import by_field, expanded, inlined, kernel, on_arrays, subroutine
 from softtwin.compiled.lanes import (
@@ -31,6 +31,7 @@ from softtwin.compiled.maths import (
     where,
 )
 from softtwin.compiled.memory import block, load, scratch, store
+from softtwin.compiled.pipeline import run_blocks
 
 __all__ = [
     "WIDTH",

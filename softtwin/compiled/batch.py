@@ -1,26 +1,19 @@
-"""The state of many robots, stored as blocks of lanes, and kernels run over it on every core."""
+"""The state of many robots, stored as blocks of lanes."""
 
-import functools
 import math
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from softtwin.checks import Mask, result
-from softtwin.compiled.extension import INTERPRETED, WIDTH
+from softtwin.compiled.extension import WIDTH
 from softtwin.errors import InvalidValueError
 
 Indices = NDArray[np.intp]
 
 _PIECE = 4096
 _ALIGNMENT = 8 * WIDTH
-_SECONDS_PER_THREAD = 100e-6
-"""The least work that is worth a thread of its own. Waking a thread takes about half of it."""
 
 
 class Batch:
@@ -47,10 +40,14 @@ class Batch:
         """Set fields for the robots in `mask`. Each value broadcasts to (size, ...)."""
         robots = self._robots()
         chosen = ... if mask is None else mask[robots]
+        robots = robots[chosen]
         for name, value in values.items():
+            if mask is None and type(value) is float:  # This is quicker, and most parameters are such.
+                self.blocks[name] = value
+                continue
             field, value = self._by_robot(name), np.asarray(value)
             per_robot = value.ndim == field.ndim - 1 and len(value) != 1
-            field[chosen] = value[robots[chosen]] if per_robot else value
+            field[chosen] = value[robots] if per_robot else value
 
     def read(self, name: str, robots: Indices) -> NDArray[Any]:
         """Return a copy of a field for some robots."""
@@ -92,7 +89,7 @@ class Batch:
 
     def _by_robot(self, name: str) -> NDArray[Any]:
         field = self.blocks[name]
-        return field.transpose(0, -1, *range(1, field.ndim - 1))
+        return field if field.ndim == 2 else field.transpose(0, -1, *range(1, field.ndim - 1))
 
     def __getstate__(self) -> tuple[int, NDArray[Any]]:
         return self.size, self.blocks
@@ -113,31 +110,3 @@ def pieces(mask: Mask, size: int = _PIECE) -> list[Indices]:
     """Return the robots in `mask`, in groups small enough that a copy of one costs little memory."""
     robots = np.flatnonzero(mask)
     return [robots[start : start + size] for start in range(0, len(robots), size)]
-
-
-def run_blocks(function: Callable[..., int], size: int, seconds_each: float, *arguments: Any) -> int:
-    """Call `function(start, stop, *arguments)` over the blocks of `size` robots; return its largest status.
-
-    The blocks are shared among Numba's number of threads if the work, about `seconds_each` for a
-    robot, pays for waking them. Plain threads, unlike Numba's own pool, survive a fork.
-    """
-    if 0 < size <= WIDTH:
-        return function(0, 1, *arguments)
-    blocks = (size + WIDTH - 1) // WIDTH
-    useful = min(blocks, int(size * seconds_each / _SECONDS_PER_THREAD))
-    threads = min(useful, numba.get_num_threads()) if useful > 1 and not INTERPRETED else 1
-    if threads == 1:
-        return function(0, blocks, *arguments)
-    edges = [blocks * share // threads for share in range(threads + 1)]
-    pool = _pool(os.getpid())
-    others = [pool.submit(function, edges[i], edges[i + 1], *arguments) for i in range(1, threads)]
-    try:
-        status = function(0, edges[1], *arguments)
-    finally:
-        wait(others)
-    return max(status, *(other.result() for other in others))
-
-
-@functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, thread_name_prefix="softtwin")

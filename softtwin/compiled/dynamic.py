@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softtwin.compiled import extension
-from softtwin.compiled.batch import Batch, run_blocks
+from softtwin.compiled.batch import Batch
 from softtwin.compiled.extension import INTERPRETED, WIDTH
 from softtwin.compiled.jit import compiled_as
 from softtwin.compiled.lanes import AnyRecord, Blocks, DynamicBlocks
 from softtwin.compiled.memory import block
+from softtwin.compiled.pipeline import PerThread, run_blocks
 
 
 def dynamic(batch: Batch) -> Any:
@@ -36,11 +37,16 @@ def run_with_workspace(
     function: Callable[..., int], workspace: np.dtype, size: int, seconds_each: float, *arguments: Any
 ) -> int:
     """Call `run_blocks` on a kernel whose third argument is a workspace: one dynamic block of this layout."""
+    return run_blocks(function, size, seconds_each, workspace_of(workspace), *arguments)
 
-    def run(start: int, stop: int) -> int:
-        return function(start, stop, dynamic(Batch(workspace, 1)), *arguments)
 
-    return run_blocks(run, size, seconds_each)
+def workspace_of(layout: np.dtype) -> PerThread:
+    """Return the argument that gives each thread a workspace: one dynamic block of this layout."""
+    return PerThread(functools.partial(_workspace, layout))
+
+
+def _workspace(layout: np.dtype) -> Any:
+    return dynamic(Batch(layout, 1))
 
 
 @functools.cache

@@ -5,20 +5,22 @@ emit LLVM instructions. Their signatures, and the Python that replaces them in a
 """
 
 import functools
+import gc
 import operator
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import llvmlite
 import numba
 import numpy as np
 from llvmlite import ir
-from llvmlite.binding import get_host_cpu_name
+from llvmlite.binding import get_host_cpu_name, parse_assembly
 from numba import types
 from numba.core import cgutils, event
-from numba.core.codegen import get_host_cpu_features
+from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
+from numba.core.compiler import Compiler
 from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_global
 from numba.extending import (
@@ -63,6 +65,50 @@ def on_compile(callback: Callable[[str], None]) -> None:
             pass
 
     event.register("numba:compile", Listener())
+
+
+class KernelCompiler(Compiler):
+    """Compiles a kernel with Python's garbage collector paused, which saves a tenth of the time."""
+
+    def compile_extra(self, function: Any) -> Any:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+class _UnoptimisedLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        """Give the engine only the variables in which Numba then stores the helpers' Python constants."""
+        variables = (str(each) for each in self._final_module.global_variables if "NumbaEnv" in each.name)
+        self._codegen._add_module(parse_assembly("\n".join(variables)))
+        self._codegen._engine.finalize_object()
+        self._finalized = True
+
+
+class HelperCompiler(Compiler):
+    """Compiles a helper only as far as LLVM's text, which is optimised and made into machine code within each kernel.
+
+    Numba would do both for every helper too, and again at each level of nesting, although Python never calls one.
+    """
+
+    _results: ClassVar[dict[Any, Any]] = {}
+
+    def compile_extra(self, function: Any) -> Any:
+        """Compile a helper once for its arguments' types. Numba would do so again for each kind of caller."""
+        if (key := (function, self.state.args, self.state.flags.forceinline)) not in self._results:
+            self._results[key] = super().compile_extra(function)
+        return self._results[key]._replace(metadata={})  # Numba adds its timings to the metadata.
+
+    def define_pipelines(self) -> Any:
+        self.state.library = _UnoptimisedLibrary(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        return super().define_pipelines()
 
 
 class LanesType(types.Type):
@@ -298,3 +344,120 @@ def _get(context: Any, builder: Any, kind: _DynamicRecord, value: Any, name: str
 def _set(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
     data, _ = _find(context, builder, signature.args[0], values[0], name)
     builder.store(context.cast(builder, values[1], signature.args[1], FLOATS), data)
+
+
+ROW = 256
+"""The integers in a stored call: the addresses of its unpacker and its kernel, and then the kernel's arguments."""
+_WORD = ir.IntType(64)
+_UNPACKER = ir.FunctionType(_WORD, [_WORD.as_pointer(), _WORD, _WORD])
+
+
+def native_address(function: Any, *arguments: Any) -> int:
+    """Compile a kernel for these arguments, and return the address of its machine code."""
+    signature = tuple(map(numba.typeof, arguments))
+    function.compile(signature)
+    compiled = function.overloads[signature]
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+
+def _first(context: Any, builder: Any, kind: Any, array: Any) -> Any:
+    return make_array(kind)(context, builder, array).data
+
+
+@intrinsic
+def pack_call(typingctx: Any, row: Any, arguments: Any) -> Any:
+    """Write a stored call's unpacker and arguments to a row, and return the unpacker's address."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def slot(builder: Any, words: Any, index: int, kind: Any) -> Any:
+            return builder.bitcast(builder.gep(words, [_WORD(index)]), kind.as_pointer())
+
+        packed, kinds = values[1].type, (types.intp, types.intp, *arguments)
+        if context.get_abi_sizeof(packed) > 8 * (ROW - 2):
+            raise TypeError("a kernel has too many arguments to be stored")
+        unpacker = ir.Function(builder.module, _UNPACKER, builder.module.get_unique_name("unpack"))
+        unpacker.linkage = "internal"
+        inside, (words, start, stop) = ir.IRBuilder(unpacker.append_basic_block()), unpacker.args
+        callee = inside.load(
+            slot(inside, words, 1, context.call_conv.get_function_type(types.intp, kinds).as_pointer())
+        )
+        given = start, stop, *cgutils.unpack_tuple(inside, inside.load(slot(inside, words, 2, packed)))
+        raised, status = context.call_conv.call_function(inside, callee, types.intp, kinds, given)
+        inside.ret(inside.select(raised.is_error, _WORD(1), status))
+
+        words, address = _first(context, builder, row, values[0]), builder.ptrtoint(unpacker, _WORD)
+        builder.store(address, words)
+        builder.store(values[1], slot(builder, words, 2, packed))
+        return address
+
+    return types.intp(row, arguments), emit
+
+
+@intrinsic
+def make_call(typingctx: Any, row: Any, start: Any, stop: Any) -> Any:
+    """Make a stored call on the blocks from `start` up to `stop`, and return its status. An exception gives 1."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = _first(context, builder, row, values[0])
+        return builder.call(builder.inttoptr(builder.load(words), _UNPACKER.as_pointer()), [words, *values[1:]])
+
+    return types.intp(row, types.intp, types.intp), emit
+
+
+@intrinsic
+def call_address(typingctx: Any, address: Any) -> Any:
+    """Call a C function that takes no arguments."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.call(builder.inttoptr(values[0], ir.FunctionType(ir.IntType(32), []).as_pointer()), [])
+
+    return types.int32(types.intp), emit
+
+
+@intrinsic
+def address_of(typingctx: Any, array: Any) -> Any:
+    """Return the address of an array's first element."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(_first(context, builder, array, values[0]), _WORD)
+
+    return types.intp(array), emit
+
+
+@intrinsic
+def row_at(typingctx: Any, address: Any, index: Any) -> Any:
+    """Return a row of the table of `ROW` columns that starts at `address`."""
+    kind = types.Array(types.int64, 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = builder.gep(builder.inttoptr(values[0], _WORD.as_pointer()), [builder.mul(values[1], _WORD(ROW))])
+        array = make_array(kind)(context, builder)
+        populate_array(array, data=data, shape=[_WORD(ROW)], strides=[_WORD(8)], itemsize=8, meminfo=None)
+        return array._getvalue()
+
+    return kind(types.intp, types.intp), emit
+
+
+def _atomic(row: Any, operands: int, operation: Callable[..., Any]) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return operation(builder, builder.gep(_first(context, builder, row, values[0]), values[1:2]), *values[2:])
+
+    return types.intp(row, *[types.intp] * (1 + operands)), emit
+
+
+@intrinsic
+def atomic_load(typingctx: Any, row: Any, index: Any) -> Any:
+    """Return `row[index]`, which another thread may be writing."""
+    return _atomic(row, 0, lambda builder, word: builder.load_atomic(word, "acquire", 8))
+
+
+@intrinsic
+def atomic_add(typingctx: Any, row: Any, index: Any, amount: Any) -> Any:
+    """Add to `row[index]`, and return what it held."""
+    return _atomic(row, 1, lambda builder, word, amount: builder.atomic_rmw("add", word, amount, "seq_cst"))
+
+
+@intrinsic
+def atomic_swap(typingctx: Any, row: Any, index: Any, old: Any, new: Any) -> Any:
+    """Set `row[index]` to `new` if it holds `old`, and return what it held."""
+    return _atomic(row, 2, lambda builder, *values: builder.extract_value(builder.cmpxchg(*values, "seq_cst"), 0))

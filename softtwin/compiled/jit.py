@@ -14,11 +14,12 @@ import numpy as np
 from numba.extending import overload, register_jitable
 
 from softtwin.compiled.cache_key import cache_key, compiled_packages
-from softtwin.compiled.extension import INTERPRETED, on_compile
+from softtwin.compiled.extension import INTERPRETED, HelperCompiler, KernelCompiler, on_compile
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_HELPER = {**_OPTIONS, "pipeline_class": HelperCompiler}
 
 
 def kernel(function: Function) -> Function:
@@ -28,12 +29,12 @@ def kernel(function: Function) -> Function:
     file = Path(_tracked(function).__code__.co_filename).absolute()
     if cached := file.is_file():
         function.__qualname__ += "_" + cache_key(file)  # Numba names the cache's files after the function.
-    return cast(Function, numba.njit(cache=cached, nogil=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(cache=cached, nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
     """Compile a helper that is merged into each kernel that calls it."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(_tracked(function)))
+    return cast(Function, register_jitable(forceinline=True, **_HELPER)(_tracked(function)))
 
 
 def expanded(function: Function) -> Function:
@@ -41,12 +42,12 @@ def expanded(function: Function) -> Function:
 
     Numba then drops the caller's own writes to a record's arrays as dead code, so leave those to `inlined` helpers.
     """
-    return cast(Function, register_jitable(inline="always", **_OPTIONS)(_tracked(function)))
+    return cast(Function, register_jitable(inline="always", **_HELPER)(_tracked(function)))
 
 
 def subroutine(function: Function) -> Function:
     """Compile a helper that is too large to merge into each of its callers."""
-    return cast(Function, register_jitable(**_OPTIONS)(_tracked(function)))
+    return cast(Function, register_jitable(forceinline=False, **_HELPER)(_tracked(function)))
 
 
 def by_field(field: str, present: Callable[..., Any], absent: Function) -> Function:
@@ -61,7 +62,7 @@ def by_field(field: str, present: Callable[..., Any], absent: Function) -> Funct
     def choose(record: Any, *arguments: Any) -> Any:
         return present if field in record.fields else absent
 
-    overload(either, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(choose)
+    overload(either, jit_options={"forceinline": True, **_HELPER}, strict=False)(choose)
     return cast(Function, either)
 
 

@@ -4,6 +4,7 @@ Each robot has its own key, so its draws do not depend on the batch, the thread 
 other draws. The functions work on lanes in compiled code and on uint64 arrays in Python.
 """
 
+import functools
 import math
 import secrets
 import zlib
@@ -57,6 +58,7 @@ def draw(keys: Keys, purpose: str, low: Any = 0.0, high: Any = 1.0, count: int |
     return low + (high - low) * (unit[:, 0] if count is None else unit)
 
 
+@functools.cache
 def _salt(purpose: str) -> np.uint64:
     return np.uint64(zlib.crc32(purpose.encode()))
 

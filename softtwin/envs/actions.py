@@ -1,13 +1,15 @@
 """Control allocation: how a robot's actions, each from −1 to 1, become pressure setpoints."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from softtwin import checks
 from softtwin.checks import Array
-from softtwin.compiled import inlined, kernel
+from softtwin.compiled import WIDTH, inlined, kernel
+from softtwin.compiled.pipeline import Stage
 from softtwin.errors import InvalidValueError
 
 Actions = NDArray[np.float32]
@@ -30,10 +32,19 @@ class Allocation:
 
     def __call__(self, actions: Actions) -> Array:
         """The setpoints (n, chambers) in Pa gauge for actions (n, size). Actions past ±1 are clipped."""
-        setpoints = np.empty((len(actions), self.chambers))
-        if _direct(actions, self.lower, self.limit, setpoints):
+        rows, setpoints = len(actions), np.empty((len(actions), self.chambers))
+        if _not_finite(0, rows, actions):
             checks.finite("action", actions)
+        self._kernel()(0, rows, actions, self.lower, self.limit, setpoints)
         return setpoints
+
+    def stages(self, actions: Actions, setpoints: Array) -> list[Stage]:
+        """The kernels that check the actions and then write the setpoints."""
+        arguments = actions, self.lower, self.limit, setpoints
+        return [Stage(_not_finite, 1e-9, (actions,)), Stage(self._kernel(), 4e-9, arguments)]
+
+    def _kernel(self) -> Callable[..., int]:
+        return _direct
 
 
 class Antagonistic(Allocation):
@@ -53,14 +64,26 @@ class Antagonistic(Allocation):
 
 
 @kernel
-def _direct(actions: Actions, lower: float, limit: float, setpoints: Array) -> bool:
-    """Write the setpoints, and return whether an action was not finite."""
-    for row in range(len(actions)):
+def _not_finite(start: int, stop: int, actions: Actions) -> int:
+    found = False
+    for row in rows_of(start, stop, actions):
         for i in range(actions.shape[1]):
-            if not math.isfinite(actions[row, i]):
-                return True
+            found |= not math.isfinite(actions[row, i])
+    return int(found)
+
+
+@kernel
+def _direct(start: int, stop: int, actions: Actions, lower: float, limit: float, setpoints: Array) -> int:
+    for row in rows_of(start, stop, actions):
+        for i in range(actions.shape[1]):
             setpoints[row, i] = lower + 0.5 * (clipped(actions[row, i]) + 1.0) * (limit - lower)
-    return False
+    return 0
+
+
+@inlined
+def rows_of(start: int, stop: int, actions: Actions) -> range:
+    """The rows of the actions that belong to a range of blocks."""
+    return range(start * WIDTH, min(stop * WIDTH, len(actions)))
 
 
 @inlined

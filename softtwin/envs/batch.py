@@ -2,10 +2,10 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import compress
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -13,7 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from softtwin import checks
 from softtwin.checks import Array, Mask
+from softtwin.compiled.extension import INTERPRETED
+from softtwin.compiled.pipeline import Stage, pipeline
 from softtwin.compiled.random import Keys, Seed, draw, mix, seeds_for
+from softtwin.envs.actions import Actions, Allocation
 from softtwin.envs.envelope import Envelope
 from softtwin.envs.observation import BOUND, ObservationLayout, Observations, TrackingLayout
 from softtwin.envs.rigs import CheckedRig, RigChoice, open_rig
@@ -51,8 +54,6 @@ class RobotBatch(ABC):
     Attributes:
         rig: the rig that it drives.
         twin: the rig's twin, or the robot's default twin if the rig names none.
-        reading: the rig's last reading.
-        actions: the last actions, as they were given.
         terminated: which episodes the task itself has ended.
         setpoints: the robot's `Allocation`, which turns rows of actions into pressure setpoints.
         idle: the action that pushes least.
@@ -68,7 +69,9 @@ class RobotBatch(ABC):
 
     envelope: Envelope
     layout: ObservationLayout
-    reading: Reading
+    _reading: Reading | Array
+    """The last reading, or the table that it will be made from if it is needed."""
+    _score_columns = 0
 
     def __init__(
         self,
@@ -84,12 +87,14 @@ class RobotBatch(ABC):
         self.rig = self._open(self.default_rig if rig is None else rig, estimator is not None or self.settings.pixels)
         self.recorder: Recorder | None = None
         self._next_episodes: tuple[Any, Keys] | None = None
+        self._pipeline: Callable[..., int] | None = None
         try:
             self._fit_to_rig(estimator)
             # `get_state` copies every other attribute.
             self._fixed = {*vars(self), "_fixed", "declared", "envelope", "layout", "action_space", "observation_space"}
             self._sensing = None if estimator is None else Sensing(estimator, self.rig.spec)
             self.layout = layout = self._prepare()
+            self._observation_shape, self._in_one_call = (size, layout.size), not self._needs_python()
             guarded = self.rig.spec.origin != "simulated" and isinstance(layout, TrackingLayout)
             self._guards = [
                 OscillationGuard(layout.pose_size, layout.action_size, layout.dt) for _ in range(guarded * size)
@@ -100,7 +105,7 @@ class RobotBatch(ABC):
             if self.rig is not rig:  # It may hold a serial port.
                 self.rig.close()
             raise
-        self.actions = np.zeros(self._action_shape, np.float32)
+        self._actions: Actions = np.zeros(self._action_shape, np.float32)
         self.terminated = np.zeros(size, bool)
         self._seeds, self._episodes = seeds_for(None, size), np.zeros(size, np.uint64)
         self._starts, self._deadlines = np.zeros((2, size), np.int64)
@@ -124,45 +129,69 @@ class RobotBatch(ABC):
             self._seeds = np.where(chosen, seeds_for(seed, self.size), self._seeds)
             self._episodes[chosen] = 0
         seeds = mix(mix(self._seeds) + self._episodes)
-        self.reading = self._reset_rig(seeds, chosen)
+        self._reading = self._reset_rig(seeds, chosen)
         if self._sensing:
             self._sensing.forget(chosen)
-            self.reading = self._sensing(self.reading)
+            self._reading = self._sensing(self.reading)
         self._start(seeds, chosen)
         for guard in compress(self._guards, chosen):
             guard.reset()
 
         self._episodes[chosen] += 1
-        self.actions = np.where(chosen[:, None], np.float32(0), self.actions)
+        self._actions = np.where(chosen[:, None], np.float32(0), self.actions)
         self.terminated = self.terminated & ~chosen
         self._starts[chosen], self._deadlines[chosen] = self._clock, self._clock + self.episode_steps
         self._next_deadline, self._ready = int(self._deadlines.min()), True
-        observations, _, info = self._evaluate(self.reading, stepped=False)
+        observations, _, info = self._evaluate(stepped=False)
         if self.recorder:
             self.recorder.start(chosen, observations)
         return observations, info
 
     def step(self, actions: ArrayLike) -> tuple[Observations, Array, Info]:
         """Apply `actions` of shape (size, action size) for one step. Return the observations, rewards and info."""
-        actions = checks.numbers("action", actions, np.float32, copy=True)
+        return self.advance(checks.numbers("action", actions, np.float32, copy=True))
+
+    def advance(self, actions: Actions) -> tuple[Observations, Array, Info]:
+        """Do `step` without copying the actions. The env keeps the array."""
+        actions = np.ascontiguousarray(actions, np.float32)
         if actions.shape != self._action_shape:
             raise InvalidValueError(f"actions must have shape {self._action_shape}, got shape {actions.shape}")
-        return self.advance(actions)
-
-    def advance(self, actions: NDArray[np.float32]) -> tuple[Observations, Array, Info]:
-        """Do `step` for actions whose type and shape have been checked. The env keeps the array."""
         if not self._ready:
             raise RigError("call reset before step")
-        reading = self._driven.step(self.setpoints(actions))
-        self.actions = actions
-        self._clock += 1
-        self.reading = reading = self._sensing(reading) if self._sensing else reading
-        result = self._evaluate(reading, stepped=True)
+        if self._in_one_call:
+            self._pipeline = run = self._pipeline or self._join_kernels()
+            table, (observations, scores) = np.empty(self._twin_rig.table_shape), self._outputs()
+            if run(actions, table, observations, scores):
+                self._fail(actions)
+            self._actions, self._reading, self._clock = actions, table, self._clock + 1
+            result = self._finish(True, observations, scores)
+        else:
+            reading = self._driven.step(self.setpoints(actions))
+            self._actions, self._clock = actions, self._clock + 1
+            self._reading = self._sensing(reading) if self._sensing else reading
+            result = self._evaluate(stepped=True)
         if self.recorder:
             self.recorder.add(*result[:2])
         if self._guards:
             self._vent_if_oscillating(result[0])
         return result
+
+    def advance_one(self, action: Actions) -> tuple[Any, float, Info]:
+        """Do `advance` for a batch of one, with no batch axis. The observation is a member of `observation_space`."""
+        observations, rewards, info = self.advance(action[None])
+        return row(self.shown(observations), 0), rewards.item(), row(info, 0)
+
+    @property
+    def reading(self) -> Reading:
+        """The rig's last reading."""
+        if isinstance(self._reading, np.ndarray):
+            self._reading = self._twin_rig.reading_in(self._reading.reshape(self.size, -1))
+        return self._reading
+
+    @property
+    def actions(self) -> Actions:
+        """The last actions, as they were given."""
+        return self._actions.reshape(self._action_shape)
 
     @property
     def steps(self) -> NDArray[np.int64]:
@@ -180,7 +209,7 @@ class RobotBatch(ABC):
 
     def close(self) -> None:
         """Close the rig."""
-        self._ready = False
+        self._ready, self._pipeline = False, None
         self.rig.close()
 
     def shown(self, observations: Observations) -> Any:
@@ -216,13 +245,13 @@ class RobotBatch(ABC):
         if state.identity != self._identity():
             raise InvalidValueError("this state is of an env with another task, size, rig, reference or settings")
         self._rig_with("set_state").set_state(state.rig)
-        vars(self).update(copy.deepcopy(state.attributes))
+        vars(self).update(copy.deepcopy(state.attributes), _pipeline=None)
         self._resume_recording()
 
     def __getstate__(self) -> dict[str, Any]:
         """Refuse to copy hardware, and leave any recording to the original."""
         self._rig_with("step")
-        return vars(self) | {"recorder": None, "_next_episodes": None}
+        return vars(self) | {"recorder": None, "_next_episodes": None, "_pipeline": None}
 
     @property
     def robot(self) -> Robot:
@@ -238,8 +267,43 @@ class RobotBatch(ABC):
         """Draw the episodes of the `chosen` robots, which have just been reset."""
 
     @abstractmethod
-    def _evaluate(self, reading: Reading, stepped: bool) -> tuple[Observations, Array, Info]:
-        """The observations, rewards and info. Without `stepped`, no time has passed."""
+    def _observer(self, stepped: bool, reading: Reading, actions: Actions, *outputs: Any) -> Stage:
+        """The kernel that writes the `_outputs`. Without `stepped`, no time has passed."""
+
+    @abstractmethod
+    def _finish(self, stepped: bool, observations: Observations, scores: Array) -> tuple[Observations, Array, Info]:
+        """The observations, rewards and info, from what the observer has written."""
+
+    def _outputs(self) -> tuple[Observations, Array]:
+        return np.empty(self._observation_shape, np.float32), np.empty((self.size, self._score_columns))
+
+    def _evaluate(self, stepped: bool) -> tuple[Observations, Array, Info]:
+        outputs = self._outputs()
+        self._observer(stepped, self.reading, self.actions, *outputs).run(self.size)
+        return self._finish(stepped, *outputs)
+
+    def _needs_python(self) -> bool:
+        """Whether Python must run between the actions and the observer. If not, all the kernels run in one call."""
+        compiled = isinstance(self.rig, TwinRig) and self.rig.is_compiled and not INTERPRETED
+        return not compiled or self._sensing is not None or type(self.setpoints).__call__ is not Allocation.__call__
+
+    @property
+    def _twin_rig(self) -> TwinRig:
+        return cast(TwinRig, self.rig)
+
+    def _join_kernels(self) -> Callable[..., int]:
+        """Build the function that takes the actions, and writes the twin's table and the `_outputs`."""
+        rig, actions, outputs = self._twin_rig, np.empty(self._action_shape, np.float32), self._outputs()
+        setpoints, table = np.empty((self.size, rig.chambers)), np.empty(rig.table_shape)
+        stages = *self.setpoints.stages(actions, setpoints), *rig.stages(setpoints, table)
+        observer = self._observer(True, rig.reading_in(table), actions, *outputs)
+        return pipeline([*stages, observer], self.size, (actions, table, *outputs))
+
+    def _fail(self, actions: Actions) -> NoReturn:
+        """Raise the error of a pipeline that has returned a status."""
+        checks.finite("action", actions.reshape(self._action_shape))
+        self._ready, self._pipeline = False, None
+        self._twin_rig.fail()
 
     def _open(self, rig: RigChoice, cameras: bool) -> Rig:
         settings = self.settings
@@ -350,4 +414,14 @@ class RobotBatch(ABC):
 
     def _resume_recording(self) -> None:
         if self.recorder and self._ready:
-            self.recorder.start(np.ones(self.size, bool), self._evaluate(self.reading, stepped=False)[0])
+            self.recorder.start(np.ones(self.size, bool), self._evaluate(stepped=False)[0])
+
+
+def row(batch: Any, index: int) -> Any:
+    """One robot's part of an array, or of a dict of arrays."""
+    if type(batch) is not dict:
+        return batch[index]
+    part = batch.copy()
+    for name in part:  # This is quicker than a comprehension.
+        part[name] = batch[name][index]
+    return part

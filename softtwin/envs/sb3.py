@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from softtwin.compiled.random import Seed
-from softtwin.envs.adapters import EnvAdapter, row
+from softtwin.envs.adapters import EnvAdapter
 from softtwin.envs.adapters.rendering import METADATA
-from softtwin.envs.batch import Info
+from softtwin.envs.batch import Info, row
 from softtwin.errors import InvalidValueError, MissingExtraError, unknown
 
 try:

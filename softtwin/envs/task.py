@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 
 from softtwin import checks
 from softtwin.checks import Array, Mask
-from softtwin.compiled import Batch, run_blocks
+from softtwin.compiled import Batch
+from softtwin.compiled.pipeline import Stage
 from softtwin.compiled.random import Keys, draw
+from softtwin.envs.actions import Actions
 from softtwin.envs.batch import Channels, Info, RobotBatch
 from softtwin.envs.envelope import Envelope
 from softtwin.envs.observation import ObservationLayout, Observations, RobotRecord, append, observe_robots
@@ -236,7 +238,6 @@ class TaskEnv(RobotBatch):
             self.episode_steps = round(self.settings.episode_seconds / self.rig.spec.dt)
         spec, size = self.rig.spec, checks.whole("observation_size", self.observation_size, 0, 100_000)
         layout = self.layout_class(spec.pose_size, spec.chambers, self._action_shape[1], self.scale, spec.dt, size)
-        self._observation_shape = self.size, layout.size
         self._memory = Batch(self._memory_layout(spec.pose_size), self.size)
         self._memory.write(**self._scaling())
         return layout
@@ -303,17 +304,13 @@ class TaskEnv(RobotBatch):
                 values = np.where(chosen.reshape(-1, *[1] * (values.ndim - 1)), values, self.episode[name])
             self.episode[name] = values
 
-    def _evaluate(self, reading: Reading, stepped: bool) -> tuple[Observations, Array, Info]:
-        observations = np.empty(self._observation_shape, np.float32)
-        measured = reading.pose, reading.pressures, self.actions
-        run_blocks(observe_robots, self.size, 2e-8, self._memory.blocks, stepped, measured, observations)
-        return self._complete(reading, stepped, observations)
+    def _observer(self, stepped: bool, reading: Reading, actions: Actions, *outputs: Any) -> Stage:
+        measured = reading.pose, reading.pressures, actions
+        return Stage(observe_robots, 2e-8, (self._memory.blocks, stepped, measured, outputs[0]))
 
-    def _complete(
-        self, reading: Reading, stepped: bool, observations: Observations
-    ) -> tuple[Observations, Array, Info]:
+    def _finish(self, stepped: bool, observations: Observations, scores: Array) -> tuple[Observations, Array, Info]:
         """Run the task's own methods, once the common part of the observations is written."""
-        measured = truth = reading
+        measured = truth = reading = self.reading
         if reading.true_pose is not None:
             measured, truth = reading._replace(true_pose=None), reading._replace(pose=reading.true_pose)
         if stepped:

@@ -1,14 +1,15 @@
 """The base class of the tasks that follow a reference."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from softtwin.checks import Array, Mask
-from softtwin.compiled import Batch, any_lane, block, inlined, kernel, load, run_blocks, sqrt, store, where
+from softtwin.compiled import Batch, any_lane, block, inlined, kernel, load, sqrt, store, where
 from softtwin.compiled.batch import pieces
 from softtwin.compiled.lanes import Blocks, Lanes, Lanes2D
+from softtwin.compiled.pipeline import Stage
 from softtwin.compiled.random import Keys
 from softtwin.envs.actions import Actions
 from softtwin.envs.batch import Channels, Info
@@ -55,6 +56,7 @@ _SLOWDOWN_PER_EPISODE = 2.5
 _OUT_OF_REACH = 0.02
 """A reference is reported if it is further than this share of the scale from all that the twin can hold."""
 _IN_KERNEL = np.empty((0, 0))
+_FLOAT32 = np.dtype(np.float32)
 
 
 class TrackSettings(TaskSettings):
@@ -74,9 +76,6 @@ class Tracking(TaskEnv):
     - End: truncated after `episode_seconds`, and never terminated.
 
     A subclass may add to `reward`, and define `observe` or any other method of a `TaskEnv`.
-
-    Attributes:
-        reference: the pose that each robot should have now, of shape (size, axes).
     """
 
     settings: TrackSettings = TrackSettings()
@@ -93,7 +92,8 @@ class Tracking(TaskEnv):
     layout_class = TrackingLayout
 
     layout: TrackingLayout
-    reference: Array
+    _scores: Array
+    """For each robot, the reward and then the reference."""
 
     def __init__(
         self,
@@ -115,9 +115,30 @@ class Tracking(TaskEnv):
         """The settings in an env's arguments. A user's own reference is not among them."""
         return super().settings_for(rig, **given | {"reference": None} if is_own(given.get("reference")) else given)
 
+    @property
+    def reference(self) -> Array:
+        """The pose that each robot should have now, of shape (size, axes)."""
+        return self._scores.reshape(self.size, -1)[:, 1:]
+
+    def advance_one(self, action: Actions) -> tuple[Any, float, Info]:
+        """Do `advance` for a batch of one. Each array costs a tenth of the physics, so this makes as few as it can."""
+        if not self._pipeline or self._extended or self.recorder:
+            return super().advance_one(action)
+        readings, observed, pose, true_pose = self._row
+        table, observation, scores = np.empty(readings), np.empty(observed, _FLOAT32), np.empty(self._score_columns)
+        if self._pipeline(action, table, observation, scores):
+            self._fail(action)
+        self._actions, self._reading, self._scores = action, table, scores
+        self._clock += 1
+        return (
+            observation,
+            scores.item(0),
+            {"pose": table[pose], "reference": scores[1:], "true_pose": table[true_pose]},
+        )
+
     def reward(self, reading: Reading) -> Array:
         """Minus the scaled tracking error. A subclass can add its own terms to this."""
-        return self._rewards
+        return self._scores[:, 0]
 
     def info(self, reading: Reading) -> Info:
         """The reference."""
@@ -169,6 +190,7 @@ class Tracking(TaskEnv):
         methods = ("update", "observe", "reward", "terminate", "info", "start")
         self._extended = any(getattr(type(self), name) is not getattr(Tracking, name) for name in methods)
         layout = super()._prepare()
+        self._score_columns = 1 + layout.pose_size
         if self.own_reference is not None:
             times = np.linspace(0, self.settings.episode_seconds, min(self.episode_steps + 1, _CHECKED_SAMPLES))
             self._check_range(poses_at(self.own_reference, times, len(self.origin)), times)
@@ -249,20 +271,31 @@ class Tracking(TaskEnv):
             episodes.write(**self._scaling(), rounded=float(self.envelope.rounded))
             self._memory.insert(robots, episodes)
 
-    def _evaluate(self, reading: Reading, stepped: bool) -> tuple[Observations, Array, Info]:
-        observations = np.empty(self._observation_shape, np.float32)
-        scores = np.empty((self.size, 1 + self.layout.pose_size))
+    def _needs_python(self) -> bool:
+        own_previews = (
+            self.own_reference is not None or type(self)._built_in_previews is not Tracking._built_in_previews
+        )
+        return own_previews or super()._needs_python()
+
+    def _observer(self, stepped: bool, reading: Reading, actions: Actions, *outputs: Any) -> Stage:
         scored = reading.pose if reading.true_pose is None else reading.true_pose
         previews = self._built_in_previews() if self.own_reference is None else self._own_previews()
-        inputs = reading.pose, reading.pressures, self.actions, scored, previews
-        run_blocks(_track, self.size, 3e-8, self._memory.blocks, stepped, inputs, observations, scores)
-        self._rewards, self.reference = scores[:, 0], scores[:, 1:]
+        inputs = reading.pose, reading.pressures, actions, scored, previews
+        return Stage(_track, 3e-8, (self._memory.blocks, stepped, inputs, *outputs))
+
+    def _finish(self, stepped: bool, observations: Observations, scores: Array) -> tuple[Observations, Array, Info]:
+        self._scores, reading = scores, self.reading
         if self._extended:
-            return self._complete(reading, stepped, observations)
-        info = {"pose": reading.pose, "reference": self.reference}
+            return super()._finish(stepped, observations, scores)
+        info = {"pose": reading.pose, "reference": scores[:, 1:]}
         if reading.true_pose is not None:
             info["true_pose"] = reading.true_pose
-        return observations, self._rewards, info
+        return observations, scores[:, 0], info
+
+    def _join_kernels(self) -> Callable[..., int]:
+        *_, pose, true_pose = (columns for _, columns in self._twin_rig.columns)
+        self._row = self._twin_rig.table_shape[1], self.layout.size, pose, true_pose
+        return super()._join_kernels()
 
     def _built_in_previews(self) -> Array:
         """The built-in references at the preview's times, counted from the origin, unless the kernel finds them."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from softtwin import checks
 from softtwin.checks import Array
 from softtwin.compiled import Batch, DynamicBlocks, Lanes, Lanes1D, Real, inlined, on_arrays
-from softtwin.compiled.dynamic import dynamic, dynamic_block, run_with_workspace
+from softtwin.compiled.dynamic import dynamic, dynamic_block, workspace_of
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics.air.coupling import Response
 from softtwin.physics.air.pneumatics import Chamber, Pneumatics, Regulator
@@ -34,7 +34,7 @@ from softtwin.physics.trunk.rod import (
 from softtwin.physics.trunk.segment import rod_of
 from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.sim.randomization import Randomization
-from softtwin.sim.stepper import Model, compile_stepper
+from softtwin.sim.stepper import Model
 from softtwin.sim.twin import Twin, TwinRig
 
 
@@ -84,6 +84,9 @@ class TrunkRig(TwinRig):
         highest = min(twin.pneumatics.max_pressure, twin.fitted_pressure)
         self._count = self.trunk.node_count(twin.pneumatics.min_pressure, highest)
         self._rod = rod_of(self.trunk.segments, self._count)
+        nodes = len(self._rod.nodes)
+        self._model, self._workspace = MODEL, workspace_of(workspace_layout(nodes))
+        self._seconds_each = 4e-8 * nodes**3, 2e-7 * nodes**3
         bounds = on_arrays(response)(self._rod, SimpleNamespace(**self._body_fields()), twin.pneumatics.max_pressure)
         super().__init__(twin, self.trunk.layout(self._count), size, randomization, bounds)
 
@@ -102,11 +105,8 @@ class TrunkRig(TwinRig):
             raise SolverError("the trunk does not settle: its loads are far too large for its stiffness")
         return body["tip"], body["swept"]
 
-    def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
-        nodes, stepper = len(self._rod.nodes), compile_stepper(MODEL, self._stiff)
-        trunks = dynamic(self.body), self._rod, 6 * MOTION_GRIDS[self._count]
-        arguments = trunks, self.air.blocks, self._sensor.blocks, self._timing, first, last, setpoints, out
-        return run_with_workspace(stepper, workspace_layout(nodes), self.spec.size, 4e-8 * nodes**3, *arguments)
+    def _bodies(self) -> Any:
+        return dynamic(self.body), self._rod, 6 * MOTION_GRIDS[self._count]
 
     def _velocity(self) -> Array:
         state, nodes = self.body["state"].reshape(self.spec.size, 3, -1, 4), self._rod.nodes

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import pairwise
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +16,7 @@ from softtwin import checks
 from softtwin.checks import Array, Mask
 from softtwin.compiled import WIDTH, Batch, kernel, run_blocks
 from softtwin.compiled.batch import Indices, pieces
+from softtwin.compiled.pipeline import Stage
 from softtwin.compiled.random import Keys, Seed, seeds_for, stream
 from softtwin.errors import InvalidValueError, RigError, SolverError, unknown
 from softtwin.parameters import Parameters
@@ -121,6 +122,8 @@ class TwinRig(ABC):
     Attributes:
         body: the mechanics' parameters, loads and state.
         air: the air's parameters and state, in the fields of `Pneumatics.layout`.
+        table_shape: the shape of the table to which a step writes its reading.
+        columns: where that table has the setpoints, the pressures, the pose and the true pose.
     """
 
     chambers: int
@@ -162,8 +165,8 @@ class TwinRig(ABC):
         self.air = Batch(twin.pneumatics.layout(self.chambers), size)
         self._sensor = Batch(sensor_layout(self.pose_size), size)
         edges = np.cumsum([3, self.chambers, self.chambers, self.pose_size, self.pose_size]).tolist()
-        self._columns = [np.s_[:, first:last] for first, last in pairwise(edges)]
-        self._shape = (size, edges[-1])
+        self.columns = [np.s_[:, first:last] for first, last in pairwise(edges)]
+        self.table_shape = (size, edges[-1])
         # `is_stiff` assumes a folded chamber, which already leaves a margin for the usual randomisation.
         margin = max(SMALLEST_VOLUME * randomization.stiffening(), 1.0) if randomization else 1.0
         air = SimpleNamespace(**twin.pneumatics.fields())
@@ -195,7 +198,7 @@ class TwinRig(ABC):
         return self._last_reading()
 
     def _last_reading(self) -> Reading:
-        out = np.empty(self._shape)
+        out = np.empty(self.table_shape)
         run_blocks(report, self.spec.size, 1e-8, self.air.blocks, self._sensor.blocks, self._clock.rate, out)
         return self._reading(out)
 
@@ -218,6 +221,24 @@ class TwinRig(ABC):
             return 0
 
         return self._step(advance, _NO_SETPOINTS, during)
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether `stages` does the whole of a step, which it does unless a subclass takes part from Python."""
+        return all(getattr(type(self), name) is getattr(TwinRig, name) for name in ("step", "_step", "_advance"))
+
+    def stages(self, setpoints: Array, out: Array) -> list[Stage]:
+        """The kernels that do `step` and write its reading to `out`. If one returns a status, call `fail`."""
+        return [self._stage(0, self._clock.ticks, setpoints, out), *([self._residual(out)] if self._learned else [])]
+
+    def reading_in(self, out: Array) -> Reading:
+        """The reading in the table that a step has written."""
+        return self._reading(out)
+
+    def fail(self) -> NoReturn:
+        """Raise the error of a step that has diverged. A `reset` of the whole batch must follow."""
+        self._ready = False
+        raise self._failure()
 
     def get_state(self) -> RigState:
         """Copy all that changes as the rig runs, so that `set_state` can return to this moment exactly."""
@@ -288,11 +309,19 @@ class TwinRig(ABC):
     @functools.cached_property
     def _stepper(self) -> Callable[..., int]:
         """The compiled stepper, bound to this rig's memory and clock."""
-        stepper, size = compile_stepper(self._model, self._stiff), self.spec.size
-        arguments = self._workspace, self._bodies(), self.air.blocks, self._sensor.blocks, self._timing
+        stage, size = self._stage(), self.spec.size
         if size <= WIDTH:  # For a single block, the cost of each Python call shows.
-            return functools.partial(stepper, 0, 1, *arguments)
-        return functools.partial(run_blocks, stepper, size, self._seconds_each[self._stiff], *arguments)
+            return functools.partial(stage.function, 0, 1, *stage.for_a_thread())
+        return functools.partial(run_blocks, stage.function, size, stage.seconds_each, *stage.arguments)
+
+    def _stage(self, *step: Any) -> Stage:
+        """The stepper and its arguments. `step` is the last four, which `_advance` takes."""
+        arguments = self._workspace, self._bodies(), self.air.blocks, self._sensor.blocks, self._timing
+        return Stage(compile_stepper(self._model, self._stiff), self._seconds_each[self._stiff], arguments + step)
+
+    def _residual(self, out: Array) -> Stage:
+        assert self._learned
+        return Stage(add_residual, 3e-7, (self.air.blocks, self._sensor.blocks, *self._learned, self._clock.rate, out))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy binds the stepper to its own memory."""
@@ -305,16 +334,14 @@ class TwinRig(ABC):
     def _step(self, advance: Callable[..., int], setpoints: Array, during: Callable[[float], None] | None) -> Reading:
         if not self._ready:
             raise RigError("call reset before step")
-        out = np.empty(self._shape)
+        out = np.empty(self.table_shape)
         for first, last in self._spans:
             if advance(first, last, setpoints, out):
-                self._ready = False
-                raise self._failure()
+                self.fail()
             if during:
                 during((last - first) * self._clock.tick)
         if self._learned:
-            arguments = self.air.blocks, self._sensor.blocks, *self._learned, self._clock.rate, out
-            run_blocks(add_residual, self.spec.size, 3e-7, *arguments)
+            self._residual(out).run(self.spec.size)
         return self._reading(out)
 
     def _failure(self) -> Exception:
@@ -365,7 +392,7 @@ class TwinRig(ABC):
         return self._randomization.apply(fields, seeds) if self._randomization else fields
 
     def _reading(self, out: Array) -> Reading:
-        setpoints, pressures, pose, true_pose = self._columns
+        setpoints, pressures, pose, true_pose = self.columns
         return Reading(out[:, 0], out[setpoints], out[pressures], out[:, 1], out[pose], out[:, 2], out[true_pose])
 
 

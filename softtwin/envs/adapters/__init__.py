@@ -78,13 +78,3 @@ def _limited(task: str, steps: int | None, settings: dict[str, Any]) -> dict[str
             f"max_episode_steps={steps} is never reached with episode_seconds={seconds:g}: give only one of them"
         )
     return settings | {"episode_seconds": steps / rate}
-
-
-def row(batch: Any, index: int) -> Any:
-    """One robot's part of an array, or of a dict of arrays."""
-    if type(batch) is not dict:
-        return batch[index]
-    part = batch.copy()
-    for name in part:  # This is quicker than a comprehension.
-        part[name] = batch[name][index]
-    return part

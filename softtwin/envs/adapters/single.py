@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softtwin import checks
-from softtwin.envs.adapters import EnvAdapter, row
+from softtwin.envs.adapters import EnvAdapter
 from softtwin.envs.adapters.rendering import METADATA
-from softtwin.envs.batch import Info
+from softtwin.envs.batch import Info, row
 from softtwin.errors import InvalidValueError, unknown
 
 
@@ -43,11 +43,12 @@ class SingleEnv(EnvAdapter, gymnasium.Env):
         if action.shape != self._action_shape:
             raise InvalidValueError(f"action must have shape {self._action_shape}, got shape {action.shape}")
         env = self.task_env
-        observations, rewards, info = env.advance(action[None])
-        self._viewer.show()
+        observation, reward, info = env.advance_one(action)
+        if self.render_mode:
+            self._viewer.show()
         ended = env.any_ended
         terminated = ended and bool(env.terminated[0])
-        return row(env.shown(observations), 0), rewards.item(), terminated, ended and not terminated, row(info, 0)
+        return observation, reward, terminated, ended and not terminated, info
 
     def render(self) -> NDArray[np.uint8] | None:
         """A picture in "rgb_array" mode. In "human" mode each step draws itself."""

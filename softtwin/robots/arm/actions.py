@@ -1,13 +1,11 @@
 """The arm's control allocation, from two torque commands to the pressures of three bellows."""
 
 import math
+from collections.abc import Callable
 
-import numpy as np
-
-from softtwin import checks
 from softtwin.checks import Array
 from softtwin.compiled import kernel
-from softtwin.envs.actions import Actions, Allocation, clipped
+from softtwin.envs.actions import Actions, Allocation, clipped, rows_of
 
 LOWER_PRESSURE = 700.0
 """The paper's lower pressure level p̄ in Pa gauge, which is 1.02 bar absolute."""
@@ -24,21 +22,14 @@ class ThreeBellows(Allocation):
         super().__init__(chambers, lower, limit)
         self.size, self.idle = 2, 0.0
 
-    def __call__(self, actions: Actions) -> Array:
-        setpoints = np.empty((len(actions), 3))
-        if _three_bellows(actions, self.lower, self.limit, setpoints):
-            checks.finite("action", actions)
-        return setpoints
+    def _kernel(self) -> Callable[..., int]:
+        return _three_bellows
 
 
 @kernel
-def _three_bellows(actions: Actions, lower: float, limit: float, setpoints: Array) -> bool:
-    """Write the setpoints, and return whether an action was not finite."""
+def _three_bellows(start: int, stop: int, actions: Actions, lower: float, limit: float, setpoints: Array) -> int:
     span = (limit - lower) / 3
-    for row in range(len(actions)):
-        for i in range(actions.shape[1]):
-            if not math.isfinite(actions[row, i]):
-                return True
+    for row in rows_of(start, stop, actions):
         level = lower + 0.5 * (clipped(actions[row, 2]) + 1.0) * span if actions.shape[1] > 2 else lower
         u_alpha, u_beta = clipped(actions[row, 0]), clipped(actions[row, 1])
         p_ab, p_bc = -u_alpha * (1 / math.sqrt(3)) - u_beta, u_alpha * (2 / math.sqrt(3))
@@ -47,4 +38,4 @@ def _three_bellows(actions: Actions, lower: float, limit: float, setpoints: Arra
         setpoints[row, 0] = level + scale * a
         setpoints[row, 1] = level + scale * b
         setpoints[row, 2] = level + scale * c
-    return False
+    return 0
