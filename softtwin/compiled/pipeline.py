@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from numba.extending import is_jitted
 from numpy.typing import NDArray
 
-from softtwin.compiled.extension import INTERPRETED, ROW, WIDTH, address_of, native_address, pack_call, row_at
+from softtwin.compiled.extension import ROW, WIDTH, address_of, native_address, pack_call, row_at
 from softtwin.compiled.jit import kernel
 from softtwin.compiled.threads import BLOCKS, CHECKS, CHUNK, POOL, STAGES, THREADS, Row, helpers, share
 
@@ -45,7 +46,7 @@ class Stage:
 
     def run(self, size: int) -> int:
         """Run it over the blocks of `size` robots, and return its largest status."""
-        threads = 1 if size <= WIDTH else _threads(size, self.seconds_each)
+        threads = _threads(size, self.seconds_each) if size > WIDTH and is_jitted(self.function) else 1
         if threads == 1:
             return self.function(0, (size + WIDTH - 1) // WIDTH, *self.for_a_thread())
         return _Job([self], size, threads).run(_share)
@@ -121,7 +122,7 @@ class _Job:
 
 def _threads(size: int, seconds_each: float) -> int:
     useful = min((size + WIDTH - 1) // WIDTH, int(size * seconds_each / _SECONDS_PER_THREAD))
-    return min(useful, numba.get_num_threads()) if useful > 1 and not INTERPRETED else 1
+    return min(useful, numba.get_num_threads()) if useful > 1 else 1
 
 
 @functools.cache

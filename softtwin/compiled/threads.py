@@ -48,7 +48,10 @@ class Helpers:
 
     def __init__(self) -> None:
         self._mailboxes, self._process = np.zeros((numba.config.NUMBA_NUM_THREADS, ROW), np.int64), os.getpid()
-        step_aside = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        if sys.platform == "win32":
+            step_aside = ctypes.windll.kernel32.SwitchToThread
+        else:
+            step_aside = ctypes.CDLL(None).sched_yield
         self._mailboxes[:, _YIELD] = ctypes.cast(step_aside, ctypes.c_void_p).value
         self._helpers: list[tuple[threading.Thread, threading.Event]] = []
         self._starting, self._stopped = threading.Lock(), False
