@@ -15,6 +15,7 @@ Model = Callable[[Array, Indices], Array]
 
 _DIFFERENCE_STEP = 1e-5
 _ITERATIONS = 100
+_ACTIVE_SETS = 3
 
 
 def linearised(model: Model, x: Array, problems: Indices) -> tuple[Array, Array]:
@@ -24,17 +25,33 @@ def linearised(model: Model, x: Array, problems: Indices) -> tuple[Array, Array]
 
 
 def damped_step(x: Array, residuals: Array, jacobians: Array, damping: Array | float, low: float, high: float) -> Array:
-    """Return the Levenberg-Marquardt step. It holds the unknowns at an active bound, and may cross other bounds."""
+    """Return the Levenberg-Marquardt step. An unknown that would cross a bound stops there, and the others make up."""
     gradient = (jacobians @ residuals[..., None])[..., 0]
-    free = ~(((x <= low) & (gradient > 0)) | ((x >= high) & (gradient < 0)))[..., None]
-    matrix = (free * jacobians) @ (free * jacobians).swapaxes(1, 2) + np.multiply.outer(damping, np.eye(x.shape[1]))
-    return np.asarray(-np.linalg.solve(matrix, free * gradient[..., None])[..., 0])
+    held, step = ((x <= low) & (gradient > 0)) | ((x >= high) & (gradient < 0)), np.zeros_like(x)
+    for _ in range(_ACTIVE_SETS):
+        free, left = ~held[..., None] * jacobians, residuals + (step[:, None] @ jacobians)[:, 0]
+        matrix = free @ free.swapaxes(1, 2) + np.multiply.outer(damping, np.eye(x.shape[1]))
+        wanted = step - np.linalg.solve(matrix, free @ left[..., None])[..., 0]
+        allowed = np.clip(wanted, low - x, high - x)
+        if (allowed == wanted).all():
+            break
+        held |= allowed != wanted
+        step = held * allowed
+    return np.asarray(allowed)
 
 
 def minimise(
-    model: Model, start: Array, low: float = -np.inf, high: float = np.inf, tolerance: float = 1e-7
+    model: Model,
+    start: Array,
+    low: float = -np.inf,
+    high: float = np.inf,
+    tolerance: float = 1e-7,
+    progress: float = 0.0,
 ) -> tuple[Array, Array]:
-    """Return the local minimum from each row of `start`, to within `tolerance`, and the norm of its residuals."""
+    """Return the local minimum from each row of `start`, to within `tolerance`, and the norm of its residuals.
+
+    A descent also ends once a step changes that norm by less than `progress`, and by less than a hundredth.
+    """
     x, misfit = start.copy(), np.empty(len(start))
     for busy in pieces(np.ones(len(x), bool), 1024):
         residuals, jacobians = linearised(model, x[busy], busy)
@@ -49,6 +66,7 @@ def minimise(
             new_misfit = np.linalg.norm(new_residuals, axis=1)
             better = new_misfit < misfit[busy]
             going = (size > tolerance) | (better & (damping > 1e-8))  # Damping alone can make a step short.
+            going &= ~(abs(new_misfit - misfit[busy]) < np.minimum(progress, 0.01 * new_misfit))
             x[busy[better]], misfit[busy[better]] = trial[better], new_misfit[better]
             residuals[better], jacobians[better] = new_residuals[better], new_jacobians[better]
             damping = np.maximum(damping * np.where(better, 0.2, 6.0), 1e-12)

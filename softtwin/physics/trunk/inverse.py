@@ -1,5 +1,8 @@
 """A trunk's inverse statics: the pressures for a tip position, and the tip force behind a shape."""
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -7,17 +10,23 @@ from numpy.typing import ArrayLike
 
 from softtwin import checks
 from softtwin.checks import Array, Mask
+from softtwin.compiled import Batch
 from softtwin.compiled.batch import Indices
 from softtwin.errors import InvalidValueError
 from softtwin.physics.curves.backbone import Backbone
 from softtwin.physics.curves.backbone_fit import Markers
 from softtwin.physics.runs import broadcast_rows, flattened
-from softtwin.physics.solvers.least_squares import Model, minimise
+from softtwin.physics.solvers.least_squares import minimise
 from softtwin.physics.trunk.model import Trunk
+from softtwin.physics.trunk.segment import rod_of
+from softtwin.physics.trunk.statics import settle_trunks
 
 _REACHED = 1e-4
 """The distance within which a goal counts as reached, as a fraction of the length."""
 _SAMPLES, _RESTARTS = 256, 4
+_PROGRESS = 3e-6
+"""A descent toward a goal out of reach ends when its steps gain less than this fraction of the length."""
+_ROUGH_NODES = 4
 
 
 class Reach(NamedTuple):
@@ -59,26 +68,49 @@ def inverse_statics(
     shape = checks.common_shape(goal=goal.shape[:-1], payload=payload.shape)
     goals, payloads = flattened(goal, shape, 3), flattened(payload, shape)
 
-    def toward(chosen: Indices) -> Model:
+    def descend(
+        chosen: Indices, start: Array, tips: Callable[[Array, Array], Array], progress: float
+    ) -> tuple[Array, Array]:
         def residuals(fractions: Array, problems: Indices) -> Array:
-            tips = trunk.equilibrium(low + span * fractions, payloads[chosen[problems], None]).tip
-            return np.asarray((tips - goals[chosen[problems], None]) / trunk.length)
+            found = tips(low + span * fractions, payloads[chosen[problems], None])
+            return np.asarray((found - goals[chosen[problems], None]) / trunk.length)
 
-        return residuals
+        return minimise(residuals, start, 0.0, 1.0, progress=progress)
 
-    fractions, misfit = minimise(toward(np.arange(len(goals))), np.full((len(goals), trunk.chambers), 1 / 3), 0.0, 1.0)
+    def exact(pressure: Array, payload: Array) -> Array:
+        return trunk.equilibrium(pressure, payload).tip
+
+    fractions, misfit = descend(np.arange(len(goals)), np.full((len(goals), trunk.chambers), 1 / 3), exact, _PROGRESS)
     if len(missed := np.flatnonzero(misfit > _REACHED)):
         # A curled trunk can reach a point in several ways: try again from the nearest of some poses at its limits.
+        rough = partial(rough_tips, trunk, count=_ROUGH_NODES)
         samples = np.random.default_rng(0).uniform(-1, 2, (_SAMPLES, trunk.chambers)).clip(0, 1)
-        tips = trunk.equilibrium(low + span * samples, np.median(payloads[missed])).tip
+        tips = rough(low + span * samples, np.median(payloads[missed]))
         nearest = np.argsort((tips**2).sum(axis=1) - 2 * goals[missed] @ tips.T, axis=1)[:, :_RESTARTS]
-        for start in nearest.T:
-            again, its_misfit = minimise(toward(missed), samples[start], 0.0, 1.0)
-            better = its_misfit < misfit[missed]
-            fractions[missed[better]], misfit[missed[better]] = again[better], its_misfit[better]
+        ends, misfits = descend(missed.repeat(_RESTARTS), samples[nearest.ravel()], rough, 10 * _PROGRESS)
+        best = np.nan_to_num(misfits, nan=np.inf).reshape(-1, _RESTARTS).argmin(axis=1) + _RESTARTS * np.arange(
+            len(missed)
+        )
+        again, its_misfit = descend(missed, ends[best], exact, _PROGRESS)
+        better = its_misfit < misfit[missed]
+        fractions[missed[better]], misfit[missed[better]] = again[better], its_misfit[better]
     pressure = (low + span * fractions).reshape(*shape, trunk.chambers)
     misfit = misfit.reshape(shape)
     return Reach(pressure, trunk.equilibrium(pressure, payload), misfit * trunk.length, misfit <= _REACHED)
+
+
+def rough_tips(trunk: Trunk, pressure: Array, payload: ArrayLike, count: int) -> Array:
+    """Return the tips at rest under pressures (..., chambers), on a grid of `count` nodes in each segment.
+
+    This is several times quicker than `Trunk.equilibrium`, and is not checked for accuracy. A tip is NaN where no
+    equilibrium is found.
+    """
+    shape = pressure.shape[:-1]
+    trunks = Batch(trunk.layout(count), math.prod(shape))
+    loads = {"pressure": pressure.reshape(trunks.size, -1), "payload": np.broadcast_to(payload, shape).ravel()}
+    trunks.write(**trunk.fields(count), **loads)
+    settle_trunks(rod_of(trunk.segments, count), trunks)
+    return trunks["tip"].reshape(*shape, 3)
 
 
 def estimate_tip_force(

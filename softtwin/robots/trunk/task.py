@@ -6,13 +6,11 @@ from typing import Annotated, Any
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.compiled import Batch
 from softtwin.envs import Envelope, TaskEnv, TaskSettings
 from softtwin.envs.reach import Probe
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics import Trunk, inverse_statics
-from softtwin.physics.trunk.segment import rod_of
-from softtwin.physics.trunk.statics import settle_trunks
+from softtwin.physics.trunk.inverse import rough_tips
 from softtwin.robots.columns import buckling_load
 from softtwin.units import Unit
 
@@ -32,12 +30,12 @@ class TrunkProbe(Probe):
     def static_poses(self, actions: Array, payload: float) -> Array:
         """The tips under rows of actions, on the coarse grid that the twin moves on."""
         trunk = self.twin.trunk
-        count = trunk.node_count(*self.pressure_range)
-        trunks = Batch(trunk.layout(count), len(actions))
-        trunks.write(**trunk.fields(count), pressure=self.setpoints(actions.astype(np.float32)), payload=payload)
-        if np.isnan(settle_trunks(rod_of(trunk.segments, count), trunks)).any():
+        tips = rough_tips(
+            trunk, self.setpoints(actions.astype(np.float32)), payload, trunk.node_count(*self.pressure_range)
+        )
+        if np.isnan(tips).any():
             raise SolverError("the twin has no equilibrium at some pressures, so it cannot guide the trunk")
-        return np.asarray(self.twin.pose_sensor.to_sensor(trunks["tip"]))
+        return np.asarray(self.twin.pose_sensor.to_sensor(tips))
 
     def distances(self, poses: Array, payload: float) -> Array:
         """How far out of reach the poses are. Only a few that lie far apart are checked, and the rest get zero."""
