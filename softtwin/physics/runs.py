@@ -16,6 +16,8 @@ from softtwin.checks import Array
 from softtwin.compiled import Batch
 from softtwin.compiled.batch import Indices
 from softtwin.errors import InvalidValueError
+from softtwin.physics.contact.obstacles import Obstacles
+from softtwin.physics.contact.result import Contacts
 from softtwin.physics.material import MEMORIES
 
 ROWS = 4 + MEMORIES
@@ -66,12 +68,20 @@ class Run:
     loads: dict[str, Array]
     """The values of the fields that hold the loads, with a row for each robot."""
     start: State | None
+    obstacles: Obstacles = ()
     ends: list[tuple[Indices, Batch]] = field(default_factory=list)
     """Each batch that the solver ran, with the robots that it holds. A later one replaces an earlier one."""
 
     @classmethod
     def of(
-        cls, robot: Mechanics, shape: tuple[int, ...], pressure: Array, dt: float, loads: dict[str, Array], start: Any
+        cls,
+        robot: Mechanics,
+        shape: tuple[int, ...],
+        pressure: Array,
+        dt: float,
+        loads: dict[str, Array],
+        start: Any,
+        obstacles: Obstacles = (),
     ) -> Self:
         """Broadcast `pressure` (T, ..., chambers) and `loads`, which are flat over `shape`, with `start`."""
         state = None
@@ -85,7 +95,7 @@ class Run:
         histories = checks.result((samples, *shape, chambers))
         histories[...] = pressure.reshape(samples, *[1] * (histories.ndim - pressure.ndim), *pressure.shape[1:])
         loads = {name: load.copy() for name, load in loads.items()}  # The caller may reuse its arrays.
-        return cls(robot, shape, histories.reshape(samples, math.prod(shape), chambers), dt, loads, state)
+        return cls(robot, shape, histories.reshape(samples, math.prod(shape), chambers), dt, loads, state, obstacles)
 
     def loads_of(self, robots: Indices) -> dict[str, Array]:
         """Return the loads of some of the robots."""
@@ -95,7 +105,7 @@ class Run:
         """Return the state of some of the robots after one sample."""
         if sample < len(self.pressure) - 1 or not self.ends:
             pressure, start = self.pressure[: sample + 1].take(robots, axis=1), self.start and self.start.of(robots)
-            shorter = Run(self.robot, robots.shape, pressure, self.dt, self.loads_of(robots), start)
+            shorter = Run(self.robot, robots.shape, pressure, self.dt, self.loads_of(robots), start, self.obstacles)
             self.robot._integrate(shorter)
             return shorter.state_after(sample, np.arange(len(robots)))
         parts = [(held, self.robot._state(batch)) for held, batch in self.ends]
@@ -109,17 +119,19 @@ class Run:
 class Source:
     """Where a result came from: a robot's `run`, or its `equilibrium` if there is no run, and then some indexing."""
 
-    __slots__ = ("indices", "robot", "run")
+    __slots__ = ("contacts", "indices", "robot", "run")
 
-    def __init__(self, robot: Mechanics, run: Run | None = None, indices: tuple[Any, ...] = ()) -> None:
-        self.robot, self.run, self.indices = robot, run, indices
+    def __init__(
+        self, robot: Mechanics, run: Run | None = None, indices: tuple[Any, ...] = (), contacts: Contacts | None = None
+    ) -> None:
+        self.robot, self.run, self.indices, self.contacts = robot, run, indices, contacts
 
     def indexed(self, index: Any) -> "Source":
         """Return the source of `result[index]`, for an index into the axes of time and of the batch."""
-        if self.run is None:
+        if self.run is None and self.contacts is None:
             return self
         kept = tuple(part.copy() if isinstance(part, list | np.ndarray) else part for part in np.index_exp[index])
-        return Source(self.robot, self.run, (*self.indices, kept))
+        return Source(self.robot, self.run, (*self.indices, kept), self.contacts and self.contacts[index])
 
 
 def flattened(array: Any, shape: tuple[int, ...], *each: int) -> Any:

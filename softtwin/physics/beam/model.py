@@ -1,6 +1,7 @@
 """The bending actuator: a large-deflection Euler-Bernoulli beam."""
 
 import math
+from collections.abc import Iterable
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,12 @@ from softtwin.compiled import Batch, run_blocks
 from softtwin.compiled.batch import Indices
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.parameters import Angle, Duration, Length, Mass, Parameters
-from softtwin.physics.beam.motion import NODE_COUNTS, RELAXED, beam_layout, play, unresolved
+from softtwin.physics.beam.motion import NODE_COUNTS, RELAXED, beam_layout, play, unresolved, write_state
 from softtwin.physics.beam.statics import LINEAR, NORMAL_X, REACTION, scaled_loads, solve_statics
+from softtwin.physics.beam.touching import MOTION_GRIDS, STATIC_GRIDS, beam_grids
+from softtwin.physics.contact.obstacles import Obstacle, checked_obstacles
+from softtwin.physics.contact.result import Contacts
+from softtwin.physics.contact.solver import equilibrium_among, motion_among
 from softtwin.physics.curves import legendre
 from softtwin.physics.curves.spiral import Spiral
 from softtwin.physics.material import Material
@@ -61,7 +66,11 @@ class Beam(Parameters):
     material: Material = Material()
 
     def equilibrium(
-        self, pressure: ArrayLike = 0.0, payload: ArrayLike = 0.0, tip_force: ArrayLike = (0.0, 0.0)
+        self,
+        pressure: ArrayLike = 0.0,
+        payload: ArrayLike = 0.0,
+        tip_force: ArrayLike = (0.0, 0.0),
+        obstacles: Iterable[Obstacle] | None = None,
     ) -> Spiral:
         """Return the stable shape that the beam settles into from straight. Arrays broadcast to a batch.
 
@@ -69,7 +78,15 @@ class Beam(Parameters):
             pressure: in Pa gauge.
             payload: a point mass at the tip, in kg.
             tip_force: a force of fixed direction, in N, of shape (..., 2).
+            obstacles: fixed planes, spheres and capsules. The loads then rise slowly and together from zero, and the
+                result's `contacts` has the forces.
         """
+        if obstacles is not None and (scene := checked_obstacles(obstacles, 2)):
+            pressure = checks.finite("pressure", pressure)
+            shape, loads = self._tip_loads(pressure.shape, payload, tip_force)
+            loads["pressure"] = flattened(pressure[..., None], shape, 1)
+            modes, contacts = equilibrium_among(beam_grids(self, scene, STATIC_GRIDS), loads, shape)
+            return self._spiral(modes[..., 0, :, 0], shape, None, contacts)
         if _plain(pressure, payload, tip_force):
             modes = solve_statics(np.array([self._loads(pressure, payload, *tip_force)]), self._laws(1))  # type: ignore[misc]
             return Spiral.from_modes(modes[0], self.length, self.base_angle, (0.0, 0.0), Source(self))
@@ -111,6 +128,7 @@ class Beam(Parameters):
         payload: ArrayLike = 0.0,
         tip_force: ArrayLike = (0.0, 0.0),
         start: Spiral | None = None,
+        obstacles: Iterable[Obstacle] | None = None,
     ) -> Spiral:
         """Simulate the beam's motion, and return its shapes after each `dt`, as a spiral of shape (T, ...).
 
@@ -120,20 +138,19 @@ class Beam(Parameters):
             payload, tip_force: constant in time, and broadcast over the batch.
             start: a result of this beam's `simulate` to continue, or of its `equilibrium` to start from at rest. If it
                 is left out, the beam starts straight and at rest.
+            obstacles: fixed planes, spheres and capsules. The result's `contacts` has their forces at each sample.
         """
         pressure, dt = checks.finite("pressure", pressure), checks.positive("dt", dt)
-        payload, tip_force = checks.finite("payload", payload, 0.0), checks.vectors("tip_force", tip_force, 2)
         if pressure.ndim == 0:
             raise InvalidValueError("pressure must have shape (T,) or (T, B), got one number")
-        shape = checks.common_shape(pressure=pressure.shape[1:], payload=payload.shape, tip_force=tip_force.shape[:-1])
-        checks.result_size((len(pressure), *shape, NODE_COUNTS[0]))
-        loads = {"payload": flattened(payload, shape), "force": flattened(tip_force, shape, 2)}
-        run = Run.of(self, shape, pressure[..., None], dt, loads, start)
-        return self._spiral(self._integrate(run), (len(pressure), *run.shape), run)
+        shape, loads = self._tip_loads(pressure.shape[1:], payload, tip_force, len(pressure))
+        run = Run.of(self, shape, pressure[..., None], dt, loads, start, checked_obstacles(obstacles, 2))
+        modes, contacts = self._integrate(run)
+        return self._spiral(modes, (len(pressure), *run.shape), run, contacts)
 
-    def fields(self) -> dict[str, float]:
-        """Return the parameters under their names in `BeamRecord`."""
-        if self.mass == 0:
+    def fields(self, moving: bool = True) -> dict[str, float]:
+        """Return the parameters under their names in `BeamRecord`. A beam that is `moving` needs a mass."""
+        if moving and self.mass == 0:
             raise InvalidValueError("mass must be above zero for a beam to move; equilibrium does not need it")
         return {
             "length": self.length,
@@ -157,12 +174,26 @@ class Beam(Parameters):
         modes = np.pad(modes, ((0, 0), (0, NODE_COUNTS[-1])))
         return next((n for n in NODE_COUNTS if not unresolved(modes[:, :n]).any()), NODE_COUNTS[-1])
 
-    def _integrate(self, run: Run) -> Array:
-        """Return the modes of a run, of shape (T, B, count). A beam that a grid cannot resolve goes to a finer one."""
+    def _tip_loads(
+        self, shape: tuple[int, ...], payload: ArrayLike, tip_force: ArrayLike, samples: int = 1
+    ) -> tuple[tuple[int, ...], dict[str, Array]]:
+        """Return the batch shape, and the fields that hold the loads, with one row for each of its members."""
+        payload, tip_force = checks.finite("payload", payload, 0.0), checks.vectors("tip_force", tip_force, 2)
+        shape = checks.common_shape(pressure=shape, payload=payload.shape, tip_force=tip_force.shape[:-1])
+        checks.result_size((samples, *shape, NODE_COUNTS[0]))
+        return shape, {"payload": flattened(payload, shape), "force": flattened(tip_force, shape, 2)}
+
+    def _integrate(self, run: Run) -> tuple[Array, Contacts | None]:
+        """Return the modes and contacts of a run. A beam that a grid cannot resolve goes to a finer one."""
+        if run.obstacles:
+            self.fields()
+            modes, contacts = motion_among(beam_grids(self, run.obstacles, MOTION_GRIDS), run, self.is_undamped())
+            return modes[..., 0, :, 0], contacts
         samples, size, _ = run.pressure.shape
         modes, pending = np.zeros((samples, size, 0)), np.ones(size, bool)
         for count in NODE_COUNTS:
-            robots = np.flatnonzero(pending if run.start is None else pending & (run.start.nodes <= count))
+            fewest = 0 if run.start is None else np.minimum(run.start.nodes, NODE_COUNTS[-1])
+            robots = np.flatnonzero(pending & (fewest <= count))
             found = self._integrate_on(count, run, robots)
             if len(robots) == size:
                 modes = found
@@ -173,7 +204,7 @@ class Beam(Parameters):
             judged = found.mean(axis=0, keepdims=True) if self.is_undamped() and samples else found
             pending[robots] = unresolved(judged).any(axis=0)
             if not pending.any():
-                return modes
+                return modes, None
         raise SolverError("the beam bends too sharply to follow: its loads are too large, or damping_time too small")
 
     def _integrate_on(self, count: int, run: Run, robots: Indices) -> Array:
@@ -182,12 +213,7 @@ class Beam(Parameters):
         beams = Batch(beam_layout(count), len(robots))
         beams.write(**self.fields(), **run.loads_of(robots))
         if run.start is not None:
-            start = run.start.of(robots)
-            series = resized(start.values, count)
-            angles = legendre.transformed(legendre.integrals(grid[0].nodes, count), series[:, :2])
-            strains = legendre.transformed(legendre.values(grid[0].nodes, count), series[:, 2:])
-            beams.write(state=np.hstack([angles, strains[:, :1]]), slipped=strains[:, 1], step=start.step)
-            beams.write(memory=strains[:, 2:])
+            write_state(beams, count, run.start.of(robots))
         seconds = len(modes) * (1e-8 + run.dt * 1e-6) * count**2
         if run_blocks(play, beams.size, seconds, grid, beams.blocks, run.pressure.take(robots, axis=1), run.dt, modes):
             raise SolverError(
@@ -237,9 +263,11 @@ class Beam(Parameters):
             table[..., index] = column
         return shape, table.reshape(-1, len(columns))
 
-    def _spiral(self, modes: Array, shape: tuple[int, ...], run: Run | None = None) -> Spiral:
+    def _spiral(
+        self, modes: Array, shape: tuple[int, ...], run: Run | None = None, contacts: Contacts | None = None
+    ) -> Spiral:
         modes = modes.reshape(*shape, modes.shape[-1])
-        return Spiral.from_modes(modes, self.length, self.base_angle, source=Source(self, run))
+        return Spiral.from_modes(modes, self.length, self.base_angle, source=Source(self, run, (), contacts))
 
 
 def _plain(pressure: Any, payload: Any, tip_force: Any) -> bool:

@@ -31,6 +31,7 @@ from softtwin.physics.material import (
     stiffening,
     stress,
 )
+from softtwin.physics.runs import State, resized
 from softtwin.physics.solvers.stepping import ORDER, FlexibleRecord, controlled_steps, smooth_step
 
 ANGLE, RATE, RELAXED = range(3)
@@ -71,10 +72,20 @@ def _tail_limit(count: int) -> float:
     return 0.25 * (count / NODE_COUNTS[0]) ** 3
 
 
+def write_state(beams: Batch, count: int, state: State) -> None:
+    """Put a state that `Beam._state` has read on a grid of `count` nodes."""
+    series, nodes = resized(state.values, count), legendre.grid(count)[0].nodes
+    angles = legendre.transformed(legendre.integrals(nodes, count), series[:, :2])
+    strains = legendre.transformed(legendre.values(nodes, count), series[:, 2:])
+    beams.write(
+        state=np.hstack([angles, strains[:, :1]]), slipped=strains[:, 1], memory=strains[:, 2:], step=state.step
+    )
+
+
 def settle_beams(beams: Batch, pressures: Array | float = 0.0) -> Array:
     """Put each beam at rest in its equilibrium under its pressure. Return the bends from base to tip."""
     law = ("gain", "quadratic", "cubic", "quartic", "law_reach", "stiffness", "rest_curvature")
-    moment = on_arrays(_moment)(SimpleNamespace(**{name: beams[name] for name in law}), pressures)
+    moment = on_arrays(uniform_moment)(SimpleNamespace(**{name: beams[name] for name in law}), pressures)
     gravity, force, state = beams["gravity"], beams["force"], beams["state"]
     weight, lift = beams["mass"] * gravity, force[:, 1] - beams["payload"] * gravity
     loads = scaled_loads(beams["length"], beams["stiffness"], moment, weight, force[:, 0], lift)
@@ -108,16 +119,22 @@ def play(
 @subroutine
 def advance(grid: Grid, beam: BeamRecord, pressure: Lanes, duration: Real) -> bool:
     """Move `beam` on by `duration` under a constant pressure. Return whether the accuracy was held."""
-    moment = _moment(beam, pressure)
+    moment = uniform_moment(beam, pressure)
+    frequency, bend = scales(beam, moment)
+    workspace = scratch(beam.state), scratch(beam.state), scratch(beam.state, ORDER)
+    return controlled_steps(
+        (_euler, state_size, update_hysteresis), grid, beam, moment, workspace, duration, (frequency, bend, 1.0)
+    )
+
+
+@inlined
+def scales(beam: BeamRecord, moment: Lanes) -> tuple[Lanes, Lanes]:
+    """Return about the beam's lowest frequency in rad/s, and about how far its loads can bend it."""
     frequency = sqrt(
         3.0 * beam.stiffness / (beam.length * beam.length * beam.length * (beam.payload + 0.243 * beam.mass))
     )
     loads = abs(beam.force[0]) + abs(beam.force[1]) + abs(beam.gravity) * (beam.payload + 0.5 * beam.mass)
-    bend = (abs(moment) + loads * beam.length) * beam.length / beam.stiffness
-    workspace = scratch(beam.state), scratch(beam.state), scratch(beam.state, ORDER)
-    return controlled_steps(
-        (_euler, _size, _update_hysteresis), grid, beam, moment, workspace, duration, (frequency, bend, 1.0)
-    )
+    return frequency, (abs(moment) + loads * beam.length) * beam.length / beam.stiffness
 
 
 @inlined
@@ -133,19 +150,20 @@ def response(beam: BeamRecord, pressure: Lanes) -> Response:
 @inlined
 def fixed_step(grid: Grid, beam: BeamRecord, pressure: Lanes, step: float) -> None:
     """Take one step of second order with no error control, so that the motion is smooth in the parameters."""
-    moment = _moment(beam, pressure)
+    moment = uniform_moment(beam, pressure)
     whole, halves = scratch(beam.state), scratch(beam.state)
-    smooth_step((_euler, _size, _update_hysteresis), grid, beam, moment, whole, halves, 0.0 * moment + step)
+    smooth_step((_euler, state_size, update_hysteresis), grid, beam, moment, whole, halves, 0.0 * moment + step)
 
 
 @inlined
-def _moment(beam: BeamRecord, pressure: Lanes) -> Lanes:
+def uniform_moment(beam: BeamRecord, pressure: Lanes) -> Lanes:
     """Return the moment that is the same all along the beam."""
     return beam.gain * effective_pressure(beam, pressure) + beam.stiffness * beam.rest_curvature
 
 
 @inlined
-def _update_hysteresis(grid: Grid, beam: BeamRecord, step: Lanes, moved: Flags) -> None:
+def update_hysteresis(grid: Grid, beam: BeamRecord, step: Lanes, moved: Flags) -> None:
+    """Update the material's `slipped` and `memory` in the lanes that have taken this step."""
     remembers = any_lane(beam.remembers > 0.0)
     for i in range(len(grid.nodes)):
         strain = dot(grid.slope[i], beam.state[ANGLE])
@@ -162,7 +180,7 @@ def _extra_stress(beam: BeamRecord, strain: Lanes, i: int) -> Lanes:
 
 
 @subroutine
-def _size(grid: Grid, state: Lanes2D, frequency: Lanes) -> Lanes:
+def state_size(grid: Grid, state: Lanes2D, frequency: Lanes) -> Lanes:
     """Return the size of a state in rad: its angles, and the swing that its momentum would add."""
     angles = rates = 0.0 * frequency
     for i in range(len(grid.nodes)):
@@ -176,50 +194,60 @@ def _euler(grid: Grid, beam: BeamRecord, moment: Lanes, step: Lanes, substeps: i
     """Write to `out` the beam's state after `substeps` linearly implicit Euler steps."""
     count = len(grid.nodes)
     state, matrix = scratch(beam.state), scratch(grid.stiffness)
-    sines, cosines, spins = scratch(grid.nodes), scratch(grid.nodes), scratch(grid.nodes)
-    stresses, torques, pivots = scratch(grid.nodes), scratch(grid.nodes), scratch(grid.nodes)
+    terms, torques, pivots = scratch(grid.nodes, 4), scratch(grid.nodes), scratch(grid.nodes)
     for row in range(3):
         for i in range(count):
             state[row, i] = beam.state[row, i]
-    spring = beam.stiffness / beam.length
-    lag = beam.damping + step * stiffening(beam)
-    own, carried = beam.mass * beam.length * beam.length, beam.payload * beam.length * beam.length
-    relaxing = relaxation(beam, step)
-    has_extras = any_lane((beam.remembers > 0.0) | (beam.final_stiffness != 1.0))
-
     for _ in range(substeps):
-        for i in range(count):
-            sines[i], cosines[i] = sincos(beam.base_angle + state[ANGLE, i])
-            spins[i] = state[RATE, i] * state[RATE, i]
-        for i in range(count):
-            strain = dot(grid.slope[i], state[ANGLE])
-            viscous = lag * dot(grid.slope[i], state[RATE])
-            elastic = stress(beam, strain, state[RELAXED, i], beam.slipped[i])
-            stresses[i] = grid.weights[i] * (moment - spring * (elastic + viscous))
-            state[RELAXED, i] += relaxing * (strain - state[RELAXED, i])
-        if has_extras:
-            for i in range(count):
-                stresses[i] -= grid.weights[i] * spring * _extra_stress(beam, dot(grid.slope[i], state[ANGLE]), i)
-        for i in range(count):
-            lift = beam.force[1] - beam.gravity * (beam.payload + beam.mass * (1.0 - grid.nodes[i]))
-            torque = beam.length * grid.weights[i] * (lift * cosines[i] - beam.force[0] * sines[i])
-            for j in range(count):
-                torque += grid.slope[j, i] * stresses[j]
-            torques[i] = torque
-        for i in range(count):
-            for j in range(i + 1):
-                inertia = own * grid.inertia[i, j] + carried * (grid.weights[i] * grid.weights[j])
-                aligned = cosines[i] * cosines[j] + sines[i] * sines[j]
-                matrix[i, j] = inertia * aligned + step * spring * lag * grid.stiffness[i, j]
-                crossed = inertia * (sines[i] * cosines[j] - cosines[i] * sines[j])
-                torques[i] -= crossed * spins[j]
-                torques[j] += crossed * spins[i]
+        equations(grid, beam, moment, step, state, (terms, matrix, torques))
         factorise(matrix, pivots, 0.0)
         solve(matrix, torques)
         for i in range(count):
             state[RATE, i] += step * torques[i]
             state[ANGLE, i] += step * state[RATE, i]
-
     for row in range(3):
         for i in range(count):
             out[row, i] = state[row, i]
+
+
+@inlined
+def equations(
+    grid: Grid, beam: BeamRecord, moment: Lanes, step: Lanes, state: Lanes2D, out: tuple[Lanes2D, Lanes2D, Lanes1D]
+) -> None:
+    """Write the equations of one linearly implicit Euler step, and advance the creep in `state`.
+
+    `out` is four rows of `terms`, a `matrix` and `torques`, such that matrix · accelerations = torques. The first two
+    rows of the terms are the nodes' sines and cosines.
+    """
+    count, (terms, matrix, torques) = len(grid.nodes), out
+    sines, cosines, spins, stresses = terms[0], terms[1], terms[2], terms[3]
+    spring = beam.stiffness / beam.length
+    lag = beam.damping + step * stiffening(beam)
+    own, carried = beam.mass * beam.length * beam.length, beam.payload * beam.length * beam.length
+    relaxing = relaxation(beam, step)
+    for i in range(count):
+        sines[i], cosines[i] = sincos(beam.base_angle + state[ANGLE, i])
+        spins[i] = state[RATE, i] * state[RATE, i]
+    for i in range(count):
+        strain = dot(grid.slope[i], state[ANGLE])
+        viscous = lag * dot(grid.slope[i], state[RATE])
+        elastic = stress(beam, strain, state[RELAXED, i], beam.slipped[i])
+        stresses[i] = grid.weights[i] * (moment - spring * (elastic + viscous))
+        state[RELAXED, i] += relaxing * (strain - state[RELAXED, i])
+    if any_lane((beam.remembers > 0.0) | (beam.final_stiffness != 1.0)):
+        for i in range(count):
+            stresses[i] -= grid.weights[i] * spring * _extra_stress(beam, dot(grid.slope[i], state[ANGLE]), i)
+    for i in range(count):
+        lift = beam.force[1] - beam.gravity * (beam.payload + beam.mass * (1.0 - grid.nodes[i]))
+        torque = beam.length * grid.weights[i] * (lift * cosines[i] - beam.force[0] * sines[i])
+        for j in range(count):
+            torque += grid.slope[j, i] * stresses[j]
+        torques[i] = torque
+    for i in range(count):
+        for j in range(i + 1):
+            inertia = own * grid.inertia[i, j] + carried * (grid.weights[i] * grid.weights[j])
+            aligned = cosines[i] * cosines[j] + sines[i] * sines[j]
+            matrix[i, j] = inertia * aligned + step * spring * lag * grid.stiffness[i, j]
+            crossed = inertia * (sines[i] * cosines[j] - cosines[i] * sines[j])
+            torques[i] -= crossed * spins[j]
+            torques[j] += crossed * spins[i]

@@ -13,6 +13,7 @@ from softtwin.compiled import Constants, DynamicBlocks, Lanes1D, Record, Table, 
 from softtwin.compiled.dynamic import dynamic_block, run_with_workspace
 from softtwin.compiled.vectors import added, axes, cross, exponential, inner, product, vector
 from softtwin.errors import InvalidValueError
+from softtwin.physics.contact.result import Contacts
 from softtwin.physics.curves import legendre
 from softtwin.physics.runs import Source
 
@@ -81,6 +82,11 @@ class Backbone:
     def tip(self) -> Array:
         """The far end's position in m, of shape (..., 3)."""
         return self.position(self.length)
+
+    @property
+    def contacts(self) -> Contacts:
+        """The forces of the obstacles that `equilibrium` or `simulate` was given, and where they act."""
+        return (self._source and self._source.contacts) or Contacts.none(self.shape, 3)
 
     def position(self, s: ArrayLike) -> Array:
         """Return the position (x, y, z) in m at arc lengths `s`, of the batch shape + s's shape + (3,)."""

@@ -10,6 +10,7 @@ from softtwin import checks
 from softtwin.checks import Array
 from softtwin.compiled import WIDTH, Real, kernel, lane_sum, load, run_blocks, sincos
 from softtwin.errors import InvalidValueError
+from softtwin.physics.contact.result import Contacts
 from softtwin.physics.curves import legendre
 from softtwin.physics.runs import Source
 
@@ -97,6 +98,11 @@ class Spiral:
     def shape(self) -> tuple[int, ...]:
         """The batch shape."""
         return self._modes.shape[:-1]
+
+    @property
+    def contacts(self) -> Contacts:
+        """The forces of the obstacles that `equilibrium` or `simulate` was given, and where they act."""
+        return (self._source and self._source.contacts) or Contacts.none(self.shape, 2)
 
     def curvature(self, s: ArrayLike) -> Array:
         """Return the curvature κ in 1/m at arc lengths `s`, of the batch shape + s's shape."""

@@ -60,6 +60,12 @@ def is_undamped(damping_time: float, stiffness: float, mass: float, length: floa
 
 
 @inlined
+def longest_step(body: FlexibleRecord) -> Lanes:
+    """Return the longest time step that the body's material allows."""
+    return where(body.slow_creep > 0.0, _SLOW_CREEP_STEP * body.slow_creep_time, 1e30)
+
+
+@inlined
 def controlled_steps(
     model: _Model[_Grid, _Body, _Drive],
     grid: _Grid,
@@ -78,7 +84,7 @@ def controlled_steps(
     damping_ratio = minimum(0.5 * body.damping * frequency, 0.2)
     remaining = 0.0 * bend + duration
     body.step = where(body.step > 0.0, body.step, 0.1 / frequency)
-    longest = where(body.slow_creep > 0.0, _SLOW_CREEP_STEP * body.slow_creep_time, 1e30)
+    longest = longest_step(body)
     for _ in range(_SPARE_STEPS + int(lane_sum(remaining) / (WIDTH * _SHORTEST_MEAN_STEP))):
         if not any_lane(remaining > 0.0):
             return True

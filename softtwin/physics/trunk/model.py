@@ -1,6 +1,6 @@
 """The trunk: a row of soft segments that bend, twist and stretch in space."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Annotated, Any, Self
 
@@ -9,20 +9,24 @@ from numpy.typing import ArrayLike
 from pydantic import model_validator
 
 from softtwin import checks
-from softtwin.checks import Array, Mask
+from softtwin.checks import Array
 from softtwin.compiled import Batch
 from softtwin.compiled.batch import Indices, pieces
 from softtwin.compiled.dynamic import dynamic, run_with_workspace
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.parameters import Duration, Parameters
+from softtwin.physics.contact.obstacles import Obstacle, checked_obstacles
+from softtwin.physics.contact.result import Contacts
+from softtwin.physics.contact.solver import equilibrium_among, motion_among, unresolved
 from softtwin.physics.curves import legendre
 from softtwin.physics.curves.backbone import MAX_SEGMENTS, Backbone
 from softtwin.physics.material import Material
-from softtwin.physics.runs import ROWS, Run, Source, State, flattened, resized
+from softtwin.physics.runs import ROWS, Run, Source, State, flattened
 from softtwin.physics.solvers.stepping import is_undamped
+from softtwin.physics.trunk import touching
 from softtwin.physics.trunk.motion import play
-from softtwin.physics.trunk.rod import RATE, SHORTEST, Rod, TrunkRecord, workspace_layout
-from softtwin.physics.trunk.segment import Segment, rod_of, segment_fields, total_mass
+from softtwin.physics.trunk.rod import RATE, SHORTEST, TrunkRecord, workspace_layout
+from softtwin.physics.trunk.segment import Segment, rod_of, segment_fields, total_mass, write_state
 from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.units import Unit
 
@@ -92,6 +96,7 @@ class Trunk(Parameters):
         payload: ArrayLike = 0.0,
         tip_force: ArrayLike = (0.0, 0.0, 0.0),
         segment_forces: ArrayLike | None = None,
+        obstacles: Iterable[Obstacle] | None = None,
     ) -> Backbone:
         """Return the stable shape that the trunk settles into from straight. Arrays broadcast to a batch.
 
@@ -100,10 +105,15 @@ class Trunk(Parameters):
             payload: a point mass at the tip, in kg.
             tip_force: a force of fixed direction in the base's frame, in N, of shape (..., 3).
             segment_forces: such a force at the end of each segment's connector, of shape (..., segments, 3).
+            obstacles: fixed planes, spheres and capsules. The loads then rise slowly and together from zero, and the
+                result's `contacts` has the forces.
         """
         pressure = checks.vectors("pressure", pressure, self.chambers)
         shape, loads = self._loads(pressure.shape[:-1], payload, tip_force, segment_forces)
         loads["pressure"] = flattened(pressure, shape, self.chambers)
+        if scene := checked_obstacles(obstacles, 3):
+            modes, contacts = equilibrium_among(touching.trunk_grids(self, scene, touching.STATIC_GRIDS), loads, shape)
+            return self.backbone(_unsqueezed(modes), Source(self, contacts=contacts))
 
         def solve(count: int, trunks: Batch, _: Indices) -> Array:
             return settle_trunks(rod_of(self.segments, count), trunks)[None]
@@ -122,6 +132,7 @@ class Trunk(Parameters):
         tip_force: ArrayLike = (0.0, 0.0, 0.0),
         segment_forces: ArrayLike | None = None,
         start: Backbone | None = None,
+        obstacles: Iterable[Obstacle] | None = None,
     ) -> Backbone:
         """Simulate the trunk's motion, and return its shapes after each `dt`, as a backbone of shape (T, ...).
 
@@ -131,6 +142,7 @@ class Trunk(Parameters):
             payload, tip_force, segment_forces: constant in time, and broadcast over the batch.
             start: a result of this trunk's `simulate` to continue, or of its `equilibrium` to start from at rest. If it
                 is left out, the trunk starts straight and at rest.
+            obstacles: fixed planes, spheres and capsules. The result's `contacts` has their forces at each sample.
         """
         pressure, dt = checks.vectors("pressure", pressure, self.chambers), checks.positive("dt", dt)
         if pressure.ndim == 1:
@@ -140,9 +152,9 @@ class Trunk(Parameters):
         self.require_mass()
         shape, loads = self._loads(pressure.shape[1:-1], payload, tip_force, segment_forces)
         checks.result_size((len(pressure), *shape, len(self.segments), min(MOTION_GRIDS), 4))
-        run = Run.of(self, shape, pressure, dt, loads, start)
-        modes = self._integrate(run)
-        return self.backbone(modes.reshape(len(modes), *run.shape, *modes.shape[2:]), Source(self, run))
+        run = Run.of(self, shape, pressure, dt, loads, start, checked_obstacles(obstacles, 3))
+        modes, contacts = self._integrate(run)
+        return self.backbone(modes.reshape(len(modes), *run.shape, *modes.shape[-3:]), Source(self, run, (), contacts))
 
     def is_undamped(self) -> bool:
         """Return whether the trunk has almost no damping."""
@@ -157,7 +169,7 @@ class Trunk(Parameters):
         """Return the fewest nodes for motion that resolve it at rest, at these pressures and carrying half its mass."""
         corners = np.random.default_rng(0).choice([min_pressure, max_pressure], (32, self.chambers))
         modes, grids = self.equilibrium(corners, self.mass / 2).modes, self._usable(MOTION_GRIDS)
-        return next((n for n, tail in grids.items() if not _unresolved(modes[..., :n, :], tail).any()), max(grids))
+        return next((n for n, tail in grids.items() if not unresolved(modes[..., :n, :], tail).any()), max(grids))
 
     def layout(self, count: int) -> np.dtype:
         """Return the layout of a `TrunkRecord` with `count` nodes in each segment."""
@@ -191,17 +203,21 @@ class Trunk(Parameters):
         checks.result_size((*shape, len(self.segments), min(STATIC_GRIDS), 4))
         return shape, {name: flattened(load, shape, *own) for name, (load, own) in loads.items()}
 
-    def _integrate(self, run: Run) -> Array:
-        """Return the modes of a run, of shape (T, B, segments, count, 4)."""
+    def _integrate(self, run: Run) -> tuple[Array, Contacts | None]:
+        """Return the modes and contacts of a run."""
+        if run.obstacles:
+            grids = touching.trunk_grids(self, run.obstacles, touching.MOTION_GRIDS)
+            modes, contacts = motion_among(grids, run, self.is_undamped())
+            return _unsqueezed(modes), contacts
         failure = "the trunk bends too sharply to follow: its loads are too large, or damping_time too small"
         solve, fewest = partial(self._integrate_on, run), 0 if run.start is None else run.start.nodes
-        return self._refined(solve, MOTION_GRIDS, run.loads, len(run.pressure), failure, fewest)
+        return self._refined(solve, MOTION_GRIDS, run.loads, len(run.pressure), failure, fewest), None
 
     def _integrate_on(self, run: Run, count: int, trunks: Batch, robots: Indices) -> Array:
         """Return the flat modes of some robots of a run, on a grid of `count` nodes in each segment."""
         rod, samples = rod_of(self.segments, count), len(run.pressure)
         if run.start is not None:
-            _write_state(rod, trunks, count, run.start.of(robots))
+            write_state(rod, trunks, count, run.start.of(robots))
         nodes, modes = len(rod.nodes), checks.result((samples, trunks.size, 4 * len(self.segments) * count))
         arguments = rod, dynamic(trunks), run.pressure.take(robots, axis=1), run.dt, modes
         if run_with_workspace(play, workspace_layout(nodes), trunks.size, samples * 5e-9 * nodes**3, *arguments):
@@ -214,7 +230,7 @@ class Trunk(Parameters):
 
     def _state(self, trunks: Batch) -> State:
         """Read the state as series of shape (trunks, ROWS, segments, 4, count). A connector is rigid and has none."""
-        count = next(count for count in MOTION_GRIDS if self.layout(count) == trunks.blocks.dtype)
+        count = next(n for n in MOTION_GRIDS if self.layout(n)["state"] == trunks.blocks.dtype["state"])
         rod = rod_of(self.segments, count)
         values = np.hstack([trunks["state"], trunks["slipped"][:, None], trunks["memory"]])
         values = values.reshape(trunks.size, ROWS, -1, 4).swapaxes(2, 3)
@@ -255,24 +271,14 @@ class Trunk(Parameters):
                 modes[:, robots] = found = found.reshape(samples, len(robots), segments, count, 4)
                 # Without damping the shortest waves persist on any grid, so only the mean shape can be resolved.
                 judged = found.mean(axis=0, keepdims=True) if samples > 1 and self.is_undamped() else found
-                pending[robots] = _unresolved(judged, tail).any(axis=0)
+                pending[robots] = unresolved(judged, tail).any(axis=0)
         if pending.any():
             raise SolverError(failure)
-        if not (modes[..., 0, 3] > SHORTEST - 1).all():
-            raise SolverError("the loads squeeze a segment to nothing: they are too large for its axial_stiffness")
-        return modes
+        return _unsqueezed(modes)
 
 
-def _write_state(rod: Rod, trunks: Batch, count: int, state: State) -> None:
-    """Put a state that `Trunk._state` has read on a grid of `count` nodes in each segment."""
-    flexible = legendre.transformed(legendre.values(legendre.gauss(count)[0], count), resized(state.values, count))
-    values = np.zeros((trunks.size, ROWS, 4, len(rod.nodes)))
-    values[..., rod.nodes["mode"] >= 0] = flexible.swapaxes(2, 3).reshape(trunks.size, ROWS, 4, -1)
-    values[:, RATE, :3] = legendre.transformed(rod.pairs["integral"], values[:, RATE, :3])
-    rows = values.swapaxes(2, 3).reshape(trunks.size, ROWS, -1)
-    trunks.write(state=rows[:, :3], slipped=rows[:, 3], memory=rows[:, 4:], step=state.step)
-
-
-def _unresolved(modes: Array, tail: float) -> Mask:
-    """Return where `Backbone.modes` are NaN, or the last two of a segment are larger than `tail`."""
-    return np.asarray(~(abs(modes[..., -2:, :]).sum(axis=(-1, -2)) <= tail).all(axis=-1))
+def _unsqueezed(modes: Array) -> Array:
+    """Return `Backbone.modes`, unless a segment has no length left."""
+    if not (modes[..., 0, 3] > SHORTEST - 1).all():
+        raise SolverError("the loads squeeze a segment to nothing: they are too large for its axial_stiffness")
+    return modes

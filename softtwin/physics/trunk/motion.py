@@ -72,6 +72,15 @@ def play(
 @subroutine
 def advance(rod: Rod, trunk: TrunkRecord, workspace: Workspace, duration: Real) -> bool:
     """Move `trunk` on by `duration` under its `pressure`. Return whether the accuracy was held."""
+    frequency, bend = prepare(rod, trunk, workspace)
+    states = workspace.trial, workspace.change, workspace.table
+    model = _euler, state_size, update_hysteresis
+    return controlled_steps(model, rod, trunk, workspace, states, duration, (frequency, bend, _SLACK))
+
+
+@inlined
+def prepare(rod: Rod, trunk: TrunkRecord, workspace: Workspace) -> tuple[Lanes, Lanes]:
+    """Apply the trunk's `pressure`. Return about its lowest frequency in rad/s, and how far its loads can bend it."""
     pressurise(rod, trunk, workspace)
     compliance = bend = 0.0 * trunk.mass
     for i in range(len(rod.nodes)):
@@ -81,10 +90,7 @@ def advance(rod: Rod, trunk: TrunkRecord, workspace: Workspace, duration: Real) 
         compliance += node.lever * node.lever * softness
         bend += softness * (sqrt(inner(drive, drive)) + sqrt(inner(force, force)) * (node.lever / node.span))
         bend += node.share * abs(workspace.drive[4 * i + 3]) / trunk.stiffness[4 * i + 3]
-    frequency = 1.0 / sqrt(compliance * (trunk.payload + 0.243 * trunk.mass))
-    states = workspace.trial, workspace.change, workspace.table
-    model = _euler, _size, _update_hysteresis
-    return controlled_steps(model, rod, trunk, workspace, states, duration, (frequency, bend, _SLACK))
+    return 1.0 / sqrt(compliance * (trunk.payload + 0.243 * trunk.mass)), bend
 
 
 @subroutine
@@ -112,12 +118,13 @@ def response(rod: Rod, trunk: TrunkRecord, pressure: Lanes) -> Response:
 def fixed_step(rod: Rod, trunk: TrunkRecord, workspace: Workspace, step: float) -> None:
     """Move `trunk` on by one `smooth_step` under its `pressure`, with no error control."""
     pressurise(rod, trunk, workspace)
-    model = _euler, _size, _update_hysteresis
+    model = _euler, state_size, update_hysteresis
     smooth_step(model, rod, trunk, workspace, workspace.trial, workspace.change, 0.0 * trunk.mass + step)
 
 
 @inlined
-def _update_hysteresis(rod: Rod, trunk: TrunkRecord, step: Lanes, moved: Flags) -> None:
+def update_hysteresis(rod: Rod, trunk: TrunkRecord, step: Lanes, moved: Flags) -> None:
+    """Update the material's `slipped` and `memory` in the lanes that have taken this step."""
     for i in range(len(trunk.slipped)):
         trunk.slipped[i] = where(moved, slip(trunk, trunk.state[STRAIN, i], trunk.slipped[i]), trunk.slipped[i])
     if any_lane(trunk.remembers > 0.0):
@@ -138,7 +145,7 @@ def _add_extra_stresses(rod: Rod, trunk: TrunkRecord, workspace: Workspace, stra
 
 
 @subroutine
-def _size(rod: Rod, state: Lanes2D, frequency: Lanes) -> Lanes:
+def state_size(rod: Rod, state: Lanes2D, frequency: Lanes) -> Lanes:
     """Return the size of a state in rad: its angles and extensions, and the swing that their rates would add."""
     angles = swings = 0.0 * frequency
     for k in range(4):
@@ -155,31 +162,46 @@ def _size(rod: Rod, state: Lanes2D, frequency: Lanes) -> Lanes:
 @subroutine
 def _euler(rod: Rod, trunk: TrunkRecord, workspace: Workspace, step: Lanes, substeps: int, out: Lanes2D) -> None:
     """Write to `out` the trunk's state after `substeps` linearly implicit Euler steps."""
-    strains, rates, relaxed = out[STRAIN], out[RATE], out[RELAXED]
     for row in range(3):
-        for k in range(len(strains)):
+        for k in range(out.shape[1]):
             out[row, k] = trunk.state[row, k]
-    lag, relaxing = trunk.damping + step * stiffening(trunk), relaxation(trunk, step)
-
     for _ in range(substeps):
-        forward_kinematics(rod, workspace, strains)
-        strain_rates(rod, workspace, rates)
-        for k in range(len(strains)):
-            resisted = stress(trunk, strains[k], relaxed[k], trunk.slipped[k]) + lag * workspace.flow[k]
-            workspace.stresses[k] = rod.nodes[k >> 2].weight * (workspace.drive[k] - trunk.stiffness[k] * resisted)
-            relaxed[k] += relaxing * (strains[k] - relaxed[k])
-        if any_lane((trunk.remembers > 0.0) | (trunk.final_stiffness != 1.0)):
-            _add_extra_stresses(rod, trunk, workspace, strains)
-        set_springs(rod, trunk, workspace, step * lag)
-        assemble_stiffness(rod, trunk, workspace, step * lag)
-        _add_inertia(rod, trunk, workspace, strains, rates)
+        equations(rod, trunk, workspace, step, out)
         factorise_matrix(workspace, 0.0 * step)
         solve(workspace.matrix, workspace.torques)
-        for k in range(len(strains)):
-            rates[k] += step * workspace.torques[k]
-        strain_rates(rod, workspace, rates)
-        for k in range(len(strains)):
-            strains[k] += step * workspace.flow[k]
+        accelerate(rod, workspace, step, out)
+
+
+@inlined
+def equations(rod: Rod, trunk: TrunkRecord, workspace: Workspace, step: Lanes, state: Lanes2D) -> None:
+    """Set the equations of one linearly implicit Euler step, and advance the creep in `state`.
+
+    They are `workspace.matrix` · accelerations = `workspace.torques`.
+    """
+    strains, rates, relaxed = state[STRAIN], state[RATE], state[RELAXED]
+    lag, relaxing = trunk.damping + step * stiffening(trunk), relaxation(trunk, step)
+    forward_kinematics(rod, workspace, strains)
+    strain_rates(rod, workspace, rates)
+    for k in range(len(strains)):
+        resisted = stress(trunk, strains[k], relaxed[k], trunk.slipped[k]) + lag * workspace.flow[k]
+        workspace.stresses[k] = rod.nodes[k >> 2].weight * (workspace.drive[k] - trunk.stiffness[k] * resisted)
+        relaxed[k] += relaxing * (strains[k] - relaxed[k])
+    if any_lane((trunk.remembers > 0.0) | (trunk.final_stiffness != 1.0)):
+        _add_extra_stresses(rod, trunk, workspace, strains)
+    set_springs(rod, trunk, workspace, step * lag)
+    assemble_stiffness(rod, trunk, workspace, step * lag)
+    _add_inertia(rod, trunk, workspace, strains, rates)
+
+
+@inlined
+def accelerate(rod: Rod, workspace: Workspace, step: Lanes, state: Lanes2D) -> None:
+    """Finish an Euler step, once `workspace.torques` holds the accelerations."""
+    strains, rates = state[STRAIN], state[RATE]
+    for k in range(len(strains)):
+        rates[k] += step * workspace.torques[k]
+    strain_rates(rod, workspace, rates)
+    for k in range(len(strains)):
+        strains[k] += step * workspace.flow[k]
 
 
 @inlined

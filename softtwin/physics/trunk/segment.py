@@ -9,10 +9,12 @@ import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
 from softtwin.checks import Array
+from softtwin.compiled import Batch
 from softtwin.errors import InvalidValueError
 from softtwin.parameters import Length, Mass, Parameters
 from softtwin.physics.curves import legendre
-from softtwin.physics.trunk.rod import RIGID, Node, Pair, Rod
+from softtwin.physics.runs import ROWS, State, resized
+from softtwin.physics.trunk.rod import RATE, RIGID, Node, Pair, Rod
 from softtwin.units import Unit
 
 PerChamber = float | tuple[float, ...]
@@ -30,7 +32,7 @@ class Segment(Parameters):
 
     length: Length = 0.14
     radius: Length = 0.016
-    """Radius at the base. It sets only the inertia of the cross-sections, and the picture."""
+    """Radius at the base. It sets the surface that touches obstacles, and the inertia of the cross-sections."""
     taper: Annotated[float, Field(ge=0.05, le=5)] = 1.0
     """Radius at the far end, divided by the radius at the base."""
     mass: Mass = 0.07
@@ -100,7 +102,8 @@ class _Piece(NamedTuple):
         return self.mass * weights * self.scale(fraction) ** 2 * 3 / (1 + self.taper + self.taper**2)
 
 
-def _pieces(segments: tuple[Segment, ...], count: int) -> list[_Piece]:
+def pieces_of(segments: tuple[Segment, ...], count: int) -> list[_Piece]:
+    """Return the segments and their connectors, in order from the base."""
     pieces = []
     for index, each in enumerate(segments):
         pieces.append(_Piece(index, each.length, each.mass, each.radius, each.taper, count, False))
@@ -119,7 +122,7 @@ def total_mass(segments: tuple[Segment, ...]) -> float:
 def segment_fields(segments: tuple[Segment, ...], count: int) -> dict[str, Any]:
     """Return the segments' parameters on `count` nodes each, under their names in `TrunkRecord`."""
     stiffness, rest = [], []
-    for piece in _pieces(segments, count):
+    for piece in pieces_of(segments, count):
         each = segments[piece.segment]
         turning = np.r_[np.broadcast_to(each.bending_stiffness, 2), each.torsional_stiffness] / each.length
         scale = piece.scale(legendre.gauss(piece.size)[0])[:, None] ** [4, 4, 4, 2]
@@ -144,7 +147,7 @@ def segment_fields(segments: tuple[Segment, ...], count: int) -> dict[str, Any]:
 @functools.lru_cache(64)
 def rod_of(segments: tuple[Segment, ...], count: int) -> Rod:
     """Return the constants of a row of segments, on `count` nodes each."""
-    pieces = _pieces(segments, count)
+    pieces = pieces_of(segments, count)
     edges = [0, *accumulate(piece.size for piece in pieces)]
     chambers = [0, *accumulate(len(each.chamber_angles) for each in segments)]
     nodes, pairs = Node.table(edges[-1]), Pair.table((edges[-1], edges[-1]))
@@ -180,3 +183,13 @@ def rod_of(segments: tuple[Segment, ...], count: int) -> Rod:
         pairs["inertia"] += per_mass * reach.T * masses @ reach
     pairs["slope"] = np.linalg.inv(pairs["integral"])
     return Rod(nodes, pairs)
+
+
+def write_state(rod: Rod, trunks: Batch, count: int, state: State) -> None:
+    """Put a state that `Trunk._state` has read on a grid of `count` nodes in each segment."""
+    flexible = legendre.transformed(legendre.values(legendre.gauss(count)[0], count), resized(state.values, count))
+    values = np.zeros((trunks.size, ROWS, 4, len(rod.nodes)))
+    values[..., rod.nodes["mode"] >= 0] = flexible.swapaxes(2, 3).reshape(trunks.size, ROWS, 4, -1)
+    values[:, RATE, :3] = legendre.transformed(rod.pairs["integral"], values[:, RATE, :3])
+    rows = values.swapaxes(2, 3).reshape(trunks.size, ROWS, -1)
+    trunks.write(state=rows[:, :3], slipped=rows[:, 3], memory=rows[:, 4:], step=state.step)

@@ -1,0 +1,249 @@
+"""The motion and the equilibrium of a batch of bodies among obstacles.
+
+With friction, an equilibrium depends on the path that led to it. It is found by following one: the loads rise slowly
+and together from zero, on a body that is too viscous for its inertia to count. So statics takes the same steps as
+motion does, passes through nothing, and ends only where the body is stable.
+"""
+
+import functools
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from softtwin import checks
+from softtwin.checks import Array, Mask
+from softtwin.compiled import Batch, run_blocks
+from softtwin.compiled.batch import Indices, pieces
+from softtwin.compiled.dynamic import dynamic
+from softtwin.errors import InvalidValueError, SolverError
+from softtwin.physics.contact.obstacles import Obstacles
+from softtwin.physics.contact.result import COLUMNS, Contacts
+from softtwin.physics.contact.scene import ContactWorkspace, Scene, Touching, obstacle_rows
+from softtwin.physics.contact.stepping import Samples
+from softtwin.physics.runs import Run, State
+
+_MOST_SLOTS = 512
+_CHUNK_BYTES = 1 << 25
+"""The size of the table that takes the contacts of one call of a kernel."""
+_START_OVERLAP = 5e-3
+"""The overlap, over the body's length, up to which a motion may start. The body is eased out of it."""
+_REST_OVERLAP = 1e-3
+"""The most that an equilibrium may overlap an obstacle, over the body's length."""
+
+_VISCOUS = 1e6
+"""The damping time, in s, of a body on its way to an equilibrium."""
+_IDEAL = ("creep", "slow_creep", "hysteresis", "hysteresis_width", "second_hysteresis_width", "friction")
+"""The fields of the material that an equilibrium leaves out."""
+_INCREMENTS, _INCREMENT_TIME, _REST_TIME, _RESTS = 24, 2.0, 6.0, 500
+"""The loads rise in this many increments, and the body then rests again and again. The times are in damping times."""
+_PATH_TOLERANCE, _AT_REST = 2e-3, 2e-5
+"""The error allowed in a step of the path, and the change in rad over one rest at which it ends."""
+_NUDGE = 1e-4
+"""A sideways force, in units of EI/L², that takes a symmetric body off an unstable path while the loads rise."""
+
+Solution = tuple[Array, Array]
+"""The modes (samples, robots, segments, count, strains), and the table of contacts (samples, robots, most, columns)."""
+
+
+class ContactSolver(ABC):
+    """One body among its obstacles, on one grid. A subclass supplies the mechanics.
+
+    Attributes:
+        layout: that of the body's record, with the fields of `Touching`.
+        fields: the values of that record's parameters.
+    """
+
+    record: ClassVar[type[Touching]]
+    workspace: ClassVar[type[ContactWorkspace]]
+    loads: ClassVar[tuple[str, ...]]
+    """The fields that rise from zero on the way to an equilibrium."""
+    play_kernel: ClassVar[Callable[..., int]]
+    """It takes the range of blocks, a workspace, the grid, the scene, the bodies and the `Samples`."""
+
+    def __init__(
+        self,
+        grid: Any,
+        scene: Scene,
+        obstacles: Obstacles,
+        fields: Mapping[str, Any],
+        modes: tuple[int, int, int],
+        sideways: Array,
+        **sizes: int,
+    ) -> None:
+        """`modes` is the shape of one body's modes, `sideways` is across its base, and `sizes` are its record's."""
+        self.grid, self.scene, self.obstacles = grid, scene, obstacles
+        self.fields = {**fields, "obstacles": obstacle_rows(obstacles, scene)}
+        self._modes, self._sideways, self.count = modes, sideways, modes[1]
+        unknowns, pairs = sizes["unknowns"], len(scene.intervals) * len(obstacles)
+        self.layout = self.record.layout(obstacles=len(obstacles), pairs=pairs, **sizes)
+        self._slots = min(pairs, _MOST_SLOTS)
+        self._workspace = self.workspace.layout(
+            unknowns=unknowns, columns=unknowns + 1, tangents=4 * len(scene.spans), pairs=pairs, slots=self._slots
+        )
+        self.seconds_each = 2e-8 * unknowns**2
+        """About how long one robot takes to simulate for 20 ms."""
+
+    @abstractmethod
+    def write_state(self, bodies: Batch, state: State) -> None:
+        """Start `bodies` from a state that the robot's `_state` has read."""
+
+    def batch(self, size: int, **loads: Array) -> Batch:
+        """Return bodies that are straight and at rest, under these loads."""
+        bodies = Batch(self.layout, size)
+        bodies.write(**self.fields | loads)
+        return bodies
+
+    def run(self, kernel: Callable[..., int], size: int, seconds_each: float, *arguments: Any) -> int:
+        """Call `run_blocks` on a kernel whose third argument is a workspace."""
+
+        def run(start: int, stop: int) -> int:
+            return kernel(start, stop, _workspace(self._workspace, threading.get_ident()), *arguments)
+
+        return run_blocks(run, size, seconds_each)
+
+    def now(self, bodies: Batch) -> Solution:
+        """Return the bodies' modes and contacts as one sample, and bring their `overlap` up to date."""
+        return self._play(bodies, bodies["pressure"][None], 0.0)
+
+    def contacts(self, table: Array) -> Contacts:
+        """Return the `Contacts` in a table of this solver's."""
+        return Contacts(table, len(self._sideways), self.obstacles)
+
+    def play(self, bodies: Batch, pressures: Array, dt: float) -> Solution:
+        """Hold each of `pressures` (samples, robots, chambers) for `dt`."""
+        self.now(bodies)
+        if (overlap := bodies["overlap"].max()) > _START_OVERLAP * self.scene.length:
+            raise InvalidValueError(
+                f"the body starts {1e3 * overlap:.3g} mm inside an obstacle: move the obstacle, or give as `start` a "
+                "result of `equilibrium` among the same obstacles"
+            )
+        modes, tables = checks.result((len(pressures), bodies.size, *self._modes)), []
+        chunk = max(_CHUNK_BYTES // (8 * COLUMNS * self._slots * bodies.size), 1)
+        for first in range(0, len(pressures), chunk):
+            own = np.s_[first : first + chunk]
+            modes[own], table = self._play(bodies, pressures[own], dt)
+            tables.append(((own,), table))
+        return modes, _joined(tables, modes.shape[:2])
+
+    def settle(self, bodies: Batch, rising: Iterable[str] | None = None) -> Solution:
+        """Put the bodies at rest in their equilibrium, after the loads in `rising`, or all, have risen from zero."""
+        kept = {name: bodies[name] for name in ("damping", "tolerance", "paused", "force", *_IDEAL)}
+        loads = {name: bodies[name] for name in rising or self.loads}
+        nudge = _NUDGE * self.scene.length / self.scene.compliance * self._sideways
+        bodies.write(damping=_VISCOUS, step=0.0, tolerance=_PATH_TOLERANCE, **dict.fromkeys(_IDEAL, 0.0))
+        self.now(bodies)
+        easing = bodies["overlap"] > _REST_OVERLAP * self.scene.length
+        for increment in range(0 if easing.any() else 1, _INCREMENTS + 1):
+            risen = {name: increment / _INCREMENTS * load for name, load in loads.items()}
+            risen["force"] = risen.get("force", kept["force"]) + nudge
+            bodies.write(**risen, paused=~easing if increment == 0 else 0.0)
+            modes, _ = self._play(bodies, risen["pressure"][None], _INCREMENT_TIME * _VISCOUS)
+        bodies.write(force=kept["force"])
+        for _ in range(_RESTS):
+            before, (modes, table) = modes, self._play(bodies, loads["pressure"][None], _REST_TIME * _VISCOUS)
+            if (change := abs(modes - before).max(axis=(0, 2, 3, 4))).max() < _AT_REST:
+                break
+            # Large forces make long steps unstable, which only a tolerance below the remaining motion can see.
+            tolerance = np.minimum(np.maximum(0.05 * change, 0.05 * _AT_REST), bodies["tolerance"])
+            bodies.write(paused=change < _AT_REST, tolerance=tolerance)
+        else:
+            raise SolverError("no equilibrium was found: the body keeps slipping or rocking among the obstacles")
+        if (overlap := bodies["overlap"].max()) > _REST_OVERLAP * self.scene.length:
+            raise SolverError(
+                f"no equilibrium was found: the body stays {1e3 * overlap:.3g} mm inside an obstacle, because the "
+                "obstacles leave it no room or its loads are far too large"
+            )
+        state = bodies["state"]
+        state[:, 1] = 0.0
+        bodies.write(**kept, state=state, step=0.0)
+        return modes, table
+
+    def _play(self, bodies: Batch, pressures: Array, dt: float) -> Solution:
+        shape = pressures.shape[:2]
+        modes, table = np.empty((*shape, *self._modes)), np.zeros((self._slots, *shape, COLUMNS))
+        samples = Samples(pressures, dt, modes.reshape(*shape, -1), np.zeros(shape, np.int64), table)
+        arguments = self.grid, self.scene, dynamic(bodies), samples
+        if self.run(type(self).play_kernel, bodies.size, len(pressures) * self.seconds_each, *arguments):
+            raise SolverError(
+                "the solver cannot follow the body among the obstacles: they leave it no room, or its loads are far "
+                "too large for its stiffness, damping and mass"
+            )
+        return modes, np.moveaxis(table[: samples.counts.max(initial=0)], 0, 2).copy()
+
+
+Grids = Iterable[tuple[ContactSolver, float]]
+"""Solvers on ever finer grids, each with the size of the last two modes up to which it resolves a shape."""
+
+
+def equilibrium_among(grids: Grids, loads: Mapping[str, Array], shape: tuple[int, ...]) -> tuple[Array, Contacts]:
+    """Return the modes and contacts of a batch of this shape at rest. Each of `loads` has a row for each body."""
+
+    def solve(solver: ContactSolver, robots: Indices) -> Solution:
+        return solver.settle(solver.batch(len(robots), **{name: load[robots] for name, load in loads.items()}))
+
+    modes, contacts = refined(grids, solve, (1, *shape))
+    return modes[0], contacts[0]
+
+
+def motion_among(grids: Grids, run: Run, undamped: bool) -> tuple[Array, Contacts]:
+    """Return the modes and contacts of a run."""
+
+    def solve(solver: ContactSolver, robots: Indices) -> Solution:
+        bodies = solver.batch(len(robots), **run.loads_of(robots))
+        if run.start is not None:
+            solver.write_state(bodies, run.start.of(robots))
+        run.ends.append((robots, bodies))
+        return solver.play(bodies, run.pressure.take(robots, axis=1), run.dt)
+
+    return refined(grids, solve, (len(run.pressure), *run.shape), 0 if run.start is None else run.start.nodes, undamped)
+
+
+def refined(
+    grids: Grids,
+    solve: Callable[[ContactSolver, Indices], Solution],
+    shape: tuple[int, ...],
+    fewest: Array | int = 0,
+    undamped: bool = False,
+) -> tuple[Array, Contacts]:
+    """Solve each body on the first grid that resolves it and has its `fewest` nodes. `shape` starts with the samples."""
+    pending, found = np.ones(int(np.prod(shape[1:])), bool), []
+    for solver, tail in grids:
+        for robots in pieces(pending & (fewest <= solver.count), 256):
+            modes, table = solve(solver, robots)
+            # Without damping the shortest waves persist on any grid, so only the mean shape can be resolved.
+            pending[robots] = unresolved(modes.mean(axis=0, keepdims=True) if undamped else modes, tail).any(axis=0)
+            done = ~pending[robots]
+            found.append(((slice(None), robots[done]), modes[:, done], table[:, done]))
+        if not pending.any():
+            break
+    else:
+        raise SolverError("the body bends too sharply around the obstacles to follow: its loads are too large")
+    modes = checks.result((shape[0], len(pending), *solver._modes))
+    modes.fill(0.0)
+    for index, part, _ in found:
+        modes[*index, :, : part.shape[3]] = part
+    table = _joined([(index, part) for index, _, part in found], modes.shape[:2])
+    return modes.reshape(shape + modes.shape[2:]), solver.contacts(table.reshape(shape + table.shape[2:]))
+
+
+def unresolved(modes: Array, tail: float) -> Mask:
+    """Return where the last two modes of a segment are larger than `tail`, for modes of a `Solution`."""
+    return np.asarray(~(abs(modes[..., -2:, :]).sum(axis=(-1, -2)) <= tail).all(axis=-1))
+
+
+def _joined(parts: list[tuple[tuple[Any, ...], Array]], shape: tuple[int, ...]) -> Array:
+    """Put tables of contacts, each with its index into (samples, robots), into one that is wide enough for all."""
+    whole = checks.result((*shape, max((table.shape[2] for _, table in parts), default=0), COLUMNS))
+    whole.fill(0.0)
+    for index, table in parts:
+        whole[*index, ..., : table.shape[2], :] = table
+    return whole
+
+
+@functools.lru_cache(32)
+def _workspace(layout: np.dtype, thread: int) -> Any:
+    """Return one thread's workspace. It is too large to clear at every step of an env."""
+    return dynamic(Batch(layout, 1))
