@@ -10,8 +10,9 @@ from softtwin.physics.air.pneumatics import (
     Solenoid,
 )
 from softtwin.physics.arm.model import Arm
-from softtwin.physics.beam.model import Beam, Contact
+from softtwin.physics.beam.model import Beam
 from softtwin.physics.contact.obstacles import Capsule, Obstacle, Plane, Sphere
+from softtwin.physics.contact.result import Contact, Contacts
 from softtwin.physics.curves.backbone import Backbone
 from softtwin.physics.curves.backbone_fit import fit_backbone, fit_offsets, marker_points
 from softtwin.physics.curves.markers import Lens, MarkerLayout
@@ -31,6 +32,7 @@ __all__ = [
     "Capsule",
     "Chamber",
     "Contact",
+    "Contacts",
     "FittedSpiral",
     "Gripper",
     "Lens",

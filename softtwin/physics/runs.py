@@ -86,7 +86,7 @@ class Run:
         """Broadcast `pressure` (T, ..., chambers) and `loads`, which are flat over `shape`, with `start`."""
         state = None
         if start is not None:
-            own, state = _starting_state(robot, start)
+            own, state = starting_state(robot, start)
             given, shape = shape, checks.common_shape(start=own, **{"pressure and loads": shape})
             loads = {name: load[broadcast_rows(given, shape)] for name, load in loads.items()}
             state = state.of(broadcast_rows(own, shape))
@@ -151,7 +151,7 @@ def resized(series: Array, terms: int) -> Array:
     return out
 
 
-def _starting_state(robot: Mechanics, start: Any) -> tuple[tuple[int, ...], State]:
+def starting_state(robot: Mechanics, start: Any) -> tuple[tuple[int, ...], State]:
     """Return the batch shape of `start`, and the state of each of its robots."""
     source, kind = getattr(start, "_source", None), type(robot).__name__
     if not isinstance(source, Source):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,8 +17,8 @@ from softtwin.parameters import Angle, Duration, Length, Mass, Parameters
 from softtwin.physics.beam.motion import NODE_COUNTS, RELAXED, beam_layout, play, unresolved, write_state
 from softtwin.physics.beam.statics import LINEAR, NORMAL_X, REACTION, scaled_loads, solve_statics
 from softtwin.physics.beam.touching import MOTION_GRIDS, STATIC_GRIDS, beam_grids
-from softtwin.physics.contact.obstacles import Obstacle, checked_obstacles
-from softtwin.physics.contact.result import Contacts
+from softtwin.physics.contact.obstacles import Obstacle, checked_obstacles, checked_planes
+from softtwin.physics.contact.result import Contact, Contacts
 from softtwin.physics.contact.solver import equilibrium_among, motion_among
 from softtwin.physics.curves import legendre
 from softtwin.physics.curves.spiral import Spiral
@@ -26,14 +26,6 @@ from softtwin.physics.material import Material
 from softtwin.physics.runs import Run, Source, State, flattened, resized
 from softtwin.physics.solvers.stepping import is_undamped
 from softtwin.units import Unit
-
-
-class Contact(NamedTuple):
-    """The equilibrium of a beam against an obstacle."""
-
-    shape: Spiral
-    force: Array
-    """The force of the obstacle on the tip, in N, of shape (..., 2). It is zero where they do not touch."""
 
 
 class Beam(Parameters):
@@ -100,19 +92,17 @@ class Beam(Parameters):
         normal: ArrayLike,
         payload: ArrayLike = 0.0,
         tip_force: ArrayLike = (0.0, 0.0),
-    ) -> Contact:
+    ) -> Contact[Spiral]:
         """Return the equilibrium with a fixed, flat, frictionless obstacle that only the tip can touch.
+
+        The tip is a point here, and each robot of a batch may have its own plane. `equilibrium` takes obstacles that
+        the whole body touches.
 
         Args:
             point: any point of the obstacle's surface, in m, of shape (..., 2).
             normal: the direction from the surface into free space, of shape (..., 2).
         """
-        point, normal = checks.vectors("point", point, 2), checks.vectors("normal", normal, 2)
-        size = np.linalg.norm(normal, axis=-1, keepdims=True)
-        if not size.all():
-            raise InvalidValueError("normal must not be zero")
-        checks.common_shape(point=point.shape[:-1], normal=normal.shape[:-1])
-        normal = normal / size
+        point, normal = checked_planes(point, normal, 2)
         offset = (normal * point).sum(-1) / self.length
         if (offset >= 1).any():
             raise InvalidValueError("the tip cannot reach the free side of the obstacle: check point and normal")

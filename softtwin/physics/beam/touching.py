@@ -126,7 +126,7 @@ def _play(
 class BeamSolver(ContactSolver):
     """A beam among its obstacles, on a grid of `count` nodes, which is a multiple of four."""
 
-    record, workspace, play_kernel = TouchingBeam, BeamWorkspace, _play
+    record, workspace_record, play_kernel = TouchingBeam, BeamWorkspace, _play
     loads = "pressure", "gravity", "force", "rest_curvature"
 
     def __init__(self, beam: "Beam", obstacles: Obstacles, count: int) -> None:

@@ -130,3 +130,14 @@ def checked_obstacles(obstacles: Iterable[Obstacle] | Obstacle | None, dimension
                 f"obstacles[{index}] has vectors of {each.dimensions} components, and this robot needs {dimensions}"
             )
     return found
+
+
+def checked_planes(point: ArrayLike, normal: ArrayLike, dimensions: int) -> tuple[Array, Array]:
+    """Return the points and the unit normals of a batch of planes, broadcast together."""
+    point, normal = checks.vectors("point", point, dimensions), checks.vectors("normal", normal, dimensions)
+    size = np.linalg.norm(normal, axis=-1, keepdims=True)
+    if not size.all():
+        raise InvalidValueError("normal must not be zero")
+    checks.common_shape(point=point.shape[:-1], normal=normal.shape[:-1])
+    point, normal = np.broadcast_arrays(point, normal / size)
+    return point, normal

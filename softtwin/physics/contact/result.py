@@ -1,6 +1,6 @@
-"""`Contacts`: the forces of obstacles on a body, and where they act."""
+"""The results of contact: the forces of obstacles on a body, and where they act."""
 
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,17 @@ from softtwin.physics.contact.obstacles import Obstacles
 
 OBSTACLE, WEIGHT, ARC_LENGTH, NORMAL_FORCE, POINT, FORCE, COLUMNS = 0, 1, 2, 3, 4, 7, 10
 """The columns of a table of contacts. The weight is the size of the force, and is zero in a row that is unused."""
+
+
+Shape = TypeVar("Shape")
+
+
+class Contact(NamedTuple, Generic[Shape]):
+    """The equilibrium of a body whose tip is against a plane."""
+
+    shape: Shape
+    force: Array
+    """The force of the plane on the tip, in N, of shape (..., 2 or 3). It is zero where they do not touch."""
 
 
 class Contacts:

@@ -5,8 +5,6 @@ and together from zero, on a body that is too viscous for its inertia to count. 
 motion does, passes through nothing, and ends only where the body is stable.
 """
 
-import functools
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
@@ -15,9 +13,9 @@ import numpy as np
 
 from softtwin import checks
 from softtwin.checks import Array, Mask
-from softtwin.compiled import Batch, run_blocks
+from softtwin.compiled import Batch
 from softtwin.compiled.batch import Indices, pieces
-from softtwin.compiled.dynamic import dynamic
+from softtwin.compiled.dynamic import dynamic, run_with_workspace
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics.contact.obstacles import Obstacles
 from softtwin.physics.contact.result import COLUMNS, Contacts
@@ -25,7 +23,8 @@ from softtwin.physics.contact.scene import ContactWorkspace, Scene, Touching, ob
 from softtwin.physics.contact.stepping import Samples
 from softtwin.physics.runs import Run, State
 
-_MOST_SLOTS = 512
+_MOST_SLOTS = 256
+"""The most pairs that can be near at once, in all the robots of a block together."""
 _CHUNK_BYTES = 1 << 25
 """The size of the table that takes the contacts of one call of a kernel."""
 _START_OVERLAP = 5e-3
@@ -53,11 +52,12 @@ class ContactSolver(ABC):
 
     Attributes:
         layout: that of the body's record, with the fields of `Touching`.
+        workspace: the layout of the kernels' workspace.
         fields: the values of that record's parameters.
     """
 
     record: ClassVar[type[Touching]]
-    workspace: ClassVar[type[ContactWorkspace]]
+    workspace_record: ClassVar[type[ContactWorkspace]]
     loads: ClassVar[tuple[str, ...]]
     """The fields that rise from zero on the way to an equilibrium."""
     play_kernel: ClassVar[Callable[..., int]]
@@ -80,7 +80,7 @@ class ContactSolver(ABC):
         unknowns, pairs = sizes["unknowns"], len(scene.intervals) * len(obstacles)
         self.layout = self.record.layout(obstacles=len(obstacles), pairs=pairs, **sizes)
         self._slots = min(pairs, _MOST_SLOTS)
-        self._workspace = self.workspace.layout(
+        self.workspace = self.workspace_record.layout(
             unknowns=unknowns, columns=unknowns + 1, tangents=4 * len(scene.spans), pairs=pairs, slots=self._slots
         )
         self.seconds_each = 2e-8 * unknowns**2
@@ -95,14 +95,6 @@ class ContactSolver(ABC):
         bodies = Batch(self.layout, size)
         bodies.write(**self.fields | loads)
         return bodies
-
-    def run(self, kernel: Callable[..., int], size: int, seconds_each: float, *arguments: Any) -> int:
-        """Call `run_blocks` on a kernel whose third argument is a workspace."""
-
-        def run(start: int, stop: int) -> int:
-            return kernel(start, stop, _workspace(self._workspace, threading.get_ident()), *arguments)
-
-        return run_blocks(run, size, seconds_each)
 
     def now(self, bodies: Batch) -> Solution:
         """Return the bodies' modes and contacts as one sample, and bring their `overlap` up to date."""
@@ -166,7 +158,8 @@ class ContactSolver(ABC):
         modes, table = np.empty((*shape, *self._modes)), np.zeros((self._slots, *shape, COLUMNS))
         samples = Samples(pressures, dt, modes.reshape(*shape, -1), np.zeros(shape, np.int64), table)
         arguments = self.grid, self.scene, dynamic(bodies), samples
-        if self.run(type(self).play_kernel, bodies.size, len(pressures) * self.seconds_each, *arguments):
+        seconds = len(pressures) * self.seconds_each
+        if run_with_workspace(type(self).play_kernel, self.workspace, bodies.size, seconds, *arguments):
             raise SolverError(
                 "the solver cannot follow the body among the obstacles: they leave it no room, or its loads are far "
                 "too large for its stiffness, damping and mass"
@@ -178,11 +171,20 @@ Grids = Iterable[tuple[ContactSolver, float]]
 """Solvers on ever finer grids, each with the size of the last two modes up to which it resolves a shape."""
 
 
-def equilibrium_among(grids: Grids, loads: Mapping[str, Array], shape: tuple[int, ...]) -> tuple[Array, Contacts]:
-    """Return the modes and contacts of a batch of this shape at rest. Each of `loads` has a row for each body."""
+def equilibrium_among(
+    grids: Grids, loads: Mapping[str, Array], shape: tuple[int, ...], vented: State | None = None
+) -> tuple[Array, Contacts]:
+    """Return the modes and contacts of a batch of this shape at rest. Each of `loads` has a row for each body.
+
+    The bodies start straight, or else in their `vented` equilibrium, from which only the pressures rise.
+    """
 
     def solve(solver: ContactSolver, robots: Indices) -> Solution:
-        return solver.settle(solver.batch(len(robots), **{name: load[robots] for name, load in loads.items()}))
+        bodies = solver.batch(len(robots), **{name: load[robots] for name, load in loads.items()})
+        if vented is None:
+            return solver.settle(bodies)
+        solver.write_state(bodies, vented.of(robots))
+        return solver.settle(bodies, ["pressure"])
 
     modes, contacts = refined(grids, solve, (1, *shape))
     return modes[0], contacts[0]
@@ -208,7 +210,7 @@ def refined(
     fewest: Array | int = 0,
     undamped: bool = False,
 ) -> tuple[Array, Contacts]:
-    """Solve each body on the first grid that resolves it and has its `fewest` nodes. `shape` starts with the samples."""
+    """Solve each body on the first grid that resolves it and has its `fewest` nodes. `shape` is (samples, ...)."""
     pending, found = np.ones(int(np.prod(shape[1:])), bool), []
     for solver, tail in grids:
         for robots in pieces(pending & (fewest <= solver.count), 256):
@@ -241,9 +243,3 @@ def _joined(parts: list[tuple[tuple[Any, ...], Array]], shape: tuple[int, ...]) 
     for index, table in parts:
         whole[*index, ..., : table.shape[2], :] = table
     return whole
-
-
-@functools.lru_cache(32)
-def _workspace(layout: np.dtype, thread: int) -> Any:
-    """Return one thread's workspace. It is too large to clear at every step of an env."""
-    return dynamic(Batch(layout, 1))

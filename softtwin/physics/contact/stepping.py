@@ -39,7 +39,7 @@ from softtwin.physics.contact.scene import ContactWorkspace, Scene, Touching
 from softtwin.physics.solvers.stepping import longest_step
 
 _TOLERANCE = 1.2e-2
-"""The difference allowed between the two crossings, relative to the size of the motion, for each unit of damping ratio."""
+"""The difference allowed between the two crossings, over the size of the motion, for each unit of damping ratio."""
 _DAMPING_RATIOS = 0.02, 0.2
 """The range in which the damping ratio counts for that."""
 _DEEPEST = 6e-4

@@ -15,13 +15,13 @@ from softtwin.compiled.batch import Indices, pieces
 from softtwin.compiled.dynamic import dynamic, run_with_workspace
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.parameters import Duration, Parameters
-from softtwin.physics.contact.obstacles import Obstacle, checked_obstacles
-from softtwin.physics.contact.result import Contacts
+from softtwin.physics.contact.obstacles import Obstacle, checked_obstacles, checked_planes
+from softtwin.physics.contact.result import Contact, Contacts
 from softtwin.physics.contact.solver import equilibrium_among, motion_among, unresolved
 from softtwin.physics.curves import legendre
 from softtwin.physics.curves.backbone import MAX_SEGMENTS, Backbone
 from softtwin.physics.material import Material
-from softtwin.physics.runs import ROWS, Run, Source, State, flattened
+from softtwin.physics.runs import ROWS, Run, Source, State, flattened, starting_state
 from softtwin.physics.solvers.stepping import is_undamped
 from softtwin.physics.trunk import touching
 from softtwin.physics.trunk.motion import play
@@ -123,6 +123,43 @@ class Trunk(Parameters):
         failure = "no equilibrium was found: the loads are too large for the segments' stiffness"
         modes = self._refined(solve, grids, loads, 1, failure)
         return self.backbone(modes.reshape(*shape, *modes.shape[2:]), Source(self))
+
+    def contact(
+        self,
+        pressure: ArrayLike,
+        point: ArrayLike,
+        normal: ArrayLike,
+        payload: ArrayLike = 0.0,
+        tip_force: ArrayLike = (0.0, 0.0, 0.0),
+    ) -> Contact[Backbone]:
+        """Return the equilibrium with a fixed, flat, frictionless obstacle that only the tip can touch.
+
+        The tip is a point here, and each robot of a batch may have its own plane. `equilibrium` takes obstacles that
+        the whole body touches.
+
+        Args:
+            point: any point of the obstacle's surface, in m, of shape (..., 3).
+            normal: the direction from the surface into free space, of shape (..., 3).
+        """
+        pressure, planes = checks.vectors("pressure", pressure, self.chambers), checked_planes(point, normal, 3)
+        shape = checks.common_shape(pressure=pressure.shape[:-1], obstacle=planes[0].shape[:-1])
+        shape, loads = self._loads(shape, payload, tip_force, None)
+        loads["pressure"] = flattened(pressure, shape, self.chambers)
+        point, normal = (np.broadcast_to(each, (*shape, 3)) for each in planes)
+        modes, force = touching.held_at_tip(self, loads, point, normal)
+        return Contact(self.backbone(_unsqueezed(modes), Source(self)), force)
+
+    def blocked_force(self, pressure: ArrayLike, payload: ArrayLike = 0.0) -> Array:
+        """Return the force in N, of shape (..., 3), of the tip on a ball joint that holds it where it rests vented.
+
+        The pressures, in Pa gauge and of shape (..., chambers), rise slowly from zero. The body is free to bow or buckle.
+        """
+        pressure = checks.vectors("pressure", pressure, self.chambers)
+        shape, loads = self._loads(pressure.shape[:-1], payload, (0.0, 0.0, 0.0), None)
+        loads["pressure"] = flattened(pressure, shape, self.chambers)
+        vented = self.equilibrium(np.zeros(self.chambers), loads["payload"].reshape(shape))
+        tip = vented.transform(self.length)
+        return -touching.held_at_tip(self, loads, tip[..., :3, 3], -tip[..., :3, 2], starting_state(self, vented)[1])[1]
 
     def simulate(
         self,

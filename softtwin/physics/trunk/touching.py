@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from softtwin.checks import Array
 from softtwin.compiled import Batch, DynamicBlocks, Lanes, Lanes2D, Real, inlined, kernel, subroutine
 from softtwin.compiled.dynamic import dynamic_block
 from softtwin.compiled.vectors import put, scaled, vector
-from softtwin.physics.contact.obstacles import Obstacles
-from softtwin.physics.contact.scene import ContactWorkspace, Piece, Scene, Touching, scene_of
-from softtwin.physics.contact.solver import ContactSolver
+from softtwin.physics.contact.obstacles import Obstacles, Plane
+from softtwin.physics.contact.scene import AXIS, COLUMNS, ORIGIN, ContactWorkspace, Piece, Scene, Touching, scene_of
+from softtwin.physics.contact.solver import ContactSolver, equilibrium_among
 from softtwin.physics.contact.stepping import Samples, load_pressures, steps_with_contact, store_contacts
 from softtwin.physics.runs import State
 from softtwin.physics.trunk.motion import accelerate, equations, prepare, state_size, update_hysteresis
@@ -27,6 +28,9 @@ MOTION_GRIDS = {3: 1.2, 4: 0.8, 6: 1.0, 9: 1.5, 14: 6.0}
 """For each node count of a segment, the size of the last two modes up to which a motion is right to about 0.1 % L."""
 _FEWEST_NODES = 8
 """The smallest number of nodes in all the segments together."""
+_SIDEWAYS = np.array([0.8, 0.6, 0.0])
+
+Tip = Literal["slides", "pinned"] | None
 
 
 class TouchingTrunk(TrunkRecord, Touching):
@@ -87,20 +91,27 @@ def _play(
 
 
 class TrunkSolver(ContactSolver):
-    """A trunk among its obstacles, on a grid of `count` nodes in each segment."""
+    """A trunk among its obstacles, on a grid of `count` nodes in each segment.
 
-    record, workspace, play_kernel = TouchingTrunk, TrunkWorkspace, _play
+    With `tip`, its one obstacle is a plane that acts on the tip's centre alone. The tip "slides" on it, or is "pinned"
+    to its point.
+    """
+
+    record, workspace_record, play_kernel = TouchingTrunk, TrunkWorkspace, _play
     loads = "pressure", "gravity", "force", "pull", "rest"
 
-    def __init__(self, trunk: "Trunk", obstacles: Obstacles, count: int) -> None:
+    def __init__(self, trunk: "Trunk", obstacles: Obstacles, count: int, tip: Tip = None) -> None:
         rod, segments = rod_of(trunk.segments, count), len(trunk.segments)
-        pieces = [Piece(each.length, each.size, each.radius, each.taper) for each in pieces_of(trunk.segments, count)]
+        pieces = [
+            Piece(each.length, each.size, 0.0 if tip else each.radius, each.taper)
+            for each in pieces_of(trunk.segments, count)
+        ]
         stiffness = float(np.max(trunk.segments[0].bending_stiffness))
         scene = scene_of(pieces, stiffness, np.array([0.0, 0.0, 1.0]), obstacles)
+        if tip:
+            scene.targets["first"][0], scene.targets["pinned"][0] = len(scene.intervals) - 1, tip == "pinned"
         sizes = {"unknowns": 4 * len(rod.nodes), "segments": segments, "chambers": trunk.chambers}
-        super().__init__(
-            rod, scene, obstacles, trunk.fields(count), (segments, count, 4), np.array([0.8, 0.6, 0]), **sizes
-        )
+        super().__init__(rod, scene, obstacles, trunk.fields(count), (segments, count, 4), _SIDEWAYS, **sizes)
 
     def write_state(self, bodies: Batch, state: State) -> None:
         """Start `bodies` from a state that `Trunk._state` has read."""
@@ -111,9 +122,24 @@ trunk_solver = functools.lru_cache(32)(TrunkSolver)
 
 
 def trunk_grids(
-    trunk: "Trunk", obstacles: Obstacles, tails: Mapping[int, float]
+    trunk: "Trunk", obstacles: Obstacles, tails: Mapping[int, float], tip: Tip = None
 ) -> Iterator[tuple[TrunkSolver, float]]:
     """Yield a trunk's solvers from the coarsest of these grids to the finest, each with its largest tail."""
     for count, tail in tails.items():
         if count * len(trunk.segments) >= _FEWEST_NODES:
-            yield trunk_solver(trunk, obstacles, count), tail
+            yield trunk_solver(trunk, obstacles, count, tip), tail
+
+
+def held_at_tip(
+    trunk: "Trunk", loads: Mapping[str, Array], point: Array, normal: Array, vented: State | None = None
+) -> tuple[Array, Array]:
+    """Return the modes at rest, and the force on the tip, of trunks whose tips each have a plane of their own.
+
+    `point` and `normal` have the batch's shape. The tips of trunks that start `vented` are pinned to the points.
+    """
+    planes = np.zeros((point.size // 3, 1, COLUMNS))
+    planes[:, 0, ORIGIN : ORIGIN + 3], planes[:, 0, AXIS : AXIS + 3] = point.reshape(-1, 3), normal.reshape(-1, 3)
+    any_plane = (Plane((0, 0, 0), (0, 0, 1)),)
+    grids = trunk_grids(trunk, any_plane, STATIC_GRIDS, "slides" if vented is None else "pinned")
+    modes, contacts = equilibrium_among(grids, {**loads, "obstacles": planes}, point.shape[:-1], vented)
+    return modes, contacts.total_force
