@@ -152,7 +152,7 @@ class Trunk(Parameters):
     def blocked_force(self, pressure: ArrayLike, payload: ArrayLike = 0.0) -> Array:
         """Return the force in N, of shape (..., 3), of the tip on a ball joint that holds it where it rests vented.
 
-        The pressures, in Pa gauge and of shape (..., chambers), rise slowly from zero. The body is free to bow or buckle.
+        The pressures, in Pa gauge and of shape (..., chambers), rise slowly from zero. The body may bow or buckle.
         """
         pressure = checks.vectors("pressure", pressure, self.chambers)
         shape, loads = self._loads(pressure.shape[:-1], payload, (0.0, 0.0, 0.0), None)
