@@ -13,7 +13,7 @@ from softtwin.plugins import load_named
 from softtwin.units import Unit
 
 PATH = click.Path(path_type=Path)
-RIGS = "twin, bullet, virtual, or the TOML file of a twin or of hardware."
+RIGS = "twin, mujoco, bullet, virtual, the TOML file of a twin or of hardware, or mujoco:TWIN.toml."
 CONTROLLERS = "pi, pi-ff, mpc, mpc:smoothing=3 (less air), a policy's file (.onnx), or your package.module:Class."
 
 Decorator = Callable[[Any], Any]

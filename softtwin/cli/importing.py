@@ -100,17 +100,32 @@ def _list_columns(path: Path, mapping: Any, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("recording", type=PATH)
-@click.option("--out", type=PATH, required=True, help="The CSV file to write.")
+@click.argument("source", type=PATH)
+@click.option("--out", type=PATH, required=True, help="The CSV file of a recording, or the XML file of a twin.")
+@click.option("--links", type=int, help="Elements in a beam, or in each segment of a trunk.  [default: from the robot]")
 @output_options
-def export(recording: Path, out: Path, overwrite: bool, as_json: bool) -> None:
-    """Write a recording, without its images, as CSV.
+def export(source: Path, out: Path, links: int | None, overwrite: bool, as_json: bool) -> None:
+    """Write a recording as CSV, or a twin as a MuJoCo model.
+
+    A recording's images are left out. The model is plain MJCF, and its controls are the pressures.
 
     Example: softtwin export run.h5 --out run.csv
+
+    Example: softtwin export twin.toml --out robot.xml
     """
+    if source.suffix.lower() == ".toml":
+        from softtwin.sim.mujoco import export_mjcf
+
+        model = export_mjcf(source, out, links, overwrite)
+        text = f"Wrote {out}, with {model.joints} joints. Its controls are {', '.join(model.controls)}, in Pa gauge."
+        text += "\nIt leaves out:" + "".join(f"\n- {each}" for each in model.left_out)
+        emit({"model": out, **model._asdict()}, text, as_json)
+        return
+    if links is not None or out.suffix.lower() == ".xml":
+        raise click.UsageError(f"only a twin's TOML file becomes a MuJoCo model, and {source} is not one")
     from softtwin.data.export import export_csv
 
-    columns = export_csv(recording, out, overwrite)
+    columns = export_csv(source, out, overwrite)
     emit({"table": out, "columns": columns}, f"Wrote {len(columns)} columns to {out}", as_json)
 
 

@@ -3,7 +3,7 @@
 import pkgutil
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,9 +16,17 @@ from softtwin.hw.config import Setup, is_hardware
 from softtwin.parameters import Parameters
 from softtwin.registry import find_robot, robots
 from softtwin.rig import Reading, Rig, RigSpec
-from softtwin.sim import Randomization, load_twin, twin_of
+from softtwin.sim import Randomization, Twin, load_twin, twin_of
 
-RigChoice = FilePath | Parameters | Rig
+
+class TwinInEngine(NamedTuple):
+    """A twin that is to run in an outside engine. It is what a rig such as "mujoco:robot.toml" stands for."""
+
+    engine: str
+    twin: Twin
+
+
+RigChoice = FilePath | Parameters | TwinInEngine | Rig
 AnyRig = TypeVar("AnyRig", bound=Rig)
 
 
@@ -32,11 +40,18 @@ def open_rig(
 ) -> Rig:
     """The rig for `size` robots of this kind: a name, a twin's or a hardware TOML file, parameters, or a `Rig`.
 
+    An engine's name, a colon and a twin's file, as in "mujoco:robot.toml", runs that twin in that engine.
+
     Without a `control_rate` in Hz, a rig that is already built keeps its own, and any other runs at 50 Hz.
     """
     record, choice = find_robot(robot), twin_in(choice)
     if isinstance(choice, str) and choice in record.engines:
-        engine = pkgutil.resolve_name(record.engines[choice])(record.default_twin(), size, randomization)
+        choice = TwinInEngine(choice, record.default_twin())
+    if isinstance(choice, TwinInEngine):
+        engines = find_robot(choice.twin.robot).engines
+        if choice.engine not in engines:
+            raise InvalidValueError(f'the rig "{choice.engine}" does not run the {choice.twin.robot!r} robot')
+        engine = pkgutil.resolve_name(engines[choice.engine])(choice.twin, size, randomization)
         rig: Rig = engine.filmed() if cameras else engine
     elif isinstance(choice, Parameters) or (isinstance(choice, str) and choice == "twin"):
         twin = twin_of(choice) if isinstance(choice, Parameters) else record.default_twin()
@@ -79,7 +94,11 @@ def is_toml(choice: Any) -> bool:
 
 
 def twin_in(choice: Any) -> Any:
-    """The twin that `choice` holds if it is a twin's file, and otherwise `choice` as it is."""
+    """The twin that `choice` holds if it is a twin's file, with any engine that it names. Otherwise it is `choice`."""
+    if isinstance(choice, str | PathLike):
+        engine, colon, path = str(choice).partition(":")
+        if colon and any(engine in robot.engines for robot in robots().values()):
+            return TwinInEngine(engine, twin_of(stand_in(path)) if is_toml(path) else load_twin(path))
     return load_twin(choice) if is_toml(choice) and not is_hardware(choice) else choice
 
 

@@ -46,7 +46,8 @@ def protects_inputs(job: Callable[_Arguments, _Result]) -> Callable[_Arguments, 
         token = _inputs.set(dict(_inputs.get({})))
         try:
             for path in _paths_in(arguments):
-                protect([path, *_named_in(Path(path)), *_source_of(os.fspath(path))])
+                in_engine = os.fspath(path).partition(":")[2]  # As in the rig "mujoco:twin.toml".
+                protect([path, in_engine, *_named_in(Path(path)), *_source_of(os.fspath(path))])
             check_distinct(outputs)
             return job(*args, **kwargs)
         finally:

@@ -12,7 +12,7 @@ from softtwin.agents.control.choosing import BUILT_IN, controller_for, is_policy
 from softtwin.data.recording import Arrays
 from softtwin.envs import TaskEnv, open_task
 from softtwin.envs.references import own_reference
-from softtwin.envs.rigs import twin_in
+from softtwin.envs.rigs import TwinInEngine, twin_in
 from softtwin.files import FilePath
 from softtwin.lab.compare.scores import Scores, scores_of
 from softtwin.lab.models import load_estimator
@@ -66,7 +66,7 @@ def play(
         workers, out = 1 if workers is None else workers, None
 
     names = ("twin", *robot.engines)
-    simulators = {at: rig for at, rig in enumerate(rigs) if isinstance(rig, Parameters) or rig in names}
+    simulators = {at: rig for at, rig in enumerate(rigs) if isinstance(rig, Parameters | TwinInEngine) or rig in names}
     others = {at: rig for at, rig in enumerate(rigs) if at not in simulators}
 
     def played(group: Mapping[int, Any], workers: Workers, out: FilePath | None) -> Iterator[tuple[Episode, Arrays]]:

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from softtwin.checks import Array, Mask
@@ -87,8 +86,8 @@ class EngineArm(EngineRig, ArmRig):
         damping = (1 + STOP_DAMPING) * self._decay / _DAMPING_PER_STEP
         return min(1 / max(swing, damping), self._gas_step(self._response, SMALLEST_VOLUME))
 
-    def _arrays(self) -> list[Any]:
-        return [*super()._arrays(), *(part.blocks.view(np.uint8) for part in (self._soft, self._earlier))]
+    def _own_batches(self) -> list[Batch]:
+        return [self._soft, self._earlier]
 
     def _bodies(self) -> Any:
         return self._soft.blocks, self._earlier.blocks

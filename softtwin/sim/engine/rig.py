@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from softtwin import checks
 from softtwin.checks import Array, Mask
-from softtwin.compiled import on_arrays
+from softtwin.compiled import Batch, on_arrays
 from softtwin.compiled.batch import Indices
 from softtwin.errors import RigError
 from softtwin.physics.air.coupling import Bounds, spring_step
@@ -101,6 +101,10 @@ class EngineRig(TwinRig):
         """Give the engine the payloads and the tip forces of these robots."""
 
     @abstractmethod
+    def _own_batches(self) -> list[Batch]:
+        """The state that the exchange keeps beside the twin's."""
+
+    @abstractmethod
     def _resolving_step(self) -> float:
         """The longest step that resolves the robot's motion, in s."""
 
@@ -120,7 +124,8 @@ class EngineRig(TwinRig):
         return *super()._identity(), self._clock
 
     def _arrays(self) -> list[Any]:
-        return [*super()._arrays(), *(self._tracker.arrays() if self._tracker else ())]
+        own = [part.blocks.view(np.uint8) for part in self._own_batches()]
+        return [*super()._arrays(), *own, *(self._tracker.arrays() if self._tracker else ())]
 
     def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
         engine, clock, between_steps = self._engine, self._clock, compile_exchange(self._exchange, self._stiff)

@@ -7,6 +7,7 @@ try:
 except ImportError as error:
     raise MissingExtraError("MuJoCo 4.2 or later", "mujoco") from error
 
+from softtwin.sim.mujoco.export import export_mjcf
 from softtwin.sim.mujoco.rig import MujocoRig
 
-__all__ = ["MujocoRig"]
+__all__ = ["MujocoRig", "export_mjcf"]

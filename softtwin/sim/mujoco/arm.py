@@ -12,7 +12,7 @@ from softtwin.sim.arm import ArmTwin
 from softtwin.sim.bullet_urdf import LINK_RADIUS, link_inertia
 from softtwin.sim.engine.arm import EngineArm
 from softtwin.sim.mujoco.chains import add_tip
-from softtwin.sim.mujoco.rig import MujocoRig
+from softtwin.sim.mujoco.rig import Chambers, MujocoRig
 from softtwin.sim.mujoco.scene import BASE, SURFACE, upright
 
 
@@ -44,12 +44,29 @@ class MujocoArm(MujocoRig, EngineArm):
         add_tip(link, "arm", arm.length)
 
     @staticmethod
+    def add_chambers(spec: mujoco.MjSpec, built: None, twin: ArmTwin) -> Chambers:
+        """Add each bellow as a force on the tip, away from its side and weaker as it opens. Add the end stops too."""
+        arm, motors = twin.arm, []
+        spec.body("arm").add_site(name="arm/pivot", size=(LINK_RADIUS * arm.length,) * 3, group=3)
+        for angle, torque in zip(arm.bellow_angles, arm.torque_per_pressure, strict=True):
+            motor = spec.add_actuator(trntype=mujoco.mjtTrn.mjTRN_SITE, target="arm/tip", refsite="arm/pivot")
+            motor.gear[:2] = -math.cos(angle) / arm.length, -math.sin(angle) / arm.length
+            motor.gaintype, motor.gainprm[:2] = mujoco.mjtGain.mjGAIN_AFFINE, (torque, -arm.droop * torque)
+            motors.append(motor)
+        for joint in spec.joints:
+            joint.range = np.array([-1, 1]) * (math.degrees(arm.limit) if spec.compiler.degree else arm.limit)
+        return Chambers(motors, arm.material, max(map(abs, arm.torque_per_pressure)) / arm.stiffness)
+
+    @staticmethod
     def gravity_of(twin: ArmTwin) -> float:
         """The size of the twin's gravity, in m/s²."""
         return math.hypot(*twin.arm.gravity)
 
     def _describe(self, built: None, twin: Any) -> None:
-        self._joints, self._tips, self._reach = ["arm/alpha", "arm/beta"], [("arm/tip", "arm")], twin.arm.length
+        self._joints, self._tips, self._length = ["arm/alpha", "arm/beta"], [("arm/tip", "arm")], twin.arm.length
+
+    def _quarter_swing(self) -> float:
+        return max(math.pi / 2 / self.arm.fastest_rate(0.0), self.arm.damping / self.arm.stiffness)
 
     def _prepare_model(self, dofs: Indices) -> None:
         self.model.body(f"{BASE}/arm/link").inertia = link_inertia(self.arm, self.arm.mass)

@@ -6,7 +6,7 @@ import numpy as np
 from softtwin.physics.curves.spiral import Spiral
 from softtwin.sim.bend import BendRig, BendTwin
 from softtwin.sim.mujoco.chain_rig import ChainRig
-from softtwin.sim.mujoco.chains import Chain, add_beam, links_for
+from softtwin.sim.mujoco.chains import Chain, add_beam, links_for, refinement_for
 from softtwin.sim.mujoco.scene import upright
 
 
@@ -18,7 +18,9 @@ class MujocoBend(ChainRig, BendRig):
         """Add the beam to `base`, which takes the beam's frame."""
         beam, highest = twin.beam, min(twin.pneumatics.max_pressure, twin.fitted_pressure)
         base.quat = upright((0.0, -beam.gravity or -1.0, 0.0))
-        links = links or links_for(abs(beam.equilibrium(np.linspace(0, highest, 5)).modes[:, 0]).max())
+        if links is None:
+            bend = abs(beam.equilibrium(np.linspace(0, highest, 5)).modes[:, 0]).max()
+            links = links_for(bend, 1, refinement_for(beam))
         return [add_beam(base, beam, links=links)]
 
     def shape(self) -> Spiral:

@@ -113,6 +113,16 @@ class Tables:
             **chains[0].material.fields(),
         }
 
+    def loads_per_pressure(self) -> Array:
+        """The load on each joint's strain for one Pa on each air line, of shape (lines, joints)."""
+        loads, strains = np.zeros((self.lines.max() + 1, len(self.joints))), self.hinges["strain"]
+        for joint, (node, k) in enumerate(zip(*np.divmod(strains, 4), strict=True)):
+            node = self.rod.nodes[node]
+            for chamber in range(node.first_chamber, node.last_coupled if k < 2 else node.last_chamber):
+                share = 1.0 if chamber < node.last_chamber else self.fields["coupling"][node.segment]
+                loads[self.lines[chamber], joint] += share * self.fields["action"][chamber, k] * node.leverage[k]
+        return loads
+
     def armature(self, stiffness: Array, damping_time: Array, stiffening: Array, step: float) -> Array:
         """The armature A of each joint, of shape (robots, joints), for each robot's values of these parameters."""
         springs = stiffness[:, self.hinges["strain"]] * self.hinges["weight"] / self.hinges["unit"] ** 2

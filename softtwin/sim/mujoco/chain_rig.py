@@ -18,9 +18,9 @@ from softtwin.physics.curves import legendre
 from softtwin.physics.material import stiffening
 from softtwin.physics.trunk.rod import RATE, STRAIN
 from softtwin.sim.mujoco.chain_laws import EXCHANGE, Tables, response
-from softtwin.sim.mujoco.chains import Chain
-from softtwin.sim.mujoco.rig import MujocoRig
-from softtwin.sim.mujoco.scene import BASE, add_tracking
+from softtwin.sim.mujoco.chains import Chain, refinement_for
+from softtwin.sim.mujoco.rig import Chambers, MujocoRig
+from softtwin.sim.mujoco.scene import BASE, LONGEST_STEP, add_tracking
 
 _PHASE_PER_STEP = 0.1
 """The phase of the slowest mode in one step, in rad, at a damping ratio of 1. It shrinks with that ratio's root."""
@@ -52,6 +52,20 @@ class ChainRig(MujocoRig):
         """The size of the twin's gravity, in m/s²."""
         return float(np.linalg.norm(cls.build(mujoco.MjSpec().worldbody.add_body(), twin, 2)[0].robot.gravity))
 
+    @staticmethod
+    def add_chambers(spec: mujoco.MjSpec, built: Sequence[Chain], twin: Any) -> Chambers:
+        """Add a motor for each air line, on a tendon whose length is in proportion to the volume that it sweeps."""
+        tables = Tables(built)
+        hinges, loads, motors = tables.hinges, tables.loads_per_pressure(), []
+        for line, torques in enumerate(loads * hinges["weight"] / hinges["unit"]):
+            tendon, gear = spec.add_tendon(name=f"line{line}"), abs(torques).max() or 1.0
+            for joint in np.flatnonzero(abs(torques) > 1e-9 * gear) if torques.any() else [0]:
+                tendon.wrap_joint(tables.joints[joint], torques[joint] / gear)
+            motors.append(spec.add_actuator(trntype=mujoco.mjtTrn.mjTRN_TENDON, target=tendon.name))
+            motors[-1].gear[0] = gear
+        strains = abs(loads) / tables.fields["stiffness"][hinges["strain"]]
+        return Chambers(motors, built[0].material, strains[:, hinges["strain"] % 4 < 2].max())
+
     @abstractmethod
     def _rest_shapes(self) -> Sequence[Any]:
         """The twin's own shape of each chain just after a reset, as a `Spiral` or a `Backbone` of shape (B,)."""
@@ -68,9 +82,10 @@ class ChainRig(MujocoRig):
         self._chains, self._tables = list(built), Tables(built)
         self._joints = self._tables.joints
         self._tips = [(f"{chain.name}/tip", chain.name) for chain in built]
-        self._reach = built[0].robot.length if built[0].planar else 1.0
+        self._length = built[0].robot.length
 
     def _add_sensors(self, spec: mujoco.MjSpec) -> None:
+        super()._add_sensors(spec)
         if not self._chains[0].planar:
             add_tracking(spec, f"{BASE}/tip", f"{BASE}/{self._tips[0][0]}")
 
@@ -81,9 +96,17 @@ class ChainRig(MujocoRig):
         gas = self._gas_step(bounds, _LEAST_GAS / (self._randomization.stiffening() if self._randomization else 1.0))
         if self._chosen_step:
             return gas
-        stiffest = max(np.max(each.bending_stiffness) for each in self._chains[0].segments)
-        frequency = 3.516 * math.sqrt(stiffest / (robot.mass * robot.length**3))
-        return min(gas, max(_PHASE_PER_STEP * math.sqrt(robot.damping_time / (2 * frequency)), _SHORTEST_CHOICE))
+        own = min(_PHASE_PER_STEP * math.sqrt(robot.damping_time / (2 * self._frequency())), LONGEST_STEP)
+        return min(gas, max(own / refinement_for(robot) ** 2, _SHORTEST_CHOICE))
+
+    def _quarter_swing(self) -> float:
+        return max(math.pi / 2 / self._frequency(), self._chains[0].robot.damping_time)
+
+    def _frequency(self) -> float:
+        """About the lowest natural frequency of a chain with no payload, in rad/s."""
+        chain = self._chains[0]
+        stiffest = max(np.max(each.bending_stiffness) for each in chain.segments)
+        return 3.516 * math.sqrt(stiffest / (chain.robot.mass * chain.robot.length**3))
 
     def _armature(self, fields: Any, size: int) -> Array:
         stiffness = np.broadcast_to(fields["stiffness"], (size, len(self._tables.fields["stiffness"])))
@@ -115,8 +138,8 @@ class ChainRig(MujocoRig):
             chains.write(tip=tips, seen=tips)
         self._chain.insert(robots, chains)
 
-    def _arrays(self) -> list[Any]:
-        return [*super()._arrays(), self._chain.blocks.view(np.uint8)]
+    def _own_batches(self) -> list[Batch]:
+        return [self._chain]
 
     def _bodies(self) -> Any:
         tables = self._tables

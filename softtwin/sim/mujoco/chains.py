@@ -111,7 +111,7 @@ def add_beam(
     root = parent.add_body(name=name, pos=pos, quat=quat)
     cosine, sine = math.cos(beam.base_angle), math.sin(beam.base_angle)
     stub = root.add_body(name=f"{name}/0", xyaxes=(0.0, 0.0, 1.0, sine, -cosine, 0.0))
-    chain = Chain(name, (segment,), _elements(name, (segment,), links or _FEWEST_ELEMENTS, 1), (chamber,), beam)
+    chain = Chain(name, (segment,), _elements(name, (segment,), links, 1), (chamber,), beam)
     _add_links(stub, chain, SURFACE | geom)
     return chain
 
@@ -121,16 +121,28 @@ def add_trunk(
 ) -> Chain:
     """Add a trunk to a body, in that body's frame. `links` is for each segment, and the rest is as in `add_beam`."""
     trunk.require_mass()
-    elements = _elements(name, trunk.segments, links or links_for(0.0, len(trunk.segments)), 4)
+    elements = _elements(name, trunk.segments, links, 4)
     chain = Chain(name, trunk.segments, elements, tuple(range(trunk.chambers)), trunk)
     _add_links(parent.add_body(name=name).add_body(name=f"{name}/0"), chain, SURFACE | geom)
     return chain
 
 
-def links_for(bend: float, segments: int = 1) -> int:
+def links_for(bend: float, segments: int = 1, refinement: float = 1.0) -> int:
     """The even number of elements in each segment that suits a robot which bends through up to `bend` rad in all."""
-    total = max(_ELEMENTS_PER_ROOT_BEND * math.sqrt(bend), _FEWEST_ELEMENTS)
+    total = refinement * max(_ELEMENTS_PER_ROOT_BEND * math.sqrt(bend), _FEWEST_ELEMENTS)
     return min(2 * math.ceil(total / (2 * segments)), MAX_LINKS)
+
+
+def refinement_for(robot: Beam | Trunk) -> float:
+    """How many times finer than usual a chain must be, from 1 to 2, because its weight magnifies every error.
+
+    That holds for a robot that stands. A column buckles under its own weight W where W L² / EI is 7.8.
+    """
+    if isinstance(robot, Beam):
+        gravity, stiffness = robot.gravity * math.sin(robot.base_angle), robot.bending_stiffness
+    else:
+        gravity, stiffness = -robot.gravity[2], np.min(robot.segments[0].bending_stiffness)
+    return float(np.clip(0.4 * robot.mass * gravity * robot.length**2 / stiffness, 1.0, 2.0))
 
 
 def rest_strains(segment: Segment) -> Array:
@@ -142,8 +154,9 @@ def _scale(segment: Segment, fraction: float) -> float:
     return 1 + (segment.taper - 1) * fraction
 
 
-def _elements(name: str, segments: tuple[Segment, ...], links: int, strains: int) -> tuple[Element, ...]:
-    links, elements = checks.whole("links", links, 2, MAX_LINKS), []
+def _elements(name: str, segments: tuple[Segment, ...], links: int | None, strains: int) -> tuple[Element, ...]:
+    links = links_for(0.0, len(segments)) if links is None else checks.whole("links", links, 2, MAX_LINKS)
+    elements = []
     for number, each in enumerate(segments):
         turning = np.r_[np.broadcast_to(each.bending_stiffness, 2), each.torsional_stiffness] / each.length
         stiffness = np.r_[turning, min(each.axial_stiffness * each.length, RIGID * turning[0])]
@@ -171,8 +184,10 @@ def _pieces(chain: Chain) -> list[list[_Piece]]:
 
 
 def _add_links(body: mujoco.MjsBody, chain: Chain, geom: dict[str, Any]) -> None:
+    """Add the links. Those whose round ends reach behind the clamp touch nothing, or they would press on the mount."""
     stub, *links = _pieces(chain)
-    length = _fill(body, stub, chain.planar, geom)
+    clamped, clearance = geom | {"contype": 0, "conaffinity": 0}, 1.2 * chain.segments[0].radius
+    start = length = _fill(body, stub, chain.planar, clamped)
     for index, (element, pieces) in enumerate(zip(chain.elements, links, strict=True)):
         body = body.add_body(name=f"{chain.name}/{index + 1}", pos=(0.0, 0.0, length))
         rest = rest_strains(chain.segments[element.segment]) * element.units
@@ -186,7 +201,8 @@ def _add_links(body: mujoco.MjsBody, chain: Chain, geom: dict[str, Any]) -> None
                 damping=springs[k] * chain.robot.damping_time,
                 springref=math.degrees(rest[k]) if k < 3 and body.compiler.degree else rest[k],
             )
-        length = _fill(body, pieces, chain.planar, geom)
+        length = _fill(body, pieces, chain.planar, clamped if start < clearance and pieces is not links[-1] else geom)
+        start += length
     add_tip(body, chain.name, length)
 
 

@@ -1,20 +1,25 @@
 """The base class of every robot's rig in MuJoCo."""
 
-import hashlib
+import copy
+import math
 import pkgutil
 from abc import abstractmethod
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import mujoco
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from softtwin import checks
-from softtwin.checks import Array
+from softtwin.checks import Array, Mask
+from softtwin.compiled import Batch
 from softtwin.compiled.batch import Indices
-from softtwin.compiled.random import Keys
+from softtwin.compiled.random import Keys, Seed, seeds_for
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.parameters import Parameters
+from softtwin.physics.material import Material
 from softtwin.registry import find_robot, robots
+from softtwin.rig import Reading
 from softtwin.sim.catalog import twin_of
 from softtwin.sim.engine.rig import SHORTEST_STEP, EngineRig
 from softtwin.sim.engine.tracker import Tracker
@@ -22,10 +27,14 @@ from softtwin.sim.mujoco.scene import (
     BASE,
     LONGEST_STEP,
     Scene,
+    add_contact_sensors,
     add_tracking,
+    at_start,
     attach,
     compiled,
+    fingerprint,
     free_bodies,
+    gravity_in_base,
     open_scene,
     suit_surfaces,
 )
@@ -34,6 +43,21 @@ from softtwin.sim.randomization import Randomization
 from softtwin.sim.readout import DIVERGED
 
 MAX_SIZE = 65_536
+
+_DEEPEST_START = 0.005
+"""How far a robot may reach into the scene after a reset, as a share of its length."""
+_STOPS = 12
+"""How often a robot that sinks to rest is stopped."""
+
+
+class Chambers(NamedTuple):
+    """The actuators that stand for a robot's chambers in a plain model, with what is needed to suit their gains."""
+
+    motors: list[mujoco.MjsActuator]
+    """One for each air line. Its control is the pressure, in Pa, on a robot whose material is ideal."""
+    material: Material
+    bend_per_pressure: float
+    """The largest strain that one Pa then causes, in rad."""
 
 
 def rig_class(twin: Any) -> Any:
@@ -65,8 +89,10 @@ class MujocoRig(EngineRig):
     """The names of the joints that we drive, in the order that `_exchange` takes them."""
     _tips: list[tuple[str, str]]
     """The name of each body that takes the loads, and that of the body whose frame the force is given in."""
-    _reach: float
-    """The distance at the tip for one unit of the pose, in m."""
+    _length: float
+    """The robot's length, in m."""
+    _weightless = False
+    """Whether `_settle` leaves out gravity and the loads."""
 
     def __new__(cls, twin: Parameters | None = None, *_: Any, **__: Any) -> Self:
         if cls is MujocoRig and not isinstance(twin, Parameters):
@@ -85,8 +111,10 @@ class MujocoRig(EngineRig):
     ) -> None:
         whole, size = twin_of(twin), checks.whole("the number of robots in MuJoCo", size, 1, MAX_SIZE)
         robot = mujoco.MjSpec()
-        self._describe(self.build(robot.worldbody.add_body(name="base"), whole, links), whole)
-        spec = open_scene(scene, self.gravity_of(whole))
+        base, gravity = robot.worldbody.add_body(name="base"), self.gravity_of(whole)
+        self._describe(self.build(base, whole, links), whole)
+        weight = Rotation.from_quat(base.quat, scalar_first=True).inv().apply((0.0, 0.0, -gravity))
+        spec, self._alone = open_scene(scene, gravity), scene is None
         objects = free_bodies(spec)
         attach(spec, robot, mount)
         self._add_sensors(spec)
@@ -101,22 +129,25 @@ class MujocoRig(EngineRig):
             self._step_limit = min(LONGEST_STEP, self.model.opt.timestep)
         else:
             self._step_limit = float(checks.finite("longest_step", longest_step, SHORTEST_STEP))
-        data = mujoco.MjData(self.model)
-        mujoco.mj_resetDataKeyframe(self.model, data, 0)
-        mujoco.mj_kinematics(self.model, data)
+        data = at_start(self.model)
+        self._turned = not np.allclose(gravity_in_base(self.model, data), weight, atol=1e-3 * abs(gravity))
         self._tip_bodies = np.array([self.model.body(f"{BASE}/{tip}").id for tip, _ in self._tips])
         self._push_frames = np.array([data.body(f"{BASE}/{name}").xmat.reshape(3, 3) for _, name in self._tips])
-        buffer = np.empty(mujoco.mj_sizeModel(self.model), np.uint8)
-        mujoco.mj_saveModel(self.model, None, buffer)
-        self._fingerprint = hashlib.sha256(buffer.data).hexdigest()
+        self._fingerprint = fingerprint(self.model)
         super().__init__(whole, size, randomization)  # type: ignore[call-arg, arg-type]
         if objects:
-            self._tracker = Tracker(size, len(objects), whole.pose_sensor, self._reach)
+            reach = 1.0 if find_robot(whole.robot).unit == "m" else self._length
+            self._tracker = Tracker(size, len(objects), whole.pose_sensor, reach)
 
     @staticmethod
     @abstractmethod
     def build(base: mujoco.MjsBody, twin: Any, links: int | None = None) -> Any:
         """Add the robot to the body `base`, with its linear springs and dampers, for a world whose z is up."""
+
+    @staticmethod
+    @abstractmethod
+    def add_chambers(spec: mujoco.MjSpec, built: Any, twin: Any) -> Chambers:
+        """Add what a plain model needs beside the parts that `build` has added and returned: above all, its motors."""
 
     @staticmethod
     @abstractmethod
@@ -128,6 +159,66 @@ class MujocoRig(EngineRig):
         """MuJoCo's simulations, one for each robot. Through it a program reads and sets all else in the scene."""
         return self._open_engine().batch
 
+    def contact_force(self) -> Array:
+        """The sum of the forces of the scene on each robot in the last step, in N and in the base's frame: (B, 3)."""
+        if self._alone:
+            return np.zeros((self.spec.size, 3))
+        sensors = self.world.sensor(f"{BASE}/force").data, self.world.sensor(f"{BASE}/turn").data
+        return np.asarray(Rotation.from_quat(sensors[1].copy(), scalar_first=True).inv().apply(-sensors[0]))
+
+    def reset(self, seed: Seed | None = None, mask: Mask | None = None) -> Reading:
+        """Put the robots in `mask`, or all, vented and at rest under their loads, and their scenes at the start.
+
+        A robot starts in the twin's shape at rest. If the scene is in the way of that shape, or gravity there is not
+        the twin's, it starts unloaded and sinks to rest while the scene is held still.
+        """
+        seeds, mask = seeds_for(seed, self.spec.size), checks.mask(mask, self.spec.size)
+        reading = super().reset(seeds, mask)
+        if mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_SENSOR, f"{BASE}/gap") < 0:
+            return reading
+        sinking = mask & (self._turned | self._overlapping())
+        if not sinking.any():
+            return reading
+        self._weightless = True
+        try:
+            super().reset(seeds, sinking)
+        finally:
+            self._weightless = False
+        if (stuck := sinking & self._overlapping()).any():
+            self._ready = False
+            depth = -1e3 * self.world.sensor(f"{BASE}/gap").data[stuck].min()
+            raise InvalidValueError(f"the robot starts {depth:.3g} mm deep in the scene: move its mount or the objects")
+        self._sink(sinking)
+        return self._last_reading()
+
+    def _overlapping(self) -> Mask:
+        return np.asarray(self.world.sensor(f"{BASE}/gap").data[:, 0] < -_DEEPEST_START * self._length)
+
+    def _settle(self, body: Batch) -> tuple[Array, Array]:
+        loads = {name: body[name] for name in ("gravity", "force") if self._weightless}
+        body.write(**dict.fromkeys(loads, 0.0))
+        rest: tuple[Array, Array] = super()._settle(body)  # type: ignore[safe-super]
+        body.write(**loads)
+        return rest
+
+    def _sink(self, mask: Mask) -> None:
+        """Let these vented robots come to rest. Stopping them four times in each swing takes their energy quickly."""
+        world, robots = self._open_engine(), np.flatnonzero(mask)
+        parts = self.body, self.air, self._sensor, *self._own_batches()
+        kept, tracker, self._tracker = copy.deepcopy(parts), self._tracker, None
+        try:
+            with world.holding(robots):
+                for _ in range(_STOPS):
+                    for _ in range(math.ceil(self._quarter_swing() / self.spec.dt)):
+                        self._step(self._advance, np.zeros((self.spec.size, self.chambers)), None)
+                    world.stop(robots)
+                    self.air.write(pressure=0.0, acting=0.0)  # A valve's dead band would trap what has been squeezed.
+        finally:
+            self._tracker = tracker
+            for part, before in zip(parts, kept, strict=True):
+                part.write(~mask, **{name: before[name] for name in part.names})
+        self._sensor.write(mask, steps=0.0)
+
     def set_control_rate(self, control_rate: float) -> None:
         """Set the steps a second, from 10 to 200. A `reset` of the whole batch must follow."""
         super().set_control_rate(control_rate)
@@ -136,10 +227,16 @@ class MujocoRig(EngineRig):
 
     @abstractmethod
     def _describe(self, built: Any, twin: Any) -> None:
-        """Set `_joints`, `_tips` and `_reach` from what `build` returned."""
+        """Set `_joints`, `_tips` and `_length` from what `build` returned."""
 
     def _add_sensors(self, spec: mujoco.MjSpec) -> None:
         """Add the sensors that the rig reads to the scene."""
+        if not self._alone:
+            add_contact_sensors(spec)
+
+    @abstractmethod
+    def _quarter_swing(self) -> float:
+        """A quarter of the robot's longest period, or the time in which it creeps to rest if that is longer, in s."""
 
     @abstractmethod
     def _prepare_model(self, dofs: Indices) -> None:

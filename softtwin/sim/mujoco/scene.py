@@ -1,5 +1,8 @@
 """A robot's MuJoCo model, put into a scene: the user's own, or an empty one."""
 
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
@@ -74,8 +77,9 @@ def attach(scene: mujoco.MjSpec, robot: mujoco.MjSpec, mount: str | None) -> Non
         place = {"frame": body.add_frame()}
     else:
         raise unknown("mount", mount, [each.name for each in (*scene.sites, *scene.bodies) if each.name])
-    scene.attach(robot, prefix=f"{BASE}/", **place)
-    scene.body(f"{BASE}/base").name = BASE
+    with _building():
+        scene.attach(robot, prefix=f"{BASE}/", **place)
+        scene.body(f"{BASE}/base").name = BASE
 
 
 def add_obstacles(base: mujoco.MjsBody, obstacles: Obstacles, size: float) -> None:
@@ -106,6 +110,19 @@ def add_tracking(spec: mujoco.MjSpec, name: str, body: str) -> None:
     spec.add_sensor(name=name, type=kind, objtype=frame, objname=body, reftype=frame, refname=BASE)
 
 
+def add_contact_sensors(spec: mujoco.MjSpec) -> None:
+    """Add sensors of the robot's net force on the scene, of its deepest contact, and of the turn of its base."""
+    fields, kinds, base = (
+        mujoco.mjtConDataField,
+        mujoco.mjtSensor,
+        {"objtype": mujoco.mjtObj.mjOBJ_XBODY, "objname": BASE},
+    )
+    least, net = 1, 3
+    for name, data, reduction in (("force", fields.mjCONDATA_FORCE, net), ("gap", fields.mjCONDATA_DIST, least)):
+        spec.add_sensor(name=f"{BASE}/{name}", type=kinds.mjSENS_CONTACT, intprm=(1 << int(data), reduction, 1), **base)
+    spec.add_sensor(name=f"{BASE}/turn", type=kinds.mjSENS_FRAMEQUAT, **base)
+
+
 def free_bodies(spec: mujoco.MjSpec) -> list[str]:
     """The names of the bodies that have a free joint. Those without a name are given one."""
     bodies = [joint.parent for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE]
@@ -127,7 +144,33 @@ def suit_surfaces(model: mujoco.MjModel, step: float) -> None:
 
 def compiled(spec: mujoco.MjSpec) -> mujoco.MjModel:
     """The model of a spec."""
-    try:
+    with _building():
         return spec.compile()
+
+
+@contextmanager
+def _building() -> Iterator[None]:
+    try:
+        yield
     except ValueError as error:
         raise InvalidValueError(f"MuJoCo cannot build the robot in this scene: {error}") from None
+
+
+def at_start(model: mujoco.MjModel) -> mujoco.MjData:
+    """The data of a model with its bodies placed as at its first keyframe, if it has one."""
+    data = mujoco.MjData(model)
+    mujoco.mj_resetDataKeyframe(model, data, 0)
+    mujoco.mj_kinematics(model, data)
+    return data
+
+
+def gravity_in_base(model: mujoco.MjModel, data: mujoco.MjData) -> Array:
+    """The scene's gravity in the frame of the robot's base."""
+    return np.asarray(model.opt.gravity @ data.body(BASE).xmat.reshape(3, 3))
+
+
+def fingerprint(model: mujoco.MjModel) -> str:
+    """A hash of all that a model holds."""
+    buffer = np.empty(mujoco.mj_sizeModel(model), np.uint8)
+    mujoco.mj_saveModel(model, None, buffer)
+    return hashlib.sha256(buffer.data).hexdigest()

@@ -5,7 +5,7 @@ import numpy as np
 
 from softtwin.physics.curves.backbone import Backbone
 from softtwin.sim.mujoco.chain_rig import ChainRig
-from softtwin.sim.mujoco.chains import Chain, add_trunk, links_for
+from softtwin.sim.mujoco.chains import Chain, add_trunk, links_for, refinement_for
 from softtwin.sim.mujoco.scene import upright
 from softtwin.sim.trunk import TrunkRig, TrunkTwin
 
@@ -21,7 +21,8 @@ class MujocoTrunk(ChainRig, TrunkRig):
         if links is None:
             limits = air.min_pressure, min(air.max_pressure, twin.fitted_pressure)
             modes = trunk.equilibrium(np.random.default_rng(0).choice(limits, (16, trunk.chambers))).modes
-            links = links_for(np.linalg.norm(modes[:, :, 0, :3], axis=-1).max(axis=0).sum(), len(trunk.segments))
+            bend = np.linalg.norm(modes[:, :, 0, :3], axis=-1).max(axis=0).sum()
+            links = links_for(bend, len(trunk.segments), refinement_for(trunk))
         return [add_trunk(base, trunk, links=links)]
 
     def shape(self) -> Backbone:

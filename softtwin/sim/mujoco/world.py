@@ -1,6 +1,7 @@
 """Rigid bodies in MuJoCo: a batch of robots, each in its own copy of a scene. The air and materials are not here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import mujoco
@@ -15,6 +16,8 @@ from softtwin.errors import SolverError
 
 _JOINTS_PER_THREAD = 200
 """The fewest degrees of freedom, in all its robots, whose step is worth waking a thread for."""
+_IMMOVABLE = 1e9
+"""The armature of a joint that is held, in kg or kg m²."""
 _COMPONENTS = mujoco.mjtState.mjSTATE_QPOS, mujoco.mjtState.mjSTATE_QVEL, mujoco.mjtState.mjSTATE_QFRC_APPLIED
 _WARNINGS = {
     mujoco.mjtWarning.mjWARN_INERTIA: "an inertia is singular",
@@ -36,6 +39,7 @@ class World:
     def __init__(self, model: mujoco.MjModel, size: int, joints: Sequence[str], tracked: Indices) -> None:
         self._arguments = model, size, joints, tracked
         self.model, self._tracked = model, tracked
+        self._moving: Indices | None = None
         threads = max(min(numba.get_num_threads(), size, size * model.nv // _JOINTS_PER_THREAD), 1)
         self.batch = Batch(model, size, threads)
         self.table: Array = self.batch.state
@@ -48,7 +52,7 @@ class World:
     def step(self) -> None:
         """Take one step under the torques in `table`."""
         try:
-            self.batch.step()
+            self.batch.step(self._moving)
         except SimulationError as error:
             raise SolverError(str(error)) from None
 
@@ -56,7 +60,26 @@ class World:
         """Put these robots at rest with their joints at `positions`, and their scenes at the first keyframe."""
         self.batch.reset(robots, 0 if self.model.nkey else -1, mujoco.mjtStage.mjSTAGE_NONE)
         self.table[robots[:, None], self.columns[:, 0]] = positions
+        self.stop(robots)
+        self.batch.forward(robots)
+
+    def stop(self, robots: Indices) -> None:
+        """Take the speed out of these robots' joints."""
         self.table[robots[:, None], self.columns[:, 1]] = 0.0
+
+    @contextmanager
+    def holding(self, robots: Indices) -> Iterator[None]:
+        """A block in which only these robots move. All else in their scenes is held, and ends as it began."""
+        armature, before, self._moving = self.batch.expand("dof_armature"), self.table[robots], robots
+        own, others = armature[robots], np.setdiff1d(np.arange(self.model.nv), self.dofs)
+        armature[robots[:, None], others] = _IMMOVABLE
+        self.batch.bind("qvel")[robots] = 0.0
+        try:
+            yield
+        finally:
+            armature[robots], self._moving = own, None
+            before[:, self.columns[:, 0]] = self.table[robots[:, None], self.columns[:, 0]]
+            self.table[robots] = before
         self.batch.forward(robots)
 
     def vary(self, robots: Indices, **fields: tuple[Any, ArrayLike]) -> None:
