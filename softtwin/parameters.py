@@ -86,9 +86,14 @@ class Parameters(pydantic.BaseModel):
         try:
             if (version := values.pop("format", FORMAT_VERSION)) != FORMAT_VERSION:
                 raise InvalidValueError(f"its format is {version!r}; this softtwin reads {FORMAT_VERSION}")
-            return cls().replace(**_mark_unitless(values))
+            return cls._from_values(_mark_unitless(values))
         except InvalidValueError as error:
             raise InvalidValueError(f"{source}: {error}") from None
+
+    @classmethod
+    def _from_values(cls, values: dict[str, Any]) -> Self:
+        """Build parameters from a file's values, in which a bare number has no unit."""
+        return cls().replace(**values)
 
 
 def read_toml(path: FilePath) -> dict[str, Any]:
@@ -147,6 +152,8 @@ def _same_kind(group: Parameters, change: Mapping[str, Any]) -> bool:
 def _explain(error: pydantic.ValidationError) -> str:
     first = error.errors()[0]
     path = ".".join(str(part) for part in first["loc"])
+    if first["type"] == "missing":
+        return f"{path} is missing"
     if first["type"] == "value_error":
         cause = str(first["ctx"]["error"])
         return f"{path}: {cause}" if path else cause

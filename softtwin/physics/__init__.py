@@ -18,6 +18,10 @@ from softtwin.physics.curves.backbone_fit import fit_backbone, fit_offsets, mark
 from softtwin.physics.curves.markers import Lens, MarkerLayout
 from softtwin.physics.curves.spiral import Spiral
 from softtwin.physics.curves.spiral_fit import FittedSpiral, fit_spiral
+from softtwin.physics.design.half_round import HalfRound
+from softtwin.physics.design.pneunet import PneuNet
+from softtwin.physics.design.silicones import SILICONES
+from softtwin.physics.design.tube import Tube
 from softtwin.physics.gripper import Gripper
 from softtwin.physics.material import Material
 from softtwin.physics.sensors import PoseSensor, PositionSensor, PressureSensor
@@ -26,6 +30,7 @@ from softtwin.physics.trunk.model import Trunk
 from softtwin.physics.trunk.segment import Segment
 
 __all__ = [
+    "SILICONES",
     "Arm",
     "Backbone",
     "Beam",
@@ -35,11 +40,13 @@ __all__ = [
     "Contacts",
     "FittedSpiral",
     "Gripper",
+    "HalfRound",
     "Lens",
     "MarkerLayout",
     "Material",
     "Obstacle",
     "Plane",
+    "PneuNet",
     "Pneumatics",
     "PoseSensor",
     "PositionSensor",
@@ -53,6 +60,7 @@ __all__ = [
     "Sphere",
     "Spiral",
     "Trunk",
+    "Tube",
     "estimate_tip_force",
     "fit_backbone",
     "fit_offsets",

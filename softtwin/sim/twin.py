@@ -4,10 +4,10 @@ import dataclasses
 import functools
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,10 +23,12 @@ from softtwin.parameters import Parameters
 from softtwin.physics.air.coupling import Bounds, is_stiff
 from softtwin.physics.air.flow import LAGS, SMALLEST_VOLUME, TICK, start_at
 from softtwin.physics.air.pneumatics import Pneumatics
+from softtwin.physics.design.base import Design
 from softtwin.physics.sensors import PoseSensor, sensor_fields
 from softtwin.rig import CONTROL_RATE, Reading, RigSpec, TrueState, checked_control_rate
 from softtwin.sim.calibration import Calibration
 from softtwin.sim.cameras.filming import FilmedRig
+from softtwin.sim.design import bodies_in, bodies_of, designed
 from softtwin.sim.learned import LearnedResidual, add_residual
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.readout import measure_rest, report, sensor_layout
@@ -51,6 +53,24 @@ class Twin(Parameters):
     learned: LearnedResidual | None = None
     _replay: ClassVar[str]
     """The name of the class that replays its mechanics, which is imported only when it is needed."""
+
+    @classmethod
+    def from_design(cls, design: Design | Sequence[Design], length: float | Sequence[float], **changes: Any) -> Self:
+        """Make a first guess of a twin from a cross-section and a material, as a file's `[design]` table does.
+
+        The design gives the mechanics and the chambers' volume, and lowers `max_pressure` to its `highest_pressure`.
+
+        Args:
+            design, length: of the actuator or of a gripper's finger, in m. A trunk takes one for each segment.
+            changes: as for `replace`, such as `beam={"base_angle": "-90 deg"}`.
+        """
+        return designed(cls(), bodies_of(design, length), changes)  # type: ignore[call-arg]
+
+    @classmethod
+    def _from_values(cls, values: dict[str, Any]) -> Self:
+        if "design" not in values or "design" in cls.model_fields:
+            return super()._from_values(values)
+        return designed(cls(), bodies_in(values.pop("design")), values)  # type: ignore[call-arg]
 
     def rig(
         self, size: int = 1, randomization: Randomization | None = None, control_rate: float = CONTROL_RATE

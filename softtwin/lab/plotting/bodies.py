@@ -12,7 +12,8 @@ from softtwin.checks import Array
 from softtwin.envs.drawing import bellow_lines
 from softtwin.errors import InvalidValueError
 from softtwin.lab.plotting.solids import Solid, in_space
-from softtwin.physics import Arm, Backbone, Beam, FittedSpiral, Spiral, Trunk
+from softtwin.physics import Arm, Backbone, Beam, FittedSpiral, Gripper, Spiral, Trunk
+from softtwin.physics.gripper import GripperShape
 from softtwin.physics.runs import Source
 from softtwin.sim import Twin
 from softtwin.sim.bullet_urdf import LINK_RADIUS
@@ -21,7 +22,7 @@ RIGID, BELLOW = "#4a505a", "#78beaa"
 """The colours of clamps and connectors, and of the arm's bellows."""
 
 Index = tuple[int, ...]
-Mechanics = Beam | Arm | Trunk
+Mechanics = Beam | Arm | Trunk | Gripper
 
 _SLENDER = 0.01
 """The radius of a curve whose robot is not known, as a fraction of its length."""
@@ -40,7 +41,7 @@ class Bodies:
     """The batch shape. The first axis of a motion is time."""
     solids: Callable[[Index], list[Solid]]
     tips: Callable[[Any], Array]
-    """The tips' positions in m, of shape (..., 3). It also takes slices and arrays as its index."""
+    """The tips' positions in m, of shape (..., tips, 3). It also takes slices and arrays as its index."""
     planar: bool
     hangs: bool = False
     """Whether gravity acts along +z, so that z is drawn downwards."""
@@ -62,10 +63,12 @@ def bodies_of(result: Any, robot: Mechanics | Twin | None = None) -> Bodies:
         bodies = bodies_of(result.shape, robot)  # type: ignore[attr-defined]
         if not hasattr(result, "force"):
             return bodies
-        return replace(bodies, forces=lambda at: np.array([[bodies.tips(at), in_space(result.force[at])]]))
+        return replace(bodies, forces=lambda at: np.array([[bodies.tips(at)[0], in_space(result.force[at])]]))
     source = getattr(result, "_source", None)
     mechanics: Any = source and source.robot if robot is None else _mechanics(robot)
-    if isinstance(result, Spiral) and isinstance(mechanics, Beam | None):
+    if isinstance(result, GripperShape):
+        bodies = _grippers(result)
+    elif isinstance(result, Spiral) and isinstance(mechanics, Beam | None):
         bodies = _beams(result, mechanics)
     elif isinstance(result, Backbone) and isinstance(mechanics, Trunk | None):
         bodies = _trunks(result, mechanics)
@@ -103,7 +106,7 @@ def _mechanics(robot: Any) -> Mechanics:
         if isinstance(part, Mechanics):
             return part
     raise InvalidValueError(
-        f"a {type(robot).__name__} has no shape to draw: give a Beam, an Arm, a Trunk or the twin of one. "
+        f"a {type(robot).__name__} has no shape to draw: give a Beam, an Arm, a Trunk, a Gripper or the twin of one. "
         "A recording of any robot can be drawn"
     )
 
@@ -111,13 +114,17 @@ def _mechanics(robot: Any) -> Mechanics:
 def _pressure_shape(mechanics: Mechanics) -> tuple[int, ...]:
     if isinstance(mechanics, Beam):
         return ()
+    if isinstance(mechanics, Gripper):
+        return (mechanics.lines,)
     return (mechanics.chambers if isinstance(mechanics, Trunk) else len(mechanics.bellow_angles),)
 
 
 def _workspace(twin: Twin) -> Any:
     """Return equilibria over the twin's range of pressures. The first is at the lowest pressure."""
     mechanics, air = _mechanics(twin), twin.pneumatics
-    if shape := _pressure_shape(mechanics):
+    if isinstance(mechanics, Gripper):
+        shares = np.linspace(0, 1, 101)[:, None] * np.ones(mechanics.lines)
+    elif shape := _pressure_shape(mechanics):
         # This distribution favours the limits, where the workspace's edge is.
         shares = np.random.default_rng(0).beta(0.4, 0.4, (_WORKSPACE_POINTS, *shape))
         shares[0] = 0
@@ -150,7 +157,7 @@ def _beams(spirals: Spiral, beam: Beam | None) -> Bodies:
         points = in_space(spirals[at].markers) if isinstance(spirals, FittedSpiral) else _no_points(at)
         return points[np.isfinite(points).all(axis=1)]
 
-    return Bodies(spirals.shape, solids, lambda at: in_space(spirals[at].position(length)), True, markers=markers)
+    return Bodies(spirals.shape, solids, lambda at: in_space(spirals[at].position([length])), True, markers=markers)
 
 
 def _trunks(backbones: Backbone, trunk: Trunk | None) -> Bodies:
@@ -173,7 +180,26 @@ def _trunks(backbones: Backbone, trunk: Trunk | None) -> Bodies:
         each_piece = zip(np.split(frames, np.cumsum([len(s) for s in arcs[:-1]])), pieces, strict=True)
         return [*(Solid(own[..., 3], radii, color, own[..., 0]) for own, (_, radii, color) in each_piece), clamp]
 
-    return Bodies(backbones.shape, solids, lambda at: backbones[at].tip, False, bool(trunk and trunk.gravity[2] > 0))
+    return Bodies(
+        backbones.shape,
+        solids,
+        lambda at: backbones[at].position([length]),
+        False,
+        bool(trunk and trunk.gravity[2] > 0),
+    )
+
+
+def _grippers(shapes: GripperShape) -> Bodies:
+    gripper, radius = shapes.gripper, shapes.gripper.finger_radius
+    palm = Solid(np.outer([-0.8 * radius, 0.5 * radius], gripper.axis), gripper.base_radius + 1.3 * radius, RIGID)
+
+    def points(at: Any, count: int) -> Array:
+        return GripperShape(gripper, shapes.fingers[at]).points(count)
+
+    def solids(at: Index) -> list[Solid]:
+        return [*(Solid.rounded(finger, radius) for finger in points(at, 30)), palm]
+
+    return Bodies(shapes.fingers.shape[:-1], solids, lambda at: points(at, 2)[..., -1, :], False)
 
 
 def _arms(poses: Array, arm: Arm) -> Bodies:
@@ -187,4 +213,4 @@ def _arms(poses: Array, arm: Arm) -> Bodies:
         bellows = [Solid(length * line, ribs, BELLOW) for line in bellow_lines(arm, tip / length, len(ribs))]
         return [Solid.capsule(np.zeros(3), tip, LINK_RADIUS * length), post, *bellows]
 
-    return Bodies(poses.shape[:-1], solids, lambda at: arm.tip(poses[at]), False, arm.gravity[2] > 0)
+    return Bodies(poses.shape[:-1], solids, lambda at: arm.tip(poses[at])[..., None, :], False, arm.gravity[2] > 0)

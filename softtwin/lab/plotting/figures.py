@@ -20,7 +20,9 @@ from softtwin.lab.plotting.bodies import Bodies, Index, Mechanics
 from softtwin.lab.plotting.recordings import plot_recording
 from softtwin.lab.plotting.scene import MOST_BODIES, PATH, Scene
 from softtwin.lab.plotting.stage import Stage, paled
+from softtwin.lab.plotting.surfaces import MM
 from softtwin.physics.contact.obstacles import Obstacle
+from softtwin.physics.design.base import Design
 from softtwin.sim import Twin
 
 _GHOSTS, _MOST_TIPS, _MOST_PATHS = 5, 20_000, 200
@@ -56,6 +58,8 @@ def plot(
     """
     if isinstance(what, Recording | str | os.PathLike):
         return plot_recording(what, ax)
+    if isinstance(what, Design):
+        return _draw_design(what, ax, color)
     scene = Scene(what, ax, robot, obstacles, view, color, label if values is None else None)
     if values is not None and len(scene.bodies) != 1:
         raise InvalidValueError("values colour the shapes of one batch. To tell several results apart, give a dict")
@@ -70,6 +74,18 @@ def plot(
     if forces:
         stage.arrows(np.concatenate(forces), scene.force_scale(np.concatenate(forces)))
     return scene.finish()
+
+
+def _draw_design(design: Design, ax: Axes | None, color: Any) -> Figure:
+    axes, (rubber, air, fibres) = Stage(ax, "xy", True, False).axes, design.drawing()
+    for outlines, fill in ((rubber, color or "C0"), (air, "white")):
+        for outline in outlines:
+            axes.fill(*MM * outline.T, color=fill, lw=0)
+    for line in fibres:
+        axes.plot(*MM * line.T, color=PATH, lw=2)
+    axes.set(aspect="equal", xlabel="mm", ylabel="mm")
+    figure: Figure = axes.figure.figure
+    return figure
 
 
 def _color_bar(stage: Stage, values: Array, label: str | None) -> Array:
@@ -101,7 +117,8 @@ def _draw_batch(stage: Stage, bodies: Bodies, colors: Array) -> list[Index]:
             stage.markers(bodies.markers(at), colors[at])
         return members
     rows = _spread(bodies.shape, _MOST_TIPS)
-    stage.dots(bodies.tips(rows), c=colors[rows], s=float(np.clip(6000 / len(rows[0]), 2, 9)), alpha=0.75)
+    for tips in np.moveaxis(bodies.tips(rows), 1, 0):
+        stage.dots(tips, c=colors[rows], s=float(np.clip(6000 / len(rows[0]), 2, 9)), alpha=0.75)
     for number, at in reversed(list(enumerate(_members(bodies.shape, 4 if bodies.planar else 1)))):
         stage.solids(bodies.solids(at), colors[at], 0.6 * bool(number))
     return []
@@ -113,9 +130,9 @@ def _draw_motion(stage: Stage, bodies: Bodies, colors: Array) -> list[Index]:
     robots = _members(tuple(batch), _MOST_PATHS)
     (rows,) = _spread((samples,), _MOST_TIPS // len(robots))
     for robot in robots:
-        path = bodies.tips((rows, *robot))
         alone = len(robots) == 1
-        stage.line(path, color=PATH if alone else paled(colors[(-1, *robot)], 0.3), lw=1.1 if alone else 0.6)
+        for path in np.moveaxis(bodies.tips((rows, *robot)), 1, 0):
+            stage.line(path, color=PATH if alone else paled(colors[(-1, *robot)], 0.3), lw=1.1 if alone else 0.6)
     if len(robots) == 1:
         for age, sample in enumerate(rows[_far_apart(path)]):
             stage.solids(bodies.solids((sample, *robot)), colors[(sample, *robot)], 0.86 - 0.04 * age)

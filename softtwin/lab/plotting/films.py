@@ -176,7 +176,7 @@ def _frames(scene: Scene, times: Array, rows: NDArray[np.intp]) -> Iterator[Fram
     forces = []
     for bodies, at, _, tips in robots:
         stage.include(tips)
-        for row in np.union1d(rows[:: 1 + len(rows) // 60], rows[np.r_[tips.argmin(axis=0), tips.argmax(axis=0)]]):
+        for row in np.union1d(rows[:: 1 + len(rows) // 60], rows[np.ravel([tips.argmin(axis=0), tips.argmax(axis=0)])]):
             stage.include(np.array([solid.bounds() for solid in bodies.solids((row, *at))]))
         forces += [bodies.forces((row, *at)) for row in rows]
     scale = scene.force_scale(every := np.concatenate(forces))
@@ -187,7 +187,8 @@ def _frames(scene: Scene, times: Array, rows: NDArray[np.intp]) -> Iterator[Fram
         recent = abs(times[rows[: frame + 1]] - times[row]) <= _TRAIL_SECONDS
         for bodies, at, color, tips in robots:
             stage.solids(bodies.solids((row, *at)), color)
-            stage.line(tips[: frame + 1][recent], color=PATH if len(robots) == 1 else color, lw=1.1)
+            for trail in np.moveaxis(tips[: frame + 1][recent], 1, 0):
+                stage.line(trail, color=PATH if len(robots) == 1 else color, lw=1.1)
             stage.markers(bodies.markers((row, *at)), color)
             stage.arrows(bodies.forces((row, *at)), scale)
         title.set_text(f"{times[row]:.{digits}f} s")

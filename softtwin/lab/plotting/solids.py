@@ -35,6 +35,13 @@ class Solid:
         points = np.vstack([start - reach, side, (end + reach)[::-1]])
         return cls(points, np.r_[radii, np.full(len(side), radius), radii[::-1]], color)
 
+    @classmethod
+    def rounded(cls, points: Array, radius: float) -> Self:
+        """Make a body of one radius that ends in a half ball, as a beam does where it touches things."""
+        direction = cls(points, radius)._tangents()[-1]
+        cap = points[-1] + radius * np.outer(np.sin(_QUARTER[1:]), direction)
+        return cls(np.vstack([points, cap]), radius * np.r_[np.ones(len(points)), np.cos(_QUARTER[1:])])
+
     def outline(self) -> Array:
         """Return the polygon around a planar solid, of shape (2 n, 3)."""
         offsets = self._radii() * np.cross([0.0, 0.0, 1.0], self._tangents())

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +26,9 @@ from softtwin.physics.material import Material
 from softtwin.physics.runs import Run, Source, State, flattened, resized
 from softtwin.physics.solvers.stepping import is_undamped
 from softtwin.units import Unit
+
+if TYPE_CHECKING:
+    from softtwin.physics.design.base import Design
 
 
 class Beam(Parameters):
@@ -56,6 +59,14 @@ class Beam(Parameters):
     gravity: Annotated[float, Unit("m/s^2")] = 9.81
     """Acceleration of gravity, which acts along -y."""
     material: Material = Material()
+
+    @classmethod
+    def from_design(cls, design: "Design", length: float | str, **others: Any) -> Self:
+        """Make a first guess of a beam from its cross-section and material: a `Tube`, a `HalfRound` or a `PneuNet`.
+
+        The design gives the radius, mass, stiffness and gain. `others` are further fields, or replace those.
+        """
+        return cls(**design.beam_fields(length) | others)
 
     def equilibrium(
         self,

@@ -3,7 +3,7 @@
 import functools
 import math
 from itertools import accumulate
-from typing import Annotated, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
@@ -16,6 +16,9 @@ from softtwin.physics.curves import legendre
 from softtwin.physics.runs import ROWS, State, resized
 from softtwin.physics.trunk.rod import RATE, RIGID, Node, Pair, Rod
 from softtwin.units import Unit
+
+if TYPE_CHECKING:
+    from softtwin.physics.design.base import Design
 
 PerChamber = float | tuple[float, ...]
 
@@ -65,6 +68,14 @@ class Segment(Parameters):
     With p its pressure and q the next chamber's, in units of 100 kPa, they are the bends about x and y for each unit
     of p², and then of pq.
     """
+
+    @classmethod
+    def from_design(cls, design: "Design", length: float | str, **others: Any) -> Self:
+        """Make a first guess of a segment from the cross-section at its base, such as a `Tube` with three bores.
+
+        The design gives the radius, mass, stiffnesses, chambers and gains. `others` add to those or replace them.
+        """
+        return cls(**design.segment_fields(length, others.get("taper", 1.0)) | others)
 
     @model_validator(mode="after")
     def _gains_fit_the_chambers(self) -> Self:
