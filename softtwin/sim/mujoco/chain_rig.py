@@ -26,6 +26,8 @@ _PHASE_PER_STEP = 0.1
 """The phase of the slowest mode in one step, in rad, at a damping ratio of 1. It shrinks with that ratio's root."""
 _SHORTEST_CHOICE = 1e-4
 """The shortest step that is chosen for the sake of a chain's own motion, in s."""
+_PLAIN_ARMATURE = 0.5
+"""The armature of a plain model's joint, as a share of its damping times MuJoCo's default step."""
 _LEAST_GAS = 0.5
 """The share of a chamber's volume down to which the step resolves its gas. In less room the gas is softened."""
 
@@ -54,8 +56,14 @@ class ChainRig(MujocoRig):
 
     @staticmethod
     def add_chambers(spec: mujoco.MjSpec, built: Sequence[Chain], twin: Any) -> Chambers:
-        """Add a motor for each air line, on a tendon whose length is in proportion to the volume that it sweeps."""
+        """Add a motor for each air line, on a tendon whose length is in proportion to the volume that it sweeps.
+
+        The joints get an armature too. Without it, the contact solver of most integrators takes a link for as light as
+        it is, although its damper holds it, and lets it pass through objects.
+        """
         tables = Tables(built)
+        for joint in map(spec.joint, tables.joints):
+            joint.armature = LONGEST_STEP * (_PLAIN_ARMATURE * joint.damping[0] + 0.3 * LONGEST_STEP * joint.stiffness[0])
         hinges, loads, motors = tables.hinges, tables.loads_per_pressure(), []
         for line, torques in enumerate(loads * hinges["weight"] / hinges["unit"]):
             tendon, gear = spec.add_tendon(name=f"line{line}"), abs(torques).max() or 1.0

@@ -15,11 +15,13 @@ from softtwin.registry import find_robot
 from softtwin.rig import MAX_CONTROL_RATE
 from softtwin.sim.catalog import load_twin, twin_of
 from softtwin.sim.mujoco.rig import Chambers, rig_class
-from softtwin.sim.mujoco.scene import compiled, open_scene
+from softtwin.sim.mujoco.scene import compiled
 from softtwin.sim.twin import Twin
 
 _FRICTION = 1.0, 0.005, 0.0001
 """The friction of the robot's surface. It is MuJoCo's default, and is assumed."""
+_SOLREF = 0.004, 1.0
+"""The firmness of its contacts, in the form that MuJoCo keeps stable at any time step."""
 _LONGEST_FILLING = 10.0
 """The seconds for which the twin's chambers are filled to measure their lag."""
 
@@ -49,11 +51,11 @@ def export_mjcf(
         raise InvalidValueError(f"a MuJoCo model is written to a file that ends in .xml, not to {out}")
     check_free(out, overwrite)
     kind = rig_class(whole)
-    spec = open_scene(None, kind.gravity_of(whole))
-    spec.modelname, spec.option.integrator = whole.robot, mujoco.mjtIntegrator.mjINT_DISCRETE
+    spec = mujoco.MjSpec()  # Any other option than gravity would conflict with those of the user's scene.
+    spec.modelname, spec.option.gravity = whole.robot, (0.0, 0.0, -kind.gravity_of(whole))
     chambers = kind.add_chambers(spec, kind.build(spec.worldbody.add_body(name="base"), whole, links), whole)
     for geom in spec.geoms:
-        geom.friction = _FRICTION
+        geom.friction, geom.solref = _FRICTION, _SOLREF
 
     air, names = whole.pneumatics, find_robot(whole.robot).chamber_names(len(chambers.motors))
     highest = min(air.max_pressure, whole.fitted_pressure)
