@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench
+.PHONY: demo docs test lint bench
 
 demo: .venv/demo.installed
 	$(BIN)/softtwin demo --out demo --overwrite
+
+docs: .venv/docs.installed
+	$(BIN)/python -m docsite
 
 test: .venv/dev.installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
@@ -23,7 +26,8 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 EXTRAS_demo := [train]
-EXTRAS_dev := [train,bullet,rig,view,cluster,ros,bench,dev]
+EXTRAS_dev := [train,bullet,rig,view,cluster,ros,bench,docs,dev]
+EXTRAS_docs := [docs]
 EXTRAS_bench := [train,bench]
 
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python

@@ -32,6 +32,13 @@ def _repeat_interrupt(unraisable: Any) -> None:
 
 
 class _Group(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands by purpose, each with the whole first sentence of its help."""
+        width = max(map(len, self.commands))
+        for purpose, commands in groups.by_purpose(self).items():
+            with formatter.section(purpose):
+                formatter.write_dl([(f"{each.name:{width}}", each.get_short_help_str(200)) for each in commands])
+
     def invoke(self, ctx: click.Context) -> Any:
         """Show progress on standard error, and turn an expected failure into one line."""
         logger, handler = logging.getLogger("softtwin"), logging.StreamHandler()
@@ -54,7 +61,10 @@ class _Group(click.Group):
 @click.group(cls=_Group, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(softtwin.__version__)
 def main() -> None:
-    """A digital twin for soft pneumatic robots."""
+    """A digital twin for soft pneumatic robots.
+
+    Start with `softtwin demo --out demo`. Each command's --help gives its options and an example.
+    """
 
 
 def _guarded(callback: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,8 +1,26 @@
-"""The commands that have one subcommand for each robot or kind of model, and the options that those share."""
+"""How commands are grouped: by purpose in the help, and under `collect` and `train` by robot or kind of model."""
 
 import click
 
 from softtwin.cli import common
+
+PURPOSES = {
+    "Get started": ("demo", "twin"),
+    "Calibrate a twin": ("import", "excite", "calibrate", "validate"),
+    "Control a robot": ("run", "compare", "reach"),
+    "Train and test models": ("collect", "train", "sweep", "evaluate"),
+    "Sense by camera": ("markers", "outline", "estimate", "vision", "reproduce-spiral"),
+    "Set up hardware": ("rig",),
+    "View and export": ("show", "export"),
+}
+"""The headings of the help, with the commands of each in the order in which they are used."""
+
+
+def by_purpose(group: click.Group) -> dict[str, list[click.Command]]:
+    """Return the commands of `group` under their headings. A command that has no heading comes last."""
+    left = dict(group.commands)
+    headed = {purpose: [left.pop(name) for name in names if name in left] for purpose, names in PURPOSES.items()}
+    return headed | ({"Other commands": list(left.values())} if left else {})
 
 
 @click.group()
