@@ -24,7 +24,7 @@ _LEAST_COSINE = 0.8
 
 
 class Policy:
-    """The policy in a file, for `env`. It refuses an env or a rig that it was not trained for.
+    """A controller that runs a trained policy's file. It refuses an env or a rig that it was not trained for.
 
     It sees poses at the scale and from the origin that it was trained with, whatever the env's are. For its references
     and payloads too, make the env with `trained_settings(path)`, as `run` and `compare` do.
@@ -61,7 +61,7 @@ class Policy:
 
 
 def trained_settings(path: FilePath, task: str | None = None) -> dict[str, Any]:
-    """The env's settings that give a policy the scale, origin, references and payloads of its training.
+    """Return the env settings that give a policy the scale, origin, references and payloads of its training.
 
     They are empty if `task` is the id of another task than the policy's.
     """
@@ -94,7 +94,7 @@ def _rescaling(details: Mapping[str, Any], task: TaskEnv) -> tuple[NDArray[np.fl
 
 
 def interface_of(task: TaskEnv) -> dict[str, Any]:
-    """What gives a policy's observations and actions their meaning."""
+    """Describe an env's observations and actions, so that a policy's file can be checked against it."""
     layout, twin = task.layout, task.rig.spec.twin
     extremes = task.setpoints(np.array([[-1], [1]], np.float32).repeat(layout.action_size, axis=1))
     return {

@@ -56,7 +56,7 @@ _BPTT = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a policy is trained. `stride` and `discount` are for a step of 20 ms, and are scaled to other rates."""
+    """The hyperparameters of training. `stride` and `discount` are for a step of 20 ms, and are scaled to others."""
 
     algorithm: str = "ppo"
     steps: int = 2_000_000
@@ -66,7 +66,7 @@ class Recipe:
     rollout_seconds: float = 4.0
     """The time that each env runs between two updates of PPO or BPTT."""
     epochs: int = 3
-    """PPO's passes over each rollout. More pay where the env is slow."""
+    """The number of PPO's passes over each rollout. More are worthwhile if the env is slow."""
     frames: int = 4
     """The number of observations that the policy remembers."""
     stride: float = 0.25
@@ -95,14 +95,14 @@ class Recipe:
 
 
 def recipe_for(task: str, algorithm: str = "ppo") -> Recipe:
-    """The recipe that a task trains with by default, with this algorithm."""
+    """Return the recipe that a task trains with by default, under this algorithm."""
     given = {"settings": {}, **find_task(task).env.recipe}
     own = given.pop("bptt", {})
     return Recipe(algorithm, **(_BPTT | own if algorithm == "bptt" else given))
 
 
 def usual_algorithm(task: str, **settings: Any) -> str:
-    """BPTT if the task's recipe has a part for it and it suits an env with these settings, and otherwise PPO."""
+    """Return a task's default algorithm: "bptt" if its recipe and these settings allow that, and otherwise "ppo"."""
     return "bptt" if "bptt" in find_task(task).env.recipe and _suits_bptt(task, settings) else "ppo"
 
 
@@ -115,7 +115,7 @@ def _suits_bptt(task: str, settings: dict[str, Any]) -> bool:
 
 
 class Strides(VecEnvWrapper):
-    """Takes the change of each action in place of the action, and charges for it.
+    """A wrapper that takes the change of each action in place of the action, and penalises that change.
 
     Attributes:
         rewards: the mean of the env's own rewards at each step, for whoever draws a learning curve to take.
@@ -145,7 +145,7 @@ class Strides(VecEnvWrapper):
 
 
 class Wobble(VecEnvWrapper):
-    """Adds a sine to the measured pose, near the robots' resonance. The policy learns a low gain there.
+    """A wrapper that adds a sine near the robot's resonance to the pose, so that a policy learns a low gain there.
 
     That is what keeps it stable under a payload or a delay that it has never met.
     """
@@ -183,7 +183,7 @@ class Wobble(VecEnvWrapper):
 
 
 class Differences(BaseFeaturesExtractor):
-    """The newest observation, its errors against any preview, and how the readings changed from frame to frame."""
+    """A features extractor that gives the newest observation, its tracking errors, and the changes between frames."""
 
     matrix: torch.Tensor
 
@@ -207,7 +207,7 @@ class Differences(BaseFeaturesExtractor):
 def learner(
     task: str, algorithm: str, recipe: Recipe, seed: int, total: float = math.inf, **settings: Any
 ) -> BaseAlgorithm:
-    """An untrained model, on envs with these settings, for one `learn` of `total` steps."""
+    """Make an untrained model on envs with these settings, for one `learn` of `total` steps."""
     if algorithm not in ALGORITHMS:
         raise unknown("algorithm", algorithm, ALGORITHMS)
     checks.whole("width", recipe.width, 1, _MAX_WIDTH)

@@ -10,12 +10,12 @@ from softtwin.registry import find_robot
 
 
 def load_estimator(path: FilePath) -> Estimator:
-    """What an env takes as `estimator=`, for a single robot. A camera that fails makes it raise."""
+    """Open a model file as the `estimator=` of a single env. The estimator raises an error if a camera fails."""
     return _function(path, "load_estimator")(path)
 
 
 def evaluate(model: FilePath, data: FilePath) -> dict[str, Any]:
-    """The model's errors on a data set."""
+    """Return a model's errors on a data set."""
     return _function(model, "evaluate")(model, data)
 
 

@@ -36,7 +36,7 @@ _STRETCH_ROWS = 500_000
 
 @dataclass(frozen=True)
 class RunResult:
-    """How well a controller did."""
+    """The scores and the warnings of a run."""
 
     env: str
     origin: str
@@ -57,7 +57,7 @@ class RunResult:
     saturated: bool = False
     """Whether an action stayed at its limit while an error remained."""
     warnings: tuple[str, ...] = ()
-    """Those two in words, and whatever else limits the scores, such as a pose outside the range of the twin's fit."""
+    """A sentence for each problem, such as oscillation, saturation or a pose outside the twin's fitted range."""
 
     @property
     def rmse_deg(self) -> float:
@@ -187,6 +187,6 @@ def roll_out(
 
 
 def samples_of(task: TaskEnv, channels: Channels) -> Array:
-    """The numbers that a stretch from `roll_out` adds to the task's score."""
+    """Return the numbers that a stretch from `roll_out` adds to the task's score."""
     samples = np.asarray(task.samples(channels), float)[channels["running"]]
     return np.asarray(samples[~np.isnan(samples)])

@@ -77,7 +77,7 @@ def doctor(path: FilePath | VirtualRig) -> Iterator[Finding]:
 def examine(
     setup: Setup, pressure: PressureDriver, pose: Sensor | None, cameras: FrameGroups | None, clock: Clock
 ) -> Iterator[Finding]:
-    """Run the stages in turn, and close the drivers. No stage runs after one that failed, as it would not be safe."""
+    """Run the doctor's stages on open drivers, and close them. It stops at a stage that fails, for safety."""
     limited = dataclasses.replace(setup, pressure_limit=TEST_PRESSURE_LIMIT * setup.max_pressure)
     if isinstance(pressure, SerialBoard):
         pressure.settings = pressure.settings._replace(

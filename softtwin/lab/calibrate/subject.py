@@ -64,7 +64,7 @@ class Evidence:
 
 
 class Subject:
-    """The calibration of any robot: it fits the `unknowns` of the robot's record, starting around its twin.
+    """The base class of a robot's calibration. By default it fits the `unknowns` of the robot's record.
 
     A subclass can choose its unknowns and starting values from the data.
 
@@ -168,17 +168,17 @@ def numbers_at(twin: Any, path: str) -> list[str]:
 
 
 def rest_shape(unknowns: Sequence[Unknown]) -> Extension:
-    """The shape at rest, which only loads or markers tell from the pose sensor's zero."""
+    """Return the extension that fits the rest shape. Only loads or markers tell that from the sensor's zero."""
     return Extension("a rest shape", unknowns, worthwhile=2 * DECISIVE)
 
 
 def sensor_gain(twin: Any) -> Extension:
-    """The size of the pose sensor's gain, which only loads or markers tell from the robot's own gain."""
+    """Return the extension that fits the pose sensor's gain. Only loads or markers tell that from the robot's gain."""
     names = numbers_at(twin, "pose_sensor.gain")
     return Extension("the sensor's gain", [Unknown(name, 0.3, log=True) for name in names], worthwhile=DECISIVE)
 
 
 def subject_of(robot: str) -> Subject:
-    """What exciting and calibrating know of a robot."""
+    """Return the `Subject` that excites and calibrates a registered robot."""
     record = find_robot(robot)
     return record.calibration(record)

@@ -57,7 +57,7 @@ class Entry:
     intervals: dict[str, list[float] | None]
     """The 95 % intervals, by resampling the episodes. Each is None with fewer than two."""
     sample: Channels = field(repr=False)
-    """The first episode of steps, or the first of all."""
+    """The channels of one episode: the first whose reference is steps, or else the first of all."""
 
 
 @protects_inputs
@@ -108,7 +108,7 @@ def compare(
 
 
 def table(entries: Sequence[Entry]) -> Table:
-    """The scores with their intervals, as text. If the baseline ran, the last column is the error over its error."""
+    """Tabulate the scores with their intervals. If the baseline ran, the last column is the ratio to its error."""
     measures = _measures(entries[0].env)
     own = measures[0]
     baselines = {entry.rig: entry.scores[own.key] for entry in entries if entry.controller == BASELINE}
@@ -133,7 +133,7 @@ def table(entries: Sequence[Entry]) -> Table:
 
 
 def section(entries: Sequence[Entry], episodes: int, title: str = "Scores") -> Section:
-    """The table, its bars, and one episode on each rig."""
+    """Return the section of a report that has the table of scores, their bars, and one episode on each rig."""
     text = (
         f"Every controller ran the same {episodes} episodes. Brackets hold 95 % intervals over episodes. Air is what "
         "fills the chambers to each rising setpoint, and chatter is the RMS second difference of the setpoints."

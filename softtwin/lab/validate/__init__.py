@@ -27,7 +27,7 @@ _KEPT_INFLATED = 40e3
 
 @dataclass(frozen=True)
 class Scores:
-    """How well a twin predicts. A score is None where the data cannot give it."""
+    """The errors of a twin's predictions. A score is None where the data cannot give it."""
 
     robot: str
     origin: str
@@ -65,7 +65,7 @@ class Scores:
 
 
 class Prediction(NamedTuple):
-    """What one rival predicts at every row, and its errors under the names that `Scores` has for the twin's."""
+    """One rival's predictions at every row, and its errors under the names that `Scores` uses for the twin's."""
 
     kind: str
     name: str
@@ -94,7 +94,9 @@ class Validation:
 def validate(
     twin: FilePath | Twin, data: FilePath | Sequence[FilePath | Trial], since: float | None = None, gauge: bool = False
 ) -> Validation:
-    """Run the twin and its rivals from the start of each trial, and score the samples from the time `since` on.
+    """Score a twin against measurements, beside black-box models that were fitted to the same data.
+
+    All run open loop from the start of each trial. Only the samples from the time `since` on are scored.
 
     Args:
         gauge: take the pressures for gauge pressures, even if they look like absolute ones.
@@ -163,7 +165,7 @@ def validate(
 
 
 def main_error(scores: dict[str, Any]) -> str | None:
-    """The name of the error that a twin is judged by: that of the angles, or else of the tip, or else of the air."""
+    """Return the name of the error that a twin is judged by: that of the angles, or else the tip, or else the air."""
     return next((name for name in ("rmse_deg", "tip_rmse_mm", "pressure_rmse_kpa") if scores[name] is not None), None)
 
 
