@@ -43,6 +43,7 @@ markdown_extensions:
 nav:
   - Start:
       - index.md
+      - install.md
       - terms.md
       - changelog.md
   - Tutorials:
