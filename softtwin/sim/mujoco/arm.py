@@ -65,6 +65,10 @@ class MujocoArm(MujocoRig, EngineArm):
     def _describe(self, built: None, twin: Any) -> None:
         self._joints, self._tips, self._length = ["arm/alpha", "arm/beta"], [("arm/tip", "arm")], twin.arm.length
 
+    def _relax(self) -> None:
+        strains = self._soft["pose"] - self.arm.rest_pose
+        self._soft.write(relaxed=strains, slipped=strains, memory=strains[:, None])
+
     def _quarter_swing(self) -> float:
         return max(math.pi / 2 / self.arm.fastest_rate(0.0), self.arm.damping / self.arm.stiffness)
 

@@ -9,9 +9,14 @@ from softtwin.sim.mujoco.chain_rig import ChainRig
 from softtwin.sim.mujoco.chains import Chain, add_beam, links_for, refinement_for
 from softtwin.sim.mujoco.scene import upright
 
+_THINNEST = 2e-4
+"""The radius of a beam that has none, as a share of its length."""
+
 
 class MujocoBend(ChainRig, BendRig):
     """A batch of actuators in MuJoCo. Their plane is the world's x-z plane."""
+
+    _dimensions = 2
 
     @staticmethod
     def build(base: mujoco.MjsBody, twin: BendTwin, links: int | None = None) -> list[Chain]:
@@ -26,6 +31,11 @@ class MujocoBend(ChainRig, BendRig):
     def shape(self) -> Spiral:
         """The true shapes now, as a spiral of shape (B,)."""
         return Spiral.from_modes(self._chain_modes(0)[:, 0, :, 0], self.beam.length, self.beam.base_angle)
+
+    def _as_built(self, twin: BendTwin) -> BendTwin:
+        """Among obstacles, a beam with no radius is as thin as the twin's. Elsewhere it gets an assumed one."""
+        thin = self.obstacles and not twin.beam.radius
+        return twin.replace(beam={"radius": _THINNEST * twin.beam.length}) if thin else twin
 
     def _rest_shapes(self) -> list[Spiral]:
         return [BendRig.shape(self)]

@@ -63,7 +63,9 @@ class ChainRig(MujocoRig):
         """
         tables = Tables(built)
         for joint in map(spec.joint, tables.joints):
-            joint.armature = LONGEST_STEP * (_PLAIN_ARMATURE * joint.damping[0] + 0.3 * LONGEST_STEP * joint.stiffness[0])
+            joint.armature = LONGEST_STEP * (
+                _PLAIN_ARMATURE * joint.damping[0] + 0.3 * LONGEST_STEP * joint.stiffness[0]
+            )
         hinges, loads, motors = tables.hinges, tables.loads_per_pressure(), []
         for line, torques in enumerate(loads * hinges["weight"] / hinges["unit"]):
             tendon, gear = spec.add_tendon(name=f"line{line}"), abs(torques).max() or 1.0
@@ -107,6 +109,9 @@ class ChainRig(MujocoRig):
         own = min(_PHASE_PER_STEP * math.sqrt(robot.damping_time / (2 * self._frequency())), LONGEST_STEP)
         return min(gas, max(own / refinement_for(robot) ** 2, _SHORTEST_CHOICE))
 
+    def _relax(self) -> None:
+        _at_rest(self._chain, self._chain["ahead"])
+
     def _quarter_swing(self) -> float:
         return max(math.pi / 2 / self._frequency(), self._chains[0].robot.damping_time)
 
@@ -139,8 +144,8 @@ class ChainRig(MujocoRig):
         strains = np.hstack([_strains(chain, shape.modes[robots]) for chain, shape in parts])
         world.restart(robots, strains[:, tables.hinges["strain"]] * tables.hinges["unit"])
         chains = Batch(tables.layout, count)
-        chains.write(**fields, gain=np.reshape(gain, (count if self._randomization else 1, -1)), ahead=strains)
-        chains.write(state=np.stack([strains, 0 * strains, strains], axis=1), slipped=strains, memory=strains[:, None])
+        chains.write(**fields, gain=np.reshape(gain, (count if self._randomization else 1, -1)))
+        _at_rest(chains, strains)
         if self._tip_column >= 0:
             tips = world.sensors[robots, self._tip_column : self._tip_column + 3]
             chains.write(tip=tips, seen=tips)
@@ -160,6 +165,11 @@ class ChainRig(MujocoRig):
         hinges = self._tables.hinges
         rates = self._chain["state"][:, RATE, hinges["strain"]] * hinges["unit"]
         return np.asarray(rates @ np.eye(self.pose_size)[hinges["axis"]])
+
+
+def _at_rest(chains: Batch, strains: Array) -> None:
+    state = np.stack([strains, 0 * strains, strains], axis=1)
+    chains.write(state=state, ahead=strains, earlier=0.0, slipped=strains, memory=strains[:, None])
 
 
 def _element_means(links: int, count: int) -> Array:

@@ -4,6 +4,7 @@ import copy
 import math
 import pkgutil
 from abc import abstractmethod
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import mujoco
@@ -17,6 +18,8 @@ from softtwin.compiled.batch import Indices
 from softtwin.compiled.random import Keys, Seed, seeds_for
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.parameters import Parameters
+from softtwin.physics.air.flow import start_at
+from softtwin.physics.contact.obstacles import Obstacle, checked_obstacles
 from softtwin.physics.material import Material
 from softtwin.registry import find_robot, robots
 from softtwin.rig import Reading
@@ -28,6 +31,7 @@ from softtwin.sim.mujoco.scene import (
     LONGEST_STEP,
     Scene,
     add_contact_sensors,
+    add_obstacles,
     add_tracking,
     at_start,
     attach,
@@ -46,8 +50,10 @@ MAX_SIZE = 65_536
 
 _DEEPEST_START = 0.005
 """How far a robot may reach into the scene after a reset, as a share of its length."""
-_STOPS = 12
-"""How often a robot that sinks to rest is stopped."""
+_SHAPES_ON_THE_WAY = 16
+_MOST_QUARTER_SWINGS = 100
+_STILL = 1e-4
+"""A robot is at rest if its joints turn by less than this in a quarter of a swing, in rad and all together."""
 
 
 class Chambers(NamedTuple):
@@ -80,10 +86,13 @@ class MujocoRig(EngineRig):
         mount: the scene's site or body that carries the robot. The default is the origin. In that frame, z is up.
         links: the number of elements in a beam, or in each segment of a trunk. The default follows from the robot.
         longest_step: MuJoCo's longest time step, in s. The default follows from the robot and the scene.
+        obstacles: fixed planes, spheres and capsules in the frame of the robot's base, as a twin takes them.
 
     Attributes:
         model: the `mujoco.MjModel` of the robot in its scene.
     """
+
+    takes_obstacles = True
 
     _joints: list[str]
     """The names of the joints that we drive, in the order that `_exchange` takes them."""
@@ -91,6 +100,8 @@ class MujocoRig(EngineRig):
     """The name of each body that takes the loads, and that of the body whose frame the force is given in."""
     _length: float
     """The robot's length, in m."""
+    _dimensions = 3
+    """The number of components of an obstacle's vectors."""
     _weightless = False
     """Whether `_settle` leaves out gravity and the loads."""
 
@@ -108,13 +119,19 @@ class MujocoRig(EngineRig):
         mount: str | None = None,
         links: int | None = None,
         longest_step: float | None = None,
+        obstacles: Iterable[Obstacle] | None = None,
     ) -> None:
         whole, size = twin_of(twin), checks.whole("the number of robots in MuJoCo", size, 1, MAX_SIZE)
+        self.obstacles, gravity = checked_obstacles(obstacles, self._dimensions), self.gravity_of(whole)
+        self._alone, self._chosen_step = scene is None and not self.obstacles, longest_step is not None
         robot = mujoco.MjSpec()
-        base, gravity = robot.worldbody.add_body(name="base"), self.gravity_of(whole)
-        self._describe(self.build(base, whole, links), whole)
+        base = robot.worldbody.add_body(name="base")
+        self._describe(self.build(base, self._as_built(whole), links), whole)
         weight = Rotation.from_quat(base.quat, scalar_first=True).inv().apply((0.0, 0.0, -gravity))
-        spec, self._alone = open_scene(scene, gravity), scene is None
+        spec = open_scene(scene, gravity)
+        if self.obstacles:
+            add_obstacles(robot.worldbody.add_body(name="obstacles", quat=base.quat), self.obstacles, self._length)
+            spec.option.enableflags |= mujoco.mjtEnableBit.mjENBL_SPECULATIVE  # Nothing thin is then passed through.
         objects = free_bodies(spec)
         attach(spec, robot, mount)
         self._add_sensors(spec)
@@ -124,7 +141,6 @@ class MujocoRig(EngineRig):
         self.model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
         starts = [self.model.sensor(f"{BASE}/object{index}").adr[0] for index in range(len(objects))]
         self._tracked = np.add.outer(np.array(starts, np.intp), np.arange(3)).ravel()
-        self._chosen_step = longest_step is not None
         if longest_step is None:
             self._step_limit = min(LONGEST_STEP, self.model.opt.timestep)
         else:
@@ -169,14 +185,14 @@ class MujocoRig(EngineRig):
     def reset(self, seed: Seed | None = None, mask: Mask | None = None) -> Reading:
         """Put the robots in `mask`, or all, vented and at rest under their loads, and their scenes at the start.
 
-        A robot starts in the twin's shape at rest. If the scene is in the way of that shape, or gravity there is not
-        the twin's, it starts unloaded and sinks to rest while the scene is held still.
+        A robot starts in the twin's shape at rest. If something may be in the way of that shape, or if gravity at the
+        mount is not the twin's, it starts unloaded and sinks to rest while the scene is held still.
         """
         seeds, mask = seeds_for(seed, self.spec.size), checks.mask(mask, self.spec.size)
         reading = super().reset(seeds, mask)
         if mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_SENSOR, f"{BASE}/gap") < 0:
             return reading
-        sinking = mask & (self._turned | self._overlapping())
+        sinking = mask if self._turned or self.obstacles else self._blocked(mask)
         if not sinking.any():
             return reading
         self._weightless = True
@@ -184,15 +200,30 @@ class MujocoRig(EngineRig):
             super().reset(seeds, sinking)
         finally:
             self._weightless = False
-        if (stuck := sinking & self._overlapping()).any():
+        depth = self._depths()[sinking].max()
+        try:
+            self._sink(sinking)
+            stuck = self._depths()[sinking].max() > _DEEPEST_START * self._length
+        except SolverError:
+            if not (stuck := depth > _DEEPEST_START * self._length):
+                raise
+        if stuck:
             self._ready = False
-            depth = -1e3 * self.world.sensor(f"{BASE}/gap").data[stuck].min()
-            raise InvalidValueError(f"the robot starts {depth:.3g} mm deep in the scene: move its mount or the objects")
-        self._sink(sinking)
+            raise InvalidValueError(
+                f"the robot starts {1e3 * depth:.3g} mm deep in the scene, and cannot get out: move one of them"
+            )
         return self._last_reading()
 
-    def _overlapping(self) -> Mask:
-        return np.asarray(self.world.sensor(f"{BASE}/gap").data[:, 0] < -_DEEPEST_START * self._length)
+    def _depths(self) -> Array:
+        """How far each robot reaches into the scene, in m."""
+        return np.asarray(-self._engine.sensors[:, self.model.sensor(f"{BASE}/gap").adr[0]])
+
+    def _blocked(self, mask: Mask) -> Mask:
+        """Which of these robots meet the scene on the way from their unloaded shape to their present one."""
+        blocked = np.zeros_like(mask)
+        for _ in self._open_engine().shapes_on_the_way(np.flatnonzero(mask), _SHAPES_ON_THE_WAY):
+            blocked |= self._depths() > 0
+        return blocked & mask
 
     def _settle(self, body: Batch) -> tuple[Array, Array]:
         loads = {name: body[name] for name in ("gravity", "force") if self._weightless}
@@ -202,22 +233,38 @@ class MujocoRig(EngineRig):
         return rest
 
     def _sink(self, mask: Mask) -> None:
-        """Let these vented robots come to rest. Stopping them four times in each swing takes their energy quickly."""
-        world, robots = self._open_engine(), np.flatnonzero(mask)
+        """Let these vented robots come to rest, and leave the others as they are."""
         parts = self.body, self.air, self._sensor, *self._own_batches()
         kept, tracker, self._tracker = copy.deepcopy(parts), self._tracker, None
         try:
-            with world.holding(robots):
-                for _ in range(_STOPS):
-                    for _ in range(math.ceil(self._quarter_swing() / self.spec.dt)):
-                        self._step(self._advance, np.zeros((self.spec.size, self.chambers)), None)
-                    world.stop(robots)
-                    self.air.write(pressure=0.0, acting=0.0)  # A valve's dead band would trap what has been squeezed.
+            with self._open_engine().holding(np.flatnonzero(mask)):
+                self._come_to_rest(np.flatnonzero(mask))
         finally:
-            self._tracker = tracker
+            self._tracker, swept = tracker, np.where(mask[:, None], self.air["swept"], kept[1]["swept"])
+            start_at(rested := copy.deepcopy(kept[1]), swept)
             for part, before in zip(parts, kept, strict=True):
                 part.write(~mask, **{name: before[name] for name in part.names})
-        self._sensor.write(mask, steps=0.0)
+        self.air.write(mask, **{name: rested[name] for name in rested.names})
+        self._sensor.write(mask, steps=0.0, generator=kept[2]["generator"])
+
+    def _come_to_rest(self, robots: Indices) -> None:
+        """Step until the robots are still. Each is stopped whenever it slows, which takes its energy quickly."""
+        world, vented = self._open_engine(), np.zeros((self.spec.size, self.chambers))
+        steps = math.ceil(self._quarter_swing() / self.spec.dt)
+        speeds = np.zeros(self.spec.size)
+        self.air.write(volume=1e6 * self.air["volume"])  # The gas then does not resist.
+        for _ in range(_MOST_QUARTER_SWINGS):
+            fastest = np.zeros(self.spec.size)
+            for _ in range(steps):
+                self._step(self._advance, vented, None)
+                before, speeds = speeds, world.speeds()
+                fastest, slowing = np.maximum(fastest, speeds), robots[(speeds < before)[robots]]
+                world.stop(slowing)
+                speeds[slowing] = 0.0
+            self._relax()
+            world.moving = robots = robots[fastest[robots] * steps * self.spec.dt > _STILL]
+            if not len(robots):
+                break
 
     def set_control_rate(self, control_rate: float) -> None:
         """Set the steps a second, from 10 to 200. A `reset` of the whole batch must follow."""
@@ -233,6 +280,14 @@ class MujocoRig(EngineRig):
         """Add the sensors that the rig reads to the scene."""
         if not self._alone:
             add_contact_sensors(spec)
+
+    def _as_built(self, twin: Any) -> Any:
+        """The twin that `build` is given."""
+        return twin
+
+    @abstractmethod
+    def _relax(self) -> None:
+        """Let the material forget its past, as it has in an equilibrium."""
 
     @abstractmethod
     def _quarter_swing(self) -> float:

@@ -82,8 +82,8 @@ def attach(scene: mujoco.MjSpec, robot: mujoco.MjSpec, mount: str | None) -> Non
         scene.body(f"{BASE}/base").name = BASE
 
 
-def add_obstacles(base: mujoco.MjsBody, obstacles: Obstacles, size: float) -> None:
-    """Add the twin's obstacles beside the robot, fixed in the frame of its `base`. `size` is that of a drawn plane."""
+def add_obstacles(body: mujoco.MjsBody, obstacles: Obstacles, size: float) -> None:
+    """Add the twin's obstacles to a body. A plane is endless, and is drawn out to `size`."""
     kinds = mujoco.mjtGeom
 
     def spatial(vector: tuple[float, ...]) -> Array:
@@ -91,7 +91,7 @@ def add_obstacles(base: mujoco.MjsBody, obstacles: Obstacles, size: float) -> No
 
     for each in obstacles:
         rubbing = {"friction": (each.friction, 0.0, 0.0), "condim": 3 if each.friction else 1}
-        geom = base.add_geom(priority=1, **rubbing, **_FIRM)
+        geom = body.add_geom(priority=1, **rubbing, **_FIRM)
         if isinstance(each, Plane):
             geom.type, geom.size, geom.pos = kinds.mjGEOM_PLANE, (size, size, size), spatial(each.point)
             mujoco.mju_quatZ2Vec(geom.quat, spatial(each.normal))
@@ -127,16 +127,14 @@ def free_bodies(spec: mujoco.MjSpec) -> list[str]:
     """The names of the bodies that have a free joint. Those without a name are given one."""
     bodies = [joint.parent for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE]
     for index, body in enumerate(bodies):
-        body.name = body.name or f"{BASE}/object{index}"
+        body.name = body.name or f"{BASE} object {index}"
     return [body.name for body in bodies]
 
 
 def suit_surfaces(model: mujoco.MjModel, step: float) -> None:
     """Suit the robot's contacts to the time step, and to the scene's rule for the friction between two geoms."""
-    last = base = model.body(BASE).id
-    while last + 1 < model.nbody and model.body_parentid[last + 1] >= base:
-        last += 1
-    ours = (base <= model.geom_bodyid) & (model.geom_bodyid <= last) & (model.geom_solref[:, 0] < 0)
+    bodies = np.array([model.body(index).name.partition("/")[0] == BASE for index in range(model.nbody)])
+    ours = bodies[model.geom_bodyid] & (model.geom_solref[:, 0] < 0)
     model.geom_solref[ours] = _firmest_contact(step)
     if model.opt.fricmix != mujoco.mjtFricMix.mjFRICMIX_MAX:
         model.geom_friction[ours & (model.geom_priority == 0) & (model.geom_friction[:, 0] == 0), 0] = 1.0

@@ -39,20 +39,20 @@ class World:
     def __init__(self, model: mujoco.MjModel, size: int, joints: Sequence[str], tracked: Indices) -> None:
         self._arguments = model, size, joints, tracked
         self.model, self._tracked = model, tracked
-        self._moving: Indices | None = None
+        self.moving: Indices | None = None  # The robots that a step moves, or None for all.
         threads = max(min(numba.get_num_threads(), size, size * model.nv // _JOINTS_PER_THREAD), 1)
         self.batch = Batch(model, size, threads)
         self.table: Array = self.batch.state
         self.sensors: Array = self.batch.bind("sensordata")
         self.dofs = np.array([model.joint(name).dofadr[0] for name in joints])
-        places = np.column_stack([[model.joint(name).qposadr[0] for name in joints], self.dofs, self.dofs])
+        self._places = np.array([model.joint(name).qposadr[0] for name in joints])
         starts = [mujoco.mj_stateSize(model, int(part) - 1) for part in _COMPONENTS]
-        self.columns = (places + starts).astype(np.intp)
+        self.columns = (np.column_stack([self._places, self.dofs, self.dofs]) + starts).astype(np.intp)
 
     def step(self) -> None:
         """Take one step under the torques in `table`."""
         try:
-            self.batch.step(self._moving)
+            self.batch.step(self.moving)
         except SimulationError as error:
             raise SolverError(str(error)) from None
 
@@ -63,21 +63,34 @@ class World:
         self.stop(robots)
         self.batch.forward(robots)
 
+    def speeds(self) -> Array:
+        """The sum of the sizes of each robot's joint rates."""
+        return np.asarray(abs(self.table[:, self.columns[:, 1]]).sum(axis=1))
+
     def stop(self, robots: Indices) -> None:
         """Take the speed out of these robots' joints."""
         self.table[robots[:, None], self.columns[:, 1]] = 0.0
 
+    def shapes_on_the_way(self, robots: Indices, count: int) -> Iterator[None]:
+        """Show the sensors `count` shapes of these robots, from the unloaded one to the present one."""
+        places = robots[:, None], self.columns[:, 0]
+        present, unloaded = self.table[places], self.model.qpos_spring[self._places]
+        for share in np.linspace(1, 0, count):
+            self.table[places] = present + share * (unloaded - present)
+            self.batch.forward(robots, mujoco.mjtStage.mjSTAGE_POS if share else mujoco.mjtStage.mjSTAGE_ACC)
+            yield
+
     @contextmanager
     def holding(self, robots: Indices) -> Iterator[None]:
         """A block in which only these robots move. All else in their scenes is held, and ends as it began."""
-        armature, before, self._moving = self.batch.expand("dof_armature"), self.table[robots], robots
+        armature, before, self.moving = self.batch.expand("dof_armature"), self.table[robots], robots
         own, others = armature[robots], np.setdiff1d(np.arange(self.model.nv), self.dofs)
         armature[robots[:, None], others] = _IMMOVABLE
         self.batch.bind("qvel")[robots] = 0.0
         try:
             yield
         finally:
-            armature[robots], self._moving = own, None
+            armature[robots], self.moving = own, None
             before[:, self.columns[:, 0]] = self.table[robots[:, None], self.columns[:, 0]]
             self.table[robots] = before
         self.batch.forward(robots)
