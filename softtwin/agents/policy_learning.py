@@ -111,7 +111,7 @@ def _suits_bptt(task: str, settings: dict[str, Any]) -> bool:
     env, rig = find_task(task).env, settings.get("rig")
     plain = all(getattr(env, name) is getattr(Tracking, name) for name in ("reward", "observe", "update", "terminate"))
     on_twin = isinstance(rig, Twin) or (rig or env.default_rig) == "twin"
-    return plain and on_twin and not (settings.get("estimator") or settings.get("pixels"))
+    return plain and on_twin and not (settings.get("estimator") or settings.get("pixels") or settings.get("obstacles"))
 
 
 class Strides(VecEnvWrapper):
@@ -251,7 +251,8 @@ def _bptt(task: str, recipe: Recipe, seed: int, steps: int, settings: dict[str, 
     """A slow robot gets longer windows and episodes, and a longer memory."""
     if not _suits_bptt(task, settings):
         raise InvalidValueError(
-            "bptt needs a tracking task with no reward or observations of its own, on a twin: use ppo or sac"
+            "bptt needs a tracking task with no reward or observations of its own, on a twin with no obstacles: "
+            "use ppo or sac"
         )
     slowdown = min(open_task(task, **settings).envelope.slowdown, _MOST_SLOWDOWN)
     if not is_own(settings.get("reference")):

@@ -57,6 +57,9 @@ reference_option = click.option(
     "function, as package.module:name.",
     callback=_reference,
 )
+obstacles_option = click.option(
+    "--obstacles", type=PATH, help="Fixed obstacles around a simulated actuator or trunk (.toml)."
+)
 seed_option = click.option(
     "--seed", type=click.IntRange(0, 2**63 - 1), default=0, show_default=True, help="Fixes every random draw."
 )

@@ -13,6 +13,7 @@ from softtwin.cli.common import (
     control_rate_option,
     emit,
     given,
+    obstacles_option,
     output_options,
     reference_option,
     seed_option,
@@ -38,6 +39,7 @@ _training_options = stacked(
 @_training_options
 @click.option("--tensorboard", type=PATH, help="A folder to log to, for `tensorboard --logdir`.")
 @reference_option
+@obstacles_option
 @seed_option
 @output_options
 def train_policy(as_json: bool, **options: Any) -> None:
@@ -59,6 +61,7 @@ def train_policy(as_json: bool, **options: Any) -> None:
 @click.option("--estimator", type=PATH, help="Sense the pose by camera, through this model (.onnx).")
 @click.option("--episodes", type=int, default=12, show_default=True, help="Episodes for each controller on each rig.")
 @reference_option
+@obstacles_option
 @control_rate_option
 @click.option("--randomize", is_flag=True, help="Draw a new plant for each episode.")
 @click.option("--out", type=PATH, help="Write a report (.html).")

@@ -12,6 +12,7 @@ from softtwin.cli.common import (
     emit,
     given,
     json_option,
+    obstacles_option,
     output_options,
     reference_option,
     seed_option,
@@ -46,6 +47,7 @@ def demo(out: Path, seed: int, overwrite: bool, as_json: bool) -> None:
     help="How long to run, in episodes of the task.  [default: 30, or a reference table's length]",
 )
 @reference_option
+@obstacles_option
 @control_rate_option
 @click.option("--envs", type=int, help="Simulated robots that run side by side.  [default: 1]")
 @click.option("--randomize", is_flag=True, help="Draw a new plant for each episode.")

@@ -19,7 +19,7 @@ from softtwin.compiled.random import Keys, Seed, draw, mix, seeds_for
 from softtwin.envs.actions import Actions, Allocation
 from softtwin.envs.envelope import Envelope
 from softtwin.envs.observation import BOUND, ObservationLayout, Observations, TrackingLayout
-from softtwin.envs.rigs import CheckedRig, RigChoice, open_rig
+from softtwin.envs.rigs import CheckedRig, RigChoice, obstacles_of, open_rig
 from softtwin.envs.sensing import Estimator, Sensing
 from softtwin.envs.settings import TaskSettings
 from softtwin.errors import InvalidValueError, RigError
@@ -307,7 +307,9 @@ class RobotBatch(ABC):
 
     def _open(self, rig: RigChoice, cameras: bool) -> Rig:
         settings = self.settings
-        return open_rig(rig, self.robot_name, self.size, settings.randomization, cameras, settings.control_rate)
+        return open_rig(
+            rig, self.robot_name, self.size, settings.randomization, cameras, settings.control_rate, settings.obstacles
+        )
 
     def _reset_rig(self, seeds: Keys, chosen: Mask) -> Reading:
         if (
@@ -359,6 +361,11 @@ class RobotBatch(ABC):
             raise InvalidValueError(
                 f"{self.id} needs {chambers} chambers and a pose of size {axes}; "
                 f"the rig has {spec.chambers} and {spec.pose_size}"
+            )
+        if self.settings.obstacles not in ((), obstacles_of(self.rig)):
+            raise InvalidValueError(
+                f"this {type(self.rig).__name__} does not have the obstacles that were asked for: give a twin as the "
+                "rig, or build the rig with the same obstacles"
             )
         if estimator is None and not spec.senses_pose:
             raise InvalidValueError("this rig has no pose sensor: give an estimator")

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from softtwin.checks import Array
 from softtwin.envs.task import TaskEnv
-from softtwin.physics import Arm
+from softtwin.physics import Arm, Capsule, Plane
+from softtwin.physics.contact.obstacles import Obstacles
 from softtwin.registry import Robot
 from softtwin.sim.cameras.filming import FilmedRig
 from softtwin.units import SHOWN
@@ -19,6 +20,7 @@ SIZE = 400
 Color = tuple[int, int, int]
 PAPER, FAINT, INK = (252, 252, 250), (215, 217, 220), (55, 60, 68)
 ROBOT, TARGET, AIR = (31, 119, 180), (235, 125, 20), (120, 190, 170)
+SOLID = (190, 184, 172)
 _SUBPIXEL = 4
 
 
@@ -45,6 +47,28 @@ class Sketch:
         """Draw a disc, or a ring of this width. Its radius is in pixels."""
         center = self._place(point).tolist()
         cv2.circle(self.pixels, center, round(radius * (1 << _SUBPIXEL)), color, width, cv2.LINE_AA, _SUBPIXEL)
+
+    def obstacles(self, obstacles: Obstacles, view: Array, reach: float) -> None:
+        """Draw obstacles, where a point p is drawn at p @ `view`. A plane is drawn out to `reach` from the robot."""
+        pixels = self._scale[0] * np.linalg.norm(view[:, 0])
+        for each in obstacles:
+            if not isinstance(each, Plane):
+                ends = np.array([each.start, each.end] if isinstance(each, Capsule) else [each.center] * 2) @ view
+                for color, radius in ((INK, pixels * each.radius + 1), (SOLID, pixels * each.radius)):
+                    if radius < 16_000:  # OpenCV draws no wider line.
+                        self.line(ends, color, max(round(2 * radius), 1))
+                continue
+            normal = np.array(each.normal)
+            foot, across = normal * (normal @ each.point), np.linalg.svd(normal[None])[2][1:]
+            if len(normal) == 2:
+                corners = foot + 4 * reach * np.array([[-1, 0], [1, 0], [1, -1], [-1, -1]]) @ [across[0], normal]
+                cv2.fillPoly(self.pixels, [self._place(corners @ view)], SOLID, cv2.LINE_AA, _SUBPIXEL)
+                self.line(corners[:2] @ view, INK, 1)
+                continue
+            middle = foot + 0.6 * reach * across[:, 2] @ across  # A trunk lies along z.
+            for offset in np.linspace(-1, 1, 9):
+                for axes in (across, across[::-1]):
+                    self.line((middle + 0.5 * reach * np.array([[offset, -1], [offset, 1]]) @ axes) @ view, SOLID, 1)
 
     def text(self, words: str, x: int, y: int, color: Color = INK) -> None:
         """Write text at the pixel (x, y), counted from the top left."""

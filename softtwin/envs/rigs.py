@@ -1,5 +1,6 @@
 """What `rig=` means: from a name, a file, parameters or an object to a `Rig`."""
 
+import functools
 import pkgutil
 from os import PathLike
 from pathlib import Path
@@ -14,6 +15,7 @@ from softtwin.errors import InvalidValueError, RigError
 from softtwin.files import FilePath
 from softtwin.hw.config import Setup, is_hardware
 from softtwin.parameters import Parameters
+from softtwin.physics.contact.obstacles import Obstacles
 from softtwin.registry import find_robot, robots
 from softtwin.rig import Reading, Rig, RigSpec
 from softtwin.sim import Randomization, Twin, load_twin, twin_of
@@ -37,6 +39,7 @@ def open_rig(
     randomization: Randomization | None = None,
     cameras: bool = False,
     control_rate: float | None = None,
+    obstacles: Obstacles = (),
 ) -> Rig:
     """The rig for `size` robots of this kind: a name, a twin's or a hardware TOML file, parameters, or a `Rig`.
 
@@ -51,12 +54,20 @@ def open_rig(
         engines = find_robot(choice.twin.robot).engines
         if choice.engine not in engines:
             raise InvalidValueError(f'the rig "{choice.engine}" does not run the {choice.twin.robot!r} robot')
-        engine = pkgutil.resolve_name(engines[choice.engine])(choice.twin, size, randomization)
+        build = pkgutil.resolve_name(engines[choice.engine])
+        if obstacles:
+            if not getattr(build, "takes_obstacles", False):
+                raise InvalidValueError(f'the rig "{choice.engine}" cannot place obstacles around the {robot} robot')
+            build = functools.partial(build, obstacles=obstacles)
+        engine = build(choice.twin, size, randomization)
         rig: Rig = engine.filmed() if cameras else engine
     elif isinstance(choice, Parameters) or (isinstance(choice, str) and choice == "twin"):
         twin = twin_of(choice) if isinstance(choice, Parameters) else record.default_twin()
-        rig = twin.filmed(size, randomization) if cameras else twin.rig(size, randomization)
+        rig = twin.rig(size, randomization, obstacles=obstacles)
+        rig = twin.film(rig, randomization is not None) if cameras else rig
     elif isinstance(choice, str | PathLike):
+        if obstacles:
+            raise InvalidValueError(f"the rig {str(choice)!r} cannot place obstacles: only a twin or a simulator can")
         rig = _open_single(choice, robot, size, randomization, cameras)
     elif not isinstance(choice, Rig):
         missing = ", ".join(name for name in ("spec", "reset", "step", "close") if not hasattr(choice, name))
@@ -86,6 +97,11 @@ def at_rate(rig: AnyRig, control_rate: float | None) -> AnyRig:
             )
         rig.set_control_rate(control_rate)
     return rig
+
+
+def obstacles_of(rig: Any) -> Obstacles:
+    """The obstacles that a simulated rig, with or without cameras, has placed around its robots."""
+    return getattr(getattr(rig, "rig", rig), "obstacles", ())
 
 
 def is_toml(choice: Any) -> bool:

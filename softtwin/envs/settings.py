@@ -1,12 +1,15 @@
 """The settings that `gym.make` takes for every task. A task adds its own in a subclass."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from os import PathLike
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from softtwin.envs.envelope import Envelope
 from softtwin.errors import InvalidValueError
 from softtwin.parameters import Duration, Parameters, Pressure
+from softtwin.physics.contact.obstacles import Obstacles, checked_obstacles, load_obstacles
 from softtwin.rig import CONTROL_RATE, MAX_CONTROL_RATE, MIN_CONTROL_RATE
 from softtwin.sim.randomization import Randomization
 from softtwin.units import Unit
@@ -31,6 +34,8 @@ class TaskSettings(Parameters):
     """The least that a chamber is set to, above the twin's `min_pressure`."""
     envelope: Envelope | Literal["declared"] | None = None
     """The scale, origin, references and payloads. By default they follow the twin, and with "declared" they do not."""
+    obstacles: Obstacles = ()
+    """Fixed planes, spheres and capsules around a simulated actuator or trunk, or the path of a TOML file of them."""
 
     @property
     def payload_range(self) -> tuple[float, float]:
@@ -50,6 +55,14 @@ class TaskSettings(Parameters):
     def pressure_limit(self, max_pressure: float) -> float:
         """The highest pressure that an action asks for, on a rig with this limit."""
         return max_pressure
+
+    @field_validator("obstacles", mode="before")
+    @classmethod
+    def _listed(cls, given: Any) -> Any:
+        if isinstance(given, str | PathLike):
+            return load_obstacles(given)
+        is_table = isinstance(given, list | tuple) and all(isinstance(each, Mapping) for each in given)
+        return given if is_table else checked_obstacles(given)
 
     @model_validator(mode="after")
     def _payload_is_a_mass(self) -> Self:

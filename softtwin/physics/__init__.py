@@ -11,7 +11,7 @@ from softtwin.physics.air.pneumatics import (
 )
 from softtwin.physics.arm.model import Arm
 from softtwin.physics.beam.model import Beam
-from softtwin.physics.contact.obstacles import Capsule, Obstacle, Plane, Sphere
+from softtwin.physics.contact.obstacles import Capsule, Obstacle, Plane, Sphere, load_obstacles
 from softtwin.physics.contact.result import Contact, Contacts
 from softtwin.physics.curves.backbone import Backbone
 from softtwin.physics.curves.backbone_fit import fit_backbone, fit_offsets, marker_points
@@ -66,5 +66,6 @@ __all__ = [
     "fit_offsets",
     "fit_spiral",
     "inverse_statics",
+    "load_obstacles",
     "marker_points",
 ]

@@ -22,6 +22,7 @@ from softtwin.physics.beam.motion import (
     settle_beams,
     too_sharp,
 )
+from softtwin.physics.contact.obstacles import Obstacles
 from softtwin.physics.curves.legendre import Grid, grid
 from softtwin.physics.curves.spiral import Spiral
 from softtwin.physics.material import Material
@@ -66,6 +67,11 @@ class BendTwin(Twin):
     def _rig(self, size: int, randomization: Randomization | None) -> "BendRig":
         return BendRig(self, size, randomization)
 
+    def _rig_among(self, obstacles: Obstacles, size: int, randomization: Randomization | None) -> "BendRig":
+        from softtwin.sim.touching import TouchingBendRig
+
+        return TouchingBendRig(self, size, randomization, obstacles)
+
 
 @expanded
 def _body(workspace: None, beams: tuple[Blocks[BeamRecord], Table[Grid]], index: int) -> tuple[BeamRecord, Grid]:
@@ -80,7 +86,7 @@ def _move(body: tuple[BeamRecord, Grid], pressures: Lanes1D, step: Real) -> bool
 
 @inlined
 def _observe(body: tuple[BeamRecord, Grid], volumes: Lanes1D, pose: Lanes1D) -> None:
-    beam, unit = body
+    beam, unit = body[0], body[1]
     bend = dot(unit.tip, beam.state[ANGLE])
     volumes[0], pose[0] = beam.gain * bend, beam.base_angle + bend
 
@@ -92,7 +98,7 @@ def _resolved(body: tuple[BeamRecord, Grid]) -> bool:
 
 @inlined
 def _sweep(body: tuple[BeamRecord, Grid], volumes: Lanes1D, rates: Lanes1D) -> None:
-    beam, unit = body
+    beam, unit = body[0], body[1]
     volumes[0], rates[0] = beam.gain * dot(unit.tip, beam.state[ANGLE]), beam.gain * dot(unit.tip, beam.state[RATE])
 
 
@@ -124,15 +130,20 @@ class BendRig(TwinRig):
     def __init__(self, twin: BendTwin, size: int = 1, randomization: Randomization | None = None) -> None:
         self.beam = twin.beam
         self.body_state += ("memory",) * self.beam.material.remembers
-        count = beam_nodes(self.beam, twin)
-        self._grid = grid(count)
+        layout = self._lay_out(twin)
         bounds = on_arrays(response)(SimpleNamespace(**self.beam.fields()), twin.pneumatics.max_pressure)
-        super().__init__(twin, beam_layout(count), size, randomization, bounds)
+        super().__init__(twin, layout, size, randomization, bounds)
 
     def shape(self) -> Spiral:
         """The true shapes now, as a spiral of shape (B,)."""
         modes = self.body["state"][:, ANGLE] @ self._grid["modes"][0].T
         return Spiral.from_modes(modes, self.beam.length, self.beam.base_angle)
+
+    def _lay_out(self, twin: BendTwin) -> np.dtype:
+        """Choose the grid, and return the layout of the mechanics on it."""
+        count = beam_nodes(self.beam, twin)
+        self._grid = grid(count)
+        return beam_layout(count)
 
     def _body_fields(self) -> dict[str, Any]:
         return self.beam.fields()

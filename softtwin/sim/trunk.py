@@ -13,6 +13,7 @@ from softtwin.compiled.dynamic import dynamic, dynamic_block, workspace_of
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics.air.coupling import Response
 from softtwin.physics.air.pneumatics import Chamber, Pneumatics, Regulator
+from softtwin.physics.contact.obstacles import Obstacles
 from softtwin.physics.curves.backbone import Backbone
 from softtwin.physics.material import Material
 from softtwin.physics.sensors import PositionSensor
@@ -64,6 +65,11 @@ class TrunkTwin(Twin):
     def _rig(self, size: int, randomization: Randomization | None) -> "TrunkRig":
         return TrunkRig(self, size, randomization)
 
+    def _rig_among(self, obstacles: Obstacles, size: int, randomization: Randomization | None) -> "TrunkRig":
+        from softtwin.sim.touching import TouchingTrunkRig
+
+        return TouchingTrunkRig(self, size, randomization, obstacles)
+
 
 class TrunkRig(TwinRig):
     """A batch of simulated trunks. A pose is the tip's position in m, and a tip force has three components."""
@@ -81,14 +87,9 @@ class TrunkRig(TwinRig):
                 f"damping_time = {self.trunk.damping_time:g} s is too small for a twin: with a damping ratio "
                 "under 0.2 % the trunk and its air would ring for ever. Trunk.simulate can do without damping"
             )
-        highest = min(twin.pneumatics.max_pressure, twin.fitted_pressure)
-        self._count = self.trunk.node_count(twin.pneumatics.min_pressure, highest)
-        self._rod = rod_of(self.trunk.segments, self._count)
-        nodes = len(self._rod.nodes)
-        self._model, self._workspace = MODEL, workspace_of(workspace_layout(nodes))
-        self._seconds_each = 4e-8 * nodes**3, 2e-7 * nodes**3
+        layout = self._lay_out(twin)
         bounds = on_arrays(response)(self._rod, SimpleNamespace(**self._body_fields()), twin.pneumatics.max_pressure)
-        super().__init__(twin, self.trunk.layout(self._count), size, randomization, bounds)
+        super().__init__(twin, layout, size, randomization, bounds)
 
     def shape(self) -> Backbone:
         """The true shapes now, as a backbone of shape (B,)."""
@@ -96,6 +97,16 @@ class TrunkRig(TwinRig):
         to_modes = self._rod.pairs["modes"][self._rod.nodes["mode"] >= 0]
         modes = to_modes @ strains.reshape(len(strains), -1, 4)
         return self.trunk.backbone(modes.reshape(len(strains), -1, self._count, 4))
+
+    def _lay_out(self, twin: TrunkTwin) -> np.dtype:
+        """Choose the grid, and return the layout of the mechanics on it."""
+        highest = min(twin.pneumatics.max_pressure, twin.fitted_pressure)
+        self._count = self.trunk.node_count(twin.pneumatics.min_pressure, highest)
+        self._rod = rod_of(self.trunk.segments, self._count)
+        nodes = len(self._rod.nodes)
+        self._model, self._workspace = MODEL, workspace_of(workspace_layout(nodes))
+        self._seconds_each = 4e-8 * nodes**3, 2e-7 * nodes**3
+        return self.trunk.layout(self._count)
 
     def _body_fields(self) -> dict[str, Any]:
         return self.trunk.fields(self._count)
@@ -136,7 +147,7 @@ def _move(body: TrunkBody, pressures: Lanes1D, step: Real) -> bool:
 
 @inlined
 def _observe(body: TrunkBody, volumes: Lanes1D, pose: Lanes1D) -> None:
-    trunk, rod, workspace, _ = body
+    trunk, rod, workspace = body[0], body[1], body[2]
     update_outputs(rod, trunk, workspace)
     for chamber in range(len(volumes)):
         volumes[chamber] = trunk.swept[chamber]
@@ -146,13 +157,12 @@ def _observe(body: TrunkBody, volumes: Lanes1D, pose: Lanes1D) -> None:
 
 @inlined
 def _resolved(body: TrunkBody) -> bool:
-    trunk, rod, _, limit = body
-    return not too_sharp(rod, trunk.state[STRAIN], limit)
+    return not too_sharp(body[1], body[0].state[STRAIN], body[3])
 
 
 @inlined
 def _sweep(body: TrunkBody, volumes: Lanes1D, rates: Lanes1D) -> None:
-    trunk, rod, workspace, _ = body
+    trunk, rod, workspace = body[0], body[1], body[2]
     update_outputs(rod, trunk, workspace)
     strain_rates(rod, workspace, trunk.state[RATE])
     swept_by(rod, trunk, workspace.flow, rates)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self
@@ -23,6 +23,7 @@ from softtwin.parameters import Parameters
 from softtwin.physics.air.coupling import Bounds, is_stiff
 from softtwin.physics.air.flow import LAGS, SMALLEST_VOLUME, TICK, start_at
 from softtwin.physics.air.pneumatics import Pneumatics
+from softtwin.physics.contact.obstacles import Obstacle, Obstacles, checked_obstacles
 from softtwin.physics.design.base import Design
 from softtwin.physics.sensors import PoseSensor, sensor_fields
 from softtwin.rig import CONTROL_RATE, Reading, RigSpec, TrueState, checked_control_rate
@@ -73,10 +74,18 @@ class Twin(Parameters):
         return designed(cls(), bodies_in(values.pop("design")), values)  # type: ignore[call-arg]
 
     def rig(
-        self, size: int = 1, randomization: Randomization | None = None, control_rate: float = CONTROL_RATE
+        self,
+        size: int = 1,
+        randomization: Randomization | None = None,
+        control_rate: float = CONTROL_RATE,
+        obstacles: Iterable[Obstacle] | None = None,
     ) -> "TwinRig":
-        """A batch of `size` simulated robots, which takes `control_rate` steps a second."""
-        rig = self._rig(size, randomization)
+        """A batch of `size` simulated robots, which takes `control_rate` steps a second.
+
+        An actuator or a trunk can be among fixed `obstacles`. The rig's `contacts()` then gives their forces.
+        """
+        scene = checked_obstacles(obstacles)
+        rig = self._rig_among(scene, size, randomization) if scene else self._rig(size, randomization)
         rig.set_control_rate(control_rate)
         return rig
 
@@ -124,6 +133,11 @@ class Twin(Parameters):
     def _rig(self, size: int, randomization: Randomization | None) -> "TwinRig":
         """Build the rig, at the default control rate."""
 
+    def _rig_among(self, obstacles: Obstacles, size: int, randomization: Randomization | None) -> "TwinRig":
+        raise InvalidValueError(
+            f"the twin of the {self.robot} robot cannot touch obstacles: the actuator and the trunk can"
+        )
+
 
 class RigState(NamedTuple):
     """A snapshot of a simulated rig, as `get_state` returns it. It can be pickled, and restored many times."""
@@ -153,6 +167,10 @@ class TwinRig(ABC):
     """The fields of `body` that carry its state from one control step to the next."""
     copies_robots: ClassVar[bool] = True
     """Whether `copy_robots` works. It does not if an outside engine holds part of the state."""
+    obstacles: Obstacles = ()
+    """The fixed obstacles that the robots are among."""
+    takes_obstacles: ClassVar[bool] = False
+    """Whether the class, as one of a robot's `engines`, takes the keyword `obstacles`."""
     _model: Model
     _workspace: Any = None
     _seconds_each = 1e-5, 1e-5
@@ -270,7 +288,7 @@ class TwinRig(ABC):
             raise InvalidValueError(f"set_state takes what this rig's get_state returns, got a {type(state).__name__}")
         if state.identity != self._identity():
             raise InvalidValueError(
-                "this state is of a rig with another twin, size, control rate, randomisation or kind of processor"
+                "this state is of a rig with another twin, size, control rate, randomisation, scene or processor"
             )
         for array, saved in zip(self._arrays(), state.arrays, strict=True):
             array[...] = saved
@@ -375,7 +393,7 @@ class TwinRig(ABC):
 
     def _identity(self) -> tuple[Any, ...]:
         spec = self.spec
-        return type(self).__name__, spec.twin, spec.size, spec.control_rate, self._randomization, WIDTH
+        return type(self).__name__, spec.twin, spec.size, spec.control_rate, self._randomization, self.obstacles, WIDTH
 
     def _arrays(self) -> list[Any]:
         """Views of all the memory that changes as the rig runs."""

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 STATIC_GRIDS = {20: 0.2, 32: 0.8, 48: 8.0}
 """For each node count, the size of the last two modes up to which a shape is right to about 0.01 % L."""
-MOTION_GRIDS = {12: 0.8, 20: 2.5, 32: 6.0, 48: 20.0}
+MOTION_GRIDS = {8: 0.5, 12: 0.8, 20: 2.5, 32: 6.0, 48: 20.0}
 """For each node count, the size of the last two modes up to which a motion is right to about 0.1 % L."""
 
 

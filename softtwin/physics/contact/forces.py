@@ -7,7 +7,7 @@ forces of the last step, give each in turn the force that obeys `friction`'s law
 Gaps are linearised before they close. Every obstacle is convex, so that keeps a fast body out of it too.
 """
 
-from softtwin.compiled import Lanes, Lanes1D, any_lane, inlined, minimum, sqrt, subroutine, where
+from softtwin.compiled import Lanes, Lanes1D, any_lane, inlined, maximum, minimum, sqrt, subroutine, where
 from softtwin.compiled.linear import factorise_by_fours, solve_transposed
 from softtwin.compiled.vectors import Vector, added, cross, inner, put, scaled, vector
 from softtwin.physics.contact.detection import pair_in, survey, weights_at
@@ -28,10 +28,11 @@ _SWEEPS = 60
 @subroutine
 def solve_with_contact(
     scene: Scene, body: Touching, work: ContactWorkspace, rates: Lanes1D, step: Lanes, limits: tuple[Lanes, Lanes]
-) -> None:
+) -> Lanes:
     """Replace `work.torques` by the accelerations, and `work.trial_forces` by the forces of this step.
 
-    `limits` are the share of an overlap that the step removes, and the error in m that is allowed in a gap.
+    `limits` are the share of an overlap that the step removes, and the error in m that is allowed in a gap. Return the
+    highest speed at which a contact has closed.
     """
     stride, speed = len(rates) // len(scene.spans), 0.0 * step
     for i in range(len(rates)):
@@ -54,7 +55,7 @@ def solve_with_contact(
     _sweep(scene, body, work, count, limits[1] / (step * step))
     solve_transposed(matrix, z)
 
-    zero = 0.0 * step
+    zero = impact = 0.0 * step
     for pair in range(len(work.trial_forces)):
         put(work.trial_forces[pair], 0, (zero, zero, zero))
     for slot in range(count):
@@ -62,6 +63,8 @@ def solve_with_contact(
         for k in range(3):
             force = added(force, work.load[slot, k], vector(work.frame[slot], 3 * k))
         put(work.trial_forces[pair_in(scene, work, slot)[0]], 0, force)
+        impact = where(work.load[slot, 0] > 0.0, maximum(impact, work.closing[slot]), impact)
+    return impact
 
 
 @inlined
@@ -103,6 +106,7 @@ def _constrain(
     give, shear = recovery * (_GIVE * scene.compliance), _SHEAR * scene.compliance
     offset = added(vector(work.point[surveyed], 0), -1.0, vector(body.obstacles[k], ORIGIN))
     work.pair[slot], work.near[slot] = pair, where(near, 1.0, 0.0)
+    work.closing[slot] = where(pressed > 0.0, 0.0, -velocity[0])
     for axis in range(3):
         put(work.frame[slot], 3 * axis, frame[axis])
         force = work.load[slot, axis] = where(near, inner(last, frame[axis]), 0.0)

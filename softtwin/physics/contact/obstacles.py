@@ -12,6 +12,7 @@ from pydantic import Field, field_validator, model_validator
 from softtwin import checks
 from softtwin.checks import Array
 from softtwin.errors import InvalidValueError
+from softtwin.files import FilePath
 from softtwin.parameters import Length, Parameters
 from softtwin.units import Unit
 
@@ -115,7 +116,18 @@ Obstacles = tuple[Annotated[Plane | Sphere | Capsule, Field(discriminator="kind"
 """The type of a field of `Parameters` that holds obstacles. A file tells them apart by their `kind`."""
 
 
-def checked_obstacles(obstacles: Iterable[Obstacle] | Obstacle | None, dimensions: int) -> Obstacles:
+class _File(Parameters):
+    obstacles: Obstacles = ()
+
+
+def load_obstacles(path: FilePath) -> Obstacles:
+    """Read the `[[obstacles]]` of a TOML file. Each has a `kind`, which is "plane", "sphere" or "capsule"."""
+    if not (found := _File.load(path).obstacles):
+        raise InvalidValueError(f"{path} has no [[obstacles]]")
+    return found
+
+
+def checked_obstacles(obstacles: Iterable[Obstacle] | Obstacle | None, dimensions: int | None = None) -> Obstacles:
     """Return one obstacle or several as a tuple, once each is known to have vectors of this size."""
     if obstacles is None:
         return ()
@@ -125,7 +137,7 @@ def checked_obstacles(obstacles: Iterable[Obstacle] | Obstacle | None, dimension
     for index, each in enumerate(found):
         if not isinstance(each, Plane | Sphere | Capsule):
             raise InvalidValueError(f"obstacles[{index}] must be a Plane, a Sphere or a Capsule, got {each!r}")
-        if each.dimensions != dimensions:
+        if dimensions not in (None, each.dimensions):
             raise InvalidValueError(
                 f"obstacles[{index}] has vectors of {each.dimensions} components, and this robot needs {dimensions}"
             )

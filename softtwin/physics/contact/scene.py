@@ -95,6 +95,7 @@ class ContactWorkspace(Record):
 
     - `pair`: its index. `near`: 1 in the lanes where it counts.
     - `along`: its u. `gap`: its distance. `bluntness`: the curvature with which that grows along the body.
+    - `closing`: the speed at which its gap shrinks, if it was open.
     - `point`: where it is on the centre line. `frame`: its normal, and two directions across that.
     - `rows`: its Jacobian in that frame. `give`: how it yields along the normal and across it.
     - `mobility`, `load`: the W and f of `friction`. `slack`: the part of its q that the accelerations do not change.
@@ -105,7 +106,7 @@ class ContactWorkspace(Record):
     whole = halves = Lanes2D(3, "unknowns")
     tangents = first_tangents = Lanes1D("tangents")
     trial_forces = Lanes2D("pairs", 3)
-    pair = near = along = gap = bluntness = Lanes1D("slots")
+    pair = near = along = gap = bluntness = closing = Lanes1D("slots")
     point = slack = load = Lanes2D("slots", 3)
     give = Lanes2D("slots", 2)
     mobility = Lanes2D("slots", 6)

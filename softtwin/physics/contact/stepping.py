@@ -38,7 +38,9 @@ from softtwin.physics.contact.result import ARC_LENGTH, FORCE, NORMAL_FORCE, OBS
 from softtwin.physics.contact.scene import ContactWorkspace, Scene, Touching
 from softtwin.physics.solvers.stepping import longest_step
 
-_TOLERANCE = 1.2e-2
+_RATE = 1
+"""The row of a body's `state` that holds its rates."""
+_TOLERANCE = 8e-3
 """The difference allowed between the two crossings, over the size of the motion, for each unit of damping ratio."""
 _DAMPING_RATIOS = 0.02, 0.2
 """The range in which the damping ratio counts for that."""
@@ -46,6 +48,8 @@ _DEEPEST = 6e-4
 """The overlap, over the body's length, past which a step is taken back."""
 _GAP_ERROR = 0.02
 """The error allowed in the gaps, as a share of that allowed in the step."""
+_IMPACT = 0.2
+"""A contact closes with an impact if it approaches, in one step, by more than this share of the error allowed."""
 _SPARE_STEPS, _SHORTEST_MEAN_STEP, _SHORTEST_STEP = 5000, 5e-4, 1e-8
 """The limits at which the solver gives up. The steps are shares of the time in which an overlap is removed."""
 _SAME_CONTACT = 0.3
@@ -122,7 +126,7 @@ def _extrapolate(
 ) -> None:
     """Set `work.halves` to the state after a step, and `work.whole` to the difference between the two crossings."""
     step, recovery, allowed = limits
-    everywhere = step > 0.0
+    everywhere, impact = step > 0.0, 0.0 * step
     for substep in range(3):
         state, length = (work.whole, step) if substep == 0 else (work.halves, 0.5 * step)
         if substep < 2:
@@ -134,12 +138,15 @@ def _extrapolate(
                 work.first_tangents[i] = work.tangents[i]
         # An overlap is removed at a finite rate, because a shorter step would otherwise throw the body out faster.
         share = minimum(length / recovery, 1.0)
-        solve_with_contact(scene, body, work, state[1], length, (share, share * allowed * (_GAP_ERROR * scene.length)))
+        gap_error = share * allowed * (_GAP_ERROR * scene.length)
+        impact = maximum(impact, solve_with_contact(scene, body, work, state[_RATE], length, (share, gap_error)))
         model[3](grid, work, length, state)
+    # An impact makes the velocity jump, and to extrapolate across that jump would make the body rebound.
+    smooth = impact * step < allowed * (_IMPACT * scene.length)
     for row in range(3):
         for i in range(work.whole.shape[1]):
             work.whole[row, i] = work.halves[row, i] - work.whole[row, i]
-            work.halves[row, i] += work.whole[row, i]
+            work.halves[row, i] += where(smooth | (row != _RATE), work.whole[row, i], 0.0)
 
 
 @inlined

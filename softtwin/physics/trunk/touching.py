@@ -16,7 +16,15 @@ from softtwin.physics.contact.solver import ContactSolver, equilibrium_among
 from softtwin.physics.contact.stepping import Samples, load_pressures, steps_with_contact, store_contacts
 from softtwin.physics.runs import State
 from softtwin.physics.trunk.motion import accelerate, equations, prepare, state_size, update_hysteresis
-from softtwin.physics.trunk.rod import STRAIN, Rod, TrunkRecord, Workspace, forward_kinematics, store_modes
+from softtwin.physics.trunk.rod import (
+    STRAIN,
+    Rod,
+    TrunkRecord,
+    Workspace,
+    forward_kinematics,
+    store_modes,
+    update_outputs,
+)
 from softtwin.physics.trunk.segment import pieces_of, rod_of, write_state
 
 if TYPE_CHECKING:
@@ -85,7 +93,8 @@ def _play(
             if not advance_among(rod, scene, trunk, work, load_pressures(trunk, samples, t, index)):
                 return 1
             store_modes(rod, trunk.state[STRAIN], samples.modes[t], index)
-            _place(rod, trunk, work, trunk.state)
+            update_outputs(rod, trunk, work)
+            _set_tangents(work, trunk.state)
             store_contacts(scene, trunk, work, samples, t, index)
     return 0
 

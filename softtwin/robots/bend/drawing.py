@@ -16,9 +16,14 @@ def draw_actuator(rig: Any, index: int, pose: Array, reference: Array) -> Sketch
     shape = rig.shape()[index] if isinstance(rig, BendRig) else Spiral(pose - base_angle, 1.0, base_angle)
     points = shape.position(np.linspace(0, shape.length, 40)) / shape.length
     level = shape.base_angle == 0
-    sketch = Sketch((100, 235) if level else (200, 200), 190 if level else 150)
+    origin, scale = ((100, 235), 190) if level else ((200, 200), 150)
+    sketch = Sketch(origin, scale)
     along, across = heading(shape.base_angle), heading(shape.base_angle + np.pi / 2)
-    sketch.line(points, ROBOT, 13)
+    obstacles, width = getattr(rig, "obstacles", ()), 13
+    if obstacles:  # It is drawn as thick as it is, or it would seem to sink into them.
+        sketch.obstacles(obstacles, np.eye(2) / shape.length, shape.length)
+        width = max(round(2 * scale * rig.beam.radius / shape.length), 3)
+    sketch.line(points, ROBOT, width)
     sketch.line([-0.03 * along - 0.14 * across, -0.03 * along + 0.14 * across], INK, 12)
     payload = rig.true_state().payload[index] if isinstance(rig, BendRig) else 0.0
     if payload:

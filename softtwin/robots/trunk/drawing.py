@@ -25,6 +25,7 @@ def draw_trunk(rig: Any, index: int, pose: Array, reference: Array) -> Sketch:
         ends = np.array([point, point * [1, 1, 0] + floor]) @ view
         sketch.line(ends, FAINT, 1)
         sketch.dot(ends[1], color, 3)
+    sketch.obstacles(getattr(rig, "obstacles", ()), view, trunk.length)
     sketch.line(0.09 * circle @ view, INK, 10)
 
     # A rig that reports only its tip is drawn as the parabola that leaves the base straight.
