@@ -1,0 +1,9 @@
+"""Tracking a bending actuator that has no markers, by its outline.
+
+Each picture is measured by itself, so that photos may come in any order and an error never carries over:
+
+1. `scene` aligns the picture with the sample from the setup, and scores each pixel as body or background.
+2. `search` follows the body from its base, roughly.
+3. `edges` finds its two edges and its tip along that path, and `midline` fits a smooth curve between them.
+4. `tracker` checks that the whole body was seen, and gives points along it as if they were markers.
+"""

@@ -1,0 +1,157 @@
+"""Making an outline tracker from one picture and a few pixels: the base, the tip and the body."""
+
+import math
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.interpolate import CubicSpline
+from scipy.ndimage import gaussian_filter1d, median_filter
+
+from softtwin import checks
+from softtwin.data.readers.images import Image
+from softtwin.errors import InvalidValueError
+from softtwin.hw.markers.setup import _moved
+from softtwin.hw.outline.edges import find_edges
+from softtwin.hw.outline.midline import trace
+from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, MissingBodyError, Points, Raster, Ribbon, pairs
+from softtwin.hw.outline.scene import Frame, View
+from softtwin.hw.outline.tracker import OutlineTracker, Sample
+from softtwin.physics import Lens
+
+_LENGTH, _HALF_WIDTH = 110.0, 4.0
+"""The pixels that the body has at least in the small copy, if the picture has that many."""
+_REACH = 1.35
+"""How far from its base the body is looked for, in lengths."""
+_GUESSES = (0.015, 0.03, 0.05, 0.08, 0.13)
+"""The half widths from which the segmentation starts, as shares of the length."""
+_FEWEST_PIXELS = 40
+
+
+def learn_outline(
+    image: Image,
+    base: ArrayLike,
+    tip: ArrayLike,
+    body: ArrayLike,
+    length: float,
+    lens: Lens | None = None,
+    base_angle: float | None = None,
+) -> OutlineTracker:
+    """Make a tracker from one RGB picture of a bare actuator, best taken at rest.
+
+    Args:
+        base: the pixel (column, row) in the middle of the body where it leaves the clamp.
+        tip: the pixel in the middle of its free end.
+        body: one or more pixels on its midline, from base to tip. A smooth curve through all must stay on the body.
+        length: from the base to the tip in this picture, in m.
+        lens: the result of `calibrate_lens`. Without one, the camera is taken to face the plane squarely and not to
+            distort, and the scale comes from `length`.
+        base_angle: the direction of the clamp, in rad. If left out, it is read from the picture.
+    """
+    image, length = np.asarray(image), checks.positive("length", length)
+    if image.dtype != np.uint8 or image.shape[2:] != (3,):
+        raise InvalidValueError(f"image must be RGB of type uint8, got shape {image.shape} and {image.dtype}")
+    clicks = _clicks(image, base=base, body=body, tip=tip)
+    span = _through(clicks).length
+    if span < _FEWEST_PIXELS:
+        raise InvalidValueError(f"the body is {span:.0f} pixels long in the picture, and needs {_FEWEST_PIXELS}")
+
+    close = View(image, _frame(image, clicks, 0.35 * span, span / 200))
+    found = _segment(close, _through(close.frame.from_picture(clicks)))
+    half_width = close.frame.step * float(found.half_widths.mean())
+    step = max(min(span / _LENGTH, half_width / _HALF_WIDTH), span / 250)
+    view = View(image, _frame(image, clicks[:1], _REACH * span, step))
+    zoom, start = close.frame.step / view.frame.step, view.frame.from_picture(close.frame.to_picture(found.base))
+    rest = Ribbon(start, zoom * found.length, found.angles, zoom * found.half_widths)
+
+    pixels = pairs(view.frame.to_picture(np.insert(rest.points, 1, start + 0.01 * rest.tangents[0])))
+    calibrated, lens = lens is not None, lens or Lens(width=image.shape[1], height=image.shape[0])
+    points = lens.to_plane(pixels) @ (1, 1j)
+    scale = float(abs(np.diff(points)).sum()) / length
+    if calibrated and not 0.9 < scale < 1.1:
+        raise InvalidValueError(
+            f"by the chessboard the body is {1e3 * scale * length:.0f} mm long, not {1e3 * length:.0f} mm: check the "
+            "length and the side of the squares, and that the board lay in the bending plane"
+        )
+    length, scale = (scale * length, 1.0) if calibrated else (length, scale)
+    tracker = OutlineTracker(
+        length=length,
+        base_angle=float(np.angle(points[1] - points[0])) if base_angle is None else base_angle,
+        lens=_moved(lens, np.array([[scale, 0, points[0].real], [0, scale, points[0].imag], [0, 0, 1]])),
+        sample=Sample.of(view, rest),
+    )
+    try:
+        tracker.measure(image)
+    except MissingBodyError as error:
+        raise InvalidValueError(f"the body is not found again in its own picture: {error}") from None
+    return tracker
+
+
+def _clicks(image: Image, **named: ArrayLike) -> Points:
+    """Check the pixels that the user gave, and return them in order."""
+    parts = {name: checks.vectors(name, pixels, 2).reshape(-1, 2) for name, pixels in named.items()}
+    height, width = image.shape[:2]
+    for name, pixels in parts.items():
+        if name != "body" and len(pixels) != 1:
+            raise InvalidValueError(f"{name} must be one pixel, got {len(pixels)}")
+        for x, y in pixels:
+            if not (0 <= x < width and 0 <= y < height):
+                raise InvalidValueError(f"{name}: ({x:g}, {y:g}) is outside a picture of {width} by {height}")
+    clicks = np.concatenate(list(parts.values())) @ (1, 1j)
+    chords = np.diff(clicks)
+    if abs(chords).min() < 2 or (abs(np.angle(chords[1:] / chords[:-1])) > 2.4).any():
+        raise InvalidValueError("the body's pixels must lie between the base and the tip, apart and in that order")
+    return np.asarray(clicks)
+
+
+def _through(clicks: Points) -> Ribbon:
+    """Return a smooth curve through the clicks. Through three of them, it is close to a circle's arc."""
+    chords = np.diff(clicks)
+    # The tangents at the ends are those of the circles through the first and the last three points.
+    ends = chords[[0, -1]] / abs(chords[[0, -1]])
+    if len(chords) > 1:
+        ends *= np.exp(1j * np.angle((chords[[0, -2]] + chords[[1, -1]]) / chords[[1, -2]]))
+    knots = np.concatenate([[0], abs(chords).cumsum()])
+    steps = np.diff(CubicSpline(knots, clicks, bc_type=((1, ends[0]), (1, ends[1])))(np.linspace(0, knots[-1], 400)))
+    arcs = abs(steps).cumsum()
+    angles = np.interp(FRACTIONS * arcs[-1], arcs - abs(steps) / 2, np.unwrap(np.angle(steps)))
+    return Ribbon(complex(clicks[0]), float(arcs[-1]), angles, np.zeros(STATIONS))
+
+
+def _frame(image: Image, around: Points, margin: float, step: float) -> Frame:
+    """Return the frame that holds some pixels and a margin around them, as far as the picture goes."""
+    low = np.maximum(pairs(around).min(axis=0) - margin, 0).astype(int)
+    high, step = np.minimum(pairs(around).max(axis=0) + margin, image.shape[1::-1]), max(step, 1.0)
+    width, height = ((high - low) / step).astype(int).tolist()
+    return Frame((int(low[0]), int(low[1])), (width, height), step)
+
+
+def _segment(view: View, guess: Ribbon) -> Ribbon:
+    """Find the body around a curve that lies on it. Of several segmentations, keep the one with the clearest edges."""
+    results = [_traced(view, guess._replace(half_widths=np.full(STATIONS, share * guess.length))) for share in _GUESSES]
+    _, body = max(results, key=lambda result: result[0])
+    if abs(body.points[-1] - guess.points[-1]) > 0.1 * guess.length + body.half_widths.mean():
+        raise InvalidValueError("no body with two clear edges runs through these pixels to the tip")
+    return body
+
+
+def _traced(view: View, guess: Ribbon) -> tuple[float, Ribbon]:
+    """Segment the body by GrabCut from a guess of its width. Return the contrast across its edges, and the body."""
+    shape, half_width = view.small.shape, float(guess.half_widths[0])
+    labels = np.full(shape[:2], cv2.GC_BGD, np.uint8)
+    labels[guess.with_length(1.06 * guess.length).mask(shape, half_width + 0.03 * guess.length) > 0] = cv2.GC_PR_BGD
+    labels[guess.mask(shape) > 0] = cv2.GC_PR_FGD
+    cv2.polylines(labels, [np.rint(pairs(guess.points[2:-3])).astype(np.int32)], False, cv2.GC_FGD, 2)
+    cv2.setRNGSeed(0)
+    cv2.grabCut(view.small, labels, None, None, None, 2, cv2.GC_INIT_WITH_MASK)  # type: ignore[call-overload]
+    evidence: Raster = cv2.GaussianBlur((labels & 1).astype(np.float32) * 2 - 1, (3, 3), 0)
+    body = guess
+    for _ in range(2):
+        widths = median_filter(find_edges(evidence, body).offsets.mean(axis=0), STATIONS // 2 + 1, mode="mirror")
+        body = body._replace(half_widths=np.maximum(widths, 1.0))
+        body, edges, _ = trace(evidence, view, body, body, clamped=False)
+    widths = gaussian_filter1d(median_filter(edges.offsets.mean(axis=0), STATIONS // 3, mode="mirror"), 3)
+    body = body._replace(half_widths=np.maximum(widths, 1.0))
+    across = 1j * body.tangents * np.array([[1], [-1]])
+    inner, outer = (view.colours(body.points + across * (body.half_widths + shift)) for shift in (-1.5, 1.5))
+    return math.prod(np.sqrt(np.linalg.norm(inner - outer, axis=-1)).mean(axis=1)), body

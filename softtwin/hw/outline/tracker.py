@@ -1,0 +1,193 @@
+"""Outline tracking: from a picture of a bare actuator to its edges and its shape."""
+
+import base64
+import functools
+import io
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import numpy as np
+import PIL.Image
+from numpy.typing import ArrayLike
+from pydantic import Field
+
+from softtwin.checks import Array
+from softtwin.data.readers.images import Image
+from softtwin.errors import InvalidValueError
+from softtwin.hw.markers.tracker import Detection, MarkerTracker
+from softtwin.hw.outline.edges import Edges
+from softtwin.hw.outline.midline import trace
+from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, MissingBodyError, Ribbon, pairs, sample
+from softtwin.hw.outline.scene import Evidence, Frame, Scene, View
+from softtwin.hw.outline.search import follow
+from softtwin.parameters import Parameters
+from softtwin.physics import FittedSpiral, fit_spiral
+
+LARGEST_COPY = 1024
+"""The most pixels each way of the small copy in which the search runs."""
+_SHORTEST = 0.93
+"""The least share of its length that a whole body shows."""
+_LONGEST_GAP = 0.15
+"""The longest part of the body that may be hidden, as a share of its length."""
+
+_Profile = Annotated[tuple[float, ...], Field(min_length=STATIONS, max_length=STATIONS)]
+
+
+class Sample(Parameters):
+    """The picture from the setup, cropped and shrunk, and the body's place in it. Lengths are in its pixels."""
+
+    corner: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]] = (0, 0)
+    """First column and row of the camera's picture that the sample shows."""
+    step: Annotated[float, Field(ge=1, le=1000)] = 1.0
+    """Pixels of the camera's picture for each pixel of the sample."""
+    base: tuple[float, float] = (0.0, 0.0)
+    length: Annotated[float, Field(ge=10, le=2 * LARGEST_COPY)] = 100.0
+    angles: _Profile = (0.0,) * STATIONS
+    half_widths: _Profile = (5.0,) * STATIONS
+    picture: str = Field("", repr=False)
+    """A JPEG file in base 64."""
+
+    @classmethod
+    def of(cls, view: View, body: Ribbon) -> Self:
+        """Return the sample for a view and the body in it."""
+        content = io.BytesIO()
+        PIL.Image.fromarray(view.small).save(content, "JPEG", quality=95, subsampling=0)
+        return cls(
+            corner=view.frame.corner,
+            step=view.frame.step,
+            base=(body.base.real, body.base.imag),
+            length=body.length,
+            angles=body.angles.round(5),
+            half_widths=body.half_widths.round(3),
+            picture=base64.b64encode(content.getvalue()).decode(),
+        )
+
+
+class Outline(NamedTuple):
+    """The body's outline in one picture."""
+
+    edges: Array
+    """The pixels (column, row) of both edges from base to tip, of shape (2, N, 2). A hidden part is NaN."""
+    detection: Detection
+
+
+class OutlineTracker(MarkerTracker):
+    """A tracker that measures a bare actuator's shape through one fixed camera. `learn_outline` makes one.
+
+    It serves wherever a `MarkerTracker` does. Its markers are points on the body's midline, at fixed shares of the
+    length that the body has in each picture, and a pointer along the tip's tangent.
+    """
+
+    kind: Literal["outline"] = "outline"
+    sample: Sample = Sample()
+
+    @classmethod
+    def from_table(cls, table: Mapping[str, Any], source: object) -> Self:
+        """Make a tracker from parsed TOML, and check that its sample is whole."""
+        tracker = super().from_table(table, source)
+        try:
+            _prepared(tracker.sample)
+        except InvalidValueError as error:
+            raise InvalidValueError(f"{source}: {error}") from None
+        return tracker
+
+    def outline(self, image: Image) -> Outline:
+        """Find the body's edges and shape in an RGB image.
+
+        Raises:
+            MissingBodyError: the body is absent, hidden or out of the picture, or the camera has moved.
+        """
+        lens, image = self.lens, np.asarray(image)
+        if image.dtype != np.uint8 or image.shape != (lens.height, lens.width, 3):
+            raise InvalidValueError(
+                f"the tracker is calibrated for colour images of shape {(lens.height, lens.width, 3)} and type uint8, "
+                f"got {image.shape} and {image.dtype}"
+            )
+        frame, rest, scene = _prepared(self.sample)
+        view = View(image, frame)
+        scene.align(view)
+        evidence = scene.evidence(view)
+        rough = follow(evidence.body, rest)
+        if rough.length < 0.25 * rest.length:
+            raise MissingBodyError("nothing of the body's colour starts at its base")
+        curve, edges, errors = trace(evidence.body, view, rough, rest)
+        self.debug(view, evidence, rough, curve, edges)
+        _check_whole(view, evidence, curve, rest, edges, errors)
+
+        markers, stretch, bend = self._markers(frame, curve)
+        shape = self._fit(markers, stretch * self.length, self.base_angle + bend)
+        sides = pairs(view.pixels(np.where(edges.seen, edges.points(curve), np.nan)))
+        return Outline(sides, Detection(lens.to_pixels(markers), markers, shape))
+
+    def debug(self, *a: Any) -> None:
+        pass
+
+    def measure(self, image: Image) -> Detection:
+        """Measure the markers and the shape in an RGB image. The shape has the length that the body has in it."""
+        return self.outline(image).detection
+
+    def locate(self, image: Image) -> Array:
+        """Find the pixels (column, row) of the markers in an RGB image. All are NaN if the picture is refused."""
+        try:
+            return self.measure(image).pixels
+        except MissingBodyError:
+            return np.full((len(self.markers.names), 2), np.nan)
+
+    def _markers(self, frame: Frame, curve: Ribbon) -> tuple[Array, float, float]:
+        """Return the markers in m, the ratio of the body's length to that at the setup, and its bend in rad."""
+        points = curve.points
+        points = np.append(points, points[-1] + 0.01 * curve.tangents[-1])
+        plane = self.lens.to_plane(pairs(frame.to_picture(points))) @ (1, 1j)
+        chords = np.diff(plane)
+        arcs = np.concatenate([[0], abs(chords[:-1]).cumsum()])
+        at = np.multiply(self.markers.fractions, arcs[-1])
+        markers = np.interp(at, arcs, plane[:-1]) + np.maximum(at - arcs[-1], 0) * chords[-1] / abs(chords[-1])
+        bend = np.angle(chords / np.append(np.exp(1j * self.base_angle), chords[:-1])).sum()
+        return pairs(markers), float(arcs[-1] / self.length), float(bend)
+
+    def _fit(self, markers: Array, length: float, tip_angle: Any, order: int = 3) -> FittedSpiral:
+        arcs = np.multiply(self.markers.fractions, length)
+        return fit_spiral(markers, arcs, order, self.base_angle, tip_angle, angle_noise=1e-4, length=length)
+
+    def fit(self, markers: ArrayLike, order: int | None = None) -> FittedSpiral:
+        """Fit spirals of the tracker's length through markers (..., M, 2) in m, with the body's stretch taken out."""
+        return super().fit(markers, order)
+
+
+@functools.lru_cache(maxsize=4)
+def _prepared(sample: Sample) -> tuple[Frame, Ribbon, Scene]:
+    """Return the frame, the body and the scene of a sample."""
+    try:
+        with PIL.Image.open(io.BytesIO(base64.b64decode(sample.picture)), formats=["JPEG"]) as photo:
+            if max(photo.size) > LARGEST_COPY:
+                raise ValueError
+            picture = np.array(photo.convert("RGB"))
+    except (OSError, ValueError, PIL.Image.DecompressionBombError):
+        raise InvalidValueError("sample.picture is damaged: make a tracker with softtwin outline learn") from None
+    rest = Ribbon(complex(*sample.base), sample.length, np.array(sample.angles), np.array(sample.half_widths))
+    return Frame(sample.corner, picture.shape[1::-1], sample.step), rest, Scene(picture, rest)
+
+
+def _check_whole(view: View, evidence: Evidence, curve: Ribbon, rest: Ribbon, edges: Edges, errors: Array) -> None:
+    """Refuse a curve unless it runs along one whole body, from its base to a tip that is in plain view."""
+    points, tangent, half_width = curve.points, curve.tangents[-1], float(rest.half_widths.mean())
+    across = 1j * curve.half_widths[-4] * np.linspace(-0.7, 0.7, 5)
+    beyond = points[-1] + tangent * np.add.outer(np.array([2.0, 3.0]), across)
+    if not view.shows(np.concatenate([points[4:], beyond[0] - tangent])):
+        raise MissingBodyError("the body leaves the picture")
+    share = curve.length / rest.length
+    half_now = max(float(np.median(edges.offsets.mean(axis=0))), half_width)
+    unbent = max(np.ptp(rest.angles) - np.ptp(curve.angles), 0) * half_width / rest.length
+    if share < _SHORTEST - 1.2 * unbent:
+        raise MissingBodyError(f"only {100 * share:.0f} % of the body's length is seen: something hides the rest")
+    if np.median(sample(evidence.foreign, beyond)) > 1:
+        raise MissingBodyError("something hides the body's tip, or touches it")
+    if share > 1.08 + 1.6 * abs(np.diff(curve.angles)).sum() * half_now / rest.length:
+        raise MissingBodyError(f"the outline is {100 * share:.0f} % of the body's length: something of its colour joins it")
+    fitting = (edges.seen & (abs(errors) < 1 + 0.25 * half_width)).any(axis=0)
+    gaps = np.diff(np.concatenate([[0], FRACTIONS[fitting], [1]]))
+    if gaps.max() > _LONGEST_GAP or fitting.mean() < 0.7:
+        raise MissingBodyError(
+            f"the body's edges are not seen along {100 * (1 - fitting.mean()):.0f} % of its length: something hides "
+            "it, or it does not stand out from its background"
+        )
