@@ -13,7 +13,7 @@ from softtwin.files import check_free
 
 
 @groups.collect_command("bend", samples=900, samples_help="Up to 9 pressures under each payload.")
-@click.option("--tracker", type=PATH, help="A tracker from `markers learn`.  [default: the rig's own]")
+@click.option("--tracker", type=PATH, help="From `markers learn` or `outline learn`.  [default: the rig's own]")
 @click.option("--lowest-pressure", type=PRESSURE, help="The lowest setpoint.  [default: a fifth of the highest]")
 @click.option("--highest-pressure", type=PRESSURE, help="The highest setpoint.  [default: as fitted, or the limit]")
 @click.option("--lightest", type=MASS, help="The lightest payload.  [default: 3.61g]")
@@ -31,7 +31,7 @@ def collect_bend(
 
     Example: softtwin collect bend --samples 900 --out bend.h5
     """
-    from softtwin.hw.markers.tracker import MarkerTracker
+    from softtwin.hw.trackers import load_tracker
     from softtwin.lab.collect_bend import collect_bend
     from softtwin.lab.protocol_bend import Protocol
 
@@ -41,7 +41,7 @@ def collect_bend(
 
     workers, view = settings.pop("workers"), settings.pop("view")
     protocol = Protocol(**given(settings))
-    own = None if tracker is None else MarkerTracker.load(tracker)
+    own = None if tracker is None else load_tracker(tracker)
     samples = collect_bend(out, protocol, rig, seed, own, ask, resume, overwrite, workers, view)
     result = {"out": out, "samples": len(samples), "origin": samples.origin}
     emit(result, f"Wrote {len(samples):,} {samples.origin} samples to {out}", as_json)
@@ -126,14 +126,14 @@ def estimate(
     """
     from softtwin.agents.spiral_models import PayloadModel
     from softtwin.data.readers.images import read_image, write_image
-    from softtwin.hw.markers.overlay import overlay as draw_overlay
-    from softtwin.hw.markers.tracker import MarkerTracker
+    from softtwin.hw.trackers import load_tracker
+    from softtwin.hw.trackers import overlay as draw_overlay
 
     if overlay:
         check_free(overlay, overwrite)
     loaded, image = PayloadModel.load(model), read_image(photo)
     if tracker:
-        loaded.use(MarkerTracker.load(tracker))
+        loaded.use(load_tracker(tracker))
     found = loaded.estimate(image, pressure)
     curve = found.shape
     if overlay:

@@ -32,7 +32,7 @@ def _names(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option("--sheet", help="The sheet to read from a workbook.")
 @click.option("--take", type=int, help="The one trial to read from a MATLAB or NumPy file, counted from 0.")
 @click.option("--labels", type=PATH, help="The table that labels photos or videos.")
-@click.option("--tracker", type=PATH, help="The marker tracker's file, for images of a robot with coloured markers.")
+@click.option("--tracker", type=PATH, help="The file from `markers learn` or `outline learn`, for an actuator.")
 @click.option("--delay", callback=quantity("s"), help='The video delay, as in "40 ms". By default it is estimated.')
 @output_options
 def import_(

@@ -201,15 +201,20 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
 def _tracked_channels(recording: Recording) -> dict[str, Array]:
     """The pressure, the tip and the other markers of a marker tracker's samples.
 
-    Their tip angle is left out: it comes from the same markers, and is not what the twin's pose sensor reads.
+    Their tip angle is left out: it comes from the same markers, and is not what the twin's pose sensor reads. An
+    outline gives that angle and the tip alone, because its other points are not fixed to the body. The tip is
+    scaled about the base to take out the body's stretch, which no twin has.
     """
     markers = np.pad(recording["markers"][:], ((0, 0), (0, 0), (0, 1)))
     markers[np.isnan(markers).any(axis=-1)] = np.nan
     try:
-        fractions = np.array(tomllib.loads(str(recording.header.notes["tracker"]))["markers"]["fractions"], float)
+        tracker = tomllib.loads(str(recording.header.notes["tracker"]))
+        fractions = np.array(tracker["markers"]["fractions"], float)
         tip, others = markers[:, fractions == 1, :2], markers[:, (fractions > 0) & (fractions != 1)]
     except (ValueError, LookupError, TypeError) as error:
         raise InvalidValueError(f"{recording.path} has a damaged tracker: {error}") from None
+    if tracker.get("kind") == "outline":
+        return {"pressures": recording["pressure"][:], "pose": recording["tip_angle"][:]}
     channels = {"pressures": recording["pressure"][:], "body_markers": others}
     return channels | {"tip": tip[:, 0]} if tip.size else channels
 

@@ -33,6 +33,8 @@ Volts = Annotated[float, Unit("V"), Field(ge=0, le=5)]
 Pin = Annotated[str, BeforeValidator(_pin_name)]
 Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z"]
 
+TRACKERS = ("markers", "outline")
+"""The pose drivers that track the actuator in its camera's frames. The tracker's file decides how."""
 TRIP = 1.2
 """The default ratio of `pressure_limit` to `max_pressure`."""
 _MAX_NUCLEO_SIGNAL = 3.1
@@ -228,7 +230,7 @@ class Pose(_Part):
     host: str = ""
     body: str = "tip"
     tracker: str = ""
-    """The file that `softtwin markers learn` wrote."""
+    """The file that `softtwin markers learn` or `softtwin outline learn` wrote."""
     axes: tuple[Axis, Axis, Axis] = ("+x", "+y", "+z")
     """The directions of the robot's x, y and z in the motion capture's frame."""
     pivot: Annotated[tuple[float, float, float] | None, Unit("m", "mm")] = None
@@ -247,6 +249,11 @@ class Pose(_Part):
     """The distance from the base, along any axis, beyond which the rig vents. It is for a pose that is a position."""
     tag: Tag | None = None
     """The tags and the webcam of the driver "aruco"."""
+
+    @property
+    def is_filmed(self) -> bool:
+        """Whether the pose comes from a tracker that watches the rig's first camera."""
+        return self.driver in TRACKERS
 
 
 class Hardware(Parameters):

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 from softtwin.hw.cameras.group import CameraGroup
-from softtwin.hw.config import Setup
+from softtwin.hw.config import TRACKERS, Setup
 from softtwin.hw.drivers import BoardPose, PressureDriver, Sensor, find_driver
 from softtwin.hw.rig import HardwareRig
 
@@ -16,7 +16,7 @@ _POSES = {
     **dict.fromkeys(MOCAP_SYSTEMS, "softtwin.hw.mocap.driver:MocapPose"),
     "aruco": "softtwin.hw.tags.driver:TagPose",
     "board": "softtwin.hw.drivers:BoardPose",
-    "markers": "softtwin.hw.markers.driver:TrackedPose",
+    **dict.fromkeys(TRACKERS, "softtwin.hw.markers.driver:TrackedPose"),
     "virtual": "softtwin.hw.virtual.streams:StreamedPose",
 }
 _CAMERAS = {
@@ -34,7 +34,7 @@ def open_hardware(path: FilePath, cameras: bool = False) -> HardwareRig:
         raise InvalidValueError(f"{path} has no pose sensor: set pose.driver, or give an estimator for its cameras")
     with ExitStack() as stack:
         pressure = stack.enter_context(closing(open_pressure(setup)))
-        filmed = cameras or hardware.pose.driver == "markers"
+        filmed = cameras or hardware.pose.is_filmed
         frames = stack.enter_context(closing(open_cameras(setup))) if filmed else None
         if pose := open_pose(setup, pressure, frames):
             stack.callback(pose.close)
@@ -54,7 +54,7 @@ def open_pose(setup: Setup, pressure: PressureDriver, frames: Sensor | None) -> 
     pose = setup.hardware.pose
     if pose.driver in ("none", "board"):
         return BoardPose(pressure) if pose.driver == "board" else None
-    options = {"frames": frames} if pose.driver == "markers" else pose.options
+    options = {"frames": frames} if pose.is_filmed else pose.options
     return find_driver(pose.driver, _POSES)(setup, **options)
 
 

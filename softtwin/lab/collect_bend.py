@@ -23,6 +23,7 @@ from softtwin.errors import FileError, InvalidValueError, RigError
 from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.hw.markers.blobs import Image
 from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
+from softtwin.hw.trackers import tracker_of
 from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.parallel.shards import Workers, map_shards
 from softtwin.lab.protocol_bend import Protocol, Sweep
@@ -116,8 +117,8 @@ def _tracker_of(rig: Rig) -> MarkerTracker:
     if isinstance(own := getattr(rig, "tracker", None), MarkerTracker):
         return own
     if rig.spec.origin == "real" or not isinstance(rig.spec.twin, BendTwin):
-        raise InvalidValueError("this rig has no marker tracker: make one with softtwin markers learn, for --tracker")
-    return MarkerTracker.of_twin(rig.spec.twin)
+        raise InvalidValueError("this rig has no tracker: give --tracker, from softtwin markers learn or outline learn")
+    return tracker_of(rig.spec.twin)
 
 
 def _earlier(draft: Path | None, header: Header, tracker: MarkerTracker, resume: bool) -> tuple[list[Samples], int]:

@@ -15,9 +15,11 @@ from softtwin import checks
 from softtwin.agents.spiral_models.tables import read_markers
 from softtwin.checks import Array
 from softtwin.data import Header, Recording, write_recording
+from softtwin.data.mapping import Log
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 from softtwin.hw.markers.tracker import MarkerTracker
+from softtwin.hw.trackers import tracker_from_table
 from softtwin.physics import Spiral, fit_spiral
 from softtwin.rig import STEP, Origin
 
@@ -85,16 +87,20 @@ class Samples:
         changes: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._channels()}
         return replace(parts[-1], **changes)
 
-    def save(self, path: FilePath, overwrite: bool = False) -> None:
-        """Write a recording. Beside the measurements it holds the paper's labels: the spiral of order 2."""
+    def save(self, path: FilePath, overwrite: bool = False, log: Log | None = None) -> None:
+        """Write a recording. Beside the measurements it holds the paper's labels: the spiral of order 2.
+
+        `log` holds further channels with a row for each sample, such as a video's time.
+        """
         header, markers = self.header or Header("bend", self.origin), self.markers
         shape = hermite_fit(self.tracker, markers, 2)
         derived = markers, shape.coefficients, shape.base_angle, shape.angle(shape.length)
         header = replace(header, notes={**header.notes, "tracker": self.tracker.to_toml()})
         if not self.has_camera:
             header = replace(header, notes={**header.notes, "has_camera": 0})
-        with write_recording(path, header, _MEASURED | _DERIVED | _TRUE, overwrite, live=False) as writer:
-            writer.append(self._channels() | dict(zip(_DERIVED, derived, strict=True)))
+        further, units = (log.channels, log.units) if log else ({}, {})
+        with write_recording(path, header, units | _MEASURED | _DERIVED | _TRUE, overwrite, live=False) as writer:
+            writer.append(further | self._channels() | dict(zip(_DERIVED, derived, strict=True)))
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
@@ -128,7 +134,7 @@ class Samples:
 def tracker_from(text: object, source: object) -> MarkerTracker:
     """Parse the tracker that a data set or a model holds as TOML."""
     try:
-        return MarkerTracker.from_table(tomllib.loads(str(text)), source)
+        return tracker_from_table(tomllib.loads(str(text)), source)
     except tomllib.TOMLDecodeError as error:
         raise InvalidValueError(f"{source} has a damaged tracker: {error}") from None
 
@@ -140,6 +146,7 @@ def hermite_fit(tracker: MarkerTracker, markers: Array, order: int) -> Spiral:
     chooses between the two mirrored spirals of order 2. Above that order the ends leave a whole family of spirals,
     and the label is a smooth one.
     """
+    markers = tracker.unstretched(markers)
     whole, fractions = tracker.fit(markers), tracker.markers.fractions
     tip, angle = whole.position(tracker.length), whole.angle(tracker.length)
     if 1.0 in fractions:

@@ -1,24 +1,25 @@
-"""The bending actuator's pose, from the markers that its first camera sees."""
+"""The bending actuator's pose, from the markers or the outline that its first camera sees."""
 
 import numpy as np
 
 from softtwin.errors import InvalidValueError
 from softtwin.hw.config import Setup
 from softtwin.hw.drivers import Sample, Sensor
-from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
+from softtwin.hw.markers.tracker import MissingMarkersError
+from softtwin.hw.trackers import load_tracker
 
 
 class TrackedPose:
-    """A pose driver that tracks each new frame once. A frame with too few markers gives no new pose."""
+    """A pose driver that tracks each new frame once. A frame that the tracker refuses gives no new pose."""
 
     independent = False
     """Whether the pose is ground truth for an estimator. It is not, because both use the same frames."""
 
     def __init__(self, setup: Setup, frames: Sensor) -> None:
         if not setup.robot.has_markers:
-            raise InvalidValueError(f"the {setup.hardware.robot!r} robot needs motion capture, not marker tracking")
+            raise InvalidValueError(f"the {setup.hardware.robot!r} robot needs motion capture, not a camera's tracker")
         setup.hardware.require("pose.tracker")
-        self.tracker = MarkerTracker.load(setup.folder / setup.hardware.pose.tracker)
+        self.tracker = load_tracker(setup.folder / setup.hardware.pose.tracker)
         self.trouble = ""
         self._frames, self._seen = frames, -np.inf
         self._pose: Sample | None = None

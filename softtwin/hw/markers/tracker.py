@@ -156,6 +156,10 @@ class MarkerTracker(Parameters):
             )
         return markers
 
+    def unstretched(self, markers: Array) -> Array:
+        """Return markers (..., M, 2) as a body of the tracker's length would have them. Real ones stay as they are."""
+        return markers
+
     def fit(self, markers: ArrayLike, order: int | None = None) -> FittedSpiral:
         """Fit spirals through markers (..., M, 2) in m. The order is the highest that they fix, up to 4."""
         markers = np.array(markers, float)

@@ -15,7 +15,7 @@ from softtwin.checks import Array
 from softtwin.data.readers.images import Image
 from softtwin.errors import InvalidValueError
 from softtwin.hw.markers.tracker import Detection, MarkerTracker
-from softtwin.hw.outline.edges import Edges
+from softtwin.hw.outline.edges import SIDES, Edges
 from softtwin.hw.outline.midline import trace
 from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, MissingBodyError, Ribbon, pairs, sample
 from softtwin.hw.outline.scene import Evidence, Frame, Scene, View
@@ -91,6 +91,12 @@ class OutlineTracker(MarkerTracker):
             raise InvalidValueError(f"{source}: {error}") from None
         return tracker
 
+    @property
+    def learned_edges(self) -> Array:
+        """The pixels (column, row) of both edges in the picture of the setup, of shape (2, N, 2)."""
+        frame, rest, _ = _prepared(self.sample)
+        return pairs(frame.to_picture(rest.points + 1j * rest.tangents * SIDES * rest.half_widths))
+
     def outline(self, image: Image) -> Outline:
         """Find the body's edges and shape in an RGB image.
 
@@ -111,16 +117,12 @@ class OutlineTracker(MarkerTracker):
         if rough.length < 0.25 * rest.length:
             raise MissingBodyError("nothing of the body's colour starts at its base")
         curve, edges, errors = trace(evidence.body, view, rough, rest)
-        self.debug(view, evidence, rough, curve, edges)
         _check_whole(view, evidence, curve, rest, edges, errors)
 
         markers, stretch, bend = self._markers(frame, curve)
         shape = self._fit(markers, stretch * self.length, self.base_angle + bend)
         sides = pairs(view.pixels(np.where(edges.seen, edges.points(curve), np.nan)))
         return Outline(sides, Detection(lens.to_pixels(markers), markers, shape))
-
-    def debug(self, *a: Any) -> None:
-        pass
 
     def measure(self, image: Image) -> Detection:
         """Measure the markers and the shape in an RGB image. The shape has the length that the body has in it."""
@@ -151,7 +153,15 @@ class OutlineTracker(MarkerTracker):
 
     def fit(self, markers: ArrayLike, order: int | None = None) -> FittedSpiral:
         """Fit spirals of the tracker's length through markers (..., M, 2) in m, with the body's stretch taken out."""
-        return super().fit(markers, order)
+        markers = self.unstretched(np.array(markers, float))
+        chords = np.diff(markers @ (1, 1j), axis=-1)
+        turns = np.angle(np.concatenate([chords[..., :1] * np.exp(-1j * self.base_angle), chords[..., 1:] / chords[..., :-1]], -1))
+        return self._fit(markers, self.length, self.base_angle + turns.sum(axis=-1), 3 if order is None else order)
+
+    def unstretched(self, markers: Array) -> Array:
+        """Return markers (..., M, 2) scaled about the base, so that the body has the tracker's length."""
+        pointer = np.linalg.norm(markers[..., -1, :] - markers[..., -2, :], axis=-1)
+        return markers * np.nan_to_num(np.diff(self.arc_lengths)[-1] / pointer, nan=1.0)[..., None, None]
 
 
 @functools.lru_cache(maxsize=4)

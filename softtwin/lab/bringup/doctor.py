@@ -60,7 +60,7 @@ def doctor(path: FilePath | VirtualRig) -> Iterator[Finding]:
             part = "link"
             pressure = stack.enter_context(closing(open_pressure(setup)))
             part = "cameras"
-            filmed = hardware.cameras.driver != "none" or hardware.pose.driver == "markers"
+            filmed = hardware.cameras.driver != "none" or hardware.pose.is_filmed
             cameras = stack.enter_context(closing(open_cameras(setup))) if filmed else None
             part = "pose"
             pose = open_pose(setup, pressure, cameras)

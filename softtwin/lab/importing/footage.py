@@ -35,6 +35,8 @@ class Footage(NamedTuple):
     """The channels that every image must be labelled with."""
     write: Callable[[Iterator[list[Image]], Log, FilePath | None, FilePath, bool], Any]
     """A function that writes the data set, and returns the rows that it kept."""
+    optional: tuple[str, ...] = ()
+    """The channels that label every image if the table has them."""
 
 
 @protects_inputs
@@ -54,13 +56,14 @@ def import_footage(
         sources: a folder or a video for each camera; or one folder, if the labels name the photos.
         labels: a plain table, or one that `mapping` describes. It needs the channels in the robot's `Footage.labels`,
             and for videos also the time.
-        tracker: the marker tracker's file, for a robot with markers.
+        tracker: the file of a marker tracker or an outline tracker, for the bending actuator.
         delay: what a video's clock reads when that of the labels reads zero, in s. The default is to estimate it.
     """
     log, paths = read_log(labels, mapping, keep_spare=True), [Path(source) for source in sources]
     needed = _footage_of(log).labels
     if missing := [name for name in needed if name not in log.channels]:
         raise InvalidValueError(f"{labels} has no {missing[0]} to label the images with")
+    needed += tuple(name for name in _footage_of(log).optional if name in log.channels)
     log.channels.pop("markers", None)
     log.notes = {"source": ", ".join(path.name for path in (*paths, Path(labels)))}
     if all(path.is_dir() for path in paths):

@@ -1,6 +1,7 @@
-"""Tracking the markers through a photo, a folder or a video."""
+"""Tracking the actuator through a photo, a folder or a video."""
 
 import csv
+import logging
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +13,13 @@ from softtwin.data.export import as_text
 from softtwin.data.readers.images import list_photos, read_images, write_image
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath, atomic, check_outputs, protect, protects_inputs, together
-from softtwin.hw.markers.overlay import overlay
 from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
+from softtwin.hw.trackers import overlay
 
 
 @dataclass(frozen=True)
 class TrackResult:
-    """The number of pictures that were tracked, and of those that showed too few markers."""
+    """The number of pictures that were tracked, and of those that the tracker refused."""
 
     pictures: int
     refused: int
@@ -60,4 +61,6 @@ def track(
             write_image(picture, overlay(tracker, *shown), overwrite)
         if len(refusals) == pictures:
             raise MissingMarkersError(*refusals[0])
+    if refusals:
+        logging.getLogger("softtwin").warning("The first refused picture is %s", refusals[0][0])
     return TrackResult(pictures, len(refusals))

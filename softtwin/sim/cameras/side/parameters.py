@@ -42,6 +42,8 @@ class SideCamera(Parameters):
     """The seed of the clutter and of the lamp's position."""
     occlusion: Share = 0.02
     """The fraction of frames in which one marker is partly or wholly covered."""
+    bare: bool = False
+    """Whether the actuator has no markers and no pointer, so that it is tracked by its outline."""
     markers: MarkerLayout = MarkerLayout()
     timing: Timing = Timing()
 

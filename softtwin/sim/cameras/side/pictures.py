@@ -68,7 +68,8 @@ class SidePictures:
             image = images[row, 0]
             image[:] = self._backdrop
             self._paint_actuator(image, edges[row], markers[row, -1], scenes[row, -1])
-            self._paint_markers(image, markers[row], random)
+            if not self.camera.bare:
+                self._paint_markers(image, markers[row], random)
             cv2.multiply(image, self._light, image, scale=self._exposures[robot] / 255)
             start = random.integers(image.size)
             cv2.add(image, self._noise[start : start + image.size].reshape(image.shape), image, dtype=cv2.CV_8U)
@@ -83,7 +84,8 @@ class SidePictures:
         if payload > 0:
             self._line(image, [tip, tip - (0, 0.2 * length)], 0.004, _METAL)
             self._fill(image, tip + length * np.array([(-5, -20), (5, -20), (4, -30), (-4, -30)]) / 100, _METAL)
-        self._line(image, [tip, last_marker], 1.5 * self.camera.markers.diameter, _RUBBER)
+        if not self.camera.bare:
+            self._line(image, [tip, last_marker], 1.5 * self.camera.markers.diameter, _RUBBER)
         self._fill(image, np.vstack([edges[:, 0], edges[::-1, 1]]), _RUBBER)
         cv2.polylines(image, list(self._fixed(edges)), False, _FIBRE, 1, cv2.LINE_AA, _SHIFT)
 
