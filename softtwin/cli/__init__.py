@@ -11,11 +11,25 @@ from typing import Any
 import click
 
 import softtwin
-from softtwin.cli import arm, bend, calibration, control, groups, importing, markers, rig, show, trunk, twin, validation
+from softtwin.cli import (
+    arm,
+    bend,
+    calibration,
+    control,
+    groups,
+    importing,
+    markers,
+    outline,
+    rig,
+    show,
+    trunk,
+    twin,
+    validation,
+)
 from softtwin.errors import SofttwinError
 from softtwin.files import naming_full_disk, protects_inputs
 
-_MODULES = twin, bend, markers, arm, trunk, importing, calibration, validation, control, rig, show
+_MODULES = twin, bend, markers, outline, arm, trunk, importing, calibration, validation, control, rig, show
 _COMMANDS = [
     groups.collect,
     groups.train,

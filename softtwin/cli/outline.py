@@ -10,7 +10,11 @@ from softtwin.cli.tracking import clicked, learn_options, track_options, write_t
 from softtwin.cli.values import LENGTH, Numbers
 
 _PIXEL = Numbers("x,y", 2)
-_PROMPTS = "the middle of the base, where it leaves the clamp", "the middle of the tip", "the body, halfway along it"
+_PROMPTS = {
+    "--base": "the middle of the body where it leaves the clamp",
+    "--tip": "the middle of its free end",
+    "--body": "its midline, halfway along it",
+}
 
 
 @click.group()
@@ -41,9 +45,7 @@ def learn(base: Any, tip: Any, body: Any, **options: Any) -> None:
         raise click.UsageError("give --base, --tip and --body together, or none of them to click on the picture")
 
     def from_pixels(image: Any, **settings: Any) -> Any:
-        pixels: Any = (base, tip, body) if body else clicked(image, _PROMPTS, "--base, --tip and --body")
-        if not body:
-            click.echo("You clicked --base {:.0f},{:.0f} --tip {:.0f},{:.0f} --body {:.0f},{:.0f}".format(*sum(pixels, ())), err=True)
+        pixels: Any = (base, tip, body) if body else clicked(image, _PROMPTS)
         return learn_outline(image, *pixels, **settings)
 
     write_tracker(from_pixels, **options)

@@ -1,6 +1,6 @@
 """What the commands for markers and for outlines share: their options, clicks on a picture, and their outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -68,23 +68,24 @@ def write_table(tracker: Any, source: Path, out: Path, overlay: Path | None, ove
     emit({"out": out, **asdict(result)}, text, as_json)
 
 
-def clicked(image: Any, prompts: Sequence[str], otherwise: str) -> list[tuple[float, float]]:
-    """Show a picture, and return the pixel that the user clicks for each prompt. `otherwise` names the options."""
+def clicked(image: Any, prompts: Mapping[str, str]) -> list[tuple[float, float]]:
+    """Show a picture, and return the pixel that the user clicks for each option's prompt."""
     from matplotlib import pyplot
 
     figure, axes = pyplot.subplots(layout="constrained")
     try:
         if not figure.canvas.required_interactive_framework:
-            raise click.UsageError(f"there is no screen to click on: give {otherwise} as pixels")
+            raise click.UsageError(f"there is no screen to click on: give {', '.join(prompts)} as pixels")
         axes.imshow(image)
         pixels: list[Any] = []
-        for prompt in prompts:
+        for option, prompt in prompts.items():
             axes.set_title(f"Click {prompt}")
             figure.canvas.draw()
             if not (point := figure.ginput(1, timeout=0)):
                 raise click.Abort
             pixels += point
             axes.plot(*point[0], "m+")
+            click.echo(f"{option} {point[0][0]:.0f},{point[0][1]:.0f}", err=True)
         return pixels
     finally:
         pyplot.close(figure)

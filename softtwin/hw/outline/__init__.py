@@ -2,8 +2,8 @@
 
 Each picture is measured by itself, so that photos may come in any order and an error never carries over:
 
-1. `scene` aligns the picture with the sample from the setup, and scores each pixel as body or background.
-2. `search` follows the body from its base, roughly.
+1. `view` crops and shrinks it, and `alignment` lines it up with the sample from the setup.
+2. `scene` scores each pixel as body or background, and `search` follows the body from its base, roughly.
 3. `edges` finds its two edges and its tip along that path, and `midline` fits a smooth curve between them.
-4. `tracker` checks that the whole body was seen, and gives points along it as if they were markers.
+4. `refusals` checks that the whole body was seen, and `tracker` gives points along it as if they were markers.
 """

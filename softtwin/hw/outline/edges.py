@@ -1,13 +1,14 @@
 """Finding the body's two edges and its tip, from a curve that runs inside it."""
 
+import math
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from softtwin.checks import Array, Mask
-from softtwin.hw.outline.ribbon import STATIONS, Points, Raster, Ribbon, sample
-from softtwin.hw.outline.scene import View
+from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, Points, Raster, Ribbon, sample
+from softtwin.hw.outline.view import View
 
 SIDES = np.array([[1.0], [-1.0]])
 """The sign of each edge's offset along the normal, which is i times the tangent."""
@@ -15,6 +16,8 @@ WIDEST = 4.5
 """The farthest that an edge is looked for, in half widths of the body at rest."""
 _GAP = 1.5
 """The evidence against the body, summed over pixels, that ends a ray. Less is a glint or a fibre."""
+_ACROSS = np.linspace(-0.75, 0.75, 7)
+"""Where the rays that look for the tip start, in half widths."""
 _NEAR = np.linspace(-2.25, 2.25, 10)
 """The offsets from a rough edge at which colours are compared, in pixels."""
 
@@ -29,6 +32,17 @@ class Edges(NamedTuple):
     def points(self, curve: Ribbon) -> Points:
         """Return the edges' positions."""
         return curve.points + 1j * curve.tangents * SIDES * self.offsets
+
+
+class Tip(NamedTuple):
+    """The body's end face."""
+
+    length: float
+    """The arc length at which the body ends."""
+    angle: float
+    """The direction in which the face looks, in rad."""
+    doubt: float
+    """The standard deviation of that direction, which is large unless the face is flat."""
 
 
 def find_edges(evidence: Raster, curve: Ribbon, view: View | None = None) -> Edges:
@@ -50,15 +64,29 @@ def find_edges(evidence: Raster, curve: Ribbon, view: View | None = None) -> Edg
     return Edges(offsets, seen)
 
 
-def find_tip(evidence: Raster, curve: Ribbon, view: View | None = None) -> float:
-    """Return the arc length at which the body ends, near the end of `curve`."""
+def find_tip(evidence: Raster, curve: Ribbon, view: View | None = None) -> Tip:
+    """Find the body's end face, near the end of `curve`. With a `view`, refine it from its colours."""
     half_width, tangent = float(curve.half_widths[-4]), curve.tangents[-1]
     back = min(curve.length / 10, 1.5 * half_width + 2)
-    starts = curve.points[-1] + tangent * (-back + 1j * half_width * np.linspace(-0.6, 0.6, 5))
-    ends = _ends(sample(evidence, starts[:, None] + tangent * np.arange(round(back + curve.length / 6) + 2)))
+    starts = curve.points[-1] + tangent * (-back + 1j * half_width * _ACROSS)
+    rays = sample(evidence, starts[:, None] + tangent * np.arange(round(back + curve.length / 6) + 2))
+    # A groove ends some rays and not the body. So each ray ends at its last evidence before all of them end.
+    rays[:, math.ceil(_ends(rays.max(axis=0, keepdims=True))[0]) + 1 :] = -1
+    ends = _ends(np.maximum.accumulate(rays[:, ::-1], axis=1)[:, ::-1])
     if view is not None:
         ends += _sharpen(view, starts + tangent * ends, np.full(len(ends), tangent))[0]
-    return curve.length - back + float(np.sort(ends)[1:-1].mean())
+    slope = ends @ _ACROSS / (_ACROSS @ _ACROSS)
+    roughness = float((ends - slope * _ACROSS).std())
+    length = curve.length - back + float(np.sort(ends)[2:-2].mean())
+    return Tip(length, curve.angles[-1] - math.atan(slope / half_width), (0.05 + 2 * roughness) / half_width)
+
+
+def cut_at_gap(evidence: Raster, curve: Ribbon, least: float) -> Ribbon:
+    """End a curve where it first crosses plain background after the arc length `least`: beyond lies something else."""
+    across = 1j * np.outer(curve.tangents * curve.half_widths, np.linspace(-0.9, 0.9, 7))
+    arcs = FRACTIONS * curve.length
+    gaps = arcs[(arcs > least) & (sample(evidence, curve.points[:, None] + across).max(axis=1) < 0)]
+    return curve.with_length(gaps[0]) if len(gaps) else curve
 
 
 def _ends(rays: Raster) -> Array:

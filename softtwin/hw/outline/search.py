@@ -19,7 +19,8 @@ _PATHS = 40
 def follow(evidence: Raster, rest: Ribbon) -> Ribbon:
     """Return the smooth path from the base of `rest` that gathers the most evidence."""
     size = 2 * round(0.8 * float(rest.half_widths.mean())) + 1
-    scores = cv2.copyMakeBorder(cv2.blur(evidence, (size, size)), 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=-1)
+    bridged = cv2.morphologyEx(evidence, cv2.MORPH_CLOSE, np.ones((size // 4 * 2 + 1,) * 2, np.uint8))
+    scores = cv2.copyMakeBorder(cv2.blur(bridged + evidence, (size, size)), 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=-2)
     height, width = scores.shape
     step, rotations = rest.length / _STEPS, np.exp(1j * _TURNS)
     ends, headings = np.array([rest.base + (1.5 + 1.5j)]), step * rest.tangents[:1]
@@ -30,7 +31,7 @@ def follow(evidence: Raster, rest: Ribbon) -> Ribbon:
         probes = ends[:, None] + np.multiply.outer((0.5, 1.0), moves)
         cells = probes.imag.clip(0, height - 1).astype(int) * width + probes.real.clip(0, width - 1).astype(int)
         gains = scores.take(cells)
-        options = (totals[:, None] + 0.5 * (gains[0] + gains[1]) - costs).ravel()
+        options = (totals[:, None] + 0.25 * (gains[0] + gains[1]) - costs).ravel()
         order = np.argsort(-options)[: 3 * _PATHS]
         # Paths that end in the same pixel would crowd out those that are really different.
         kept = order[np.sort(np.unique(cells[1].ravel()[order], return_index=True)[1])[:_PATHS]]

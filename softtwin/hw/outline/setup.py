@@ -12,11 +12,11 @@ from softtwin import checks
 from softtwin.data.readers.images import Image
 from softtwin.errors import InvalidValueError
 from softtwin.hw.markers.setup import _moved
-from softtwin.hw.outline.edges import find_edges
+from softtwin.hw.outline.edges import Tip, find_edges, find_tip
 from softtwin.hw.outline.midline import trace
 from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, MissingBodyError, Points, Raster, Ribbon, pairs
-from softtwin.hw.outline.scene import Frame, View
 from softtwin.hw.outline.tracker import OutlineTracker, Sample
+from softtwin.hw.outline.view import Frame, View
 from softtwin.physics import Lens
 
 _LENGTH, _HALF_WIDTH = 110.0, 4.0
@@ -26,6 +26,7 @@ _REACH = 1.35
 _GUESSES = (0.015, 0.03, 0.05, 0.08, 0.13)
 """The half widths from which the segmentation starts, as shares of the length."""
 _FEWEST_PIXELS = 40
+_SQUARE = math.radians(4)
 
 
 def learn_outline(
@@ -57,7 +58,7 @@ def learn_outline(
         raise InvalidValueError(f"the body is {span:.0f} pixels long in the picture, and needs {_FEWEST_PIXELS}")
 
     close = View(image, _frame(image, clicks, 0.35 * span, span / 200))
-    found = _segment(close, _through(close.frame.from_picture(clicks)))
+    found, square_tip = _segment(close, _through(close.frame.from_picture(clicks)))
     half_width = close.frame.step * float(found.half_widths.mean())
     step = max(min(span / _LENGTH, half_width / _HALF_WIDTH), span / 250)
     view = View(image, _frame(image, clicks[:1], _REACH * span, step))
@@ -78,7 +79,7 @@ def learn_outline(
         length=length,
         base_angle=float(np.angle(points[1] - points[0])) if base_angle is None else base_angle,
         lens=_moved(lens, np.array([[scale, 0, points[0].real], [0, scale, points[0].imag], [0, 0, 1]])),
-        sample=Sample.of(view, rest),
+        sample=Sample.of(view, rest, square_tip),
     )
     try:
         tracker.measure(image)
@@ -126,17 +127,20 @@ def _frame(image: Image, around: Points, margin: float, step: float) -> Frame:
     return Frame((int(low[0]), int(low[1])), (width, height), step)
 
 
-def _segment(view: View, guess: Ribbon) -> Ribbon:
-    """Find the body around a curve that lies on it. Of several segmentations, keep the one with the clearest edges."""
+def _segment(view: View, guess: Ribbon) -> tuple[Ribbon, bool]:
+    """Find the body around a curve that lies on it, and whether its end face is square.
+
+    Of several segmentations, the one with the clearest edges is kept.
+    """
     results = [_traced(view, guess._replace(half_widths=np.full(STATIONS, share * guess.length))) for share in _GUESSES]
-    _, body = max(results, key=lambda result: result[0])
+    _, body, tip = max(results, key=lambda result: result[0])
     if abs(body.points[-1] - guess.points[-1]) > 0.1 * guess.length + body.half_widths.mean():
         raise InvalidValueError("no body with two clear edges runs through these pixels to the tip")
-    return body
+    return body, bool(abs(tip.angle - body.angles[-1]) < _SQUARE)
 
 
-def _traced(view: View, guess: Ribbon) -> tuple[float, Ribbon]:
-    """Segment the body by GrabCut from a guess of its width. Return the contrast across its edges, and the body."""
+def _traced(view: View, guess: Ribbon) -> tuple[float, Ribbon, Tip]:
+    """Segment the body by GrabCut from a guess of its width. Return its edges' contrast, the body and its tip."""
     shape, half_width = view.small.shape, float(guess.half_widths[0])
     labels = np.full(shape[:2], cv2.GC_BGD, np.uint8)
     labels[guess.with_length(1.06 * guess.length).mask(shape, half_width + 0.03 * guess.length) > 0] = cv2.GC_PR_BGD
@@ -149,9 +153,9 @@ def _traced(view: View, guess: Ribbon) -> tuple[float, Ribbon]:
     for _ in range(2):
         widths = median_filter(find_edges(evidence, body).offsets.mean(axis=0), STATIONS // 2 + 1, mode="mirror")
         body = body._replace(half_widths=np.maximum(widths, 1.0))
-        body, edges, _ = trace(evidence, view, body, body, clamped=False)
+        body, edges = trace(evidence, view, body, body, clamped=False)
     widths = gaussian_filter1d(median_filter(edges.offsets.mean(axis=0), STATIONS // 3, mode="mirror"), 3)
     body = body._replace(half_widths=np.maximum(widths, 1.0))
     across = 1j * body.tangents * np.array([[1], [-1]])
     inner, outer = (view.colours(body.points + across * (body.half_widths + shift)) for shift in (-1.5, 1.5))
-    return math.prod(np.sqrt(np.linalg.norm(inner - outer, axis=-1)).mean(axis=1)), body
+    return math.prod(np.sqrt(np.linalg.norm(inner - outer, axis=-1)).mean(axis=1)), body, find_tip(evidence, body, view)

@@ -15,20 +15,18 @@ from softtwin.checks import Array
 from softtwin.data.readers.images import Image
 from softtwin.errors import InvalidValueError
 from softtwin.hw.markers.tracker import Detection, MarkerTracker
-from softtwin.hw.outline.edges import SIDES, Edges
+from softtwin.hw.outline.edges import SIDES
 from softtwin.hw.outline.midline import trace
-from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, MissingBodyError, Ribbon, pairs, sample
-from softtwin.hw.outline.scene import Evidence, Frame, Scene, View
+from softtwin.hw.outline.refusals import check_whole
+from softtwin.hw.outline.ribbon import STATIONS, MissingBodyError, Points, Ribbon, pairs
+from softtwin.hw.outline.scene import Scene
 from softtwin.hw.outline.search import follow
+from softtwin.hw.outline.view import Frame, View
 from softtwin.parameters import Parameters
 from softtwin.physics import FittedSpiral, fit_spiral
 
 LARGEST_COPY = 1024
 """The most pixels each way of the small copy in which the search runs."""
-_SHORTEST = 0.93
-"""The least share of its length that a whole body shows."""
-_LONGEST_GAP = 0.15
-"""The longest part of the body that may be hidden, as a share of its length."""
 
 _Profile = Annotated[tuple[float, ...], Field(min_length=STATIONS, max_length=STATIONS)]
 
@@ -44,11 +42,13 @@ class Sample(Parameters):
     length: Annotated[float, Field(ge=10, le=2 * LARGEST_COPY)] = 100.0
     angles: _Profile = (0.0,) * STATIONS
     half_widths: _Profile = (5.0,) * STATIONS
+    square_tip: bool = False
+    """Whether the end face is square to the body, so that it helps to measure the tip's angle."""
     picture: str = Field("", repr=False)
     """A JPEG file in base 64."""
 
     @classmethod
-    def of(cls, view: View, body: Ribbon) -> Self:
+    def of(cls, view: View, body: Ribbon, square_tip: bool) -> Self:
         """Return the sample for a view and the body in it."""
         content = io.BytesIO()
         PIL.Image.fromarray(view.small).save(content, "JPEG", quality=95, subsampling=0)
@@ -59,6 +59,7 @@ class Sample(Parameters):
             length=body.length,
             angles=body.angles.round(5),
             half_widths=body.half_widths.round(3),
+            square_tip=square_tip,
             picture=base64.b64encode(content.getvalue()).decode(),
         )
 
@@ -111,16 +112,16 @@ class OutlineTracker(MarkerTracker):
             )
         frame, rest, scene = _prepared(self.sample)
         view = View(image, frame)
-        scene.align(view)
+        scene.landmarks.align(view)
         evidence = scene.evidence(view)
         rough = follow(evidence.body, rest)
         if rough.length < 0.25 * rest.length:
             raise MissingBodyError("nothing of the body's colour starts at its base")
-        curve, edges, errors = trace(evidence.body, view, rough, rest)
-        _check_whole(view, evidence, curve, rest, edges, errors)
+        curve, edges = trace(evidence.body, view, rough, rest, square_tip=self.sample.square_tip)
+        check_whole(view, evidence, curve, rest, edges)
 
-        markers, stretch, bend = self._markers(frame, curve)
-        shape = self._fit(markers, stretch * self.length, self.base_angle + bend)
+        markers, length, tip_angle = self._markers(frame, curve)
+        shape = self._fit(markers, length, tip_angle)
         sides = pairs(view.pixels(np.where(edges.seen, edges.points(curve), np.nan)))
         return Outline(sides, Detection(lens.to_pixels(markers), markers, shape))
 
@@ -136,7 +137,7 @@ class OutlineTracker(MarkerTracker):
             return np.full((len(self.markers.names), 2), np.nan)
 
     def _markers(self, frame: Frame, curve: Ribbon) -> tuple[Array, float, float]:
-        """Return the markers in m, the ratio of the body's length to that at the setup, and its bend in rad."""
+        """Return the markers in m, the body's length in m, and the tip's angle in rad."""
         points = curve.points
         points = np.append(points, points[-1] + 0.01 * curve.tangents[-1])
         plane = self.lens.to_plane(pairs(frame.to_picture(points))) @ (1, 1j)
@@ -144,8 +145,12 @@ class OutlineTracker(MarkerTracker):
         arcs = np.concatenate([[0], abs(chords[:-1]).cumsum()])
         at = np.multiply(self.markers.fractions, arcs[-1])
         markers = np.interp(at, arcs, plane[:-1]) + np.maximum(at - arcs[-1], 0) * chords[-1] / abs(chords[-1])
-        bend = np.angle(chords / np.append(np.exp(1j * self.base_angle), chords[:-1])).sum()
-        return pairs(markers), float(arcs[-1] / self.length), float(bend)
+        return pairs(markers), float(arcs[-1]), float(self._last_angle(chords))
+
+    def _last_angle(self, chords: Points) -> Any:
+        """Return the direction of the last of some chords (..., N) from the base, with its whole turns."""
+        first = np.angle(chords[..., 0] * np.exp(-1j * self.base_angle))
+        return self.base_angle + first + np.angle(chords[..., 1:] * chords[..., :-1].conj()).sum(axis=-1)
 
     def _fit(self, markers: Array, length: float, tip_angle: Any, order: int = 3) -> FittedSpiral:
         arcs = np.multiply(self.markers.fractions, length)
@@ -155,8 +160,7 @@ class OutlineTracker(MarkerTracker):
         """Fit spirals of the tracker's length through markers (..., M, 2) in m, with the body's stretch taken out."""
         markers = self.unstretched(np.array(markers, float))
         chords = np.diff(markers @ (1, 1j), axis=-1)
-        turns = np.angle(np.concatenate([chords[..., :1] * np.exp(-1j * self.base_angle), chords[..., 1:] / chords[..., :-1]], -1))
-        return self._fit(markers, self.length, self.base_angle + turns.sum(axis=-1), 3 if order is None else order)
+        return self._fit(markers, self.length, self._last_angle(chords), 3 if order is None else order)
 
     def unstretched(self, markers: Array) -> Array:
         """Return markers (..., M, 2) scaled about the base, so that the body has the tracker's length."""
@@ -176,28 +180,3 @@ def _prepared(sample: Sample) -> tuple[Frame, Ribbon, Scene]:
         raise InvalidValueError("sample.picture is damaged: make a tracker with softtwin outline learn") from None
     rest = Ribbon(complex(*sample.base), sample.length, np.array(sample.angles), np.array(sample.half_widths))
     return Frame(sample.corner, picture.shape[1::-1], sample.step), rest, Scene(picture, rest)
-
-
-def _check_whole(view: View, evidence: Evidence, curve: Ribbon, rest: Ribbon, edges: Edges, errors: Array) -> None:
-    """Refuse a curve unless it runs along one whole body, from its base to a tip that is in plain view."""
-    points, tangent, half_width = curve.points, curve.tangents[-1], float(rest.half_widths.mean())
-    across = 1j * curve.half_widths[-4] * np.linspace(-0.7, 0.7, 5)
-    beyond = points[-1] + tangent * np.add.outer(np.array([2.0, 3.0]), across)
-    if not view.shows(np.concatenate([points[4:], beyond[0] - tangent])):
-        raise MissingBodyError("the body leaves the picture")
-    share = curve.length / rest.length
-    half_now = max(float(np.median(edges.offsets.mean(axis=0))), half_width)
-    unbent = max(np.ptp(rest.angles) - np.ptp(curve.angles), 0) * half_width / rest.length
-    if share < _SHORTEST - 1.2 * unbent:
-        raise MissingBodyError(f"only {100 * share:.0f} % of the body's length is seen: something hides the rest")
-    if np.median(sample(evidence.foreign, beyond)) > 1:
-        raise MissingBodyError("something hides the body's tip, or touches it")
-    if share > 1.08 + 1.6 * abs(np.diff(curve.angles)).sum() * half_now / rest.length:
-        raise MissingBodyError(f"the outline is {100 * share:.0f} % of the body's length: something of its colour joins it")
-    fitting = (edges.seen & (abs(errors) < 1 + 0.25 * half_width)).any(axis=0)
-    gaps = np.diff(np.concatenate([[0], FRACTIONS[fitting], [1]]))
-    if gaps.max() > _LONGEST_GAP or fitting.mean() < 0.7:
-        raise MissingBodyError(
-            f"the body's edges are not seen along {100 * (1 - fitting.mean()):.0f} % of its length: something hides "
-            "it, or it does not stand out from its background"
-        )
