@@ -202,8 +202,7 @@ def _tracked_channels(recording: Recording) -> dict[str, Array]:
     """The pressure, the tip and the other markers of a marker tracker's samples.
 
     Their tip angle is left out: it comes from the same markers, and is not what the twin's pose sensor reads. An
-    outline gives that angle and the tip alone, because its other points are not fixed to the body. The tip is
-    scaled about the base to take out the body's stretch, which no twin has.
+    outline gives that angle alone: its points move with the body's stretch, which no twin has.
     """
     markers = np.pad(recording["markers"][:], ((0, 0), (0, 0), (0, 1)))
     markers[np.isnan(markers).any(axis=-1)] = np.nan

@@ -19,7 +19,7 @@ from softtwin.hw.cameras.opencv import OpenCVCamera
 from softtwin.hw.config import Cameras, Hardware, Setup
 from softtwin.hw.drivers import Sample
 from softtwin.hw.markers.driver import TrackedPose
-from softtwin.hw.markers.tracker import MarkerTracker
+from softtwin.hw.trackers import tracker_of
 from softtwin.lab.bringup import setup as rig_setup
 from softtwin.lab.bringup.template import write_template
 from softtwin.sim import BendTwin
@@ -295,13 +295,15 @@ def test_arducam_gives_the_newest_whole_frame_and_turns_codes_into_errors(tmp_pa
         arducam(tmp_path, source="other")
 
 
-def test_markers_give_the_actuators_pose_until_they_are_hidden(tmp_path):
-    MarkerTracker.of_twin().save(tmp_path / "tracker.toml")
-    twin, groups = BendTwin().filmed(), FrameGroups(Cameras(sources=(0,)))
+@pytest.mark.parametrize(("bare", "trouble"), [(False, "marker"), (True, "covers the view")])
+def test_a_tracker_gives_the_actuators_pose_until_it_is_hidden(tmp_path, bare, trouble):
+    actuator = BendTwin().replace(camera={"bare": bare})
+    tracker_of(actuator).save(tmp_path / "tracker.toml")
+    twin, groups = actuator.filmed(), FrameGroups(Cameras(sources=(0,)))
     pose = TrackedPose(setup_of(tmp_path, "bend", pose={"tracker": "tracker.toml"}), groups)
     twin.reset(0)
     reading = [twin.step([[40e3]]) for _ in range(60)][-1]
     groups.put(0, Sample(1.0, reading.images[0, 0]))
     assert pose.read().value == pytest.approx(reading.true_pose[0], abs=np.radians(3))
     groups.put(0, Sample(2.0, np.zeros_like(reading.images[0, 0])))
-    assert pose.read().time == 1.0 and "marker" in pose.trouble
+    assert pose.read().time == 1.0 and trouble in pose.trouble

@@ -98,7 +98,7 @@ class Samples:
         header = replace(header, notes={**header.notes, "tracker": self.tracker.to_toml()})
         if not self.has_camera:
             header = replace(header, notes={**header.notes, "has_camera": 0})
-        further, units = (log.channels, log.units) if log else ({}, {})
+        further, units = ({}, {}) if log is None else (log.channels, log.units)
         with write_recording(path, header, units | _MEASURED | _DERIVED | _TRUE, overwrite, live=False) as writer:
             writer.append(further | self._channels() | dict(zip(_DERIVED, derived, strict=True)))
 

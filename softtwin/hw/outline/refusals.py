@@ -27,9 +27,7 @@ def check_whole(view: View, evidence: Evidence, curve: Ribbon, rest: Ribbon, edg
     if share < _SHORTEST - growth * max(np.ptp(rest.angles) - np.ptp(curve.angles), 0):
         raise MissingBodyError(f"only {100 * share:.0f} % of the body's length is seen")
     if share > _LONGEST + growth * abs(np.diff(curve.angles)).sum():
-        raise MissingBodyError(
-            f"something like the body touches it: together they have {share:.0%} of its length"
-        )
+        raise MissingBodyError(f"something like the body touches it: together they have {share:.0%} of its length")
 
     widths = edges.offsets.mean(axis=0) / curve.half_widths
     swollen = np.sort(widths[_TIP])[-3] > 1.25 * np.sort(widths)[-16] + 0.5 / half_width

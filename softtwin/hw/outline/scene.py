@@ -34,17 +34,17 @@ class Evidence(NamedTuple):
     body: Raster
     """From −1 for background to 1 for the body."""
     foreign: Raster
-    """Above 1 where a pixel is like neither, as on a hand."""
+    """Above 1 where a pixel is like neither, as on a hand. It is 0 where the body hid the sample's background."""
 
 
 class Scene:
     """The background and the body's colours, from the sample's small copy and the body's place in it."""
 
     def __init__(self, picture: Raster, body: Ribbon) -> None:
-        self._body = body
         margin = 2 + 0.25 * float(body.half_widths.mean())
         covered = body.with_length(body.length + margin).mask(picture.shape, margin)
         background = cv2.inpaint(picture, covered, 3, cv2.INPAINT_TELEA)
+        self._known = 1 - covered
         self._levels = cv2.LUT(background[::6, ::6], _LOG)
         self._background = cv2.transform(cv2.LUT(background, _LOG), _AXES)
 
@@ -55,8 +55,7 @@ class Scene:
         cube = np.stack(np.meshgrid(levels, levels, levels, indexing="ij"), axis=-1).reshape(-1, 3) @ _AXES.T
         squares = ((palette**2).sum(axis=1)[:, None] - 2 * palette @ cube.T).min(axis=0) + (cube**2).sum(axis=1)
         self._from_body = np.sqrt(np.maximum(squares, 0))
-        self.contrast = float(np.median(np.linalg.norm(colours - self._background[inside], axis=1)))
-        """The usual distance between the body's colour and that of its background."""
+        self._contrast = float(np.median(np.linalg.norm(colours - self._background[inside], axis=1)))
 
         self._tint = np.rint(_TRANSLUCENCY * (background[inside].mean(axis=0) - background)).astype(np.int8)
         self.landmarks = Landmarks(picture, body, covered)
@@ -74,10 +73,10 @@ class Scene:
         )
         from_body = np.minimum(opaque, translucent)
         # Without this limit, a hand would be the body wherever it is a little less like the background.
-        limit = max(0.8 * self.contrast, 4 * _NOISE)
+        limit = max(0.8 * self._contrast, 4 * _NOISE)
         nearer = np.minimum(from_background, limit)
         body = (nearer - from_body) / (nearer + from_body + _NOISE)
-        return Evidence(body, np.minimum(from_background, from_body) / limit)
+        return Evidence(body, np.minimum(from_background, from_body) * self._known / limit)
 
 
 def _palette(colours: Raster) -> Raster:

@@ -9,10 +9,11 @@ from scipy.interpolate import CubicSpline
 from scipy.ndimage import gaussian_filter1d, median_filter
 
 from softtwin import checks
+from softtwin.checks import Array
 from softtwin.data.readers.images import Image
 from softtwin.errors import InvalidValueError
 from softtwin.hw.markers.setup import _moved
-from softtwin.hw.outline.edges import Tip, find_edges, find_tip
+from softtwin.hw.outline.edges import SIDES, Tip, find_edges, find_tip
 from softtwin.hw.outline.midline import trace
 from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, MissingBodyError, Points, Raster, Ribbon, pairs
 from softtwin.hw.outline.tracker import OutlineTracker, Sample
@@ -133,9 +134,12 @@ def _segment(view: View, guess: Ribbon) -> tuple[Ribbon, bool]:
     Of several segmentations, the one with the clearest edges is kept.
     """
     results = [_traced(view, guess._replace(half_widths=np.full(STATIONS, share * guess.length))) for share in _GUESSES]
-    _, body, tip = max(results, key=lambda result: result[0])
+    contrast, body, tip = max(results, key=lambda result: result[0])
     if abs(body.points[-1] - guess.points[-1]) > 0.1 * guess.length + body.half_widths.mean():
         raise InvalidValueError("no body with two clear edges runs through these pixels to the tip")
+    face = body.points[-1] + 1j * body.tangents[-1] * body.half_widths[-1] * np.array([[-0.5, 0, 0.5]])
+    if np.median(_contrast(view, face, body.tangents[-1:], 0.03 * body.length)) < 0.2 * contrast:
+        raise InvalidValueError("the body goes on beyond the tip's pixel: give the middle of its very end")
     return body, bool(abs(tip.angle - body.angles[-1]) < _SQUARE)
 
 
@@ -156,6 +160,12 @@ def _traced(view: View, guess: Ribbon) -> tuple[float, Ribbon, Tip]:
         body, edges = trace(evidence, view, body, body, clamped=False)
     widths = gaussian_filter1d(median_filter(edges.offsets.mean(axis=0), STATIONS // 3, mode="mirror"), 3)
     body = body._replace(half_widths=np.maximum(widths, 1.0))
-    across = 1j * body.tangents * np.array([[1], [-1]])
-    inner, outer = (view.colours(body.points + across * (body.half_widths + shift)) for shift in (-1.5, 1.5))
-    return math.prod(np.sqrt(np.linalg.norm(inner - outer, axis=-1)).mean(axis=1)), body, find_tip(evidence, body, view)
+    outwards = 1j * body.tangents * SIDES
+    steps = _contrast(view, body.points + outwards * body.half_widths, outwards)
+    return math.prod(np.sqrt(steps).mean(axis=1)), body, find_tip(evidence, body, view)
+
+
+def _contrast(view: View, points: Points, outwards: Points, reach: float = 1.5) -> Array:
+    """Return the change of colour across a 2D array of points, from `reach` pixels inside to as many outside."""
+    inner, outer = (view.colours(points + outwards * shift) for shift in (-reach, reach))
+    return np.asarray(np.linalg.norm(inner - outer, axis=-1))

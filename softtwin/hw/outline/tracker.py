@@ -25,8 +25,9 @@ from softtwin.hw.outline.view import Frame, View
 from softtwin.parameters import Parameters
 from softtwin.physics import FittedSpiral, fit_spiral
 
-LARGEST_COPY = 1024
+_LARGEST_COPY = 1024
 """The most pixels each way of the small copy in which the search runs."""
+_DAMAGED = "the sample is damaged: make a tracker with softtwin outline learn"
 
 _Profile = Annotated[tuple[float, ...], Field(min_length=STATIONS, max_length=STATIONS)]
 
@@ -39,7 +40,7 @@ class Sample(Parameters):
     step: Annotated[float, Field(ge=1, le=1000)] = 1.0
     """Pixels of the camera's picture for each pixel of the sample."""
     base: tuple[float, float] = (0.0, 0.0)
-    length: Annotated[float, Field(ge=10, le=2 * LARGEST_COPY)] = 100.0
+    length: Annotated[float, Field(ge=10, le=2 * _LARGEST_COPY)] = 100.0
     angles: _Profile = (0.0,) * STATIONS
     half_widths: _Profile = (5.0,) * STATIONS
     square_tip: bool = False
@@ -173,10 +174,14 @@ def _prepared(sample: Sample) -> tuple[Frame, Ribbon, Scene]:
     """Return the frame, the body and the scene of a sample."""
     try:
         with PIL.Image.open(io.BytesIO(base64.b64decode(sample.picture)), formats=["JPEG"]) as photo:
-            if max(photo.size) > LARGEST_COPY:
+            if max(photo.size) > _LARGEST_COPY:
                 raise ValueError
             picture = np.array(photo.convert("RGB"))
     except (OSError, ValueError, PIL.Image.DecompressionBombError):
-        raise InvalidValueError("sample.picture is damaged: make a tracker with softtwin outline learn") from None
+        raise InvalidValueError(_DAMAGED) from None
     rest = Ribbon(complex(*sample.base), sample.length, np.array(sample.angles), np.array(sample.half_widths))
+    if not (
+        rest.half_widths.min() >= 1 and rest.half_widths.max() < rest.length and rest.mask(picture.shape, -1).sum() > 20
+    ):
+        raise InvalidValueError(_DAMAGED)
     return Frame(sample.corner, picture.shape[1::-1], sample.step), rest, Scene(picture, rest)
