@@ -60,4 +60,4 @@ def pairs(points: Any) -> Array:
 
 def sample(raster: Raster, points: Points) -> Raster:
     """Interpolate a raster at a 2D array of points. Beyond its border, the border's values go on."""
-    return cv2.remap(raster, pairs(points).astype(np.float32), None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload,no-any-return]
+    return cv2.remap(raster, pairs(points).astype(np.float32), None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)

@@ -34,7 +34,7 @@ class Evidence(NamedTuple):
     body: Raster
     """From −1 for background to 1 for the body."""
     foreign: Raster
-    """Above 1 where a pixel is like neither, as on a hand. It is 0 where the body hid the sample's background."""
+    """Above 1 where a pixel is like neither, as on a hand."""
 
 
 class Scene:
@@ -43,45 +43,55 @@ class Scene:
     def __init__(self, picture: Raster, body: Ribbon) -> None:
         margin = 2 + 0.25 * float(body.half_widths.mean())
         covered = body.with_length(body.length + margin).mask(picture.shape, margin)
-        background = cv2.inpaint(picture, covered, 3, cv2.INPAINT_TELEA)
-        self._known = 1 - covered
-        self._levels = cv2.LUT(background[::6, ::6], _LOG)
-        self._background = cv2.transform(cv2.LUT(background, _LOG), _AXES)
-
         inside = body.mask(picture.shape, -min(1.5, 0.4 * float(body.half_widths.min()))) > 0
-        colours = _LOG[picture[inside]] @ _AXES.T
-        palette = _palette(colours)
-        levels = np.linspace(_LOG[0], _LOG[-1], _LEVELS, dtype=np.float32)
-        cube = np.stack(np.meshgrid(levels, levels, levels, indexing="ij"), axis=-1).reshape(-1, 3) @ _AXES.T
-        squares = ((palette**2).sum(axis=1)[:, None] - 2 * palette @ cube.T).min(axis=0) + (cube**2).sum(axis=1)
-        self._from_body = np.sqrt(np.maximum(squares, 0))
-        self._contrast = float(np.median(np.linalg.norm(colours - self._background[inside], axis=1)))
-
-        self._tint = np.rint(_TRANSLUCENCY * (background[inside].mean(axis=0) - background)).astype(np.int8)
+        background: Raster = cv2.inpaint(picture, covered, 3, cv2.INPAINT_TELEA)
         self.landmarks = Landmarks(picture, body, covered)
+        self._levels = _LOG[background[::6, ::6]]
+        self._background = _LOG[background] @ _AXES.T
+        self._tint = np.rint(_TRANSLUCENCY * (background[inside].mean(axis=0) - background)).astype(np.int8)
+
+        colours = _LOG[picture[inside]] @ _AXES.T
+        palette, levels = _palette(colours), np.linspace(_LOG[0], _LOG[-1], _LEVELS, dtype=np.float32)
+        cube = np.stack(np.meshgrid(levels, levels, levels, indexing="ij"), axis=-1).reshape(-1, 3) @ _AXES.T
+        self._from_body = _distances(cube, palette)
+        contrast = float(np.median(np.linalg.norm(colours - self._background[inside], axis=1)))
+        self._limit = max(0.8 * contrast, 4 * _NOISE)
+
+        # What lies behind the body in the sample is unknown. It may have any colour that borders on the body.
+        self._unknown = np.flatnonzero(covered)
+        around = _palette(self._background[cv2.dilate(covered, np.ones((7, 7), np.uint8)) > covered])
+        self._around = around[_distances(around, palette) >= min(self._limit / 2, _distances(around, palette).max())]
 
     def evidence(self, view: View) -> Evidence:
         """Score each pixel of a view, after correcting its exposure and white balance."""
         change = (_LOG[view.small[::6, ::6]] - self._levels).reshape(-1, 3)
         levels = _LOG[:, None] - np.partition(change, len(change) // 2, axis=0)[len(change) // 2]
-        apart = cv2.transform(cv2.LUT(view.small, levels[None]), _AXES) - self._background
-        from_background = cv2.sqrt(cv2.transform(apart * apart, np.ones((1, 3))))
+        colours = cv2.transform(cv2.LUT(view.small, levels[None]), _AXES)
+        from_background = cv2.sqrt(cv2.transform((colours - self._background) ** 2, np.ones((1, 3))))
+        behind = _distances(colours.reshape(-1, 3)[self._unknown], self._around)
+        from_background.put(self._unknown, np.minimum(from_background.take(self._unknown), behind))
+
         bins = np.rint((levels - _LOG[0]) * ((_LEVELS - 1) / (_LOG[-1] - _LOG[0]))).clip(0, _LEVELS - 1)
         opaque, translucent = (
-            self._from_body.take(cv2.transform(cv2.LUT(colours, bins[None]), _STRIDES).astype(np.int32))
-            for colours in (view.small, cv2.add(view.small, self._tint, dtype=cv2.CV_8U))
+            self._from_body.take(cv2.transform(cv2.LUT(each, bins[None]), _STRIDES).astype(np.int32))
+            for each in (view.small, cv2.add(view.small, self._tint, dtype=cv2.CV_8U))
         )
         from_body = np.minimum(opaque, translucent)
         # Without this limit, a hand would be the body wherever it is a little less like the background.
-        limit = max(0.8 * self._contrast, 4 * _NOISE)
-        nearer = np.minimum(from_background, limit)
+        nearer = np.minimum(from_background, self._limit)
         body = (nearer - from_body) / (nearer + from_body + _NOISE)
-        return Evidence(body, np.minimum(from_background, from_body) * self._known / limit)
+        return Evidence(body, np.minimum(from_background, from_body) / self._limit)
+
+
+def _distances(colours: Raster, palette: Raster) -> Raster:
+    """Return the distance from each colour to the nearest in a palette."""
+    squares = ((palette**2).sum(axis=1)[:, None] - 2 * palette @ colours.T).min(axis=0)
+    return np.asarray(np.sqrt(np.maximum(squares + np.einsum("ij,ij->i", colours, colours), 0)))
 
 
 def _palette(colours: Raster) -> Raster:
     """Return the few colours that stand for these, without the rare ones."""
     cv2.setRNGSeed(0)
     criteria = cv2.TERM_CRITERIA_MAX_ITER, 20, 0
-    _, labels, centres = cv2.kmeans(colours, _PALETTE, None, criteria, 1, cv2.KMEANS_PP_CENTERS)  # type: ignore[call-overload]
+    _, labels, centres = cv2.kmeans(colours, _PALETTE, None, criteria, 1, cv2.KMEANS_PP_CENTERS)
     return np.asarray(centres[np.bincount(labels.ravel(), minlength=_PALETTE) > 0.015 * len(colours)])
