@@ -1,6 +1,6 @@
 """The designs' closed forms beside 3D finite elements, on random proportions, and a PneuNet beside a published one.
 
-Each figure is the closed form divided by the finite elements. `python -m benchmarks designs` takes about a minute.
+Each figure is the closed form divided by the finite elements. `python -m benchmarks designs` takes over a minute.
 """
 
 import itertools

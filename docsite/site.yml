@@ -47,6 +47,7 @@ nav:
       - terms.md
       - changelog.md
   - Tutorials:
+      - tutorials/design.md
       - tutorials/calibrate.md
       - tutorials/control.md
       - tutorials/task.md
@@ -54,6 +55,7 @@ nav:
   - Guides:
       - Simulate:
           - simulating.md
+          - design.md
           - trunk.md
           - bullet.md
           - plotting.md

@@ -16,7 +16,7 @@ from PIL import Image
 import softtwin
 from softtwin import Arm, Beam, Trunk, animate, fit_spiral, load_twin, plot
 from softtwin.errors import FileError, InvalidValueError
-from softtwin.physics import Capsule, Plane, Segment, Sphere
+from softtwin.physics import Capsule, Gripper, Plane, Segment, Sphere
 
 BEAM = Beam(radius=0.01, gravity=0)
 ROBOTS = sorted((Path(__file__).parents[1] / "robots").glob("*.toml"))
@@ -41,7 +41,7 @@ def frames_of(path):
 
 @pytest.mark.parametrize("pressure", [0.0, 1e5])
 def test_a_beam_has_its_real_thickness(pressure):
-    assert red_area(plot(BEAM.equilibrium(pressure), color=RED)) == pytest.approx(150 * 20, rel=0.07)
+    assert red_area(plot(BEAM.equilibrium(pressure), color=RED)) == pytest.approx(150 * 20 + 50 * np.pi, rel=0.07)
 
 
 @pytest.mark.parametrize("view", ["xz", "yz"])
@@ -70,6 +70,21 @@ def test_a_motion_leaves_its_tips_path_and_a_batch_does_not():
     paths = [line.get_xydata() for line in plot(motion[5:, 1]).axes[0].lines if len(line.get_xdata())]
     np.testing.assert_allclose(paths, [1e3 * motion[5:, 1].position(BEAM.length)])
     assert not any(len(line.get_xdata()) for line in plot(motion[-1]).axes[0].lines)
+
+
+def test_a_result_brings_its_obstacles_and_the_force_on_it():
+    shape = BEAM.equilibrium(6e4, obstacles=[Sphere((0.12, 0.05), 0.02)])
+    (axes,) = plot(shape).axes
+    tail, head = axes.lines[-1].get_xydata()[:2]
+    force = shape.contacts.force[-1]
+    np.testing.assert_allclose(head, 1e3 * shape.contacts.point[-1])
+    np.testing.assert_allclose((head - tail) / np.linalg.norm(head - tail), force / np.linalg.norm(force))
+    assert any(patch.get_path().contains_point((120, 68)) for patch in axes.patches)
+
+
+def test_a_gripper_is_drawn_with_all_its_fingers():
+    gripper = Gripper(finger=BEAM, fingers=2, splay=0, palm_radius=0.05)
+    assert red_area(plot(gripper, view="xz", color=RED)) == pytest.approx(2 * (145 * 20 + 50 * np.pi), rel=0.05)
 
 
 def test_a_fit_shows_its_visible_markers():

@@ -13,6 +13,7 @@ from softtwin.envs.drawing import bellow_lines
 from softtwin.errors import InvalidValueError
 from softtwin.lab.plotting.solids import Solid, in_space
 from softtwin.physics import Arm, Backbone, Beam, FittedSpiral, Gripper, Spiral, Trunk
+from softtwin.physics.contact.obstacles import Obstacles
 from softtwin.physics.gripper import GripperShape
 from softtwin.physics.runs import Source
 from softtwin.sim import Twin
@@ -51,6 +52,8 @@ class Bodies:
     """The points that a shape was fitted to, of shape (n, 3)."""
     forces: Callable[[Index], Array] = lambda at: np.empty((0, 2, 3))
     """The points of contact in m, each with the force on the body in N, of shape (n, 2, 3)."""
+    obstacles: Obstacles = ()
+    """The obstacles that the shapes were solved among."""
 
 
 def bodies_of(result: Any, robot: Mechanics | Twin | None = None) -> Bodies:
@@ -84,6 +87,11 @@ def bodies_of(result: Any, robot: Mechanics | Twin | None = None) -> Bodies:
         )
     if 0 in bodies.shape:
         raise InvalidValueError(f"there is nothing to draw: the batch has the shape {bodies.shape}")
+    if isinstance(result, Spiral | Backbone) and (contacts := result.contacts).obstacles:
+        pairs = in_space(np.stack([contacts.point, contacts.force], axis=-2))
+        bodies = replace(
+            bodies, obstacles=contacts.obstacles, forces=lambda at: pairs[at][pairs[at][:, 1].any(axis=-1)]
+        )
     return replace(bodies, times=_times(source))
 
 
@@ -151,7 +159,7 @@ def _beams(spirals: Spiral, beam: Beam | None) -> Bodies:
             return [Solid(points, 0.0)]
         along = np.array([np.cos(spiral.base_angle), np.sin(spiral.base_angle), 0.0])
         clamp = Solid(points[0] - np.outer([0.04 * length, 0], along), radius + 0.06 * length, RIGID)
-        return [Solid(points, radius), clamp]
+        return [Solid.rounded(points, radius) if radius else Solid(points, 0.0), clamp]
 
     def markers(at: Index) -> Array:
         points = in_space(spirals[at].markers) if isinstance(spirals, FittedSpiral) else _no_points(at)

@@ -50,7 +50,7 @@ def plot(
             whose cross-section is drawn; or a recording or its path.
         ax: the axes to draw into, 2D or 3D. A recording takes one for each of its plots.
         robot: the robot or twin that gives the thickness, for a fitted shape or a plain array of the arm's poses.
-        obstacles: planes, spheres and capsules to draw with it.
+        obstacles: further planes, spheres and capsules. Those that a result was solved among are drawn anyway.
         view: "3d", or the plane to project on: "xy", "xz" or "yz". The default is "xy" for a planar robot.
         color: the body's colour. The default is the next of Matplotlib's.
         values: a number for each shape of a batch, which sets its colour and adds a colour bar.

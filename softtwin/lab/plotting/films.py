@@ -35,7 +35,6 @@ MOST_FRAMES = {".mp4": 30_000, ".gif": 3000}
 
 _HIGHEST_RATE = 50
 """The most frames a second. Browsers slow a faster GIF down."""
-_TRAIL_SECONDS = 2.0
 _ENCODERS = {
     # Browsers need H.264 in 4:2:0 colour, which in turn needs an even width and height.
     ".mp4": "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2:color=white -c:v libx264 -preset fast -crf 20 -pix_fmt yuv420p "
@@ -166,30 +165,40 @@ def _schedule(times: Array, speed: float, suffix: str) -> tuple[NDArray[np.intp]
 
 
 def _frames(scene: Scene, times: Array, rows: NDArray[np.intp]) -> Iterator[Frame]:
-    """Draw the axes once, and then only what moves."""
-    stage, axes = scene.stage, scene.stage.axes
-    robots = [
-        (bodies, at, color if len(scene.bodies) > 1 or not at else f"C{number}", bodies.tips((rows, *at)))
-        for bodies, color in zip(scene.bodies, scene.colors, strict=True)
-        for number, at in enumerate(np.ndindex(bodies.shape[1:]))
-    ]
-    forces = []
-    for bodies, at, _, tips in robots:
-        stage.include(tips)
-        for row in np.union1d(rows[:: 1 + len(rows) // 60], rows[np.ravel([tips.argmin(axis=0), tips.argmax(axis=0)])]):
-            stage.include(np.array([solid.bounds() for solid in bodies.solids((row, *at))]))
-        forces += [bodies.forces((row, *at)) for row in rows]
-    scale = scene.force_scale(every := np.concatenate(forces))
-    stage.include(every[:, 0] - scale * every[:, 1])
-    title = axes.set_title(" ", loc="left", fontsize="medium")
-    backdrop, digits = Backdrop(scene.finish(), [stage]), 3 if np.ptp(times) < 1 else 2
+    player, title = Player(scene, times, rows), scene.stage.axes.set_title(" ", loc="left", fontsize="medium")
+    backdrop, digits = Backdrop(scene.finish(), [scene.stage]), 3 if np.ptp(times) < 1 else 2
     for frame, row in enumerate(rows):
-        recent = abs(times[rows[: frame + 1]] - times[row]) <= _TRAIL_SECONDS
-        for bodies, at, color, tips in robots:
-            stage.solids(bodies.solids((row, *at)), color)
-            for trail in np.moveaxis(tips[: frame + 1][recent], 1, 0):
-                stage.line(trail, color=PATH if len(robots) == 1 else color, lw=1.1)
-            stage.markers(bodies.markers((row, *at)), color)
-            stage.arrows(bodies.forces((row, *at)), scale)
+        player.draw(frame)
         title.set_text(f"{times[row]:.{digits}f} s")
         yield backdrop.frame(title)
+
+
+class Player:
+    """Draws a scene's motions frame by frame. `rows` gives each frame's sample, and `trail` is the tips' in s."""
+
+    def __init__(self, scene: Scene, times: Array, rows: NDArray[np.intp], trail: float = 2.0) -> None:
+        self._stage, self._times, self._rows, self._trail = scene.stage, times[rows], rows, trail
+        self._robots = [
+            (bodies, at, color if len(scene.bodies) > 1 or not at else f"C{number}", bodies.tips((rows, *at)))
+            for bodies, color in zip(scene.bodies, scene.colors, strict=True)
+            for number, at in enumerate(np.ndindex(bodies.shape[1:]))
+        ]
+        forces = []
+        for bodies, at, _, tips in self._robots:
+            extremes = rows[np.ravel([tips.argmin(axis=0), tips.argmax(axis=0)])]
+            for row in np.union1d(rows[:: 1 + len(rows) // 60], extremes):
+                scene.stage.include(np.array([solid.bounds() for solid in bodies.solids((row, *at))]))
+            forces += [bodies.forces((row, *at)) for row in rows]
+        self._scale = scene.force_scale(every := np.concatenate(forces))
+        scene.stage.include(every[:, 0] - self._scale * every[:, 1])
+
+    def draw(self, frame: int) -> None:
+        """Add the bodies, trails, markers and forces of one frame to the stage."""
+        stage, row = self._stage, self._rows[frame]
+        recent = abs(self._times[: frame + 1] - self._times[frame]) <= self._trail
+        for bodies, at, color, tips in self._robots:
+            stage.solids(bodies.solids((row, *at)), color)
+            for trail in np.moveaxis(tips[: frame + 1][recent], 1, 0):
+                stage.line(trail, color=PATH if len(self._robots) == 1 else color, lw=1.1)
+            stage.markers(bodies.markers((row, *at)), color)
+            stage.arrows(bodies.forces((row, *at)), self._scale)

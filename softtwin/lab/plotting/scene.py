@@ -28,7 +28,14 @@ class Scene:
     """
 
     def __init__(
-        self, what: Any, ax: Any, robot: Any, obstacles: Any, view: str | None, color: Any, label: str | None
+        self,
+        what: Any,
+        ax: Any = None,
+        robot: Any = None,
+        obstacles: Any = (),
+        view: str | None = None,
+        color: Any = None,
+        label: str | None = None,
     ) -> None:
         if color is not None and not is_color_like(color):
             raise InvalidValueError(f"color must be one Matplotlib colour, got {color!r}. For a batch, give values")
@@ -45,7 +52,11 @@ class Scene:
         self.bodies = [bodies_of(each, robot) for _, each in named]
         planar = all(each.planar for each in self.bodies) if self.bodies else given[0].dimensions == 2
         self.stage = Stage(ax, view, planar, any(each.hangs for each in self.bodies))
-        self.stage.obstacles(checked_obstacles(given, 2 if planar else 3))
+        given = [
+            *checked_obstacles(given, 2 if planar else 3),
+            *(one for each in self.bodies for one in each.obstacles),
+        ]
+        self.stage.obstacles(tuple(dict.fromkeys(given)))
         # An empty line takes the next colour of the axes' cycle, and stands for the body in the legend.
         nothing = np.empty((3 if self.stage.axes.name == "3d" else 2, 0))
         self.colors = [
@@ -57,7 +68,7 @@ class Scene:
         """Return the length in m for each N of these forces (n, 2, 3), and name the largest in the legend."""
         if not (largest := float(np.linalg.norm(forces[:, 1], axis=-1).max(initial=0))):
             return 0.0
-        self.stage.line(np.empty((0, 3)), color=FORCE, lw=1.3, label=f"contact force, up to {largest:.3g} N")
+        self.stage.line(np.empty((0, 3)), color=FORCE, lw=1.3, label=f"force, up to {largest:.3g} N")
         self._has_legend = True
         return 0.22 * self.stage.size() / largest
 

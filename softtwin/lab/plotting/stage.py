@@ -92,6 +92,8 @@ class Stage:
             if not self._flat:
                 thin = 0.008 * np.linalg.norm(np.diff(solid.points, axis=0), axis=1).sum()
                 self.surfaces.add(solid if np.any(solid.radii) else Solid(solid.points, thin), own, pale)
+                if self._plane:  # A legend avoids lines, but cannot see the surfaces.
+                    self.line(solid.points, color="none")
             elif np.any(solid.radii):
                 face, edge = paled(own, pale), paled(0.7 * own, pale)
                 self.axes.add_patch(Polygon(self._placed(solid.outline()), fc=face, ec=edge, lw=0.7, zorder=2))
