@@ -289,7 +289,8 @@ class _DynamicRecord(types.Type):
 @register_model(_DynamicRecord)
 class _DynamicModel(models.StructModel):
     def __init__(self, manager: Any, kind: _DynamicRecord) -> None:
-        super().__init__(manager, kind, [("data", types.CPointer(FLOATS)), ("shapes", types.CPointer(types.intp))])
+        pointers = ("data", types.CPointer(FLOATS)), ("shapes", types.CPointer(types.intp))
+        super().__init__(manager, kind, [*pointers, ("size", types.intp)])
 
 
 @intrinsic
@@ -304,6 +305,7 @@ def dynamic_block(typingctx: Any, blocks: Any, index: Any) -> Any:
         record = cgutils.create_struct_proxy(kind)(context, builder)
         record.data = builder.bitcast(start, record.data.type)
         record.shapes = builder.bitcast(shapes.data, record.shapes.type)
+        record.size = builder.udiv(builder.extract_value(memory.shape, 1), cgutils.intp_t(WIDTH))
         return record._getvalue()
 
     return kind(blocks, types.intp), emit
@@ -330,12 +332,14 @@ def _find(context: Any, builder: Any, kind: _DynamicRecord, value: Any, name: st
 @lower_getattr_generic(_DynamicRecord)
 def _get(context: Any, builder: Any, kind: _DynamicRecord, value: Any, name: str) -> Any:
     data, shape = _find(context, builder, kind, value, name)
-    if not shape:
-        return builder.load(data)
+    return _lanes_at(context, builder, data, shape) if shape else builder.load(data)
+
+
+def _lanes_at(context: Any, builder: Any, data: Any, shape: list[Any]) -> Any:
     strides = [cgutils.intp_t(8 * WIDTH)]
     for size in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], size))
-    array = make_array(kind.field(name))(context, builder)
+    array = make_array(types.Array(FLOATS, len(shape), "C"))(context, builder)
     populate_array(array, data=data, shape=shape, strides=strides, itemsize=8 * WIDTH, meminfo=None)
     return array._getvalue()
 
@@ -344,6 +348,18 @@ def _get(context: Any, builder: Any, kind: _DynamicRecord, value: Any, name: str
 def _set(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
     data, _ = _find(context, builder, signature.args[0], values[0], name)
     builder.store(context.cast(builder, values[1], signature.args[1], FLOATS), data)
+
+
+@intrinsic
+def all_fields(typingctx: Any, record: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if isinstance(record, _DynamicRecord):
+            fields = cgutils.create_struct_proxy(record)(context, builder, values[0])
+            return _lanes_at(context, builder, fields.data, [fields.size])
+        data = builder.bitcast(values[0], context.get_data_type(FLOATS).as_pointer())
+        return _lanes_at(context, builder, data, [cgutils.intp_t(record.size // (8 * WIDTH))])
+
+    return types.Array(FLOATS, 1, "C")(record), emit
 
 
 ROW = 256

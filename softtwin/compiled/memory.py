@@ -9,7 +9,7 @@ from softtwin.compiled import extension
 from softtwin.compiled.extension import WIDTH
 from softtwin.compiled.jit import compiled_as, inlined
 from softtwin.compiled.lanes import AnyRecord, Blocks, Lanes, Lanes1D, Lanes2D, Lanes3D
-from softtwin.compiled.maths import lane, with_lane
+from softtwin.compiled.maths import any_lane, lane, with_lane
 
 
 class _InterpretedBlock:
@@ -47,6 +47,27 @@ def scratch(like: Any, copies: int | None = None) -> Any:
     A constant number of `copies` adds a first axis.
     """
     return np.full(like.shape if copies is None else (copies, *like.shape), np.nan)
+
+
+@compiled_as(extension.all_fields)
+def _all_fields(record: Any) -> Any:
+    return np.empty(0)
+
+
+@inlined
+def is_alike(lanes: Lanes) -> bool:
+    """Return whether all lanes hold the same number."""
+    return not any_lane(~(lanes == lane(lanes, 0)))
+
+
+@inlined
+def holds_one_robot(record: Any) -> bool:
+    """Return whether each field of a block is the same in all lanes, as it is in a batch of one."""
+    fields = _all_fields(record)
+    for i in range(len(fields)):  # noqa: SIM110
+        if not is_alike(fields[i]):
+            return False
+    return True
 
 
 @inlined

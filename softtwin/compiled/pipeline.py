@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from numba.extending import is_jitted
 from numpy.typing import NDArray
 
 from softtwin.compiled.extension import ROW, WIDTH, address_of, native_address, pack_call, row_at
@@ -46,7 +45,7 @@ class Stage:
 
     def run(self, size: int) -> int:
         """Run it over the blocks of `size` robots, and return its largest status."""
-        threads = _threads(size, self.seconds_each) if size > WIDTH and is_jitted(self.function) else 1
+        threads = _threads(size, self.seconds_each) if size > WIDTH and hasattr(self.function, "py_func") else 1
         if threads == 1:
             return self.function(0, (size + WIDTH - 1) // WIDTH, *self.for_a_thread())
         return _Job([self], size, threads).run(_share)

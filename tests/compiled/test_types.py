@@ -58,9 +58,7 @@ def test_mypy_refuses_each_mistake_and_nothing_else(tmp_path):
 
 
 def test_one_module_uses_numbas_private_interfaces():
-    private = re.compile(
-        r"llvmlite|numba\.(core|np|cpython|misc|_|extending\.(?!register_jitable|is_jitted|overload$))"
-    )
+    private = re.compile(r"llvmlite|numba\.(core|np|cpython|misc|_|extending\.(?!register_jitable|overload$))")
     users = set()
     for file in HOME.rglob("*.py"):
         text, names = file.read_text(encoding="utf-8"), []

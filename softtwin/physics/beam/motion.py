@@ -15,6 +15,7 @@ from softtwin.compiled import Batch, block, inlined, kernel, load, on_arrays, sc
 from softtwin.compiled.lanes import Blocks, Flags, Lanes, Lanes1D, Lanes2D, Real, Table
 from softtwin.compiled.linear import dot, factorise, solve
 from softtwin.compiled.maths import any_lane, sincos, sqrt, where
+from softtwin.compiled.memory import is_alike
 from softtwin.physics.air.coupling import Response
 from softtwin.physics.beam.statics import LINEAR, scaled_loads, solve_statics
 from softtwin.physics.curves import legendre
@@ -32,7 +33,7 @@ from softtwin.physics.material import (
     stress,
 )
 from softtwin.physics.runs import State, resized
-from softtwin.physics.solvers.stepping import ORDER, FlexibleRecord, controlled_steps, smooth_step
+from softtwin.physics.solvers.stepping import STACK, FlexibleRecord, controlled_steps, smooth_step
 
 ANGLE, RATE, RELAXED = range(3)
 """The rows of a beam's `state`."""
@@ -121,10 +122,9 @@ def advance(grid: Grid, beam: BeamRecord, pressure: Lanes, duration: Real) -> bo
     """Move `beam` on by `duration` under a constant pressure. Return whether the accuracy was held."""
     moment = uniform_moment(beam, pressure)
     frequency, bend = scales(beam, moment)
-    workspace = scratch(beam.state), scratch(beam.state), scratch(beam.state, ORDER)
-    return controlled_steps(
-        (_euler, state_size, update_hysteresis), grid, beam, moment, workspace, duration, (frequency, bend, 1.0)
-    )
+    workspace = scratch(beam.state), scratch(beam.state), scratch(beam.state, STACK)
+    model = _euler, state_size, update_hysteresis
+    return controlled_steps(model, grid, beam, moment, workspace, duration, (frequency, bend, 1.0), is_alike(moment))
 
 
 @inlined
@@ -191,13 +191,13 @@ def state_size(grid: Grid, state: Lanes2D, frequency: Lanes) -> Lanes:
 
 @subroutine
 def _euler(grid: Grid, beam: BeamRecord, moment: Lanes, step: Lanes, substeps: int, out: Lanes2D) -> None:
-    """Write to `out` the beam's state after `substeps` linearly implicit Euler steps."""
+    """Advance the state in `out` by `substeps` linearly implicit Euler steps."""
     count = len(grid.nodes)
     state, matrix = scratch(beam.state), scratch(grid.stiffness)
     terms, torques, pivots = scratch(grid.nodes, 4), scratch(grid.nodes), scratch(grid.nodes)
     for row in range(3):
         for i in range(count):
-            state[row, i] = beam.state[row, i]
+            state[row, i] = out[row, i]
     for _ in range(substeps):
         equations(grid, beam, moment, step, state, (terms, matrix, torques))
         factorise(matrix, pivots, 0.0)

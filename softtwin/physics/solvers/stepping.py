@@ -2,15 +2,15 @@
 
 A step is crossed in 1, 2, 3, … Euler substeps, each implicit in stiffness and damping, and the results are
 extrapolated to a substep of zero. That is stable for any stiffness, is untroubled by a jump in pressure,
-and estimates its own error.
+and estimates its own error. Where a block holds a single robot, its lanes make those crossings side by side.
 
 A body's record derives from `FlexibleRecord`. Its model is three functions:
 
-- `euler(grid, body, drive, step, substeps, out)` writes the state after some substeps to `out`;
+- `euler(grid, body, drive, step, substeps, state)` advances a copy of the state by some substeps;
 - `size(grid, state, frequency)` is the size of a state, or of a change in it, in rad;
 - `update_hysteresis(grid, body, step, lanes)` updates `slipped` and `memory`, once a step is taken in these lanes.
 
-The `workspace` is two arrays shaped like the state, and a stack of ORDER more.
+The `workspace` is two arrays shaped like the state, and a stack of STACK more.
 """
 
 from collections.abc import Callable
@@ -18,10 +18,15 @@ from typing import TypeVar
 
 from softtwin.compiled import WIDTH, any_lane, clip, floor, inlined, lane_sum, maximum, minimum, sqrt, where
 from softtwin.compiled.lanes import Flags, Lanes, Lanes1D, Lanes2D, Lanes3D, Real
+from softtwin.compiled.maths import lane, with_lane
+from softtwin.compiled.memory import holds_one_robot, is_alike
 from softtwin.physics.material import MEMORIES, MaterialRecord
 
-ORDER = 6
+ORDER = 8
 """The largest number of substeps in a step."""
+STACK = ORDER + 1
+_ORDER_WITH_HYSTERESIS = 6
+"""Hysteresis is updated only between steps, so the longer steps of higher orders would lose accuracy."""
 
 _TOLERANCE = 1.5e-3
 """The error allowed in a step, relative to the size of the motion, for each unit of damping ratio."""
@@ -74,15 +79,17 @@ def controlled_steps(
     workspace: _Workspace,
     duration: Real,
     scales: tuple[Lanes, Lanes, float],
+    same_drive: bool,
 ) -> bool:
     """Move `body` on by `duration`. Return whether the accuracy was held.
 
     `scales` are about its lowest frequency in rad/s, about how far its loads can bend it, and a factor on the
-    error that is allowed.
+    error that is allowed. `same_drive` says whether what the body does not hold itself is the same in all lanes.
     """
     frequency, bend, slack = scales
     damping_ratio = minimum(0.5 * body.damping * frequency, 0.2)
     remaining = 0.0 * bend + duration
+    alone = same_drive and is_alike(remaining) and holds_one_robot(body)
     body.step = where(body.step > 0.0, body.step, 0.1 / frequency)
     longest = longest_step(body)
     for _ in range(_SPARE_STEPS + int(lane_sum(remaining) / (WIDTH * _SHORTEST_MEAN_STEP))):
@@ -95,7 +102,7 @@ def controlled_steps(
         size = minimum(bend + model[1](grid, body.state, frequency), 1.0) + 1e-9
         # Errors add up until damping removes them, which without damping is never.
         tolerance = maximum(_TOLERANCE * damping_ratio, _DRIFT * minimum(step * frequency, 0.1))
-        taken = _try_step(model, grid, body, drive, workspace, step, frequency, slack * tolerance * size)
+        taken = _try_step(model, grid, body, drive, workspace, step, (frequency, slack * tolerance * size), alone)
         remaining = where(taken, step * (steps - 1.0), remaining)
     return False
 
@@ -112,7 +119,9 @@ def smooth_step(
 ) -> None:
     """Take one step of second order with no error control, so that the motion is smooth in the parameters."""
     for substeps in range(1, 3):
-        model[0](grid, body, drive, step / substeps, substeps, whole if substeps == 1 else halves)
+        state = whole if substeps == 1 else halves
+        _copy(body.state, state)
+        model[0](grid, body, drive, step / substeps, substeps, state)
     for i in range(whole.shape[1]):
         for row in range(3):
             body.state[row, i] = 2.0 * halves[row, i] - whole[row, i]
@@ -127,16 +136,33 @@ def _try_step(
     drive: _Drive,
     workspace: _Workspace,
     step: Lanes,
-    frequency: Lanes,
-    allowed: Lanes,
+    scales: tuple[Lanes, Lanes],
+    alone: bool,
 ) -> Flags:
-    """Take `step` in the lanes where its error is `allowed`, and return those. Choose the next step."""
+    """Take `step` in the lanes where its error is allowed, and return those. Choose the next step.
+
+    `scales` are the frequency, and the error that is allowed.
+    """
     euler, size, update_hysteresis = model
-    trial, change, table = workspace
-    count = trial.shape[1]
-    pending = step > 0.0
+    (trial, change, table), (frequency, allowed) = workspace, scales
+    count, crossing, orders = trial.shape[1], table[ORDER], step
+    for i in range(WIDTH):
+        orders = with_lane(orders, i + 1.0, i)
+    pending, failed = step > 0.0, step < 0.0
+    highest = where(body.hysteresis > 0.0, _ORDER_WITH_HYSTERESIS, ORDER)
     for order in range(1, ORDER + 1):
-        euler(grid, body, drive, step / order, order, trial)
+        # Side by side, lane k crosses the step in k + 1 substeps, and is read once it has arrived.
+        side_by_side = alone and order <= WIDTH
+        if order == 1 or not side_by_side:
+            _copy(body.state, crossing)
+        substep, substeps = (step / orders, 1) if side_by_side else (step / order, order)
+        euler(grid, body, drive, substep, substeps, crossing)
+        for row in range(3):
+            for i in range(count):
+                if side_by_side:
+                    trial[row, i] = lane(crossing[row, i], order - 1)
+                else:
+                    trial[row, i] = crossing[row, i]
         # Aitken-Neville: each pass removes one more power of the substep from the error.
         for column in range(order - 1):
             weight = (order - 1 - column) / (column + 1)
@@ -145,26 +171,30 @@ def _try_step(
                     change[row, i] = weight * (trial[row, i] - table[column, row, i])
                     table[column, row, i] = trial[row, i]
                     trial[row, i] += change[row, i]
-        for row in range(3):
-            for i in range(count):
-                table[order - 1, row, i] = trial[row, i]
+        _copy(trial, table[order - 1])
         if order == 1:
             continue
 
         error = size(grid, change, frequency) / allowed
         good = pending & (error <= 1.0)
-        if order < ORDER - 1:
-            proposal = maximum(2.0 * step, body.step)
-        else:
-            growth = clip(0.85 / sqrt(sqrt(error)), 0.2, 2.0)
-            proposal = step * where(growth > 0.0, growth, 0.2) * (1.0 if order == ORDER else 1.4)
-        body.step = where(good | (pending & (order == ORDER)), proposal, body.step)
+        last = pending & (highest == order)
+        growth = clip(0.85 / sqrt(sqrt(error)), 0.2, 2.0)
+        proposal = step * where(growth > 0.0, growth, 0.2) * where(last, 1.0, 1.4)
+        proposal = where(highest > order + 1, maximum(2.0 * step, body.step), proposal)
+        body.step = where(good | last, proposal, body.step)
         if any_lane(good):
             for i in range(count):
                 for row in range(3):
                     body.state[row, i] = where(good, trial[row, i], body.state[row, i])
             update_hysteresis(grid, body, step, good)
-        pending &= ~good
+        pending, failed = pending & ~(good | last), failed | (last & ~good)
         if not any_lane(pending):
             break
-    return ~pending
+    return ~failed
+
+
+@inlined
+def _copy(state: Lanes2D, copy: Lanes2D) -> None:
+    for row in range(3):
+        for i in range(state.shape[1]):
+            copy[row, i] = state[row, i]

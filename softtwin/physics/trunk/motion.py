@@ -8,7 +8,7 @@ from softtwin.checks import Array
 from softtwin.compiled import any_lane, inlined, kernel, load, maximum, sqrt, subroutine, where
 from softtwin.compiled.dynamic import dynamic_block
 from softtwin.compiled.lanes import DynamicBlocks, Flags, Lanes, Lanes1D, Lanes2D, Real
-from softtwin.compiled.linear import solve
+from softtwin.compiled.linear import solve_by_fours
 from softtwin.compiled.vectors import add_outer, added, cross, inner, put, scaled, vector
 from softtwin.physics.air.coupling import Response
 from softtwin.physics.material import (
@@ -75,7 +75,7 @@ def advance(rod: Rod, trunk: TrunkRecord, workspace: Workspace, duration: Real) 
     frequency, bend = prepare(rod, trunk, workspace)
     states = workspace.trial, workspace.change, workspace.table
     model = _euler, state_size, update_hysteresis
-    return controlled_steps(model, rod, trunk, workspace, states, duration, (frequency, bend, _SLACK))
+    return controlled_steps(model, rod, trunk, workspace, states, duration, (frequency, bend, _SLACK), True)
 
 
 @inlined
@@ -161,14 +161,11 @@ def state_size(rod: Rod, state: Lanes2D, frequency: Lanes) -> Lanes:
 
 @subroutine
 def _euler(rod: Rod, trunk: TrunkRecord, workspace: Workspace, step: Lanes, substeps: int, out: Lanes2D) -> None:
-    """Write to `out` the trunk's state after `substeps` linearly implicit Euler steps."""
-    for row in range(3):
-        for k in range(out.shape[1]):
-            out[row, k] = trunk.state[row, k]
+    """Advance the state in `out` by `substeps` linearly implicit Euler steps."""
     for _ in range(substeps):
         equations(rod, trunk, workspace, step, out)
         factorise_matrix(workspace, 0.0 * step)
-        solve(workspace.matrix, workspace.torques)
+        solve_by_fours(workspace.matrix, workspace.torques)
         accelerate(rod, workspace, step, out)
 
 

@@ -31,7 +31,7 @@ from softtwin.compiled.vectors import (
     vector,
 )
 from softtwin.physics.material import REFERENCE_PRESSURE, effective_pressure, stiffness_change
-from softtwin.physics.solvers.stepping import ORDER, FlexibleRecord
+from softtwin.physics.solvers.stepping import STACK, FlexibleRecord
 
 STRAIN, RATE, RELAXED = range(3)
 """The rows of a trunk's `state`. A node's rates are its angular velocity in the base's frame, and dε/dt."""
@@ -93,7 +93,7 @@ class Workspace(Record):
     drive = stresses = moments = forces = torques = flow = spare = pivots = Lanes1D("unknowns")
     axes = springs = trial = change = Lanes2D(3, "unknowns")
     matrix = Lanes2D("unknowns", "columns")
-    table = Lanes3D(ORDER, 3, "unknowns")
+    table = Lanes3D(STACK, 3, "unknowns")
 
 
 def workspace_layout(nodes: int) -> np.dtype:
