@@ -1,5 +1,6 @@
 """The twin of the trunk."""
 
+import math
 from types import SimpleNamespace
 from typing import Any, ClassVar, Literal
 
@@ -37,6 +38,9 @@ from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.stepper import Model
 from softtwin.sim.twin import Twin, TwinRig
+
+_SLOW = 12.0
+"""The natural frequency in rad/s below which intervals of 10 ms keep a trunk's motion right to 0.1 % of its length."""
 
 
 class TrunkTwin(Twin):
@@ -105,7 +109,9 @@ class TrunkRig(TwinRig):
         self._rod = rod_of(self.trunk.segments, self._count)
         nodes = len(self._rod.nodes)
         self._model, self._workspace = MODEL, workspace_of(workspace_layout(nodes))
-        self._seconds_each = 4e-8 * nodes**3, 2e-7 * nodes**3
+        self._seconds_each = 2e-8 * nodes**3, 1e-7 * nodes**3
+        stands = self.trunk.gravity[2] < 0  # Its weight then amplifies every error.
+        self._may_double_interval = natural_frequency(self.trunk) < _SLOW and not stands
         return self.trunk.layout(self._count)
 
     def _body_fields(self) -> dict[str, Any]:
@@ -124,6 +130,13 @@ class TrunkRig(TwinRig):
         tangents = self.shape().transform(self.trunk.length - nodes["lever"])[..., :3, 2]
         swing = (1 + state[:, STRAIN, :, 3:]) * np.cross(state[:, RATE, :, :3], tangents)
         return np.asarray(nodes["span"] @ (swing + state[:, RATE, :, 3:] * tangents))
+
+
+def natural_frequency(trunk: Trunk, payload: float = 0.0) -> float:
+    """An estimate of a trunk's lowest natural frequency without gravity, in rad/s."""
+    first = trunk.segments[0]
+    stiffness = np.mean(first.bending_stiffness) * first.taper
+    return math.sqrt(3 * stiffness / (trunk.length**3 * (0.243 * trunk.mass + payload)))
 
 
 TrunkBody = tuple[TrunkRecord, Rod, Workspace, float]

@@ -177,6 +177,8 @@ class TwinRig(ABC):
     """About how long one robot takes to simulate for 20 ms, without stiff air and with it."""
     _interval_ticks: int
     """The most ticks of the air in one interval of the mechanics."""
+    _may_double_interval = False
+    """Whether the mechanics are slow enough for intervals twice as long, where the air allows them."""
     _longest_step = np.inf
     """The longest step of the mechanics, in s."""
 
@@ -208,6 +210,8 @@ class TwinRig(ABC):
         # `is_stiff` assumes a folded chamber, which already leaves a margin for the usual randomisation.
         margin = max(SMALLEST_VOLUME * randomization.stiffening(), 1.0) if randomization else 1.0
         air = SimpleNamespace(**twin.pneumatics.fields())
+        if self._may_double_interval and not is_stiff(air, response, 2 * self._interval_ticks * TICK, decay, margin):
+            self._interval_ticks *= 2
         self._stiff = is_stiff(air, response, self._interval_ticks * TICK, decay, margin)
         self.set_control_rate(CONTROL_RATE)
 

@@ -149,3 +149,11 @@ def test_a_start_that_does_not_fit_is_refused(robot):
     ]:
         with pytest.raises(InvalidValueError, match=message):
             robot.simulate(pressure, DT, start=start)
+
+
+@pytest.mark.parametrize("material", [Material(), Material(creep=0.2, hysteresis=0.2, hysteresis_width=0.05)])
+def test_a_body_alone_moves_exactly_as_it_does_in_a_batch(material):
+    pressures = np.random.default_rng(0).uniform(0, 100e3, (20, 3, 6))
+    for body, drive in ((Beam(material=material), pressures[..., 0]), (Trunk(material=material), pressures)):
+        alone, among = body.simulate(drive[:, 1], 0.02, 0.02).modes, body.simulate(drive, 0.02, 0.02).modes[:, 1]
+        np.testing.assert_array_equal(alone, among[tuple(map(slice, alone.shape))])

@@ -25,8 +25,8 @@ from softtwin.physics.material import MEMORIES, MaterialRecord
 ORDER = 8
 """The largest number of substeps in a step."""
 STACK = ORDER + 1
-_ORDER_WITH_HYSTERESIS = 6
-"""Hysteresis is updated only between steps, so the longer steps of higher orders would lose accuracy."""
+_CAUTIOUS_ORDER = 6
+"""The largest order for a body with little damping, or with hysteresis, which is updated only between the steps."""
 
 _TOLERANCE = 1.5e-3
 """The error allowed in a step, relative to the size of the motion, for each unit of damping ratio."""
@@ -149,7 +149,8 @@ def _try_step(
     for i in range(WIDTH):
         orders = with_lane(orders, i + 1.0, i)
     pending, failed = step > 0.0, step < 0.0
-    highest = where(body.hysteresis > 0.0, _ORDER_WITH_HYSTERESIS, ORDER)
+    cautious = (body.hysteresis > 0.0) | (body.remembers > 0.0) | (body.damping * frequency < 0.02)
+    highest = where(cautious, _CAUTIOUS_ORDER, ORDER)
     for order in range(1, ORDER + 1):
         # Side by side, lane k crosses the step in k + 1 substeps, and is read once it has arrived.
         side_by_side = alone and order <= WIDTH

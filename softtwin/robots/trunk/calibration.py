@@ -20,7 +20,7 @@ from softtwin.lab.calibrate.unknowns import DEGREE, LEAST_DAMPING_RATIO, PENDULU
 from softtwin.physics import Segment, Trunk
 from softtwin.physics.material import REFERENCE_PRESSURE
 from softtwin.sim import TrunkTwin
-from softtwin.sim.replay.trunk import natural_frequency
+from softtwin.sim.trunk import natural_frequency
 
 _UNKNOWN_LENGTHS = 0.02, 0.3
 """The shortest and the longest that a trunk without a twin is taken to be, in m. A longer one is moved less."""

@@ -17,7 +17,7 @@ from softtwin.physics.trunk.rod import RELAXED, STRAIN, Rod, update_outputs, wor
 from softtwin.physics.trunk.segment import rod_of
 from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.sim.replay.mechanics import Drive, Mechanics, compile_replay, record_of, stacked, tubes
-from softtwin.sim.trunk import MODEL, TrunkBody
+from softtwin.sim.trunk import MODEL, TrunkBody, natural_frequency
 
 _PHASE_PER_STEP = 0.4
 """The most of the trunk's own oscillation, in rad, that one step may cover. The steps are of second order."""
@@ -94,13 +94,6 @@ class TrunkMechanics(Mechanics):
 
     def swept(self, twin: Any, states: Array) -> Array:
         return states[..., 6 : 6 + twin.trunk.chambers]
-
-
-def natural_frequency(trunk: Trunk, payload: float = 0.0) -> float:
-    """An estimate of a trunk's lowest natural frequency without gravity, in rad/s."""
-    first = trunk.segments[0]
-    stiffness = np.mean(first.bending_stiffness) * first.taper
-    return math.sqrt(3 * stiffness / (trunk.length**3 * (0.243 * trunk.mass + payload)))
 
 
 def _node_count(trunk: Trunk) -> int:
