@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo docs test lint bench
+.PHONY: demo docs test test-slow lint bench
 
 demo: .venv/demo.installed
 	$(BIN)/softtwin demo --out demo --overwrite
@@ -11,7 +12,10 @@ docs: .venv/docs.installed
 	$(BIN)/python -m docsite
 
 test: .venv/dev.installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/dev.installed
+	$(PYTEST) -m slow
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 
 import hypothesis
 import pytest
@@ -7,6 +8,8 @@ import pytest
 os.environ["MPLBACKEND"] = "Agg"
 # Two test workers whose thread pools spin against each other are several times slower.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# A shell starts a job in the background with Ctrl-C ignored, and the processes that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 hypothesis.settings.load_profile("seeded")

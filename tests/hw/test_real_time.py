@@ -24,7 +24,6 @@ HOST = """
 import signal, time
 from softtwin.envs import open_rig
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A test run in the background has it turned off.
 rig = open_rig(sys.argv[1], "arm", cameras=True)
 rig.reset()
 for _ in range(8):
