@@ -44,6 +44,14 @@ def read_joint(joints: Joints, joint: int) -> tuple[Lanes, Lanes]:
 
 
 @inlined
+def set_joint(joints: Joints, joint: int, rate: Lanes, position: Lanes) -> None:
+    """Set what `read_joint` returns, in an engine whose table is its own state."""
+    table, columns, index = joints
+    store(table, index, columns[joint, 1], rate)
+    store(table, index, columns[joint, 0], position)
+
+
+@inlined
 def drive_joint(joints: Joints, joint: int, torque: Lanes) -> None:
     """Set the torque on a joint for the next step."""
     table, columns, index = joints

@@ -7,6 +7,10 @@ So MuJoCo gets neither springs nor dampers, but an armature A that makes these t
 
 where v⁻, v and v⁺ are the rates of three steps in a row, and D = τ K. The damping then acts on ¾ v⁺ + ¼ v⁻, which is
 of second order and damps the shortest waves. The contact solver sees the same inertia M + A as the step does.
+
+MuJoCo would take the centrifugal and Coriolis forces from v, which is half a step old. So each joint is lent the
+further rate (v − v⁻) / 2 for the step, and this is taken back afterwards. A joint that carries a contact gets no such
+loan, because the contact solver must see the true rate.
 """
 
 from collections.abc import Sequence
@@ -26,6 +30,7 @@ from softtwin.compiled import (
     inlined,
     load,
     subroutine,
+    where,
 )
 from softtwin.compiled.dynamic import dynamic_block
 from softtwin.physics.air.coupling import Response
@@ -33,7 +38,7 @@ from softtwin.physics.material import relaxation, remember, remembered_stress, s
 from softtwin.physics.solvers.stepping import FlexibleRecord
 from softtwin.physics.trunk import motion
 from softtwin.physics.trunk.rod import RATE, RELAXED, SHORTEST, STRAIN, Node, Pair, Rod, bend_at, pressurise, swept_by
-from softtwin.sim.engine.exchange import Exchange, Joints, drive_joint, read_joint
+from softtwin.sim.engine.exchange import Exchange, Joints, drive_joint, read_joint, set_joint
 from softtwin.sim.mujoco.chains import Chain, rest_strains
 
 _IMPLICIT_SPRING = 0.3
@@ -46,7 +51,7 @@ class ChainRecord(FlexibleRecord):
     """The chains of one robot, in the fields of a `TrunkRecord`, so that the trunk's laws apply to them.
 
     Each element is a node. `ahead` are the strains half a step on, as MuJoCo holds them, and `earlier` their rates one
-    step ago. `midway` is each chamber's swept volume at the middle of the last step. `seen` is the last position of
+    step ago. `lent` are the rates that they have been lent. `midway` is each chamber's swept volume at the middle of the last step. `seen` is the last position of
     the tip that MuJoCo gave.
     """
 
@@ -54,7 +59,7 @@ class ChainRecord(FlexibleRecord):
     coupling = Lanes1D("segments")
     gain = pressure = swept = midway = Lanes1D("chambers")
     action = residual = Lanes2D("chambers", 4)
-    stiffness = rest = drive = ahead = earlier = Lanes1D("unknowns")
+    stiffness = rest = drive = ahead = earlier = lent = Lanes1D("unknowns")
     tip = tip_rate = seen = Lanes1D(3)
 
 
@@ -129,22 +134,26 @@ class Tables:
         return np.asarray(springs * (step * (0.75 * damping_time + _IMPLICIT_SPRING * step * stiffening))[:, None])
 
 
-ChainBody = tuple[Any, Rod, Table[Hinge], Any, Array, Array, int]
-"""A block of `ChainRecord`s, the rod, hinges, lines and origins of `Tables`, MuJoCo's sensors, and the tip's column."""
+ChainBody = tuple[Any, Rod, Table[Hinge], Any, Array, Array, int, Array, Any]
+"""A block of `ChainRecord`s, and the rod, hinges, lines and origins of `Tables`.
+
+Then come two of MuJoCo's tables: its sensors with the tip's column, and its constraint forces with the joints' columns.
+"""
 
 
 @inlined
 def _body(workspace: None, bodies: tuple[DynamicBlocks[ChainRecord], Any], index: int) -> ChainBody:
-    rod, hinges, lines, origins, sensors, tip = bodies[1]
-    return dynamic_block(bodies[0], index), rod, hinges, lines, origins, sensors, tip
+    return (dynamic_block(bodies[0], index),) + bodies[1]  # noqa: RUF005  Numba cannot unpack into a tuple.
 
 
 @subroutine
 def _take(body: ChainBody, joints: Joints, step: float) -> bool:
-    chain, _, hinges, _, _, sensors, tip = body
+    chain, _, hinges, _, _, sensors, tip = body[:7]
     for joint in range(len(hinges)):
         hinge = hinges[joint]
         k, (rate, ahead) = hinge.strain, read_joint(joints, joint)
+        rate, ahead = rate - chain.lent[k], ahead - step * chain.lent[k]
+        set_joint(joints, joint, rate, ahead)
         if any_lane(~(ahead > (SHORTEST - 1.0) * hinge.unit) if k & 3 == 3 else ~(abs(ahead) < _SHARPEST_HINGE)):
             return False
         chain.state[RATE, k], chain.ahead[k] = rate * (1 / hinge.unit), ahead * (1 / hinge.unit)
@@ -159,7 +168,7 @@ def _take(body: ChainBody, joints: Joints, step: float) -> bool:
 
 @subroutine
 def _give(body: ChainBody, pressures: Lanes1D, joints: Joints, step: float) -> None:
-    chain, rod, hinges, lines = body[:4]
+    chain, rod, hinges, lines, _, _, _, reactions, dofs = body
     for chamber in range(len(lines)):
         chain.pressure[chamber] = pressures[lines[chamber]]
     pressurise(rod, chain, chain)
@@ -181,6 +190,10 @@ def _give(body: ChainBody, pressures: Lanes1D, joints: Joints, step: float) -> N
             resisted += remembered_stress(chain, strain, chain.memory, k)
             remember(chain, strain, chain.memory, k, step, chain.remembers > 0.0)
         drive_joint(joints, joint, (chain.drive[k] - chain.stiffness[k] * resisted) * (hinge.weight / hinge.unit))
+        free = load(reactions, joints[2], dofs[joint]) == 0.0
+        chain.lent[k] = where(free, 0.5 * hinge.unit * (rate - chain.earlier[k]), 0.0)
+        held_rate, position = read_joint(joints, joint)
+        set_joint(joints, joint, held_rate + chain.lent[k], position)
         chain.state[RELAXED, k] += 2.0 * creeping
         chain.slipped[k], chain.earlier[k] = slip(chain, strain, chain.slipped[k]), rate
 
@@ -196,7 +209,7 @@ def _by_line(lines: Any, of_chambers: Lanes1D, of_lines: Lanes1D) -> None:
 
 @subroutine
 def _observe(body: ChainBody, volumes: Lanes1D, pose: Lanes1D) -> None:
-    chain, _, hinges, lines, origins, _, tip = body
+    chain, _, hinges, lines, origins, _, tip = body[:7]
     _by_line(lines, chain.midway, volumes)
     if tip >= 0:
         for k in range(len(pose)):

@@ -107,7 +107,7 @@ class ChainRig(MujocoRig):
         if self._chosen_step:
             return gas
         own = min(_PHASE_PER_STEP * math.sqrt(robot.damping_time / (2 * self._frequency())), LONGEST_STEP)
-        return min(gas, max(own / refinement_for(robot) ** 2, _SHORTEST_CHOICE))
+        return min(gas, max(own / refinement_for(robot), _SHORTEST_CHOICE))
 
     def _relax(self) -> None:
         _at_rest(self._chain, self._chain["ahead"])
@@ -155,9 +155,9 @@ class ChainRig(MujocoRig):
         return [self._chain]
 
     def _bodies(self) -> Any:
-        tables = self._tables
-        constants = tables.rod, tables.hinges, tables.lines, tables.origins, self._engine.sensors, self._tip_column
-        return dynamic(self._chain), constants
+        tables, world = self._tables, self._engine
+        constants = tables.rod, tables.hinges, tables.lines, tables.origins
+        return dynamic(self._chain), (*constants, world.sensors, self._tip_column, world.reactions, world.dofs)
 
     def _velocity(self) -> Array:
         if self._tip_column >= 0:

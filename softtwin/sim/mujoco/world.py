@@ -34,6 +34,9 @@ class World:
     """The `Engine` of `size` simulations of one model, in which we drive the named `joints`.
 
     `tracked` are the columns of the sensors' data that hold the positions of the moving objects.
+
+    Attributes:
+        reactions: the constraints' forces on all degrees of freedom in the last step.
     """
 
     def __init__(self, model: mujoco.MjModel, size: int, joints: Sequence[str], tracked: Indices) -> None:
@@ -44,6 +47,7 @@ class World:
         self.batch = Batch(model, size, threads)
         self.table: Array = self.batch.state
         self.sensors: Array = self.batch.bind("sensordata")
+        self.reactions, self._reactions = np.zeros((size, model.nv)), self.batch.bind("qfrc_constraint")
         self.dofs = np.array([model.joint(name).dofadr[0] for name in joints])
         self._places = np.array([model.joint(name).qposadr[0] for name in joints])
         starts = [mujoco.mj_stateSize(model, int(part) - 1) for part in _COMPONENTS]
@@ -55,11 +59,13 @@ class World:
             self.batch.step(self.moving)
         except SimulationError as error:
             raise SolverError(str(error)) from None
+        np.copyto(self.reactions, self._reactions)
 
     def restart(self, robots: Indices, positions: Array) -> None:
         """Put these robots at rest with their joints at `positions`, and their scenes at the first keyframe."""
         self.batch.reset(robots, 0 if self.model.nkey else -1, mujoco.mjtStage.mjSTAGE_NONE)
         self.table[robots[:, None], self.columns[:, 0]] = positions
+        self.reactions[robots] = 0.0
         self.stop(robots)
         self.batch.forward(robots)
 
@@ -83,16 +89,18 @@ class World:
     @contextmanager
     def holding(self, robots: Indices) -> Iterator[None]:
         """A block in which only these robots move. All else in their scenes is held, and ends as it began."""
-        armature, before, self.moving = self.batch.expand("dof_armature"), self.table[robots], robots
-        own, others = armature[robots], np.setdiff1d(np.arange(self.model.nv), self.dofs)
+        armature, before, self.moving = self.batch.expand("dof_armature"), self.table.copy(), robots
+        reactions, own = self.reactions.copy(), armature[robots]
+        others = np.setdiff1d(np.arange(self.model.nv), self.dofs)
         armature[robots[:, None], others] = _IMMOVABLE
         self.batch.bind("qvel")[robots] = 0.0
         try:
             yield
         finally:
             armature[robots], self.moving = own, None
-            before[:, self.columns[:, 0]] = self.table[robots[:, None], self.columns[:, 0]]
-            self.table[robots] = before
+            places = robots[:, None], self.columns[:, 0]
+            before[places] = self.table[places]
+            self.table[...], self.reactions[...] = before, reactions
         self.batch.forward(robots)
 
     def vary(self, robots: Indices, **fields: tuple[Any, ArrayLike]) -> None:
@@ -123,11 +131,12 @@ class World:
     def get_state(self) -> Any:
         """Copy the state, and the model fields that differ between robots."""
         fields = {name: self.batch.expanded(name) for name in MODEL_FIELDS}
-        return self.table.copy(), {name: values.copy() for name, values in fields.items() if values is not None}
+        own = {name: values.copy() for name, values in fields.items() if values is not None}
+        return self.table.copy(), self.reactions.copy(), own
 
     def set_state(self, state: Any) -> None:
         """Return to a state that `get_state` gave."""
-        table, fields = state
+        table, self.reactions[...], fields = state
         for name in MODEL_FIELDS:
             if name in fields:
                 self.batch.expand(name)[...] = fields[name]
