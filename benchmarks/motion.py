@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks import elastica_beam
 from benchmarks.peers import MujocoBeam, beam_winners
-from benchmarks.sweep import sweep, tip_error, winners
+from benchmarks.sweep import Setting, sweep, tip_error, winners
 from benchmarks.timing import Row, print_rows, race
 from softtwin.physics import Beam
 from softtwin.rig import STEP
@@ -52,6 +52,17 @@ def mujoco_rows(name, batch):
         yield Row(f"`simulate`, 256, {name}", UNIT, many / 256 / seconds, *beside, 20, accuracy)
 
 
+def ten_hinge_rows():
+    """A common setting of MuJoCo, which is quicker than the one above and does not stay within 1 % of the length."""
+    chain, (exact, error) = MujocoBeam(BEAM, PAYLOAD, Setting("Euler", 10, 1e-3)), reference(JUMPS[:, 0])
+    theirs, many = race(functools.partial(chain.tips, JUMPS[:, :16], STEP), lambda: ours(JUMPS))
+    errors = f"{100 * error:.2g} % L, {100 * tip_error(exact)(chain.tips(JUMPS[:, :1], STEP)[:, 0]):.2g} % L"
+    seconds, name = SAMPLES * STEP, "MuJoCo (Euler, 10 links, 1 ms)"
+    yield Row(
+        "`simulate`, 256, a jump every 20 ms", UNIT, many / 256 / seconds, name, theirs / 16 / seconds, 30, errors
+    )
+
+
 def elastica_rows():
     step = np.full(25, 60e3)
     (exact, error), seconds = reference(step), len(step) * STEP
@@ -70,6 +81,7 @@ def elastica_rows():
 def rows():
     yield from mujoco_rows("a step every 0.5 s", STEPS)
     yield from mujoco_rows("a jump every 20 ms", JUMPS)
+    yield from ten_hinge_rows()
     yield from elastica_rows()
 
 

@@ -18,6 +18,7 @@ SECTIONS = {
     "motion": "Beam motion",
     "trunk": "Trunk",
     "envs": "Environments",
+    "threads": "Threads",
     "tasks": "A user's task",
     "learning": "Learning and control",
     "fit": "Spiral fit",
@@ -28,6 +29,7 @@ SECTIONS = {
 }
 LIBRARIES = ("numba", "scipy", "mujoco", "pyelastica", "pybullet", "stable-baselines3")
 FOLDER = Path(__file__).parent
+PAGE = FOLDER.parent / "docs/speed.md"
 
 
 def heading():
@@ -56,7 +58,11 @@ def section(name):
     return f"## {SECTIONS[name]}\n\n{method}\n\n{table}\n"
 
 
-def main():
-    text = "\n".join([heading(), *map(section, SECTIONS)])
-    with atomic(FOLDER.parent / "docs/speed.md", overwrite=True) as draft:
+def main(*names):
+    """Measure the named sections, or all, and keep the others as they are."""
+    kept = {part.partition("\n")[0]: f"## {part}" for part in PAGE.read_text("utf-8").split("\n## ")[1:]}
+    text = "\n".join(
+        [heading(), *(section(name) if name in (names or SECTIONS) else kept[SECTIONS[name]] for name in SECTIONS)]
+    )
+    with atomic(PAGE, overwrite=True) as draft:
         draft.write_text(text, "utf-8")

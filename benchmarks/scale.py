@@ -1,4 +1,4 @@
-"""Start-up time, memory and the use of several cores, each measured in a new process."""
+"""Start-up time and memory, each measured in a new process."""
 
 import os
 import subprocess

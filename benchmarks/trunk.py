@@ -1,9 +1,13 @@
-"""The default `Trunk`, of two segments, beside `solve_bvp`, MuJoCo and PyElastica: from pressures to the tip.
+"""The default `Trunk`, of two segments, beside `solve_bvp`, MuJoCo, SoRoMoX and PyElastica: from pressures to the tip.
 
-MuJoCo's sweep stops at 0.2 s of CPU time for 1 s of motion, and PyElastica's at 3 s. Links are for each segment.
+The sweeps of MuJoCo and SoRoMoX stop at 0.2 s of CPU time for 1 s of motion, and PyElastica's at 3 s. Links are for each
+segment. SoRoMoX 0.5 runs on the CPU in float64, with pieces of constant strain, and its compilation is not counted. Its
+own integrators are explicit, so it is given two quicker ones that are implicit in stiffness and damping. Its rows need
+`pip install soromox`.
 """
 
 import functools
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -13,7 +17,7 @@ from benchmarks.elastica_trunk import elastica_tips
 from benchmarks.mujoco_trunk import MujocoTrunk
 from benchmarks.sweep import sweep, tip_error, winners
 from benchmarks.timing import Row, print_rows, race
-from softtwin.physics import Trunk
+from softtwin.physics import Trunk, inverse_statics
 from tests.trunk_references import cosserat_bvp
 
 TRUNK, PAYLOAD, FORCE, DT = Trunk(), 0.03, (0.3, -0.2, 0.0), 0.02
@@ -42,6 +46,21 @@ def statics():
     yield Row("`equilibrium`, one trunk", "", one, "`solve_bvp`", theirs / 4, 2, accuracy)
 
 
+def inverse():
+    """Goals that the trunk reaches at random pressures, and goals 1 % of its length past the nearest that it comes."""
+    random, limit = np.random.default_rng(1), 100e3
+    inside = TRUNK.equilibrium(random.uniform(0.1 * limit, 0.9 * limit, (12, TRUNK.chambers))).tip
+    far = inside + 0.3 * TRUNK.length * random.normal(size=inside.shape)
+    nearest = inverse_statics(TRUNK, far, limit)
+    missed, edge = ~nearest.reached, nearest.shape.tip
+    outside = edge[missed] + 0.01 * TRUNK.length * (far - edge)[missed] / nearest.distance[missed, None]
+    slow, quick = race(
+        *(lambda goals=goals: [inverse_statics(TRUNK, each, limit) for each in goals] for goals in (outside, inside))
+    )
+    work = "`inverse_statics`, a goal just out of reach"
+    yield Row(work, "", slow / len(outside), "a reachable goal", quick / len(inside), 0.2)
+
+
 def tips(trunk, pressure):
     return trunk.simulate(pressure, DT, PAYLOAD).tip / trunk.length
 
@@ -54,18 +73,29 @@ def motion():
     exact = fine + (fine - coarse) / 3
     error = tip_error(exact)(tips(TRUNK, first))
 
-    def make(setting):
+    def mujoco(setting, pressure):
         chain = MujocoTrunk(TRUNK, PAYLOAD, setting.links, setting.step, setting.integrator)
-        return functools.partial(chain.tips, first, DT)
+        return functools.partial(chain.tips, pressure, DT)
 
-    tried = sweep(make, tip_error(exact), peers.INTEGRATORS, (2, 3, 4, 5, 6, 8, 12, 16), DT, error, 0.2 * seconds)
-    for peer, accuracy in winners(tried, error):
-        theirs, one, many = race(
-            peer.run, lambda: [tips(TRUNK, batch[:, i]) for i in range(8)], lambda: tips(TRUNK, batch), rounds=3
+    # MuJoCo takes as long for each trunk of a batch as for one. SoRoMoX is given the whole batch.
+    simulators = [("MuJoCo", mujoco, peers.INTEGRATORS, (2, 3, 4, 5, 6, 8, 12, 16), first)]
+    if find_spec("soromox"):
+        from benchmarks.soromox_trunk import INTEGRATORS, soromox_tips
+
+        simulators.append(
+            ("SoRoMoX", functools.partial(soromox_tips, TRUNK, PAYLOAD, DT), INTEGRATORS, (2, 3, 4), batch)
         )
-        beside = f"MuJoCo ({peer.setting})", theirs / seconds
-        yield Row("`simulate`, one trunk", "for 1 s", one / 8 / seconds, *beside, 2, accuracy)
-        yield Row("`simulate`, 64 trunks", "for 1 s", many / 64 / seconds, *beside, 10, accuracy)
+    for name, make, integrators, links, its_batch in simulators:
+        tried = sweep(
+            functools.partial(make, pressure=first), tip_error(exact), integrators, links, DT, error, 0.2 * seconds
+        )
+        for peer, accuracy in winners(tried, error):
+            ours = lambda: [tips(TRUNK, batch[:, i]) for i in range(8)], lambda: tips(TRUNK, batch)
+            theirs, theirs_many, one, many = race(peer.run, make(peer.setting, its_batch), *ours, rounds=2)
+            beside = f"{name} ({peer.setting})"
+            yield Row("`simulate`, one trunk", "for 1 s", one / 8 / seconds, beside, theirs / seconds, 2, accuracy)
+            each = theirs_many / its_batch.shape[1] / seconds
+            yield Row("`simulate`, 64 trunks", "for 1 s", many / 64 / seconds, beside, each, 10, accuracy)
 
 
 def cosserat():
@@ -85,4 +115,4 @@ def cosserat():
 
 
 def main():
-    print_rows(row for rows in (statics, motion, cosserat) for row in rows())
+    print_rows(row for rows in (statics, inverse, motion, cosserat) for row in rows())

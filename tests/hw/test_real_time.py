@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("slow_time")
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 HOST = """
-import signal, time
+import time
 from softtwin.envs import open_rig
 
 rig = open_rig(sys.argv[1], "arm", cameras=True)
