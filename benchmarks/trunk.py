@@ -1,9 +1,9 @@
 """The default `Trunk`, of two segments, beside `solve_bvp`, MuJoCo, SoRoMoX and PyElastica: from pressures to the tip.
 
-The sweeps of MuJoCo and SoRoMoX stop at 0.2 s of CPU time for 1 s of motion, and PyElastica's at 3 s. Links are for each
-segment. SoRoMoX 0.5 runs on the CPU in float64, with pieces of constant strain, and its compilation is not counted. Its
-own integrators are explicit, so it is given two quicker ones that are implicit in stiffness and damping. Its rows need
-`pip install soromox`.
+The sweeps of MuJoCo and SoRoMoX stop at 0.2 s of CPU time for 1 s of motion, and PyElastica's at 3 s. Links are for
+each segment. SoRoMoX 0.5 runs on the CPU in float64, with pieces of constant strain, and its compilation is not
+counted. Its own integrator is explicit, so it is given two quicker ones that are implicit in stiffness and damping. Its
+rows need `pip install soromox`.
 """
 
 import functools
