@@ -1,6 +1,5 @@
-"""Finding round patches of colour in a picture, with sub-pixel centres."""
+"""Finding the patches of a picture that have about a marker's size and stand out from their surroundings."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -8,100 +7,67 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from softtwin.checks import Array
+from softtwin.hw.markers.edges import measure_edges
+from softtwin.hw.markers.spots import find_spots
+
 Image = NDArray[np.uint8]
 """An RGB image, of shape (height, width, 3)."""
 
-HUE_TOLERANCE = 13
-"""How far a pixel's hue may be from a marker's, in OpenCV's units of 2 degrees."""
-_MAX_BLOBS = 24
+MIN_SUPPORT = 0.6
+"""The least share of its edge that a marker shows."""
+
+_SEARCH_DIAMETER, _MEASURE_DIAMETER = 3.5, 12.0
+"""The least diameter in pixels to which a picture is halved for the search, and for the measurement."""
+_PIXELS_PER_SPOT, _FEWEST_SPOTS = 5000, 60
+"""They limit how many spots are measured, and so the time that a busy background takes."""
 
 
-class Blob(NamedTuple):
-    """A patch of colour, in pixels."""
+class Blobs(NamedTuple):
+    """The patches that were found in a picture. Each field has one row for each patch."""
 
-    x: float
-    y: float
-    diameter: float
-    roundness: float
-    """The ratio of the patch's short axis to its long axis."""
+    pixels: Array
+    """The (column, row) of the centre."""
+    diameter: Array
+    roundness: Array
+    """The ratio of the short axis to the long axis. It is 1 where most of the edge lies on one circle."""
+    support: Array
+    """The share of the edge that was found where it belongs."""
+    colour: Array
+    ring: Array
+    """The colours in sectors around the patch."""
 
-
-class Palette(NamedTuple):
-    """The thresholds that tell the markers' colours from each other and from the background."""
-
-    kinds: list[int]
-    """Each marker's colour class. Markers of nearly the same hue share a class."""
-    by_hue: Image
-    """A look-up table from a hue to 1 + its colour class, or to 0 if it has none."""
-    least: tuple[int, int, int]
-    """The lowest hue, saturation and value of a marker's pixel."""
-    axes: NDArray[np.float32]
-    """The direction in RGB in which each colour class differs from grey."""
+    def take(self, rows: Any) -> "Blobs":
+        """Return some of the patches."""
+        return Blobs(*(field[rows] for field in self))
 
 
-@functools.lru_cache(maxsize=16)
-def palette(colours: tuple[str, ...]) -> Palette:
-    """Return the palette of markers with these colours, such as "#d82428"."""
-    rgb = np.array([list(bytes.fromhex(colour[1:])) for colour in colours], np.uint8)
-    hsv = cv2.cvtColor(rgb[None], cv2.COLOR_RGB2HSV)[0].astype(int)
-    apart = abs((np.arange(256)[:, None] - hsv[:, 0] + 90) % 180 - 90)  # Hue is a circle: 179 is beside 0.
-    kinds: list[int] = []
-    for marker, hue in enumerate(hsv[:, 0]):
-        first = int((apart[hue] < HUE_TOLERANCE).argmax())
-        kinds.append(kinds[first] if first < marker else marker)
-    by_hue = np.where(apart.min(axis=1) <= HUE_TOLERANCE, np.take(kinds, apart.argmin(axis=1)) + 1, 0)
-    least = 0, int(0.55 * hsv[:, 1].min()), int(0.2 * hsv[:, 2].min())
-    return Palette(kinds, by_hue.astype(np.uint8), least, (rgb - rgb.mean(axis=1, keepdims=True)).astype(np.float32))
+def find_blobs(
+    image: Image, diameter: float, table: NDArray[np.float32], reach: tuple[complex, float] = (0j, math.inf)
+) -> Blobs:
+    """Find the patches of about this diameter in pixels, whose colours `table` allows.
+
+    If there are too many spots to measure all, those within `reach` come first: a centre and a radius, in pixels.
+    """
+    detailed, factor = _halved(image, diameter, _MEASURE_DIAMETER)
+    small, further = _halved(detailed, diameter / factor, _SEARCH_DIAMETER)
+    spots = find_spots(small, diameter / factor / further, table)
+    points = (spots[:, :2] + 0.5) * further - 0.5
+    is_far = abs(factor * points @ (1, 1j) - reach[0]) > reach[1]
+    most = max(_FEWEST_SPOTS, image.size // 3 // _PIXELS_PER_SPOT)
+    shapes, colours, rings = measure_edges(detailed, points[np.lexsort((-spots[:, 2], is_far))[:most]], diameter / factor)
+    blobs = Blobs((shapes[:, :2] + 0.5) * factor - 0.5, shapes[:, 2] * factor, *shapes[:, 3:].T, colours, rings)
+    order = np.argsort(-blobs.support, kind="stable")[: np.count_nonzero(blobs.support)]
+    centres = blobs.pixels[order] @ (1, 1j)
+    is_repeat = np.tril(abs(centres[:, None] - centres) < 0.4 * diameter, -1).any(axis=1)
+    return blobs.take(order[~is_repeat])
 
 
-def find_blobs(image: Image, colours: Palette, diameter: float) -> dict[int, list[Blob]]:
-    """Find each colour class's patches of about this diameter. The search skips pixels; the centres use all."""
-    step = max(1, round(diameter / 5.5))
-    rows, columns = image.shape[0] // step, image.shape[1] // step
-    small = cv2.resize(image[: rows * step, : columns * step], (columns, rows), interpolation=cv2.INTER_NEAREST)
-    hsv = cv2.cvtColor(small, cv2.COLOR_RGB2HSV)
-    vivid = cv2.inRange(hsv, np.array(colours.least), np.array((255, 255, 255)))
-    labels = cv2.bitwise_and(cv2.LUT(cv2.extractChannel(hsv, 0), colours.by_hue), vivid)
-    found, least_area = {}, 0.3 * (diameter / step - 1) ** 2
-    for kind in set(colours.kinds):
-        outlines, _ = cv2.findContours((labels == kind + 1).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-        patches = []
-        for outline in outlines:
-            # Noise speckles whatever is nearly of a marker's hue. A hole's area is positive, and a speck's small.
-            area = -cv2.contourArea(outline, oriented=True)
-            if area < least_area:
-                continue
-            x, y, width, height = cv2.boundingRect(outline)
-            size = step * max(width, height)
-            if size < 1.7 * diameter and area > 0.4 * (max(width, height) - 1) ** 2:
-                centre = step * (x + (width - 1) / 2), step * (y + (height - 1) / 2)
-                patches.append((abs(size - diameter), *centre, size))
-        blobs = (measure_blob(image, *patch[1:], colours.axes[kind]) for patch in sorted(patches)[:_MAX_BLOBS])
-        found[kind] = [blob for blob in blobs if blob]
-    return found
-
-
-def measure_blob(image: Image, x: float, y: float, diameter: float, axis: Any) -> Blob | None:
-    """Measure the patch around (x, y) from how much of each pixel it covers. Any grey counts as uncovered."""
-    radius = math.ceil(0.65 * diameter) + 2
-    left, top = max(round(x) - radius, 0), max(round(y) - radius, 0)
-    window = image[top : round(y) + radius + 1, left : round(x) + radius + 1]
-    strength: Any = cv2.transform(window.astype(np.float32), axis[None])
-    rim = np.concatenate([strength[0], strength[-1], strength[:, 0], strength[:, -1]])
-    rim.sort()
-    floor, peak = max(float(rim[len(rim) // 2]), 0.0), float(strength[round(y) - top, round(x) - left])
-    peak = max(peak, 0.85 * float(strength.max()))
-    if peak <= 1.5 * floor:
-        return None
-    cover = ((strength - floor) * (2 / (peak - floor)) - 0.5).clip(0, 1)
-    # Other things of this colour may reach into the window: keep only the largest piece.
-    count, pieces = cv2.connectedComponents((cover > 0).view(np.uint8), connectivity=4)
-    if count > 2:
-        cover *= pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
-    moments = cv2.moments(cover)
-    area, spread = moments["m00"], moments["mu20"] + moments["mu02"]
-    if spread <= 0:
-        return None
-    elongation = math.hypot(moments["mu20"] - moments["mu02"], 2 * moments["mu11"])
-    roundness = math.sqrt(max(spread - elongation, 0) / (spread + elongation))
-    return Blob(left + moments["m10"] / area, top + moments["m01"] / area, math.sqrt(4 * area / math.pi), roundness)
+def _halved(image: Any, diameter: float, least: float) -> tuple[Image, int]:
+    """Halve an image for as long as a patch of this diameter stays `least` wide. Return it, and the total factor."""
+    factor = 1
+    while diameter >= 2 * least * factor and min(image.shape[:2]) >= 4:
+        rows, columns = image.shape[0] // 2, image.shape[1] // 2
+        image = cv2.resize(image[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
+        factor *= 2
+    return np.require(image, requirements="CW"), factor

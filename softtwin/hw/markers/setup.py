@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import cv2
 import numpy as np
@@ -12,11 +11,20 @@ from scipy.optimize import least_squares, minimize_scalar
 from softtwin import checks
 from softtwin.checks import Array
 from softtwin.errors import InvalidValueError
-from softtwin.hw.markers.blobs import Blob, Image, measure_blob
+from softtwin.hw.markers.appearance import MAX_DECOYS, Learned
+from softtwin.hw.markers.blobs import Blobs, Image
+from softtwin.hw.markers.clicks import clicked_blobs
+from softtwin.hw.markers.colours import to_hex
 from softtwin.hw.markers.tracker import MarkerTracker
-from softtwin.physics import Lens, MarkerLayout, fit_spiral
+from softtwin.physics import FittedSpiral, Lens, MarkerLayout, fit_spiral
 
-_MIN_CHROMA = 25
+_MOST_MARKERS = 16
+_MAX_GAP_RATIO = 1.4
+"""How much longer or shorter than its fractions say a gap between two markers may be."""
+_MAX_KINK = 0.5
+"""How far a chord between two markers may point from a smooth curve, in rad."""
+_TOLERANCE = 0.05
+"""A learned tracker's least `tolerance`. Real markers sit beside the neutral axis, so their spacing changes."""
 _MAX_BOARD_ERROR = 1.5
 """The mean reprojection error in pixels past which the corners cannot be those of a flat board."""
 
@@ -28,56 +36,142 @@ def learn_tracker(
     fractions: Sequence[float] | None = None,
     lens: Lens | None = None,
     base_angle: float | None = None,
+    clamped: bool = True,
 ) -> MarkerTracker:
     """Make a tracker from one RGB picture of the actuator, best taken nearly straight.
 
     Args:
-        near: a pixel (column, row) inside each marker, base first.
+        near: a pixel (column, row) in or near each marker, base first.
         length: the body's length, in m.
-        fractions: the markers' arc lengths as shares of the length. If left out, the default five.
+        fractions: the markers' arc lengths as shares of the length. If left out, they are measured, and the last
+            marker is the tip, unless five markers are spaced like the default ones with their pointer.
         lens: the result of `calibrate_lens`. Without one, the camera is taken to face the plane squarely and not to
             distort, and the scale comes from `length`.
         base_angle: the direction of the clamp, in rad. If left out, it is read from the picture.
+        clamped: whether the base stays in its place in every picture.
     """
-    near, length = checks.vectors("near", near, 2).reshape(-1, 2), checks.positive("length", length)
-    default = MarkerLayout()
-    names = default.names if fractions is None else tuple(f"marker {index + 1}" for index in range(len(fractions)))
-    if len(near) != len(names):
-        raise InvalidValueError(f"give one pixel for each of the {len(names)} markers, base first; got {len(near)}")
-    colours, blobs = zip(
-        *(_marker_at(image, name, *pixel) for name, pixel in zip(names, near, strict=True)), strict=True
-    )
-    layout = MarkerLayout(names=names, fractions=tuple(fractions or default.fractions), colours=colours, diameter=1e-3)
-    pixels, arcs = np.array([blob[:2] for blob in blobs]), np.multiply(layout.fractions, length)
+    near, length, image = checks.vectors("near", near, 2).reshape(-1, 2), checks.positive("length", length), np.asarray(image)
+    if image.dtype != np.uint8 or image.shape[2:] != (3,):
+        raise InvalidValueError(f"give an RGB image of type uint8, got shape {image.shape} and {image.dtype}")
+    if fractions is not None and len(near) != len(fractions):
+        raise InvalidValueError(f"give one pixel for each of the {len(fractions)} markers, base first; got {len(near)}")
+    checks.whole("the number of markers", len(near), 3, _MOST_MARKERS)
+    camera = lens or Lens(width=image.shape[1], height=image.shape[0])
+    default, names = MarkerLayout(), tuple(f"marker {index + 1}" for index in range(len(near)))
+    blobs = clicked_blobs(image, near, names)
+    if fractions is None:
+        fractions = _measured_fractions(camera.to_plane(blobs.pixels))
+        names = default.names if fractions == default.fractions else names
+    layout = MarkerLayout(names=names, fractions=tuple(fractions), colours=tuple(map(to_hex, blobs.colour)), diameter=1e-3)
 
-    def through(points: Array) -> Any:
-        return fit_spiral(points, arcs, min(len(arcs) - 3, 2), base_angle, noise=1.0, length=length)
+    def through(points: Array, arcs: ArrayLike = layout.fractions) -> FittedSpiral:
+        order = min(len(points) - 3, 2 + len(points) // 8)
+        return fit_spiral(points, np.multiply(arcs, length), order, base_angle, noise=1.0, length=length)
 
     if lens is None:
-        lens = Lens(width=image.shape[1], height=image.shape[0])
-        points = lens.to_plane(pixels)
-        rough = arcs[-1] / np.linalg.norm(np.diff(points, axis=0), axis=1).sum()
+        points = camera.to_plane(blobs.pixels)
+        rough = layout.fractions[-1] * length / np.linalg.norm(np.diff(points, axis=0), axis=1).sum()
         scale = minimize_scalar(lambda s: through(s * points).residual, bounds=(0.7 * rough, 1.01 * rough)).x
-        lens = _moved(lens, np.diag([1 / scale, 1 / scale, 1]))
-    x, y = lens.to_plane(pixels[0])
-    lens = _moved(lens, np.array([[1, 0, x], [0, 1, y], [0, 0, 1]]))
-    points = lens.to_plane(pixels)
-    diameter = np.median([blob.diameter for blob in blobs] / lens.scale(points)) / length
+        camera = _moved(camera, np.diag([1 / scale, 1 / scale, 1]))
+    x, y = camera.to_plane(blobs.pixels[0])
+    camera = _moved(camera, np.array([[1, 0, x], [0, 1, y], [0, 0, 1]]))
+    points = camera.to_plane(blobs.pixels)
+    spacing, sizes = _arc_lengths(points) / length, blobs.diameter / camera.scale(points) / length
+    _check_spacing(layout, spacing)
+    smooth = layout.replace(fractions=np.r_[spacing[:-1], max(spacing[-1], 1)]).on(through(points, spacing))
+    kinks = np.angle(np.diff(points @ (1, 1j)) / np.diff(smooth @ (1, 1j)))
+    if abs(kinks).max() > _MAX_KINK:
+        raise InvalidValueError(
+            f"{names[1 + abs(kinks).argmax()]} is out of line with its neighbours: check the order of the pixels"
+        )
+    curve, diameter = through(points), float(np.median(sizes))
     tracker = MarkerTracker(
         length=length,
-        base_angle=float(through(points).base_angle),
-        roundness=round(0.93 * min(blob.roundness for blob in blobs), 2),
-        markers=layout.replace(diameter=round(float(diameter), 4)),
-        lens=lens,
+        base_angle=float(curve.base_angle),
+        roundness=round(min(0.65, 0.9 * blobs.roundness.min()), 2),
+        tolerance=round(min(_TOLERANCE + float(curve.residual) / length, 0.2), 3),
+        clamped=clamped,
+        markers=layout.replace(diameter=round(min(diameter, *np.diff(layout.fractions) - 1e-4), 4)),
+        lens=camera,
+        learned=Learned(
+            spacing=spacing.round(4),
+            kinks=np.radians(np.degrees(np.r_[0, kinks]).round(1)),
+            sizes=(sizes / diameter).round(2),
+            surroundings=_body_colours(image, blobs),
+        ),
     )
-    found = tracker.locate(image)
-    if lost := [name for name, error in zip(names, abs(found - pixels).max(axis=1), strict=True) if not error < 2]:
+    tracker = tracker.replace(learned={"decoys": _decoys(tracker, image, blobs)})
+    search = tracker.search(image)
+    is_found = np.linalg.norm(search.pixels - blobs.pixels, axis=1) < 0.3 * blobs.diameter
+    if not is_found.all():
+        search = search._replace(picks=[pick if found else None for pick, found in zip(search.picks, is_found, strict=True)])
         raise InvalidValueError(
-            f"the tracker does not find {', '.join(lost)} again in its own sample: check the order of the pixels, "
-            "the fractions, and that the markers are of one size"
+            f"the tracker does not find all markers again in its own picture: {tracker.diagnosis(image, search)}. "
+            "Check the order of the pixels" + ", and the base angle" * (base_angle is not None)
         )
     tracker.measure(image)
     return tracker
+
+
+def _arc_lengths(points: Array) -> Array:
+    """Return the arc length up to each point (M, 2), taking each gap for a circular arc."""
+    chords = np.diff(points @ (1, 1j))
+    curvatures = np.angle(chords[1:] / chords[:-1]) / (abs(chords[1:]) + abs(chords[:-1])) * 2
+    turns = abs(chords) * np.convolve(np.pad(curvatures, 1, "edge"), (0.5, 0.5), "valid")
+    return np.r_[0, np.cumsum(abs(chords) / np.sinc(turns.clip(-2, 2) / math.tau))]
+
+
+def _measured_fractions(points: Array) -> tuple[float, ...]:
+    """Return the fractions of markers whose last is at the tip, or the default ones if the markers match them."""
+    arcs, default = _arc_lengths(points), MarkerLayout().fractions
+    if len(arcs) == len(default) and abs(np.diff(arcs / arcs[3] - default)).max() < 0.05:
+        return default
+    return tuple((arcs / arcs[-1]).round(4).tolist())
+
+
+def _check_spacing(layout: MarkerLayout, spacing: Array) -> None:
+    """Refuse markers whose measured gaps are far from those of their fractions."""
+    errors = abs(np.log(np.diff(spacing) / np.diff(layout.fractions)))
+    if errors.max() > math.log(_MAX_GAP_RATIO):
+        gap = errors.argmax()
+        raise InvalidValueError(
+            f"{layout.names[gap]} and {layout.names[gap + 1]} are {np.diff(spacing)[gap]:.2f} of the length apart, "
+            f"but their fractions are {np.diff(layout.fractions)[gap]:.2f} apart. Check the order of the pixels, the "
+            "length and the fractions, or leave the fractions out to have them measured"
+        )
+
+
+def _body_colours(image: Image, blobs: Blobs) -> tuple[str, ...]:
+    """Return the body's colour around each marker that sits on the body, and "" for the others.
+
+    A marker sits on the body if most of what surrounds it has one colour, which goes on towards a neighbouring marker
+    but not far to both sides. What surrounds any other marker is background, and changes as the body moves.
+    """
+    centres = blobs.pixels @ (1, 1j)
+    chords, result = np.diff(centres), []
+
+    def share(colour: Array, seen: Array) -> float:
+        return float(np.mean(np.linalg.norm(seen - colour, axis=1) < 15 + 0.12 * np.linalg.norm(colour)))
+
+    def at(points: Array) -> Array:
+        rows, columns = points.imag.clip(0, image.shape[0] - 1), points.real.clip(0, image.shape[1] - 1)
+        return image[rows.astype(int), columns.astype(int)].astype(float)
+
+    for marker, (centre, ring) in enumerate(zip(centres, blobs.ring, strict=True)):
+        colour, chord = np.median(ring, axis=0), chords[marker - 1] if marker else -chords[0]
+        across = 1j * chord / abs(chord) * abs(chords).sum() * np.r_[-0.3:-0.1:8j, 0.1:0.3:8j]
+        is_along = share(colour, at(centre - chord * np.linspace(0.3, 0.7, 9))) > 0.5
+        result.append(to_hex(colour) * (share(colour, ring) > 0.7 and is_along and share(colour, at(centre + across)) < 0.8))
+    return tuple(result)
+
+
+def _decoys(tracker: MarkerTracker, image: Image, markers: Blobs) -> list[list[float]]:
+    """Return the pixels of the other things in the setup picture that look like a marker, nearest to the base first."""
+    like = tracker.search(image).likeness
+    pixels = like.blobs.pixels[(~like.faults["colour"]).any(axis=1)]
+    distances = np.linalg.norm(pixels[:, None] - markers.pixels, axis=2)
+    order = np.argsort(distances[:, 0])
+    return pixels[order[(distances > 0.7 * markers.diameter).all(axis=1)[order]]][:MAX_DECOYS].round(1).tolist()
 
 
 def calibrate_lens(image: Image, corners: tuple[int, int], square: float) -> Lens:
@@ -116,25 +210,3 @@ def _moved(lens: Lens, change: Array) -> Lens:
     """Return the lens for a new coordinate frame of the plane. `change` takes the new coordinates to the old."""
     matrix = lens.matrix @ change
     return lens.replace(homography=tuple((matrix / matrix[2, 2]).ravel()))
-
-
-def _marker_at(image: Image, name: str, x: float, y: float) -> tuple[str, Blob]:
-    """Return the colour and the patch of the marker that covers this pixel."""
-    column, row = round(x), round(y)
-    if not (0 <= column < image.shape[1] and 0 <= row < image.shape[0]):
-        raise InvalidValueError(
-            f"{name}: ({column}, {row}) is outside a picture of {image.shape[1]} by {image.shape[0]}"
-        )
-    chroma = image - image.mean(axis=2, keepdims=True, dtype=np.float32)
-    size = float(np.linalg.norm(chroma[row, column]))
-    if size < _MIN_CHROMA:
-        raise InvalidValueError(f"{name}: the picture is grey at ({column}, {row}); give a pixel inside the marker")
-    alike = np.linalg.norm(chroma - chroma[row, column], axis=2) < 0.45 * size
-    _, pieces, boxes, centres = cv2.connectedComponentsWithStats(alike.view(np.uint8), connectivity=4)
-    piece = pieces[row, column]
-    colour = np.median(image[pieces == piece], axis=0)
-    diameter = math.sqrt(4 * boxes[piece, cv2.CC_STAT_AREA] / math.pi)
-    blob = measure_blob(image, centres[piece, 0], centres[piece, 1], diameter, np.float32(colour - colour.mean()))
-    if blob is None or blob.roundness < 0.4:
-        raise InvalidValueError(f"{name}: no round patch stands out from its surroundings at ({column}, {row})")
-    return "#" + bytes(colour.astype(np.uint8)).hex(), blob

@@ -1,34 +1,30 @@
 """Marker tracking: from a colour picture of the actuator to its markers and its shape."""
 
-import cmath
 import math
-import statistics
 from collections.abc import Mapping
 from itertools import compress
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from softtwin import checks
 from softtwin.checks import Array
 from softtwin.errors import InvalidValueError
-from softtwin.hw.markers.blobs import Image, find_blobs, palette
+from softtwin.hw.markers.appearance import Learned, Likeness, likeness
+from softtwin.hw.markers.blobs import Image, find_blobs
+from softtwin.hw.markers.chain import BASE_RANGE, Body, Candidate, follow
+from softtwin.hw.markers.colours import colour_table
+from softtwin.hw.markers.explanation import expected_positions, explain
 from softtwin.parameters import Angle, Length, Parameters
 from softtwin.physics.curves.markers import Lens, MarkerLayout
 from softtwin.physics.curves.spiral_fit import FittedSpiral, fit_spiral
 from softtwin.sim.bend import BendTwin
 
-_BASE_RANGE = 0.1
-"""How far the base marker may be from the origin, as a share of the length."""
-_MAX_CURVATURE = 9.0
-"""The greatest curvature, times the length, that is looked for."""
-_COMPRESSION = 0.12
-"""The roundness that JPEG and video can take from every marker of a picture."""
-_HIDDEN_COST = 12.0
-_CHAINS = 8
-"""The number of partial chains that the search keeps at each marker."""
+_IN_PLACE = 0.02
+"""Within this share of the length from the origin, the base marker shows that the camera has not moved."""
+_MOST_EXPLAINED = 3
 
 
 class MissingMarkersError(InvalidValueError):
@@ -49,6 +45,18 @@ class Detection(NamedTuple):
     shape: FittedSpiral
 
 
+class Search(NamedTuple):
+    """The patches of one picture, and the one that was taken for each marker."""
+
+    likeness: Likeness
+    picks: list[Candidate | None]
+
+    @property
+    def pixels(self) -> Array:
+        """The (column, row) of each marker, or NaN."""
+        return np.array([self.likeness.blobs.pixels[pick.blob] if pick else (math.nan,) * 2 for pick in self.picks])
+
+
 class MarkerTracker(Parameters):
     """A tracker that measures one actuator's markers and shape through one fixed camera.
 
@@ -65,11 +73,23 @@ class MarkerTracker(Parameters):
     roundness: Annotated[float, Field(ge=0, le=1)] = 0.92
     """Lowest ratio of a marker's axes. Below it, and far below the others' ratios, a marker is partly covered."""
     tolerance: Annotated[float, Field(gt=0, le=0.2)] = 0.015
-    """Largest distance of the markers from a smooth curve, as a share of the length."""
+    """Largest RMS distance of the markers from a smooth curve, as a share of the length."""
     most_hidden: Annotated[int, Field(ge=0, le=3)] = 1
     """Most markers that may be hidden before a picture is refused. Three must always be seen."""
+    clamped: bool = True
+    """Whether the base stays in its place in the picture. If not, its direction is fitted to each picture."""
     markers: MarkerLayout = MarkerLayout()
     lens: Lens = Lens()
+    learned: Learned = Learned()
+
+    @model_validator(mode="after")
+    def _describes_every_marker(self) -> Self:
+        for name, values in self.learned:
+            if name != "decoys" and len(values) not in (0, len(self.markers.names)):
+                raise InvalidValueError(f"learned.{name} needs one value for each of {len(self.markers.names)} markers")
+        if (np.diff(self.learned.spacing) <= 0).any():
+            raise InvalidValueError(f"learned.spacing must rise, got {self.learned.spacing}")
+        return self
 
     @classmethod
     def of_twin(cls, twin: BendTwin | None = None) -> Self:
@@ -99,45 +119,75 @@ class MarkerTracker(Parameters):
 
     def locate(self, image: Image) -> Array:
         """Find the pixels (column, row) of the markers in an RGB image, of shape (M, 2). Hidden ones are NaN."""
-        lens, image = self.lens, np.asarray(image)
+        return self.search(image).pixels
+
+    def search(self, image: Image) -> Search:
+        """Find the patches of an RGB image that look like markers, and follow the body through them."""
+        lens, layout, learned, image = self.lens, self.markers, self.learned, np.asarray(image)
         if image.dtype != np.uint8 or image.shape != (lens.height, lens.width, 3):
             raise InvalidValueError(
                 f"the tracker is calibrated for colour images of shape {(lens.height, lens.width, 3)} and type uint8, "
                 f"got {image.shape} and {image.dtype}"
             )
-        colours = palette(self.markers.colours)
-        diameter = float(lens.scale((0.0, 0.0))) * self.markers.diameter * self.length
-        seen = [
-            (kind, blob)
-            for kind, blobs in find_blobs(image, colours, diameter).items()
-            for blob in blobs
-            if blob.roundness >= self.roundness - _COMPRESSION and 0.7 < blob.diameter / diameter < 1.4
-        ]
-        positions = lens.to_plane(np.reshape([blob[:2] for _, blob in seen], (-1, 2))) @ (1, 1j) / self.length
-        by_position = dict(zip(positions.tolist(), seen, strict=True))
-        candidates = [[at for at in by_position if by_position[at][0] == kind] for kind in colours.kinds]
-        chain = _best_chain(candidates, self.markers.fractions, self.base_angle)
-        blobs = [None if position is None else by_position[position][1] for position in chain]
-        usual = statistics.median([blob.roundness for blob in blobs if blob] or [1.0])
-        least = min(self.roundness, 1 - 3 * (1 - usual))
-        return np.array([blob[:2] if blob and blob.roundness >= least else (math.nan, math.nan) for blob in blobs])
+        body = Body(learned.spacing or layout.fractions, learned.kinks or (0.0,) * len(layout.names), self.base_angle)
+        span = float(lens.scale((0.0, 0.0))) * self.length
+        reach = complex(*lens.to_pixels((0.0, 0.0))), 1.3 * span * body.arcs[-1]
+        blobs = find_blobs(image, span * layout.diameter, colour_table(layout.colours), reach)
+        like = likeness(blobs, layout, learned, lens, self.length, self.roundness)
+        candidates = like.candidates()
+        picks = follow(candidates, body, self.clamped)
+        if self.clamped and not all(picks) and not (picks[0] and abs(picks[0].position) < _IN_PLACE):
+            elsewhere = follow(candidates, body, clamped=False)  # After a shift, some markers may pass for others.
+            picks = elsewhere if all(elsewhere) and not any(map(_is_same, picks[1:], elsewhere[1:])) else picks
+        return Search(like, picks)
 
     def measure(self, image: Image) -> Detection:
-        """Measure the markers and the shape in an RGB image. Too few markers raise `MissingMarkersError`."""
-        pixels = self.locate(image)
-        markers = self.checked(self.lens.to_plane(pixels))
+        """Measure the markers and the shape in an RGB image.
+
+        Raises:
+            MissingMarkersError: too few markers are seen, no body passes through them, or a clamped base has moved.
+        """
+        search = self.search(image)
+        pixels, base = search.pixels, search.picks[0]
+        markers = self.lens.to_plane(pixels)
+        missing = tuple(compress(self.markers.names, np.isnan(pixels[:, 0])))
+        if len(missing) > min(self.most_hidden, len(pixels) - 3) or not (base or self.clamped):
+            raise MissingMarkersError(f"{self._count(missing)} {self.diagnosis(image, search)}", missing)
+        if self.clamped and base and abs(base.position) >= BASE_RANGE:
+            raise MissingMarkersError(
+                f"all markers are seen, but the first is {1e3 * self.length * abs(base.position):.0f} mm from its place "
+                "at the clamp. If the camera has moved, learn the tracker again; if the base moves, use --moving-base"
+            )
         shape = self.fit(markers)
         if shape.residual > self.tolerance * self.length:
-            names = tuple(compress(self.markers.names, np.isnan(pixels[:, 0])))
             raise MissingMarkersError(
                 f"the markers found are {1e3 * shape.residual:.1f} mm from any smooth curve of {1e3 * self.length:g} "
                 f"mm, and the tolerance is {1e3 * self.tolerance * self.length:.1f} mm: something else has a marker's "
-                "colour, or the tracker's length or calibration is wrong"
-                + f". Missing: {', '.join(names)}"
-                * bool(names),
-                names,
+                "colour, the body has stretched, or the tracker's length or calibration is wrong"
+                + f". Missing: {', '.join(missing)}"
+                * bool(missing),
+                missing,
             )
         return Detection(pixels, markers, shape)
+
+    def diagnosis(self, image: Image, search: Search) -> str:
+        """Say what the image shows where the first missing markers should be."""
+        layout, taken = self.markers, {pick.blob for pick in search.picks if pick}
+        found = np.array([pick.position if pick else np.nan for pick in search.picks], complex)
+        expected = expected_positions(found, layout.fractions, self.base_angle) * self.length
+        sentences = []
+        for marker in np.flatnonzero(np.isnan(found) & ~np.isnan(expected))[:_MOST_EXPLAINED].tolist():
+            point = expected[marker].real, expected[marker].imag
+            gap = layout.fractions[marker] - layout.fractions[marker - 1] if marker else 2 * BASE_RANGE
+            radius = max(gap / 2, layout.diameter) * self.length * float(self.lens.scale(point))
+            where = self.lens.to_pixels(point), radius
+            seen = explain(np.asarray(image), search.likeness, marker, layout.rgb()[marker], *where, taken)
+            sentences.append(f'"{layout.names[marker]}" {seen}')
+        return "; ".join(sentences)
+
+    def _count(self, missing: tuple[str, ...]) -> str:
+        count = len(self.markers.names)
+        return f"only {count - len(missing)} of {count} markers are seen. Missing: {', '.join(missing)}."
 
     def checked(self, markers: ArrayLike) -> Array:
         """Check markers (..., M, 2), and set hidden ones that come as zeros to NaN. Too few raise an error."""
@@ -149,11 +199,7 @@ class MarkerTracker(Parameters):
         markers[hidden] = np.nan
         for row in hidden.reshape(-1, count)[hidden.sum(axis=-1).ravel() > min(self.most_hidden, count - 3)]:
             names = tuple(compress(self.markers.names, row))
-            raise MissingMarkersError(
-                f"only {count - len(names)} of {count} markers are seen. Missing: {', '.join(names)}. "
-                "Check that nothing covers them, and that the light and the camera are as they were",
-                names,
-            )
+            raise MissingMarkersError(f"{self._count(names)} Check that nothing covers them", names)
         return markers
 
     def unstretched(self, markers: Array) -> Array:
@@ -168,54 +214,15 @@ class MarkerTracker(Parameters):
         if order is None:
             seen = np.isfinite(markers[..., 0]).sum(axis=-1).min(initial=len(self.markers.names))
             order = int(min(max(seen - 2, 1), 4))
-        return fit_spiral(markers, self.arc_lengths, order, self.base_angle, length=self.length)
+        if self.clamped:
+            return fit_spiral(markers, self.arc_lengths, order, self.base_angle, length=self.length)
+        return fit_spiral(markers, self.arc_lengths, max(order - 1, 0), length=self.length)
 
     def __call__(self, images: Any, pressures: Any = None) -> Array:
         """Return tip angles (n, 1) in rad, from the first camera of images (n, cameras, height, width, 3)."""
         shapes = (self.measure(views[0]).shape for views in images)
-        return np.array([self.base_angle + shape.modes[:1] for shape in shapes])
+        return np.array([[shape.angle(shape.length)] for shape in shapes])
 
 
-class _Chain(NamedTuple):
-    """A partial assignment of blobs to markers, from the base on. Positions are complex, as shares of the length."""
-
-    cost: float
-    positions: list[complex | None]
-    end: complex
-    """The position of the last marker that is seen."""
-    reached: float
-    """The arc length of the last marker that is seen."""
-    direction: complex
-    """The last chord between two markers."""
-    middle: float
-    """The arc length at which the body points along the last chord."""
-    curvature: float | None = None
-
-
-def _best_chain(candidates: list[list[complex]], fractions: tuple[float, ...], base_angle: float) -> list[Any]:
-    """Choose a candidate or None for each marker, by beam search for a smooth curve of length 1 from the origin."""
-    clamp = _Chain(_HIDDEN_COST, [None], 0j, 0.0, cmath.rect(1, base_angle), 0.0)
-    bases = (position for position in candidates[0] if abs(position) < _BASE_RANGE)
-    chains = [clamp, *(clamp._replace(cost=3 * abs(base) / _BASE_RANGE, positions=[base], end=base) for base in bases)]
-    for options, fraction in zip(candidates[1:], fractions[1:], strict=True):
-        longer = [_Chain(chain.cost + _HIDDEN_COST, [*chain.positions, None], *chain[2:]) for chain in chains]
-        longer += filter(None, (_extended(chain, position, fraction) for chain in chains for position in options))
-        chains = sorted(longer, key=lambda chain: chain.cost)[:_CHAINS]
-    return chains[0].positions
-
-
-def _extended(chain: _Chain, position: complex, fraction: float) -> _Chain | None:
-    """Return the chain with one more marker, or None if the body cannot reach it."""
-    chord, arc = position - chain.end, fraction - chain.reached
-    if position in chain.positions or not 0 < abs(chord) < 1.1 * arc + 0.02:
-        return None
-    middle = fraction - arc / 2
-    curvature = cmath.phase(chord / chain.direction) / (middle - chain.middle)
-    if abs(curvature) > _MAX_CURVATURE:
-        return None
-    # The turn between two chords says how much shorter than its arc a chord should be.
-    half_turn = abs(curvature) * arc / 2 + 1e-9
-    residual = (abs(chord) - arc * math.sin(half_turn) / half_turn) / (0.01 + arc * (0.03 + 0.25 * arc**2))
-    change = 0.0 if chain.curvature is None else curvature - chain.curvature
-    cost = chain.cost + residual**2 + (curvature / 8) ** 2 + (change / 2) ** 2
-    return _Chain(cost, [*chain.positions, position], position, fraction, chord, middle, curvature)
+def _is_same(one: Candidate | None, other: Candidate | None) -> bool:
+    return one is not None and one == other

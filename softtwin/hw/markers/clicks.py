@@ -1,0 +1,111 @@
+"""Finding the markers that a user clicked on or near, when neither their size nor their colours are known."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from softtwin.checks import Array
+from softtwin.errors import InvalidValueError
+from softtwin.hw.markers.appearance import SIZE_RATIO
+from softtwin.hw.markers.blobs import MIN_SUPPORT, Blobs, Image, find_blobs
+from softtwin.hw.markers.colours import CELL_BITS, describe
+
+_SMALLEST = 4.0
+"""The diameter of the smallest marker that is looked for, in pixels."""
+_MISS = 1.5
+"""How far a click may be from its marker's centre, in diameters."""
+_ANY_COLOUR = np.ones((256 >> CELL_BITS,) * 3, np.float32)
+
+
+def clicked_blobs(image: Image, clicks: Array, names: Sequence[str]) -> Blobs:
+    """Return the patch that each click (column, row) means. The patches are chosen together, to be of one size."""
+    for name, (x, y) in zip(names, np.rint(clicks), strict=True):
+        if not (0 <= x < image.shape[1] and 0 <= y < image.shape[0]):
+            raise InvalidValueError(
+                f"{name}: ({x:.0f}, {y:.0f}) is outside a picture of {image.shape[1]} by {image.shape[0]}"
+            )
+    apart = np.linalg.norm(clicks[:, None] - clicks, axis=2) + np.diag([np.inf] * len(clicks))
+    if apart.min() < _SMALLEST:
+        raise _same_marker(names, apart)
+    largest = max(0.8 * float(np.median(apart.min(axis=1))), 2 * _SMALLEST)
+    diameters = np.geomspace(_SMALLEST, largest, math.ceil(math.log(largest / _SMALLEST, 1.25)) + 1)
+    options = [_blobs_around(image, click, diameters) for click in clicks]
+    merits = [_merit(blobs, click, np.delete(clicks, k, 0)) for k, (blobs, click) in enumerate(zip(options, clicks))]  # noqa: B905
+
+    def at_size(diameter: float) -> list[Array]:
+        ratios = (np.log(blobs.diameter / diameter) / math.log(SIZE_RATIO) for blobs in options)
+        return [merit * np.maximum(1 - (ratio / 1.2) ** 2, 0) for merit, ratio in zip(merits, ratios, strict=True)]
+
+    sizes = np.geomspace(_SMALLEST, largest, 4 * len(diameters))
+    scores = np.array([np.mean([math.log(merit.max(initial=0) + 0.02) for merit in at_size(size)]) for size in sizes])
+
+    def best_at(size: float) -> list[Blobs]:
+        return [blobs.take(np.argsort(-merit)[: int(merit.any())]) for blobs, merit in zip(options, at_size(size))]  # noqa: B905
+
+    diameter = sizes[scores.argmax()]
+    larger = np.where(sizes > 1.6 * diameter, scores, -np.inf)
+    if larger.max() > scores.max() - math.log(4) and all(map(_holds, best_at(sizes[larger.argmax()]), best_at(diameter))):
+        diameter = sizes[larger.argmax()]  # The smaller patches are the beads' glints or holes.
+    chosen = []
+    for name, click, blobs, merit, anywhere in zip(names, clicks, options, at_size(diameter), merits, strict=True):
+        if not merit.any():
+            raise InvalidValueError(f"{name}: {_what_is_there(image, click, blobs, anywhere, diameter)}")
+        chosen.append(blobs.take([merit.argmax()]))
+    found = _joined(chosen)
+    apart = np.linalg.norm(found.pixels[:, None] - found.pixels, axis=2) + np.diag([np.inf] * len(clicks))
+    if apart.min() < diameter / 2:
+        raise _same_marker(names, apart)
+    return found
+
+
+def _same_marker(names: Sequence[str], apart: Array) -> InvalidValueError:
+    first, second = divmod(int(apart.argmin()), len(names))
+    return InvalidValueError(f"the pixels for {names[first]} and {names[second]} are on the same marker")
+
+
+def _holds(outer: Blobs, inner: Blobs) -> bool:
+    """Tell whether there is an outer patch, and the inner one, if any, lies in it."""
+    return len(outer.pixels) > 0 and bool((np.linalg.norm(outer.pixels - inner.pixels, axis=1) < outer.diameter / 2).all())
+
+
+def _joined(parts: Sequence[Blobs]) -> Blobs:
+    return Blobs(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _blobs_around(image: Image, click: Array, diameters: Array) -> Blobs:
+    """Find the patches of all these diameters, and of any colour, around a click."""
+    parts = []
+    for diameter in diameters:
+        radius = math.ceil((_MISS + 1.5) * diameter)
+        left, top = np.maximum(np.rint(click).astype(int) - radius, 0)
+        blobs = find_blobs(image[top : top + 2 * radius, left : left + 2 * radius], diameter, _ANY_COLOUR)
+        parts.append(blobs._replace(pixels=blobs.pixels + np.array([left, top])))
+    return _joined(parts)
+
+
+def _merit(blobs: Blobs, click: Array, other_clicks: Array) -> Array:
+    """Rate each patch from 0 to 1 as the marker that a click means."""
+    miss = np.linalg.norm(blobs.pixels - click, axis=1)
+    is_nearest = miss <= 0.5 * np.linalg.norm(other_clicks - click, axis=1).min() + blobs.diameter / 2
+    differences = np.linalg.norm(blobs.ring - blobs.colour[:, None], axis=2)
+    contrast = np.quantile(differences, 0.3, axis=1)
+    closeness = np.maximum(1 - (np.maximum(miss / blobs.diameter - 0.4, 0) / (_MISS - 0.3)) ** 2, 0)
+    is_round = (blobs.support >= MIN_SUPPORT) & (blobs.roundness > 0.45) & (blobs.diameter > 0.9 * _SMALLEST)
+    quality = blobs.support**3 * blobs.roundness * contrast**2 / (contrast**2 + 50**2)
+    return (is_nearest & is_round & (contrast > 15)) * closeness * quality
+
+
+def _what_is_there(image: Image, click: Array, blobs: Blobs, merit: Array, diameter: float) -> str:
+    """Say why no marker was found at a click."""
+    column, row = np.rint(click).astype(int)
+    if merit.any():
+        blob = merit.argmax()
+        return (
+            f"the {describe(blobs.colour[blob])} spot near ({column}, {row}) is {blobs.diameter[blob]:.0f} pixels wide, "
+            f"but the other markers are about {diameter:.0f}. Give a pixel inside the marker, and use markers of one size"
+        )
+    return (
+        f"the picture is {describe(image[row, column])} at ({column}, {row}), and no round spot near it stands out "
+        f"from its surroundings. Give a pixel inside the marker, as column,row from the top left"
+    )
