@@ -127,8 +127,12 @@ class Bench:
         elif len(photos):
             photo = photos[random.integers(len(photos))]
             width = int(min(photo.shape[1], photo.shape[0] * 4 / 3) * random.uniform(0.6, 1))
-            top, left = (random.integers(extent + 1) for extent in np.subtract(photo.shape[:2], (width * 3 // 4, width)))
-            image = cv2.resize(photo[top : top + width * 3 // 4, left : left + width], (640, 480), interpolation=cv2.INTER_AREA)
+            top, left = (
+                random.integers(extent + 1) for extent in np.subtract(photo.shape[:2], (width * 3 // 4, width))
+            )
+            image = cv2.resize(
+                photo[top : top + width * 3 // 4, left : left + width], (640, 480), interpolation=cv2.INTER_AREA
+            )
         else:
             for start in random.uniform(0, 640, 25) + 1j * random.uniform(0, 480, 25):
                 ends = start, start + complex(*random.normal(0, 30, 2))
@@ -144,7 +148,9 @@ class Bench:
         radius, reach = self.diameter / 2, int(1.5 * self.diameter)
         left, top = max(int(centre.real) - reach, 0), max(int(centre.imag) - reach, 0)
         patch = image[top : max(top + 2 * reach, 0), left : left + 2 * reach]
-        grid = (left + np.arange(patch.shape[1]) + 1j * (top + np.arange(len(patch)))[:, None] - centre)[..., None] / radius
+        grid = (left + np.arange(patch.shape[1]) + 1j * (top + np.arange(len(patch)))[:, None] - centre)[
+            ..., None
+        ] / radius
         grid = (grid.real + 1j * grid.imag / self.case.oval) / self.case.oval**0.5 * self.case.oval**0.75
         layers = []
         for shift in np.linspace(-motion, motion, 7 if motion else 1):
@@ -182,7 +188,8 @@ def trials(case, seed, count, photos=()):
     clicks = placed + case.miss * bench.diameter * np.exp(1j * random.uniform(0, 6.3, len(placed)))
     setup = bench.picture(rest, placed, None, fixed, is_setup=True)
     pictures = (
-        (bench.picture(line, markers, hidden, fixed or decoys), markers, hidden) for line, markers, hidden, decoys in shots
+        (bench.picture(line, markers, hidden, fixed or decoys), markers, hidden)
+        for line, markers, hidden, decoys in shots
     )
     return bench, setup, pairs(clicks), pictures
 

@@ -21,10 +21,11 @@ def markers() -> None:
 
 @markers.command()
 @click.argument("photo", type=PATH)
-@click.option("--at", "near", type=Numbers("x,y", 2), multiple=True, required=True, help="A pixel in each marker.")
+@click.option("--at", "near", type=Numbers("x,y", 2), multiple=True, required=True, help="A pixel in or near a marker.")
 @click.option("--length", type=LENGTH, required=True, help="The length from the base marker to the tip.")
-@click.option("--fractions", type=Numbers("0,a,b,..."), help="Arc length shares.  [default: 0,1/3,2/3,1,17/15]")
+@click.option("--fractions", type=Numbers("0,a,b,..."), help="Each marker's share of the length.  [default: measured]")
 @click.option("--base-angle", type=ANGLE, help="The clamp's direction.  [default: read from the photo]")
+@click.option("--moving-base", "clamped", flag_value=False, default=True, help="The base or the camera moves.")
 @click.option("--board", type=PATH, help="A photo of a chessboard in the bending plane, to correct the lens.")
 @click.option("--corners", type=(int, int), default=(9, 6), show_default=True, help="The board's inner corners.")
 @click.option("--square", type=LENGTH, help="The side of the board's squares.")

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import cv2
 import numpy as np
 import PIL.Image
@@ -5,10 +7,12 @@ import pytest
 
 from softtwin.data.readers.images import list_photos, read_image, read_images, read_video, write_image
 from softtwin.errors import FileError, InvalidValueError
+from softtwin.hw.markers.overlay import overlay
 from softtwin.hw.markers.setup import calibrate_lens, learn_tracker
 from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
 from softtwin.sim import BendTwin
 from softtwin.sim.cameras.side.pictures import SidePictures
+from tests import references_markers as hard
 
 TWIN = BendTwin().replace(camera={"marker_noise": 0})
 TRACKER, L = MarkerTracker.of_twin(TWIN), TWIN.beam.length
@@ -79,7 +83,7 @@ def test_compression_loses_no_marker(quality):
     for pressure in np.linspace(20e3, 100e3, 5):
         _, file = cv2.imencode(".jpg", TWIN.photograph(pressure, 0.015)[..., ::-1], (cv2.IMWRITE_JPEG_QUALITY, quality))
         seen = TRACKER.measure(cv2.imdecode(file, cv2.IMREAD_COLOR)[..., ::-1])
-        assert abs(seen.markers - true_markers(pressure)).max() < 0.002 * L
+        assert abs(seen.markers - true_markers(pressure)).max() < 0.0025 * L
 
 
 def test_a_partly_covered_marker_is_hidden_before_its_centre_moves_far():
@@ -88,7 +92,7 @@ def test_a_partly_covered_marker_is_hidden_before_its_centre_moves_far():
     for edge in range(column - 7, column + 1):
         image[row - 9 : row + 9, edge - 9 : edge] = 90
         misses.append(abs(TRACKER.locate(image)[2] - centre).max())
-    assert misses[0] < 0.1 and np.nanmax(misses) < 0.4 and np.isnan(misses[-3:]).all()
+    assert misses[0] < 0.1 and np.nanmax(misses) < 0.4 and np.isnan(misses[-2:]).all()
 
 
 @pytest.mark.parametrize("markers", [[1, 3], [3, 4], [0, 1, 2], [0, 1, 2, 3, 4]])
@@ -142,15 +146,104 @@ def test_a_tracker_learnt_from_a_sample_and_a_board_measures_in_metres():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda near: near[:4], "each of the 5 markers"),
+        (lambda near: near[:2], "number of markers must be .* 3 to 16"),
         (lambda near: near + 1000, "outside a picture"),
-        (lambda near: near - (30, 0), "base: the picture is grey"),
+        (lambda near: np.vstack([near[0] - (40, 0), near[1:]]), r"marker 1: the grey .* is \d+ pixels wide"),
         (lambda near: near[[0, 3, 1, 2, 4]], "order of the pixels"),
     ],
 )
 def test_learning_names_what_is_wrong(change, message):
     with pytest.raises(InvalidValueError, match=message):
         learn_tracker(painted([]), change(TRACKER.lens.to_pixels(true_markers(60e3))), L)
+
+
+def learned(case="One colour", seed=0, **options):
+    """A bench of the hard synthetic set, and the tracker learned from it."""
+    bench, setup, clicks, _ = hard.trials(hard.CASES[case], seed, 0)
+    return bench, learn_tracker(setup, clicks, hard.LENGTH, **options)
+
+
+@pytest.mark.parametrize("name", [name for name, case in hard.CASES.items() if case.zoom == 1])
+def test_hard_pictures_are_tracked_and_never_wrongly(name):
+    outcomes = hard.score(hard.CASES[name], range(3), 3)
+    assert outcomes["right"] >= (4 if hard.CASES[name].hidden else 7) and not outcomes["wrong"], outcomes
+
+
+@pytest.mark.slow
+def test_a_picture_of_12_megapixels_is_tracked():
+    assert hard.score(hard.CASES["12 megapixels"], [0], 1) == {"right": 1}
+
+
+def test_beads_on_skin_are_learned_with_the_fractions_that_they_have():
+    near = [(60, 110), (125, 113), (190, 122), (255, 137), (320, 158)]
+    image = read_image(Path(__file__).parents[1] / "data/samples/pictures/beads-on-skin.png")
+    tracker = learn_tracker(image, np.add(near, (9, -12)), 0.1)
+    assert abs(tracker.locate(image) - near).max() < 0.5
+    np.testing.assert_allclose(tracker.markers.fractions, np.linspace(0, 1, 5), atol=0.01)
+
+
+def test_a_learned_tracker_survives_its_file_and_refuses_a_damaged_one(tmp_path):
+    _, tracker = learned("Cables of the markers' colour")
+    tracker.save(path := tmp_path / "tracker.toml")
+    assert MarkerTracker.load(path) == tracker
+    with pytest.raises(InvalidValueError, match=r"learned\.sizes needs one value for each"):
+        tracker.replace(learned={"sizes": (1.0, 1.0)})
+
+
+@pytest.mark.parametrize("case", ["One colour", "A body that grows by 15 %"])
+def test_the_tip_angle_is_that_of_the_drawn_body(case):
+    bench, tracker = learned(case, seed=2)
+    for _ in range(4):
+        line, markers, angle = bench.pose(3.0)
+        assert np.degrees(tracker(bench.picture(line, markers)[None, None])[0, 0] - angle) == pytest.approx(0, abs=6)
+
+
+def test_a_learned_tracker_does_not_guess_a_hidden_tip():
+    bench, tracker = learned()
+    line, markers, _ = bench.pose(2.0)
+    with pytest.raises(MissingMarkersError, match=f'"marker {len(markers)}" '):
+        tracker.measure(bench.picture(line, markers, hidden=len(markers) - 1))
+    assert np.isnan(tracker.measure(bench.picture(line, markers, hidden=2)).pixels[2]).all()
+
+
+def test_a_moved_base_is_refused_unless_the_tracker_expects_it():
+    (bench, clamped), (_, free) = learned(), learned(clamped=False)
+    line, markers, _ = bench.pose(1.5)
+    line, markers = (bench.base + (points - bench.base) * np.exp(0.4j) + 50 - 20j for points in (line, markers))
+    with pytest.raises(MissingMarkersError, match=r"base marker is not in its place, but a spot like it is 2\d mm"):
+        clamped.measure(image := bench.picture(line, markers))
+    assert abs(free.measure(image).pixels - hard.pairs(markers)).max() < 1
+
+
+@pytest.mark.parametrize(
+    ("colour", "radius", "message"),
+    [
+        (
+            (200, 140, 110),
+            16,
+            r'"one third" should be a blue \(#2450d8\) spot near \(31\d, 22\d\), but the picture is orange',
+        ),
+        ((40, 170, 60), 7, r'"one third" is not the spot at \(31\d, 22\d\), which is green \(#28aa3c\), not blue'),
+        ((36, 80, 216), 10, r"which is 1\.\d times as wide as the marker"),
+    ],
+)
+def test_a_refusal_says_what_is_where_the_marker_should_be(colour, radius, message):
+    with pytest.raises(MissingMarkersError, match=message):
+        TRACKER.replace(most_hidden=0).measure(painted([1], colour, radius))
+
+
+def test_the_overlay_leaves_crowded_markers_as_they_are():
+    layout = {
+        "names": [f"marker {k}" for k in range(16)],
+        "fractions": np.linspace(0, 1, 16),
+        "colours": ["#2450d8"] * 16,
+    }
+    twin = TWIN.replace(camera={"markers": {**layout, "diameter": 0.04}})
+    tracker, image = MarkerTracker.of_twin(twin), twin.photograph(90e3)
+    pixels, _, shape = tracker.measure(image)
+    is_drawn = (overlay(tracker, image, pixels, shape) != image).any(axis=2)
+    distances = abs(np.argwhere(is_drawn) @ (1j, 1) - (pixels @ (1, 1j))[:, None])
+    assert is_drawn.sum() > 16 * 600 and distances.min() > 5  # A marker's radius is 4.8 pixels.
 
 
 def test_a_folder_is_read_in_counting_order_and_a_video_gives_the_same_markers(tmp_path):

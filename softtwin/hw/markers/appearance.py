@@ -16,7 +16,7 @@ MAX_DECOYS = 1000
 SIZE_RATIO = 1.5
 """How much larger or smaller than in the setup picture a marker may look."""
 
-_COMPRESSION = 0.12
+_COMPRESSION = 0.18
 """The roundness that JPEG and video can take from a marker."""
 
 

@@ -1,6 +1,7 @@
 """Finding the patches of a picture that have about a marker's size and stand out from their surroundings."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import cv2
@@ -19,8 +20,6 @@ MIN_SUPPORT = 0.6
 
 _SEARCH_DIAMETER, _MEASURE_DIAMETER = 3.5, 12.0
 """The least diameter in pixels to which a picture is halved for the search, and for the measurement."""
-_PIXELS_PER_SPOT, _FEWEST_SPOTS = 5000, 60
-"""They limit how many spots are measured, and so the time that a busy background takes."""
 
 
 class Blobs(NamedTuple):
@@ -41,26 +40,47 @@ class Blobs(NamedTuple):
         """Return some of the patches."""
         return Blobs(*(field[rows] for field in self))
 
+    @classmethod
+    def joined(cls, parts: Sequence["Blobs"]) -> "Blobs":
+        """Return the patches of all the parts."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
 
 def find_blobs(
-    image: Image, diameter: float, table: NDArray[np.float32], reach: tuple[complex, float] = (0j, math.inf)
-) -> Blobs:
+    image: Image,
+    diameter: float,
+    table: NDArray[np.float32],
+    counts: Sequence[int],
+    reach: tuple[complex, float] = (0j, math.inf),
+) -> Iterator[Blobs]:
     """Find the patches of about this diameter in pixels, whose colours `table` allows.
 
-    If there are too many spots to measure all, those within `reach` come first: a centre and a radius, in pixels.
+    Measuring a spot takes time, and a busy background has many. So this yields the patches among the `counts[0]`
+    likeliest spots, then among the `counts[1]` likeliest, and so on, and the caller stops when it has what it needs.
+    Spots within `reach`, a centre and a radius in pixels, come first.
     """
     detailed, factor = _halved(image, diameter, _MEASURE_DIAMETER)
     small, further = _halved(detailed, diameter / factor, _SEARCH_DIAMETER)
     spots = find_spots(small, diameter / factor / further, table)
     points = (spots[:, :2] + 0.5) * further - 0.5
-    is_far = abs(factor * points @ (1, 1j) - reach[0]) > reach[1]
-    most = max(_FEWEST_SPOTS, image.size // 3 // _PIXELS_PER_SPOT)
-    shapes, colours, rings = measure_edges(detailed, points[np.lexsort((-spots[:, 2], is_far))[:most]], diameter / factor)
-    blobs = Blobs((shapes[:, :2] + 0.5) * factor - 0.5, shapes[:, 2] * factor, *shapes[:, 3:].T, colours, rings)
-    order = np.argsort(-blobs.support, kind="stable")[: np.count_nonzero(blobs.support)]
+    points = points[np.lexsort((-spots[:, 2], abs(factor * points @ (1, 1j) - reach[0]) > reach[1]))]
+    parts = []
+    for start, stop in zip((0, *counts), counts, strict=False):
+        shapes, colours, rings = measure_edges(detailed, points[start:stop], diameter / factor)
+        parts.append(
+            Blobs((shapes[:, :2] + 0.5) * factor - 0.5, shapes[:, 2] * factor, *shapes[:, 3:].T, colours, rings)
+        )
+        yield _distinct(Blobs.joined(parts), diameter)
+        if stop >= len(points):
+            return
+
+
+def _distinct(blobs: Blobs, diameter: float) -> Blobs:
+    """Drop the spots that turned out to be no patch, and all but the best measurement of each patch."""
+    merit = blobs.support * (1 - abs(np.log(blobs.diameter / diameter)) / 2)
+    order = np.argsort(-merit, kind="stable")[: np.count_nonzero(merit > 0)]
     centres = blobs.pixels[order] @ (1, 1j)
-    is_repeat = np.tril(abs(centres[:, None] - centres) < 0.4 * diameter, -1).any(axis=1)
-    return blobs.take(order[~is_repeat])
+    return blobs.take(order[~np.tril(abs(centres[:, None] - centres) < 0.4 * diameter, -1).any(axis=1)])
 
 
 def _halved(image: Any, diameter: float, least: float) -> tuple[Image, int]:

@@ -10,6 +10,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from softtwin.checks import Array
+
 BASE_RANGE = 0.1
 """How far the marker of a clamped base may be from the origin."""
 HIDDEN_COST = 14.0
@@ -59,11 +63,23 @@ class Chain(NamedTuple):
     mean_heading: float = 0.0
 
 
+def measure_arcs(points: Array) -> Array:
+    """Return the arc length up to each complex point, taking each gap for a circular arc."""
+    chords = np.diff(points)
+    curvatures = np.angle(chords[1:] / chords[:-1]) / (abs(chords[1:]) + abs(chords[:-1])) * 2
+    turns = abs(chords) * np.convolve(
+        np.concatenate([curvatures[:1], curvatures, curvatures[-1:]]), (0.5, 0.5), "valid"
+    )
+    return np.append(0, np.cumsum(abs(chords) / np.sinc(turns.clip(-2, 2) / math.tau)))
+
+
 def follow(candidates: Sequence[Sequence[Candidate]], body: Body, clamped: bool) -> list[Candidate | None]:
     """Choose a candidate or None for each marker. A `clamped` body starts near the origin, along its base angle."""
     heading = body.base_angle if clamped else None
     chains = [Chain(HIDDEN_COST, (None,), 0j, heading=heading)] * clamped + [
-        Chain(base.cost + _base_cost(base.position), (base,), base.position, heading=heading, light=base.light)
+        Chain(
+            base.cost + clamped * _base_cost(base.position), (base,), base.position, heading=heading, light=base.light
+        )
         for base in candidates[0]
         if not clamped or abs(base.position) < BASE_RANGE
     ]
@@ -71,7 +87,7 @@ def follow(candidates: Sequence[Sequence[Candidate]], body: Body, clamped: bool)
         longer = [Chain(chain.cost + HIDDEN_COST, (*chain.picks, None), *chain[2:]) for chain in chains]
         for chain in chains:
             end, reach = chain.end, _MAX_STRETCH * (arc - chain.reached)
-            near = (option for option in options if 0.25 * reach < abs(option.position - end) < reach)
+            near = (option for option in options if 0.3 * reach < abs(option.position - end) < reach)
             longer += filter(None, (_extended(chain, option, arc, kink) for option in near))
         longer.sort(key=lambda chain: chain.cost)
         limit = longer[0].cost + 1.5 * HIDDEN_COST if longer else 0.0
@@ -84,15 +100,16 @@ def follow(candidates: Sequence[Sequence[Candidate]], body: Body, clamped: bool)
 
 
 def _base_cost(position: complex) -> float:
-    return min(4 * abs(position) / BASE_RANGE, 4.0)
+    """Return the cost of a clamped base that is seen here. It levels off, because a camera may have been nudged."""
+    return min((abs(position) / 0.015) ** 2, 7.0 * (1 + abs(position)))
 
 
 def _reversal_cost(chain: Chain, body: Body) -> float:
     """Return the cost of a body that has left its place and points the other way."""
     base = chain.picks[0]
-    if base is None or abs(base.position) < BASE_RANGE or not chain.reached:
+    if base is None or not chain.reached:
         return 0.0
-    return 4 * (1 - math.cos(chain.mean_heading - body.base_angle))
+    return min(12 * (1 - math.cos(chain.mean_heading - body.base_angle)), 12.0, (abs(base.position) / 0.07) ** 2)
 
 
 def _extended(chain: Chain, option: Candidate, reached: float, kink: float) -> Chain | None:
@@ -114,7 +131,9 @@ def _extended(chain: Chain, option: Candidate, reached: float, kink: float) -> C
     stretch = abs(chord) / (arc * math.sin(half_turn) / half_turn) - 1
     # Markers beside the neutral axis come closer or move apart as the body bends, and some bodies grow longer.
     spread = 0.03 + 0.003 / arc + 0.1 * arc**2 + 0.04 * half_turn
-    if chain.stretch is None:
+    if chain.heading is None:  # Without a clamp, nothing says yet how much the bend shortens this chord.
+        cost += (stretch / (0.2 if stretch < 0 else 0.08)) ** 2
+    elif chain.stretch is None:
         cost += stretch**2 / (spread**2 + 0.08**2)
     else:
         cost += ((stretch - 0.7 * chain.stretch * bent / arc) / spread) ** 2 + (stretch / 0.25) ** 2
@@ -123,7 +142,8 @@ def _extended(chain: Chain, option: Candidate, reached: float, kink: float) -> C
     if cost > HIDDEN_COST + _MARGIN:
         return None
     mean = (chain.mean_heading * chain.reached + heading * arc) / reached
-    state = option.position, reached, heading, middle, curvatures, stretch, option.light, mean
+    known = None if chain.heading is None else stretch
+    state = option.position, reached, heading, middle, curvatures, known, option.light, mean
     return Chain(chain.cost + cost, (*chain.picks, option), *state)
 
 

@@ -73,7 +73,7 @@ def colour_table(markers: tuple[str, ...]) -> NDArray[np.float32]:
     cells = 256 >> CELL_BITS
     colours = (np.indices((cells,) * 3).reshape(3, -1).T + 0.5) * (1 << CELL_BITS)
     cost = compare(colours, np.empty((len(colours), 0, 3)), sorted(set(markers)))[0].min(axis=1)
-    return np.maximum(1 - cost / (1.5 * MAX_COST), 0).astype(np.float32).reshape((cells,) * 3)
+    return np.maximum(1 - cost / (MAX_COST + 2), 0).astype(np.float32).reshape((cells,) * 3)
 
 
 @inlined
@@ -97,11 +97,12 @@ def _cost(seen: Any, learned: Any, gain: float) -> float:
 
 @inlined
 def _surroundings_cost(ring: Any, learned: Any, gain: float) -> float:
-    """Return the cost of the two neighbouring sectors that are most like the body. The rest may be background."""
-    best, last = _MAX_SURROUNDINGS_COST, _cost(ring[len(ring) - 1], learned, gain)
-    for sector in range(len(ring)):
-        cost = _cost(ring[sector], learned, gain)
-        best, last = min(best, (cost + last) / 2), cost
+    """Return the mean cost of the half of the ring that is most like the body. The rest may be background."""
+    best, first, second, third = _MAX_SURROUNDINGS_COST, math.inf, math.inf, math.inf
+    for sector in range(len(ring) + 3):
+        fourth = min(_cost(ring[sector % len(ring)], learned, gain), 1.5 * _MAX_SURROUNDINGS_COST)
+        best = min(best, (first + second + third + fourth) / 4)
+        first, second, third = second, third, fourth
     return best
 
 

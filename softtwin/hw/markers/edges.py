@@ -19,13 +19,15 @@ from softtwin.compiled import inlined, kernel, subroutine
 SECTORS = 8
 """The number of colours that are read around a patch."""
 
+_Colour = tuple[float, float, float]
+
 _RAYS, _STEPS, _PASSES = 24, 20, 4
 _COS, _SIN = np.cos(2 * np.pi / _RAYS * np.arange(_RAYS)), np.sin(2 * np.pi / _RAYS * np.arange(_RAYS))
 _START, _STEP = 0.3, 0.08
 """The first sample of a ray and the distance between its samples, in radii."""
 _GLINTS = 8
 """The number of a ray's samples that may lie on a glint."""
-_SHADING = 0.75
+_SHADING = 0.86
 """The share of a squared colour difference that is ignored where light and shade alone can cause it."""
 _MIN_CIRCLE = 0.7
 """The share of the edge that must lie on one circle for the patch to count as that circle."""
@@ -49,11 +51,12 @@ def measure_edges(image: NDArray[np.uint8], points: Array, diameter: float) -> t
 
 
 @inlined
-def _sample(image: Any, x: float, y: float) -> tuple[float, float, float]:
+def _sample(image: Any, x: float, y: float) -> _Colour:
     """Return the colour at a point, by bilinear interpolation. The picture's border goes on beyond it."""
     x, y = min(max(x, 0.0), image.shape[1] - 1.001), min(max(y, 0.0), image.shape[0] - 1.001)
-    left, top, right, bottom = np.uintp(x), np.uintp(y), np.uintp(x + 1), np.uintp(y + 1)
-    u, v = x - left, y - top
+    column, row = int(x), int(y)
+    left, top, right, bottom = np.uintp(column), np.uintp(row), np.uintp(column + 1), np.uintp(row + 1)
+    u, v = x - column, y - row
     a, b, c, d = (1 - u) * (1 - v), u * (1 - v), (1 - u) * v, u * v
     p, q, r, s = image[top, left], image[top, right], image[bottom, left], image[bottom, right]
     return (
@@ -64,12 +67,18 @@ def _sample(image: Any, x: float, y: float) -> tuple[float, float, float]:
 
 
 @inlined
-def _distance(seen: tuple[float, float, float], colour: Any) -> float:
+def _shade_axis(colour: _Colour) -> _Colour:
+    """Return the direction in which light and shade move a colour, scaled for `_distance`."""
+    red, green, blue = colour[0] + 200, colour[1] + 200, colour[2] + 200  # Halfway to grey, as glare would have it.
+    scale = math.sqrt(_SHADING / (red * red + green * green + blue * blue))
+    return scale * red, scale * green, scale * blue
+
+
+@inlined
+def _distance(seen: _Colour, colour: _Colour, axis: _Colour) -> float:
     """Return the distance between two colours, in which a lighter or darker shade of `colour` counts less."""
     red, green, blue = seen[0] - colour[0], seen[1] - colour[1], seen[2] - colour[2]
-    r, g, b = colour[0] + 20, colour[1] + 20, colour[2] + 20  # Black has no direction of its own.
-    shade = (red * r + green * g + blue * b) ** 2 * (_SHADING / (r * r + g * g + b * b))
-    return math.sqrt(red * red + green * green + blue * blue - shade)
+    return math.sqrt(red * red + green * green + blue * blue - (red * axis[0] + green * axis[1] + blue * axis[2]) ** 2)
 
 
 @subroutine
@@ -86,17 +95,17 @@ def _ranked(values: Any, rank: int) -> float:
 
 
 @subroutine
-def _read_inside(image: Any, x: float, y: float, radius: float, work: Any, colour: Any) -> float:
-    """Write the patch's median colour to `colour`, and return the median distance from it."""
+def _read_inside(image: Any, x: float, y: float, radius: float, work: Any) -> tuple[_Colour, float]:
+    """Return the patch's median colour, and the lower tercile of the distances from it."""
     red, green, blue, distances = work[_INSIDE], work[_INSIDE + 1], work[_INSIDE + 2], work[_PROFILE]
     for ray in range(_RAYS):
-        reach = radius * (0.6 if ray % 3 else 0.3)
+        reach = radius * (0.66 if ray % 3 else 0.4)
         red[ray], green[ray], blue[ray] = _sample(image, x + reach * _COS[ray], y + reach * _SIN[ray])
-    for channel in range(3):
-        colour[channel] = _ranked(work[_INSIDE + channel], _RAYS // 2)
+    colour = _ranked(red, _RAYS // 2), _ranked(green, _RAYS // 2), _ranked(blue, _RAYS // 2)
+    axis = _shade_axis(colour)
     for ray in range(_RAYS):
-        distances[ray] = _distance((red[ray], green[ray], blue[ray]), colour)
-    return _ranked(distances, _RAYS // 2)
+        distances[ray] = _distance((red[ray], green[ray], blue[ray]), colour, axis)
+    return colour, _ranked(distances, _RAYS // 3)
 
 
 @inlined
@@ -113,7 +122,7 @@ def _edge(profile: Any, noise: float, focus: float) -> float:
     for k in range(2, _STEPS - 2):
         before, rise = rise, profile[k + 2] - profile[k - 2]
         after = profile[k + 3] - profile[k - 1] if k + 3 < _STEPS else 0.0
-        if rise > 4 + noise and rise >= before and rise >= after:
+        if rise > 3 + 0.4 * noise and rise >= before and rise >= after:
             remoteness = 1 + focus * (_START + _STEP * k - 1) ** 2
             score = rise / ((rise + scale) * (2 * scale + profile[max(k - 3, 0)]) * remoteness)
             if score > best:
@@ -192,17 +201,19 @@ def _fit_shape(work: Any, tolerance: float) -> tuple[float, float, float, float,
 def _measure(image: Any, work: Any, shapes: Any, colours: Any, rings: Any) -> None:
     radii, profile = work[_RADII], work[_PROFILE]
     for patch in range(len(shapes)):
-        shape, colour = shapes[patch], colours[patch]
+        shape = shapes[patch]
         x, y, radius = shape[0], shape[1], shape[2] / 2
         for attempt in range(_PASSES):
-            noise = _read_inside(image, x, y, radius * (1.0 if attempt else 0.7), work, colour)
+            colour, noise = _read_inside(image, x, y, radius * (1.0 if attempt else 0.85), work)
+            colours[patch, 0], colours[patch, 1], colours[patch, 2] = colour
+            axis = _shade_axis(colour)
             for ray in range(_RAYS):
                 for k in range(_STEPS):
                     reach = radius * (_START + _STEP * k)
-                    profile[k] = _distance(_sample(image, x + reach * _COS[ray], y + reach * _SIN[ray]), colour)
+                    profile[k] = _distance(_sample(image, x + reach * _COS[ray], y + reach * _SIN[ray]), colour, axis)
                 radii[ray] = _edge(profile, noise, 12.0 if attempt else 1.0)
             r, a, b, shape[4], shape[3] = _fit_shape(work, max(0.08 if attempt else 0.14, 0.4 / radius))
-            if shape[4] < 0.4 or not 0.4 < r < 2:
+            if shape[4] < 0.45 or not 0.4 < r < 2:
                 shape[4] = 0.0
                 break
             x, y, radius = x + radius * a, y + radius * b, radius * r

@@ -27,7 +27,9 @@ def expected_positions(found: Array, arcs: Sequence[float], base_angle: float) -
     return guesses
 
 
-def explain(image: Image, like: Likeness, marker: int, colour: Array, pixel: Array, radius: float, taken: set[int]) -> str:
+def explain(
+    image: Image, like: Likeness, marker: int, colour: Array, pixel: Array, radius: float, taken: set[int]
+) -> str:
     """Say what lies within `radius` of the pixel at which a marker of this colour is expected, other than `taken`."""
     blobs = like.blobs
     distances = np.linalg.norm(blobs.pixels - pixel, axis=1)
@@ -45,7 +47,9 @@ def explain(image: Image, like: Likeness, marker: int, colour: Array, pixel: Arr
         "shape": "is not round, so it is partly covered, blurred or something else",
         "decoy": "was already there in the setup picture, as part of the background",
     }
-    faults = [reasons[name] for name, mask in like.faults.items() if np.broadcast_to(mask, like.size.shape)[blob, marker]]
+    faults = [
+        reasons[name] for name, mask in like.faults.items() if np.broadcast_to(mask, like.size.shape)[blob, marker]
+    ]
     if like.surroundings_cost[blob, marker] > 4:
         faults.append(f"lies on {describe(np.median(blobs.ring[blob], axis=0))}, which is not the body's colour")
     if sum(like.colour_cost[near, marker] < like.colour_cost[blob, marker] + 3) > 1:

@@ -13,6 +13,7 @@ from softtwin.checks import Array
 from softtwin.errors import InvalidValueError
 from softtwin.hw.markers.appearance import MAX_DECOYS, Learned
 from softtwin.hw.markers.blobs import Blobs, Image
+from softtwin.hw.markers.chain import BASE_RANGE, measure_arcs
 from softtwin.hw.markers.clicks import clicked_blobs
 from softtwin.hw.markers.colours import to_hex
 from softtwin.hw.markers.tracker import MarkerTracker
@@ -23,7 +24,7 @@ _MAX_GAP_RATIO = 1.4
 """How much longer or shorter than its fractions say a gap between two markers may be."""
 _MAX_KINK = 0.5
 """How far a chord between two markers may point from a smooth curve, in rad."""
-_TOLERANCE = 0.05
+_TOLERANCE = 0.04
 """A learned tracker's least `tolerance`. Real markers sit beside the neutral axis, so their spacing changes."""
 _MAX_BOARD_ERROR = 1.5
 """The mean reprojection error in pixels past which the corners cannot be those of a flat board."""
@@ -50,7 +51,11 @@ def learn_tracker(
         base_angle: the direction of the clamp, in rad. If left out, it is read from the picture.
         clamped: whether the base stays in its place in every picture.
     """
-    near, length, image = checks.vectors("near", near, 2).reshape(-1, 2), checks.positive("length", length), np.asarray(image)
+    near, length, image = (
+        checks.vectors("near", near, 2).reshape(-1, 2),
+        checks.positive("length", length),
+        np.asarray(image),
+    )
     if image.dtype != np.uint8 or image.shape[2:] != (3,):
         raise InvalidValueError(f"give an RGB image of type uint8, got shape {image.shape} and {image.dtype}")
     if fractions is not None and len(near) != len(fractions):
@@ -62,11 +67,17 @@ def learn_tracker(
     if fractions is None:
         fractions = _measured_fractions(camera.to_plane(blobs.pixels))
         names = default.names if fractions == default.fractions else names
-    layout = MarkerLayout(names=names, fractions=tuple(fractions), colours=tuple(map(to_hex, blobs.colour)), diameter=1e-3)
+    layout = MarkerLayout(
+        names=names, fractions=tuple(fractions), colours=tuple(map(to_hex, blobs.colour)), diameter=1e-3
+    )
 
     def through(points: Array, arcs: ArrayLike = layout.fractions) -> FittedSpiral:
         order = min(len(points) - 3, 2 + len(points) // 8)
-        return fit_spiral(points, np.multiply(arcs, length), order, base_angle, noise=1.0, length=length)
+        first, second = np.diff(points[:3] @ (1, 1j))
+        turn, direction = float(np.angle(second / first)), base_angle
+        if direction is None and abs(turn) > 1:  # On so tight a curl, the fit would extrapolate too far.
+            direction = float(np.angle(first)) - turn / 2
+        return fit_spiral(points, np.multiply(arcs, length), order, direction, noise=1.0, length=length)
 
     if lens is None:
         points = camera.to_plane(blobs.pixels)
@@ -76,7 +87,7 @@ def learn_tracker(
     x, y = camera.to_plane(blobs.pixels[0])
     camera = _moved(camera, np.array([[1, 0, x], [0, 1, y], [0, 0, 1]]))
     points = camera.to_plane(blobs.pixels)
-    spacing, sizes = _arc_lengths(points) / length, blobs.diameter / camera.scale(points) / length
+    spacing, sizes = measure_arcs(points @ (1, 1j)) / length, blobs.diameter / camera.scale(points) / length
     _check_spacing(layout, spacing)
     smooth = layout.replace(fractions=np.r_[spacing[:-1], max(spacing[-1], 1)]).on(through(points, spacing))
     kinks = np.angle(np.diff(points @ (1, 1j)) / np.diff(smooth @ (1, 1j)))
@@ -88,14 +99,14 @@ def learn_tracker(
     tracker = MarkerTracker(
         length=length,
         base_angle=float(curve.base_angle),
-        roundness=round(min(0.65, 0.9 * blobs.roundness.min()), 2),
+        roundness=round(min(0.75, blobs.roundness.min()), 2),
         tolerance=round(min(_TOLERANCE + float(curve.residual) / length, 0.2), 3),
         clamped=clamped,
         markers=layout.replace(diameter=round(min(diameter, *np.diff(layout.fractions) - 1e-4), 4)),
         lens=camera,
         learned=Learned(
             spacing=spacing.round(4),
-            kinks=np.radians(np.degrees(np.r_[0, kinks]).round(1)),
+            kinks=np.radians(np.degrees(np.r_[0, kinks]).round(1) + 0.0),
             sizes=(sizes / diameter).round(2),
             surroundings=_body_colours(image, blobs),
         ),
@@ -104,7 +115,9 @@ def learn_tracker(
     search = tracker.search(image)
     is_found = np.linalg.norm(search.pixels - blobs.pixels, axis=1) < 0.3 * blobs.diameter
     if not is_found.all():
-        search = search._replace(picks=[pick if found else None for pick, found in zip(search.picks, is_found, strict=True)])
+        search = search._replace(
+            picks=[pick if found else None for pick, found in zip(search.picks, is_found, strict=True)]
+        )
         raise InvalidValueError(
             f"the tracker does not find all markers again in its own picture: {tracker.diagnosis(image, search)}. "
             "Check the order of the pixels" + ", and the base angle" * (base_angle is not None)
@@ -113,17 +126,9 @@ def learn_tracker(
     return tracker
 
 
-def _arc_lengths(points: Array) -> Array:
-    """Return the arc length up to each point (M, 2), taking each gap for a circular arc."""
-    chords = np.diff(points @ (1, 1j))
-    curvatures = np.angle(chords[1:] / chords[:-1]) / (abs(chords[1:]) + abs(chords[:-1])) * 2
-    turns = abs(chords) * np.convolve(np.pad(curvatures, 1, "edge"), (0.5, 0.5), "valid")
-    return np.r_[0, np.cumsum(abs(chords) / np.sinc(turns.clip(-2, 2) / math.tau))]
-
-
 def _measured_fractions(points: Array) -> tuple[float, ...]:
     """Return the fractions of markers whose last is at the tip, or the default ones if the markers match them."""
-    arcs, default = _arc_lengths(points), MarkerLayout().fractions
+    arcs, default = measure_arcs(points @ (1, 1j)), MarkerLayout().fractions
     if len(arcs) == len(default) and abs(np.diff(arcs / arcs[3] - default)).max() < 0.05:
         return default
     return tuple((arcs / arcs[-1]).round(4).tolist())
@@ -144,8 +149,9 @@ def _check_spacing(layout: MarkerLayout, spacing: Array) -> None:
 def _body_colours(image: Image, blobs: Blobs) -> tuple[str, ...]:
     """Return the body's colour around each marker that sits on the body, and "" for the others.
 
-    A marker sits on the body if most of what surrounds it has one colour, which goes on towards a neighbouring marker
-    but not far to both sides. What surrounds any other marker is background, and changes as the body moves.
+    A marker sits on the body if most of what surrounds it has one colour, which other markers share, and which goes
+    on towards the previous marker but not far to both sides. What surrounds any other marker is background, and changes
+    as the body moves. The base marker needs no such check, because its place identifies it.
     """
     centres = blobs.pixels @ (1, 1j)
     chords, result = np.diff(centres), []
@@ -157,18 +163,22 @@ def _body_colours(image: Image, blobs: Blobs) -> tuple[str, ...]:
         rows, columns = points.imag.clip(0, image.shape[0] - 1), points.real.clip(0, image.shape[1] - 1)
         return image[rows.astype(int), columns.astype(int)].astype(float)
 
-    for marker, (centre, ring) in enumerate(zip(centres, blobs.ring, strict=True)):
-        colour, chord = np.median(ring, axis=0), chords[marker - 1] if marker else -chords[0]
+    colours = np.median(blobs.ring, axis=1)
+    for marker, (centre, ring, colour) in enumerate(zip(centres, blobs.ring, colours, strict=True)):
+        chord = chords[marker - 1]
         across = 1j * chord / abs(chord) * abs(chords).sum() * np.r_[-0.3:-0.1:8j, 0.1:0.3:8j]
-        is_along = share(colour, at(centre - chord * np.linspace(0.3, 0.7, 9))) > 0.5
-        result.append(to_hex(colour) * (share(colour, ring) > 0.7 and is_along and share(colour, at(centre + across)) < 0.8))
+        is_along = share(colour, at(centre - chord * np.linspace(0.3, 0.7, 9))) > 0.5 and share(colour, colours) > 0.4
+        is_on_body = marker and share(colour, ring) > 0.7 and is_along and share(colour, at(centre + across)) < 0.8
+        result.append(to_hex(colour) if is_on_body else "")
     return tuple(result)
 
 
 def _decoys(tracker: MarkerTracker, image: Image, markers: Blobs) -> list[list[float]]:
     """Return the pixels of the other things in the setup picture that look like a marker, nearest to the base first."""
-    like = tracker.search(image).likeness
-    pixels = like.blobs.pixels[(~like.faults["colour"]).any(axis=1)]
+    like = tracker.search(image, is_thorough=True).likeness
+    is_alike = like.colour_cost + like.surroundings_cost < 7
+    is_alike[:, 0] &= np.abs(like.positions) < 2 * BASE_RANGE
+    pixels = like.blobs.pixels[is_alike.any(axis=1)]
     distances = np.linalg.norm(pixels[:, None] - markers.pixels, axis=2)
     order = np.argsort(distances[:, 0])
     return pixels[order[(distances > 0.7 * markers.diameter).all(axis=1)[order]]][:MAX_DECOYS].round(1).tolist()

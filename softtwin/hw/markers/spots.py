@@ -21,11 +21,12 @@ def find_spots(image: NDArray[np.uint8], diameter: float, table: NDArray[np.floa
 
     `table` is the result of `colour_table`. A colour that it gives 0 is passed over.
     """
-    step = 1 + int(diameter > 5.5)
+    step = 1 + int(diameter > 6)
+    skip = 1 + int(4 < diameter <= 6)  # With 2, only the pixels of a chessboard's black squares are tried.
     ring, core = (np.rint((share * diameter * _DIRECTIONS).view(float)).astype(np.int64) for share in (0.85, 0.27))
     scores = np.zeros((-(-image.shape[0] // step), -(-image.shape[1] // step)), np.float32)
     spots = np.empty((scores.size // 4 + len(scores) + scores.shape[1], 3))
-    _score(image, table, ring.reshape(-1, 2), core.reshape(-1, 2), step, scores)
+    _score(image, table, ring.reshape(-1, 2), core.reshape(-1, 2), step, skip, scores)
     return spots[: _peaks(scores, step, max(1, round(0.4 * diameter / step)), spots)]
 
 
@@ -33,12 +34,16 @@ def find_spots(image: NDArray[np.uint8], diameter: float, table: NDArray[np.floa
 def _difference(image: Any, row: int, column: int, red: int, green: int, blue: int) -> int:
     """Return how far a pixel is from this colour. The picture's border goes on beyond it."""
     y, x = np.uintp(min(max(row, 0), image.shape[0] - 1)), np.uintp(min(max(column, 0), image.shape[1] - 1))
-    return abs(np.int64(image[y, x, 0]) - red) + abs(np.int64(image[y, x, 1]) - green) + abs(np.int64(image[y, x, 2]) - blue)
+    return (
+        abs(np.int64(image[y, x, 0]) - red)
+        + abs(np.int64(image[y, x, 1]) - green)
+        + abs(np.int64(image[y, x, 2]) - blue)
+    )
 
 
 @inlined
-def _contrast(image: Any, row: int, column: int, ring: Any, red: int, green: int, blue: int) -> int:
-    """Return the third lowest contrast along eight lines through a pixel, or 0 if that is too low.
+def _contrast(image: Any, row: int, column: int, ring: Any, red: int, green: int, blue: int) -> tuple[int, int]:
+    """Return the lowest and the third lowest contrast along eight lines through a pixel, or zeros if that is too low.
 
     A line's contrast is that of its weaker end. An edge, a corner or a stripe has little along most lines, and a spot
     with a thin cable or a neighbour beside it along two at most.
@@ -48,21 +53,25 @@ def _contrast(image: Any, row: int, column: int, ring: Any, red: int, green: int
         contrast = _difference(image, row + ring[k, 1], column + ring[k, 0], red, green, blue)
         if contrast >= _MIN_CONTRAST:
             contrast = min(contrast, _difference(image, row - ring[k, 1], column - ring[k, 0], red, green, blue))
-        first, second, third = min(first, contrast), min(second, max(first, contrast)), min(third, max(second, contrast))
-        if third < _MIN_CONTRAST:
-            return 0
-    return third
+        first, second, third = (
+            min(first, contrast),
+            min(second, max(first, contrast)),
+            min(third, max(second, contrast)),
+        )
+        if third < _MIN_CONTRAST or (k == 1 and second < _MIN_CONTRAST):
+            return 0, 0
+    return first, third
 
 
 @kernel
-def _score(image: Any, table: Any, ring: Any, core: Any, step: int, scores: Any) -> None:
+def _score(image: Any, table: Any, ring: Any, core: Any, step: int, skip: int, scores: Any) -> None:
     for i in range(scores.shape[0]):
-        for j in range(scores.shape[1]):
+        for j in range(i % skip, scores.shape[1], skip):
             row, column = step * i, step * j
             pixel = image[np.uintp(row), np.uintp(column)]
             red, green, blue = np.int64(pixel[0]), np.int64(pixel[1]), np.int64(pixel[2])
             likeness = table[np.uintp(red >> CELL_BITS), np.uintp(green >> CELL_BITS), np.uintp(blue >> CELL_BITS)]
-            contrast = _contrast(image, row, column, ring, red, green, blue) if likeness > 0 else 0
+            lowest, contrast = _contrast(image, row, column, ring, red, green, blue) if likeness > 0 else (0, 0)
             if contrast:
                 filled = 0.0
                 for k in range(4):
@@ -70,7 +79,7 @@ def _score(image: Any, table: Any, ring: Any, core: Any, step: int, scores: Any)
                         off = _difference(image, row + side * core[k, 1], column + side * core[k, 0], red, green, blue)
                         filled += max(1 - off / contrast, 0.0) / 8
                 if filled > 0.25:
-                    scores[i, j] = likeness * filled * math.sqrt(contrast)
+                    scores[i, j] = likeness * filled * math.sqrt(contrast) * min(0.3 + lowest / contrast, 1.0)
 
 
 @kernel

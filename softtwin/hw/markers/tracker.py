@@ -14,7 +14,7 @@ from softtwin.checks import Array
 from softtwin.errors import InvalidValueError
 from softtwin.hw.markers.appearance import Learned, Likeness, likeness
 from softtwin.hw.markers.blobs import Image, find_blobs
-from softtwin.hw.markers.chain import BASE_RANGE, Body, Candidate, follow
+from softtwin.hw.markers.chain import BASE_RANGE, Body, Candidate, follow, measure_arcs
 from softtwin.hw.markers.colours import colour_table
 from softtwin.hw.markers.explanation import expected_positions, explain
 from softtwin.parameters import Angle, Length, Parameters
@@ -24,6 +24,10 @@ from softtwin.sim.bend import BendTwin
 
 _IN_PLACE = 0.02
 """Within this share of the length from the origin, the base marker shows that the camera has not moved."""
+_GROWTH_STEPS = 200
+"""A grown body's length is rounded to one part in this many, so that the fit can reuse its quadrature."""
+_SPOTS, _PIXELS_PER_SPOT, _THOROUGH = 120, 20_000, 3
+"""They limit how many spots of a picture are examined."""
 _MOST_EXPLAINED = 3
 
 
@@ -50,6 +54,8 @@ class Search(NamedTuple):
 
     likeness: Likeness
     picks: list[Candidate | None]
+    shift: float = 0.0
+    """Where the base marker is missing, how far from its place something is that may be it, in body lengths."""
 
     @property
     def pixels(self) -> Array:
@@ -71,7 +77,7 @@ class MarkerTracker(Parameters):
     base_angle: Angle = 0.0
     """Direction of the clamp in the bending plane, where y is up."""
     roundness: Annotated[float, Field(ge=0, le=1)] = 0.92
-    """Lowest ratio of a marker's axes. Below it, and far below the others' ratios, a marker is partly covered."""
+    """Usual ratio of a marker's short axis to its long one. A patch far below it is not taken for a marker."""
     tolerance: Annotated[float, Field(gt=0, le=0.2)] = 0.015
     """Largest RMS distance of the markers from a smooth curve, as a share of the length."""
     most_hidden: Annotated[int, Field(ge=0, le=3)] = 1
@@ -121,8 +127,11 @@ class MarkerTracker(Parameters):
         """Find the pixels (column, row) of the markers in an RGB image, of shape (M, 2). Hidden ones are NaN."""
         return self.search(image).pixels
 
-    def search(self, image: Image) -> Search:
-        """Find the patches of an RGB image that look like markers, and follow the body through them."""
+    def search(self, image: Image, is_thorough: bool = False) -> Search:
+        """Find the patches of an RGB image that look like markers, and follow the body through them.
+
+        The likeliest patches are examined first. The rest follow if a marker is missing, or if `is_thorough`.
+        """
         lens, layout, learned, image = self.lens, self.markers, self.learned, np.asarray(image)
         if image.dtype != np.uint8 or image.shape != (lens.height, lens.width, 3):
             raise InvalidValueError(
@@ -132,38 +141,51 @@ class MarkerTracker(Parameters):
         body = Body(learned.spacing or layout.fractions, learned.kinks or (0.0,) * len(layout.names), self.base_angle)
         span = float(lens.scale((0.0, 0.0))) * self.length
         reach = complex(*lens.to_pixels((0.0, 0.0))), 1.3 * span * body.arcs[-1]
-        blobs = find_blobs(image, span * layout.diameter, colour_table(layout.colours), reach)
-        like = likeness(blobs, layout, learned, lens, self.length, self.roundness)
-        candidates = like.candidates()
-        picks = follow(candidates, body, self.clamped)
-        if self.clamped and not all(picks) and not (picks[0] and abs(picks[0].position) < _IN_PLACE):
-            elsewhere = follow(candidates, body, clamped=False)  # After a shift, some markers may pass for others.
-            picks = elsewhere if all(elsewhere) and not any(map(_is_same, picks[1:], elsewhere[1:])) else picks
-        return Search(like, picks)
+        most = max(_SPOTS, lens.width * lens.height // _PIXELS_PER_SPOT)
+        counts = [_THOROUGH * most] if is_thorough else [most // 10 + 2 * len(layout.names), most]
+        for blobs in find_blobs(image, span * layout.diameter, colour_table(layout.colours), counts, reach):
+            like = likeness(blobs, layout, learned, lens, self.length, self.roundness)
+            candidates = like.candidates()
+            if all(picks := follow(candidates, body, self.clamped)):
+                break
+        base = picks[0]
+        if not self.clamped or all(picks) or (base and abs(base.position) < _IN_PLACE):
+            return Search(like, picks)
+        # If the camera has moved, the base is missing and some markers may pass for others.
+        beyond = [[pick] for pick in picks[1:] if pick] if all(picks[1:]) else candidates[1:]
+        first, *others = follow([candidates[0], *beyond], body, clamped=False)
+        if first and all(others) and abs(first.position) >= BASE_RANGE:
+            return Search(like, [None, *others], abs(first.position))
+        shifts = [abs(each.position) for each in candidates[0] if abs(each.position) < BASE_RANGE and not base]
+        return Search(like, picks, min(shifts, default=0.0))
 
     def measure(self, image: Image) -> Detection:
-        """Measure the markers and the shape in an RGB image.
+        """Measure the markers and the shape in an RGB image. If the body has grown, the shape is longer than `length`.
 
         Raises:
             MissingMarkersError: too few markers are seen, no body passes through them, or a clamped base has moved.
         """
         search = self.search(image)
-        pixels, base = search.pixels, search.picks[0]
+        pixels = search.pixels
         markers = self.lens.to_plane(pixels)
         missing = tuple(compress(self.markers.names, np.isnan(pixels[:, 0])))
-        if len(missing) > min(self.most_hidden, len(pixels) - 3) or not (base or self.clamped):
-            raise MissingMarkersError(f"{self._count(missing)} {self.diagnosis(image, search)}", missing)
-        if self.clamped and base and abs(base.position) >= BASE_RANGE:
+        if search.shift:
             raise MissingMarkersError(
-                f"all markers are seen, but the first is {1e3 * self.length * abs(base.position):.0f} mm from its place "
-                "at the clamp. If the camera has moved, learn the tracker again; if the base moves, use --moving-base"
+                f"the base marker is not in its place, but a spot like it is {1e3 * self.length * search.shift:.0f} mm "
+                "away. If the camera has moved, learn the tracker again; if the base moves, use --moving-base",
+                missing,
             )
-        shape = self.fit(markers)
+        # On a real body, a tip angle that is extrapolated from the markers before the tip is ten degrees off.
+        has_tip = not self.learned.spacing or any(compress(search.picks, (s >= 1 for s in self.markers.fractions)))
+        has_base = self.clamped or search.picks[0]
+        if len(missing) > min(self.most_hidden, len(pixels) - 3) or not (has_base and has_tip):
+            raise MissingMarkersError(f"{self._count(missing)} {self.diagnosis(image, search)}", missing)
+        shape = self._stretched_fit(markers) if self.learned.spacing else self.fit(markers)
         if shape.residual > self.tolerance * self.length:
             raise MissingMarkersError(
                 f"the markers found are {1e3 * shape.residual:.1f} mm from any smooth curve of {1e3 * self.length:g} "
                 f"mm, and the tolerance is {1e3 * self.tolerance * self.length:.1f} mm: something else has a marker's "
-                "colour, the body has stretched, or the tracker's length or calibration is wrong"
+                "colour, or the tracker's length or calibration is wrong"
                 + f". Missing: {', '.join(missing)}"
                 * bool(missing),
                 missing,
@@ -208,6 +230,28 @@ class MarkerTracker(Parameters):
 
     def fit(self, markers: ArrayLike, order: int | None = None) -> FittedSpiral:
         """Fit spirals through markers (..., M, 2) in m. The order is the highest that they fix, up to 4."""
+        return self._spiral(markers, self.arc_lengths, order, self.length)
+
+    def _stretched_fit(self, markers: Array) -> FittedSpiral:
+        """Fit a spiral through markers (M, 2) whose spacing may differ from that in the setup picture.
+
+        A curve of fixed length would wiggle to take up the difference, and turn its tip by tens of degrees. So each
+        chord keeps its direction, and is scaled to its share of the body's length. That length grows with the
+        markers' distances. It does not shrink with them: they do so on the inside of a bend, where the body does not.
+        """
+        points, spacing = markers @ (1, 1j), np.array(self.learned.spacing)
+        points[0] = np.nan_to_num(points[0])
+        spacing /= np.interp(1.0, self.markers.fractions, spacing)
+        seen = np.flatnonzero(np.isfinite(points))
+        measured, gaps = np.diff(measure_arcs(points[seen])), np.diff(spacing[seen]) * self.length
+        growth = round(max(measured.sum() / gaps.sum(), 1.0) * _GROWTH_STEPS) / _GROWTH_STEPS
+        points[seen[1:]] = points[0] + np.cumsum(np.diff(points[seen]) * gaps * growth / measured)
+        order = max(min(len(seen) - 2, 2 + (len(seen) > 5)), 1)
+        return self._spiral(
+            points.view(float).reshape(-1, 2), spacing * self.length * growth, order, self.length * growth
+        )
+
+    def _spiral(self, markers: ArrayLike, arcs: Array, order: int | None, length: float) -> FittedSpiral:
         markers = np.array(markers, float)
         base = markers[..., 0, :]
         base[np.isnan(base)] = 0.0  # The clamp does not move.
@@ -215,14 +259,10 @@ class MarkerTracker(Parameters):
             seen = np.isfinite(markers[..., 0]).sum(axis=-1).min(initial=len(self.markers.names))
             order = int(min(max(seen - 2, 1), 4))
         if self.clamped:
-            return fit_spiral(markers, self.arc_lengths, order, self.base_angle, length=self.length)
-        return fit_spiral(markers, self.arc_lengths, max(order - 1, 0), length=self.length)
+            return fit_spiral(markers, arcs, order, self.base_angle, length=length)
+        return fit_spiral(markers, arcs, max(order - 1, 0), length=length)
 
     def __call__(self, images: Any, pressures: Any = None) -> Array:
         """Return tip angles (n, 1) in rad, from the first camera of images (n, cameras, height, width, 3)."""
         shapes = (self.measure(views[0]).shape for views in images)
         return np.array([[shape.angle(shape.length)] for shape in shapes])
-
-
-def _is_same(one: Candidate | None, other: Candidate | None) -> bool:
-    return one is not None and one == other
