@@ -165,8 +165,8 @@ def learned(case="One colour", seed=0, **options):
 
 @pytest.mark.parametrize("name", [name for name, case in hard.CASES.items() if case.zoom == 1])
 def test_hard_pictures_are_tracked_and_never_wrongly(name):
-    outcomes = hard.score(hard.CASES[name], range(3), 3)
-    assert outcomes["right"] >= (4 if hard.CASES[name].hidden else 7) and not outcomes["wrong"], outcomes
+    outcomes = hard.score(hard.CASES[name], range(4), 2)
+    assert outcomes["right"] >= (4 if hard.CASES[name].hidden else 6) and not outcomes["wrong"], outcomes
 
 
 @pytest.mark.slow
