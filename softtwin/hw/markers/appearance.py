@@ -16,6 +16,8 @@ MAX_DECOYS = 1000
 SIZE_RATIO = 1.5
 """How much larger or smaller than in the setup picture a marker may look."""
 
+_BETWEEN, _LAST = 0.7, 2.0
+"""The weight of a marker's surroundings. It is higher for the last, which has only one neighbour to vouch for it."""
 _COMPRESSION = 0.18
 """The roundness that JPEG and video can take from a marker."""
 
@@ -52,7 +54,8 @@ class Likeness(NamedTuple):
     def candidates(self) -> list[list[Candidate]]:
         """List the patches that may be each marker."""
         shape_cost = ((1 - self.blobs.support) / 0.25) ** 2 + ((1 - self.blobs.roundness) / 0.3) ** 2
-        cost = self.colour_cost + self.surroundings_cost + (np.log(self.size) / 0.15) ** 2 + shape_cost[:, None]
+        around = self.surroundings_cost * np.append(np.full(self.size.shape[1] - 1, _BETWEEN), _LAST)
+        cost = self.colour_cost + around + (np.log(self.size) / 0.15) ** 2 + shape_cost[:, None]
         is_ruled_out = np.zeros(cost.shape, bool)
         for mask in self.faults.values():
             is_ruled_out |= mask
