@@ -125,7 +125,10 @@ def gripper(images):
 def with_bead_moved(image, beads, index, diameter):
     """Paint over a bead with the colour beside it, and paste a copy of it two diameters to one side of the body."""
     along = np.gradient(beads)[index]
-    shift, changed, radius = 2j * diameter * along / abs(along), image.copy(), round(0.55 * diameter)
+    middle, changed, radius = complex(*image.shape[1::-1]) / 2, image.copy(), round(0.55 * diameter)
+    shift = min(
+        np.array([2j, -2j]) * diameter * along / abs(along), key=lambda shift: abs(beads[index] + shift - middle)
+    )
     (x, y), (u, v) = np.rint(pairs([beads[index], beads[index] + shift])).astype(int).tolist()
     cv2.circle(changed, (x, y), round(0.8 * diameter), image[v, u].tolist(), cv2.FILLED)
     rows, columns = np.nonzero(np.hypot(*np.mgrid[-radius : radius + 1, -radius : radius + 1]) <= radius)

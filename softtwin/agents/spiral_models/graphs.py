@@ -67,7 +67,7 @@ def import_torch(feature: str) -> Any:
 
 
 def table_shape(xp: Any, constants: Constants, pressure: Any, payload: Any) -> tuple[Any, ...]:
-    """Interpolate the shape in a table."""
+    """Return the shape at a pressure and a payload, by interpolation in a table."""
     pressures, _ = splines(xp, constants["pressure_knots"], _scaled(constants, 0, pressure))
     payloads, _ = splines(xp, constants["payload_knots"], _scaled(constants, 1, payload))
     return (_at_payload(payloads, _at_pressure(pressures, constants["table"])),)

@@ -1,4 +1,4 @@
-"""The default models: the beam prior, corrected by a Gaussian process in whatever the data show it to lack.
+"""The default models: a fitted beam, plus a Gaussian process for the difference between it and the data.
 
 The correction is a sum of smooth fields over pressure and payload: one adds to the beam's moment, one to the
 force on its tip, and one to each marker coordinate. The beam's own parameters are fitted with them, so that
@@ -25,7 +25,7 @@ MARGIN = 0.25
 """How far a model's domain extends past its training data, as a share of their range."""
 
 _DEGREES = np.array([(i, j) for i in range(9) for j in range(5) if i + j <= 8])
-"""The degrees of the fields' Legendre terms, in the pressure and in the payload."""
+"""The degree in the pressure and in the payload of each Legendre term of the correction."""
 _MAX_COORDINATES = 30_000
 """The most marker coordinates to train on. More would not lower the error, which marker noise then dominates."""
 _KNOTS = [np.arange(-steps - 1, steps + 2) / steps for steps in (40, 14)]
@@ -34,7 +34,7 @@ _KNOTS = [np.arange(-steps - 1, steps + 2) / steps for steps in (40, 14)]
 
 @dataclass(frozen=True)
 class Posterior:
-    """The markers as a function of pressure and payload, with what is known of their noise."""
+    """A model of the markers' positions as a function of pressure and payload, with an estimate of their noise."""
 
     tracker: MarkerTracker
     prior: BeamPrior

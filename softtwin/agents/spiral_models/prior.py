@@ -1,4 +1,4 @@
-"""The beam as a prior: a dimensionless elastic beam, fitted to the markers alone.
+"""A dimensionless elastic beam that is fitted to the markers alone, and serves as the models' prior.
 
 It never reads a twin's parameters. Pressure and payload are divided by their largest values in the data, and lengths
 by the actuator's. Loads are in units of EI and L.
@@ -26,7 +26,7 @@ _RESIDUAL_SCALE = 2e-3
 _HEAVIEST = 40.0
 _LAW_RANGE = np.log(30.0)
 _LAW_WORTHWHILE = 0.7
-"""The share of the cost to which a stiffness that changes with the bend must bring it, to be kept."""
+"""A stiffness that changes with the bend is kept only if it lowers the fit's cost to this share or less."""
 _MAX_SAMPLES = 200
 
 

@@ -14,13 +14,13 @@ _ROUNDS = 5
 _MIN_MARKER_NOISE = 2e-6
 _PRIOR_PRESSURE_NOISE = 1e-3
 _PRIOR_MEAN, _PRIOR_SPREAD = np.array([-8.0, -8.0, -13.0, 1.5, 1.5]), np.array([4.0, 4.0, 4.0, 1.0, 1.0])
-"""The prior on the hyperparameters: three kinds of field's log variances, and their decay with each of two degrees."""
+"""The prior's mean and spread of three log variances, and of how fast they fall with the pressure and payload degree."""
 _BOUNDS = [(-25, 0)] * 3 + [(0.3, 6)] * 2
 """The bounds on the hyperparameters."""
 
 
 class Noise(NamedTuple):
-    """The noise's standard deviations: a marker's as a share of the length, and the pressure's of its largest value."""
+    """The standard deviations of the noise in a marker (over the length) and in the pressure (over its maximum)."""
 
     marker: float
     pressure: float

@@ -14,13 +14,13 @@ from softtwin.physics import MarkerLayout
 from softtwin.rig import Origin
 
 _FEWEST, _MOST = 3, 16
-"""The numbers of markers that a model can have, with the base."""
+"""The fewest and the most markers that a model can have, counting the base."""
 _STILL = 0.1
 """A first marker is the base if it moves by less than this share of the next one's motion."""
 _NEAREST = 0.02
 """The share of the length within which two points are the same."""
 _MAX_RESIDUAL = 0.03
-"""The usual distance of the markers from a smooth curve, as a share of the length, beyond which a table is refused."""
+"""A table is refused if its markers' median distance from a smooth curve exceeds this share of the length."""
 
 
 def read_markers(path: FilePath) -> tuple[MarkerTracker, Origin, Array, Array, Array]:
@@ -49,7 +49,7 @@ def read_markers(path: FilePath) -> tuple[MarkerTracker, Origin, Array, Array, A
 
 
 def _points(trial: Trial) -> Array:
-    """A trial's markers and then its tip, in the bending plane."""
+    """Return a trial's markers in the bending plane, followed by its tip."""
     markers = np.asarray(trial.markers)
     trial.layout.from_markers(markers[:, -1], None)  # This refuses motion out of the plane.
     tip = trial.outputs[:, None, trial.layout.outputs_in("m")]
@@ -57,7 +57,7 @@ def _points(trial: Trial) -> Array:
 
 
 def _from_base(points: Array, path: FilePath) -> Array:
-    """Count the points from the base, which is a first marker that stands still, or else the origin."""
+    """Return the points relative to the base: the first marker if it stands still, and otherwise the origin."""
     points = points[:, :-1] if np.isnan(points[:, -1]).all() else points
     hidden = np.asarray(np.isnan(points).any(axis=-1) | ~points.any(axis=-1))
     hidden[:, 0] &= bool(np.nan_to_num(points[:, 0]).any())  # A base that is always at the origin is not hidden.

@@ -20,6 +20,9 @@ MIN_SUPPORT = 0.6
 
 _SEARCH_DIAMETER, _MEASURE_DIAMETER = 3.5, 12.0
 """The least diameter in pixels to which a picture is halved for the search, and for the measurement."""
+_RETRIED = 16
+_OTHER_STARTS = 0.15 * np.array([(1, 0), (-0.5, 0.87), (-0.5, -0.87)])
+"""Offsets from a spot, in diameters."""
 
 
 class Blobs(NamedTuple):
@@ -64,14 +67,17 @@ def find_blobs(
     spots = find_spots(small, diameter / factor / further, table)
     points = (spots[:, :2] + 0.5) * further - 0.5
     points = points[np.lexsort((-spots[:, 2], abs(factor * points @ (1, 1j) - reach[0]) > reach[1]))]
-    parts = []
+    parts, again = [], np.empty((0, 2))
     for start, stop in zip((0, *counts), counts, strict=False):
-        shapes, colours, rings = measure_edges(detailed, points[start:stop], diameter / factor)
-        parts.append(
-            Blobs((shapes[:, :2] + 0.5) * factor - 0.5, shapes[:, 2] * factor, *shapes[:, 3:].T, colours, rings)
-        )
+        shapes, colours, rings = measure_edges(detailed, np.vstack([points[start:stop], again]), diameter / factor)
+        pixels, sizes = (shapes[:, :2] + 0.5) * factor - 0.5, shapes[:, 2] * factor
+        parts.append(Blobs(pixels, sizes, *shapes[:, 3:].T, colours, rings))
         yield _distinct(Blobs.joined(parts), diameter)
-        if stop >= len(points):
+        # A measurement can go astray from a start on a glint, so the best spots that failed get other starts.
+        failed = (shapes[:, 3] * shapes[:, 4] < 0.8) | (abs(np.log(sizes / diameter)) > 0.25)
+        retried = points[:_RETRIED][: stop * (not start)]
+        again = (retried[failed[: len(retried)], None] + diameter / factor * _OTHER_STARTS).reshape(-1, 2)
+        if stop >= len(points) and not len(again):
             return
 
 

@@ -63,14 +63,17 @@ class Chain(NamedTuple):
     mean_heading: float = 0.0
 
 
-def measure_arcs(points: Array) -> Array:
-    """Return the arc length up to each complex point, taking each gap for a circular arc."""
+def measure_arcs(points: Array, base_angle: float | None = None) -> Array:
+    """Return the arc length up to each point of a smooth curve. A chord is short of its arc by the curve's turn."""
     chords = np.diff(points)
-    curvatures = np.angle(chords[1:] / chords[:-1]) / (abs(chords[1:]) + abs(chords[:-1])) * 2
-    turns = abs(chords) * np.convolve(
-        np.concatenate([curvatures[:1], curvatures, curvatures[-1:]]), (0.5, 0.5), "valid"
-    )
-    return np.append(0, np.cumsum(abs(chords) / np.sinc(turns.clip(-2, 2) / math.tau)))
+    ends = np.append(0, np.cumsum(abs(chords))) / abs(chords).sum()
+    along, directions = (ends[1:] + ends[:-1]) / 2, chords
+    if base_angle is not None:
+        along, directions = np.append(0, along), np.append(cmath.rect(1, base_angle), chords)
+    headings = np.append(0, np.cumsum(np.angle(directions[1:] / directions[:-1])))
+    terms = min(len(along), 4)
+    angles = np.vander(ends, terms) @ np.linalg.lstsq(np.vander(along, terms), headings)[0]
+    return np.append(0, np.cumsum(abs(chords) / np.sinc(np.diff(angles).clip(-3.5, 3.5) / math.tau)))
 
 
 def follow(candidates: Sequence[Sequence[Candidate]], body: Body, clamped: bool) -> list[Candidate | None]:

@@ -83,7 +83,7 @@ def _blobs_around(image: Image, click: Array, diameters: Array) -> Blobs:
     for diameter in diameters:
         radius = math.ceil((_MISS + 1.5) * diameter)
         left, top = np.maximum(np.rint(click).astype(int) - radius, 0)
-        (blobs,) = find_blobs(image[top : top + 2 * radius, left : left + 2 * radius], diameter, _ANY_COLOUR, [40])
+        *_, blobs = find_blobs(image[top : top + 2 * radius, left : left + 2 * radius], diameter, _ANY_COLOUR, [8, 30])
         parts.append(blobs._replace(pixels=blobs.pixels + np.array([left, top])))
     return Blobs.joined(parts)
 

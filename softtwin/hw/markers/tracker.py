@@ -142,11 +142,11 @@ class MarkerTracker(Parameters):
         span = float(lens.scale((0.0, 0.0))) * self.length
         reach = complex(*lens.to_pixels((0.0, 0.0))), 1.3 * span * body.arcs[-1]
         most = max(_SPOTS, lens.width * lens.height // _PIXELS_PER_SPOT)
-        counts = [_THOROUGH * most] if is_thorough else [most // 10 + 2 * len(layout.names), most]
+        counts = [most // 10 + 2 * len(layout.names), most * (_THOROUGH if is_thorough else 1)]
         for blobs in find_blobs(image, span * layout.diameter, colour_table(layout.colours), counts, reach):
             like = likeness(blobs, layout, learned, lens, self.length, self.roundness)
             candidates = like.candidates()
-            if all(picks := follow(candidates, body, self.clamped)):
+            if all(picks := follow(candidates, body, self.clamped)) and not is_thorough:
                 break
         base = picks[0]
         if not self.clamped or all(picks) or (base and abs(base.position) < _IN_PLACE):
@@ -230,7 +230,7 @@ class MarkerTracker(Parameters):
 
     def fit(self, markers: ArrayLike, order: int | None = None) -> FittedSpiral:
         """Fit spirals through markers (..., M, 2) in m. The order is the highest that they fix, up to 4."""
-        return self._spiral(markers, self.arc_lengths, order, self.length)
+        return self._spiral(markers, self.markers.fractions, self.length, order, 4)
 
     def _stretched_fit(self, markers: Array) -> FittedSpiral:
         """Fit a spiral through markers (M, 2) whose spacing may differ from that in the setup picture.
@@ -243,24 +243,24 @@ class MarkerTracker(Parameters):
         points[0] = np.nan_to_num(points[0])
         spacing /= np.interp(1.0, self.markers.fractions, spacing)
         seen = np.flatnonzero(np.isfinite(points))
-        measured, gaps = np.diff(measure_arcs(points[seen])), np.diff(spacing[seen]) * self.length
+        measured = np.diff(measure_arcs(points[seen], self.base_angle if self.clamped else None))
+        gaps = np.diff(spacing[seen]) * self.length
         growth = round(max(measured.sum() / gaps.sum(), 1.0) * _GROWTH_STEPS) / _GROWTH_STEPS
         points[seen[1:]] = points[0] + np.cumsum(np.diff(points[seen]) * gaps * growth / measured)
-        order = max(min(len(seen) - 2, 2 + (len(seen) > 5)), 1)
-        return self._spiral(
-            points.view(float).reshape(-1, 2), spacing * self.length * growth, order, self.length * growth
-        )
+        most = 3 if len(seen) > 5 else 2  # A higher order would follow the errors in the markers' placing.
+        return self._spiral(points.view(float).reshape(-1, 2), spacing, self.length * growth, None, most)
 
-    def _spiral(self, markers: ArrayLike, arcs: Array, order: int | None, length: float) -> FittedSpiral:
+    def _spiral(
+        self, markers: ArrayLike, fractions: ArrayLike, length: float, order: int | None, most: int
+    ) -> FittedSpiral:
         markers = np.array(markers, float)
         base = markers[..., 0, :]
         base[np.isnan(base)] = 0.0  # The clamp does not move.
         if order is None:
             seen = np.isfinite(markers[..., 0]).sum(axis=-1).min(initial=len(self.markers.names))
-            order = int(min(max(seen - 2, 1), 4))
-        if self.clamped:
-            return fit_spiral(markers, arcs, order, self.base_angle, length=length)
-        return fit_spiral(markers, arcs, max(order - 1, 0), length=length)
+            order = int(min(max(seen - 2, 1) - (not self.clamped), most))
+        base_angle = self.base_angle if self.clamped else None
+        return fit_spiral(markers, np.multiply(fractions, length), order, base_angle, length=length)
 
     def __call__(self, images: Any, pressures: Any = None) -> Array:
         """Return tip angles (n, 1) in rad, from the first camera of images (n, cameras, height, width, 3)."""
