@@ -40,6 +40,10 @@ class MujocoTrunk:
                 tendons += f'<fixed name="c{number}_{chamber}">{terms}</fixed>'
         pieces[-1].append((0.0, payload, 0.0))
 
+        self.surfaces = [
+            (_span(each), np.average([r for *_, r in each], weights=[s for s, *_ in each])) for each in pieces[1:]
+        ]
+        """The length and the mean radius of each link."""
         bodies = f'<site name="tip" pos="0 0 {_span(pieces[-1])}"/>'
         for link in reversed(range(len(self.links))):
             joints = "".join(
@@ -54,10 +58,9 @@ class MujocoTrunk:
             for number, segment in enumerate(trunk.segments)
             for chamber in range(len(segment.chamber_angles))
         )
-        self.model = mujoco.MjModel.from_xml_string(
-            f"""<mujoco>{options(Setting(integrator, links, step), trunk.gravity)}
+        self.xml = f"""<mujoco>{options(Setting(integrator, links, step), trunk.gravity)}
             <worldbody>{bodies}</worldbody><tendon>{tendons}</tendon><actuator>{motors}</actuator></mujoco>"""
-        )
+        self.model = mujoco.MjModel.from_xml_string(self.xml)
         self.data = mujoco.MjData(self.model)
 
     def tips(self, pressure, dt):

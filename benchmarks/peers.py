@@ -55,12 +55,11 @@ class MujocoBeam:
             <joint name="j{index}" axis="0 0 1" stiffness="{spring}" damping="{spring * beam.damping_time}"/>
             <inertial pos="{length / 2} 0 0" mass="{mass}" diaginertia="1e-14 {inertia} {inertia}"/>{bodies}</body>"""
         joints = "".join(f'<joint joint="j{index}" coef="1"/>' for index in range(setting.links))
-        self.model = mujoco.MjModel.from_xml_string(
-            f"""<mujoco><compiler fusestatic="true"/>
+        self.xml = f"""<mujoco><compiler fusestatic="true"/>
             {options(setting, (0, -beam.gravity, 0))}
             <worldbody>{bodies}</worldbody><tendon><fixed name="all">{joints}</fixed></tendon>
             <actuator><motor tendon="all" gear="{beam.moment_per_pressure}"/></actuator></mujoco>"""
-        )
+        self.model = mujoco.MjModel.from_xml_string(self.xml)
         self.data = mujoco.MjData(self.model)
 
     def tips(self, pressure, dt):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import optimize
 
-from softtwin.physics import Plane, Sphere
+from softtwin.physics import Beam, Capsule, Plane, Sphere
 
 
 def _gaps(obstacle, points):
@@ -20,7 +20,7 @@ def _gaps(obstacle, points):
     return distance - obstacle.radius, away / distance[:, None]
 
 
-def constrained_elastica(beam, pressure, obstacles, payload=0.0, force=(0.0, 0.0), arcs=60, samples=1200, stages=12):
+def constrained_elastica(beam, pressure, obstacles, payload=0.0, force=(0.0, 0.0), arcs=60, samples=6000, stages=12):
     """Minimise the energy of a row of circular arcs with SLSQP, while the loads rise in stages.
 
     No sample point may be in an obstacle. Returns the centre line (samples + 1, 2) in m, the force of each obstacle
@@ -55,7 +55,7 @@ def constrained_elastica(beam, pressure, obstacles, payload=0.0, force=(0.0, 0.0
 
     x = np.zeros(arcs)
     for stage in range(1, stages + 1):
-        chosen = np.s_[:] if stage == stages else np.s_[9::10]
+        chosen = np.s_[:] if stage == stages else np.s_[49::50]
         x = optimize.minimize(
             energy,
             x,
@@ -79,8 +79,6 @@ def constrained_elastica(beam, pressure, obstacles, payload=0.0, force=(0.0, 0.0
 
 def static_scenes():
     """A name for each scene, with a beam, its pressure, the obstacles and other loads."""
-    from softtwin.physics import Beam, Capsule
-
     beam, thick = Beam(), Beam(radius=0.008)
     return {
         "the tip on a ceiling": (thick, 60e3, [Plane((0, 0.04), (0, -1))], {}),

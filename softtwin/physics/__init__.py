@@ -11,6 +11,7 @@ from softtwin.physics.air.pneumatics import (
 )
 from softtwin.physics.arm.model import Arm
 from softtwin.physics.beam.model import Beam
+from softtwin.physics.beam.touch import Touch, estimate_touch
 from softtwin.physics.contact.obstacles import Capsule, Obstacle, Plane, Sphere, load_obstacles
 from softtwin.physics.contact.result import Contact, Contacts
 from softtwin.physics.curves.backbone import Backbone
@@ -59,9 +60,11 @@ __all__ = [
     "Solenoid",
     "Sphere",
     "Spiral",
+    "Touch",
     "Trunk",
     "Tube",
     "estimate_tip_force",
+    "estimate_touch",
     "fit_backbone",
     "fit_offsets",
     "fit_spiral",

@@ -68,7 +68,7 @@ class BendTwin(Twin):
         return BendRig(self, size, randomization)
 
     def _rig_among(self, obstacles: Obstacles, size: int, randomization: Randomization | None) -> "BendRig":
-        from softtwin.sim.touching import TouchingBendRig
+        from softtwin.sim.contact import TouchingBendRig
 
         return TouchingBendRig(self, size, randomization, obstacles)
 

@@ -70,7 +70,7 @@ class TrunkTwin(Twin):
         return TrunkRig(self, size, randomization)
 
     def _rig_among(self, obstacles: Obstacles, size: int, randomization: Randomization | None) -> "TrunkRig":
-        from softtwin.sim.touching import TouchingTrunkRig
+        from softtwin.sim.contact import TouchingTrunkRig
 
         return TouchingTrunkRig(self, size, randomization, obstacles)
 

@@ -90,6 +90,10 @@ class ContactSolver(ABC):
     def write_state(self, bodies: Batch, state: State) -> None:
         """Start `bodies` from a state that the robot's `_state` has read."""
 
+    @abstractmethod
+    def rest_shapes(self, bodies: Batch) -> Array:
+        """Return the first row of the `state` of `bodies` under no load."""
+
     def batch(self, size: int, **loads: Array) -> Batch:
         """Return bodies that are straight and at rest, under these loads."""
         bodies = Batch(self.layout, size)
@@ -121,7 +125,12 @@ class ContactSolver(ABC):
         return modes, _joined(tables, modes.shape[:2])
 
     def settle(self, bodies: Batch, rising: Iterable[str] | None = None) -> Solution:
-        """Put the bodies at rest in their equilibrium, after the loads in `rising`, or all, have risen from zero."""
+        """Put the bodies at rest in their equilibrium, as all loads rise from zero on their rest shapes.
+
+        With `rising`, they start as they are, and only those loads rise.
+        """
+        if rising is None:
+            bodies.write(state=self.rest_shapes(bodies)[:, None] * np.array([1, 0, 1])[:, None])
         kept = {name: bodies[name] for name in ("damping", "tolerance", "paused", "force", *_IDEAL)}
         loads = {name: bodies[name] for name in rising or self.loads}
         nudge = _NUDGE * self.scene.length / self.scene.compliance * self._sideways
@@ -176,7 +185,7 @@ def equilibrium_among(
 ) -> tuple[Array, Contacts]:
     """Return the modes and contacts of a batch of this shape at rest. Each of `loads` has a row for each body.
 
-    The bodies start straight, or else in their `vented` equilibrium, from which only the pressures rise.
+    The bodies start unloaded, or else in their `vented` equilibrium, from which only the pressures rise.
     """
 
     def solve(solver: ContactSolver, robots: Indices) -> Solution:

@@ -23,7 +23,7 @@ from softtwin.physics.curves.backbone import MAX_SEGMENTS, Backbone
 from softtwin.physics.material import Material
 from softtwin.physics.runs import ROWS, Run, Source, State, flattened, starting_state
 from softtwin.physics.solvers.stepping import is_undamped
-from softtwin.physics.trunk import touching
+from softtwin.physics.trunk import contact as among
 from softtwin.physics.trunk.motion import play
 from softtwin.physics.trunk.rod import RATE, SHORTEST, TrunkRecord, workspace_layout
 from softtwin.physics.trunk.segment import Segment, rod_of, segment_fields, total_mass, write_state
@@ -112,7 +112,7 @@ class Trunk(Parameters):
         shape, loads = self._loads(pressure.shape[:-1], payload, tip_force, segment_forces)
         loads["pressure"] = flattened(pressure, shape, self.chambers)
         if scene := checked_obstacles(obstacles, 3):
-            modes, contacts = equilibrium_among(touching.trunk_grids(self, scene, touching.STATIC_GRIDS), loads, shape)
+            modes, contacts = equilibrium_among(among.trunk_grids(self, scene, among.STATIC_GRIDS), loads, shape)
             return self.backbone(_unsqueezed(modes), Source(self, contacts=contacts))
 
         def solve(count: int, trunks: Batch, _: Indices) -> Array:
@@ -146,7 +146,7 @@ class Trunk(Parameters):
         shape, loads = self._loads(shape, payload, tip_force, None)
         loads["pressure"] = flattened(pressure, shape, self.chambers)
         point, normal = (np.broadcast_to(each, (*shape, 3)) for each in planes)
-        modes, force = touching.held_at_tip(self, loads, point, normal)
+        modes, force = among.held_at_tip(self, loads, point, normal)
         return Contact(self.backbone(_unsqueezed(modes), Source(self)), force)
 
     def blocked_force(self, pressure: ArrayLike, payload: ArrayLike = 0.0) -> Array:
@@ -159,7 +159,7 @@ class Trunk(Parameters):
         loads["pressure"] = flattened(pressure, shape, self.chambers)
         vented = self.equilibrium(np.zeros(self.chambers), loads["payload"].reshape(shape))
         tip = vented.transform(self.length)
-        return -touching.held_at_tip(self, loads, tip[..., :3, 3], -tip[..., :3, 2], starting_state(self, vented)[1])[1]
+        return -among.held_at_tip(self, loads, tip[..., :3, 3], -tip[..., :3, 2], starting_state(self, vented)[1])[1]
 
     def simulate(
         self,
@@ -243,7 +243,7 @@ class Trunk(Parameters):
     def _integrate(self, run: Run) -> tuple[Array, Contacts | None]:
         """Return the modes and contacts of a run."""
         if run.obstacles:
-            grids = touching.trunk_grids(self, run.obstacles, touching.MOTION_GRIDS)
+            grids = among.trunk_grids(self, run.obstacles, among.MOTION_GRIDS)
             modes, contacts = motion_among(grids, run, self.is_undamped())
             return _unsqueezed(modes), contacts
         failure = "the trunk bends too sharply to follow: its loads are too large, or damping_time too small"

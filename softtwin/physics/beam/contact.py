@@ -127,7 +127,7 @@ class BeamSolver(ContactSolver):
     """A beam among its obstacles, on a grid of `count` nodes, which is a multiple of four."""
 
     record, workspace_record, play_kernel = TouchingBeam, BeamWorkspace, _play
-    loads = "pressure", "gravity", "force", "rest_curvature"
+    loads = "pressure", "gravity", "force"
 
     def __init__(self, beam: "Beam", obstacles: Obstacles, count: int) -> None:
         unit, (cosine, sine) = legendre.grid(count)[0], (math.cos(beam.base_angle), math.sin(beam.base_angle))
@@ -138,6 +138,10 @@ class BeamSolver(ContactSolver):
         super().__init__(
             grid, scene, obstacles, fields, (1, count, 1), np.array([-sine, cosine]), unknowns=count, chambers=1
         )
+
+    def rest_shapes(self, bodies: Batch) -> Array:
+        """Return the angles of `bodies` under no load."""
+        return np.outer(bodies["rest_curvature"] * bodies["length"], self.grid.nodes)
 
     def write_state(self, bodies: Batch, state: State) -> None:
         """Start `bodies` from a state that `Beam._state` has read."""

@@ -9,14 +9,14 @@ from softtwin.checks import Array
 from softtwin.compiled import Batch, DynamicBlocks, Lanes1D, Real, inlined
 from softtwin.compiled.dynamic import dynamic, dynamic_block, workspace_of
 from softtwin.errors import SolverError
-from softtwin.physics.beam import touching as beams
-from softtwin.physics.beam.touching import advance_among as advance_beam
+from softtwin.physics.beam import contact as beams
+from softtwin.physics.beam.contact import advance_among as advance_beam
 from softtwin.physics.contact.obstacles import Obstacles
 from softtwin.physics.contact.result import Contacts
 from softtwin.physics.contact.solver import ContactSolver, unresolved
 from softtwin.physics.curves.legendre import grid
-from softtwin.physics.trunk import touching as trunks
-from softtwin.physics.trunk.touching import advance_among as advance_trunk
+from softtwin.physics.trunk import contact as trunks
+from softtwin.physics.trunk.contact import advance_among as advance_trunk
 from softtwin.sim import bend, trunk
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.twin import TwinRig

@@ -107,7 +107,7 @@ class TrunkSolver(ContactSolver):
     """
 
     record, workspace_record, play_kernel = TouchingTrunk, TrunkWorkspace, _play
-    loads = "pressure", "gravity", "force", "pull", "rest"
+    loads = "pressure", "gravity", "force", "pull"
 
     def __init__(self, trunk: "Trunk", obstacles: Obstacles, count: int, tip: Tip = None) -> None:
         rod, segments = rod_of(trunk.segments, count), len(trunk.segments)
@@ -121,6 +121,10 @@ class TrunkSolver(ContactSolver):
             scene.targets["first"][0], scene.targets["pinned"][0] = len(scene.intervals) - 1, tip == "pinned"
         sizes = {"unknowns": 4 * len(rod.nodes), "segments": segments, "chambers": trunk.chambers}
         super().__init__(rod, scene, obstacles, trunk.fields(count), (segments, count, 4), _SIDEWAYS, **sizes)
+
+    def rest_shapes(self, bodies: Batch) -> Array:
+        """Return the strains of `bodies` under no load."""
+        return bodies["rest"]
 
     def write_state(self, bodies: Batch, state: State) -> None:
         """Start `bodies` from a state that `Trunk._state` has read."""
