@@ -69,6 +69,8 @@ class Run:
     """The values of the fields that hold the loads, with a row for each robot."""
     start: State | None
     obstacles: Obstacles = ()
+    start_contacts: Array | None = None
+    """The table of contacts at the start, with a row for each robot, so that what sticks stays stuck."""
     ends: list[tuple[Indices, Batch]] = field(default_factory=list)
     """Each batch that the solver ran, with the robots that it holds. A later one replaces an earlier one."""
 
@@ -84,18 +86,22 @@ class Run:
         obstacles: Obstacles = (),
     ) -> Self:
         """Broadcast `pressure` (T, ..., chambers) and `loads`, which are flat over `shape`, with `start`."""
-        state = None
+        state = stuck = None
         if start is not None:
             own, state = starting_state(robot, start)
             given, shape = shape, checks.common_shape(start=own, **{"pressure and loads": shape})
             loads = {name: load[broadcast_rows(given, shape)] for name, load in loads.items()}
-            state = state.of(broadcast_rows(own, shape))
+            state, contacts = state.of(broadcast_rows(own, shape)), start._source.contacts
+            if contacts and contacts.obstacles == obstacles:
+                stuck = contacts.last_rows(own)[broadcast_rows(own, shape)]
         samples, chambers = len(pressure), pressure.shape[-1]
         checks.duration(samples, dt)
         histories = checks.result((samples, *shape, chambers))
         histories[...] = pressure.reshape(samples, *[1] * (histories.ndim - pressure.ndim), *pressure.shape[1:])
         loads = {name: load.copy() for name, load in loads.items()}  # The caller may reuse its arrays.
-        return cls(robot, shape, histories.reshape(samples, math.prod(shape), chambers), dt, loads, state, obstacles)
+        return cls(
+            robot, shape, histories.reshape(samples, math.prod(shape), chambers), dt, loads, state, obstacles, stuck
+        )
 
     def loads_of(self, robots: Indices) -> dict[str, Array]:
         """Return the loads of some of the robots."""
@@ -105,7 +111,8 @@ class Run:
         """Return the state of some of the robots after one sample."""
         if sample < len(self.pressure) - 1 or not self.ends:
             pressure, start = self.pressure[: sample + 1].take(robots, axis=1), self.start and self.start.of(robots)
-            shorter = Run(self.robot, robots.shape, pressure, self.dt, self.loads_of(robots), start, self.obstacles)
+            stuck, loads = None if self.start_contacts is None else self.start_contacts[robots], self.loads_of(robots)
+            shorter = Run(self.robot, robots.shape, pressure, self.dt, loads, start, self.obstacles, stuck)
             self.robot._integrate(shorter)
             return shorter.state_after(sample, np.arange(len(robots)))
         parts = [(held, self.robot._state(batch)) for held, batch in self.ends]

@@ -27,6 +27,8 @@ _TOO_SHARP = 6.0
 """The multiple of what a trunk's grid resolves at which its pose means nothing."""
 _PROBES = 16
 """The number of pressures at which the shapes at rest are found, to choose the grid."""
+_LOADED = np.arange(_PROBES) % 2
+"""Which of those carry a payload."""
 
 
 class TouchingRig(TwinRig):
@@ -89,7 +91,7 @@ class TouchingBendRig(TouchingRig, bend.BendRig):
         pressures = np.linspace(
             twin.pneumatics.min_pressure, min(twin.pneumatics.max_pressure, twin.fitted_pressure), _PROBES
         )
-        at_rest = beam.equilibrium(pressures, obstacles=self.obstacles).modes[:, None, :, None]
+        at_rest = beam.equilibrium(pressures, beam.mass * _LOADED, obstacles=self.obstacles).modes[:, None, :, None]
         self._choose_solver(beams.beam_grids(beam, self.obstacles, beams.MOTION_GRIDS), at_rest, fewest)
         self._grid = grid(self._solver.count)
         return self._solver.layout
@@ -110,7 +112,7 @@ class TouchingTrunkRig(TouchingRig, trunk.TrunkRig):
     def _lay_out(self, twin: trunk.TrunkTwin) -> np.dtype:
         limits = twin.pneumatics.min_pressure, min(twin.pneumatics.max_pressure, twin.fitted_pressure)
         corners = np.random.default_rng(0).choice(limits, (_PROBES, self.chambers))
-        at_rest = self.trunk.equilibrium(corners, obstacles=self.obstacles).modes
+        at_rest = self.trunk.equilibrium(corners, self.trunk.mass / 2 * _LOADED, obstacles=self.obstacles).modes
         grids = trunks.trunk_grids(self.trunk, self.obstacles, trunks.MOTION_GRIDS)
         self._choose_solver(grids, at_rest, self.trunk.node_count(*limits))
         self._count, self._rod = self._solver.count, self._solver.grid

@@ -1,9 +1,8 @@
 """The beam among obstacles. No size is compiled in here, so one compilation serves every grid and scene."""
 
 import functools
-import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -24,7 +23,7 @@ from softtwin.physics.beam.motion import (
 )
 from softtwin.physics.contact.obstacles import Obstacles
 from softtwin.physics.contact.scene import ContactWorkspace, Piece, Scene, Touching, scene_of
-from softtwin.physics.contact.solver import ContactSolver
+from softtwin.physics.contact.solver import NUDGE, ContactSolver
 from softtwin.physics.contact.stepping import Samples, load_pressures, steps_with_contact, store_contacts
 from softtwin.physics.curves import legendre
 from softtwin.physics.curves.legendre import Grid
@@ -130,14 +129,11 @@ class BeamSolver(ContactSolver):
     loads = "pressure", "gravity", "force"
 
     def __init__(self, beam: "Beam", obstacles: Obstacles, count: int) -> None:
-        unit, (cosine, sine) = legendre.grid(count)[0], (math.cos(beam.base_angle), math.sin(beam.base_angle))
+        unit, heading = legendre.grid(count)[0], np.array([np.cos(beam.base_angle), np.sin(beam.base_angle)])
         grid = AnyGrid(*(np.array(unit[name]) for name in AnyGrid._fields))
-        pieces = [Piece(beam.length, count, beam.radius)]
-        scene = scene_of(pieces, beam.bending_stiffness, np.array([cosine, sine]), obstacles)
-        fields: dict[str, Any] = beam.fields(moving=False)
-        super().__init__(
-            grid, scene, obstacles, fields, (1, count, 1), np.array([-sine, cosine]), unknowns=count, chambers=1
-        )
+        scene = scene_of([Piece(beam.length, count, beam.radius)], beam.bending_stiffness, heading, obstacles)
+        fields, nudge = beam.fields(moving=False), ("rest_curvature", NUDGE / beam.length)
+        super().__init__(grid, scene, obstacles, fields, (1, count, 1), nudge, unknowns=count, chambers=1)
 
     def rest_shapes(self, bodies: Batch) -> Array:
         """Return the angles of `bodies` under no load."""

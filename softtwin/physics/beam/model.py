@@ -14,9 +14,9 @@ from softtwin.compiled import Batch, run_blocks
 from softtwin.compiled.batch import Indices
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.parameters import Angle, Duration, Length, Mass, Parameters
+from softtwin.physics.beam.contact import MOTION_GRIDS, STATIC_GRIDS, beam_grids
 from softtwin.physics.beam.motion import NODE_COUNTS, RELAXED, beam_layout, play, unresolved, write_state
 from softtwin.physics.beam.statics import LINEAR, NORMAL_X, REACTION, scaled_loads, solve_statics
-from softtwin.physics.beam.contact import MOTION_GRIDS, STATIC_GRIDS, beam_grids
 from softtwin.physics.contact.obstacles import Obstacle, checked_obstacles, checked_planes
 from softtwin.physics.contact.result import Contact, Contacts
 from softtwin.physics.contact.solver import equilibrium_among, motion_among

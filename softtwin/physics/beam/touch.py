@@ -29,7 +29,7 @@ _CELLS, _MARKERS, _HIGHEST_ORDER = 48, 8, 5
 _PLACES = np.linspace(0.25, 1.0, 13)
 """The fractions of the length at which a contact is sought. One that is nearer the clamp hardly bends the beam."""
 _FORCE, _FRICTION, _TIP_SLANT = 2.0, 0.3, 0.7
-"""The usual force in units of EI/L², and the usual share of it that lies along the beam: at its side, and at its tip."""
+"""The usual force in units of EI/L², and the share of it that lies along the beam: at its side, and at its tip."""
 _REST_BEND = 0.2
 """The doubt about the bend at rest in rad, for each unit of `uncertainty`."""
 _PIECE = 2048

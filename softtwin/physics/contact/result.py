@@ -1,5 +1,6 @@
 """The results of contact: the forces of obstacles on a body, and where they act."""
 
+import math
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -87,6 +88,11 @@ class Contacts:
     def force_by_obstacle(self) -> Array:
         """The sum of each obstacle's forces on the body, in N, of shape (..., obstacles, 2 or 3)."""
         return np.asarray((self.obstacle[..., None, :] == np.arange(len(self.obstacles))[:, None]) @ self.force)
+
+    def last_rows(self, shape: tuple[int, ...]) -> Array:
+        """Return the table (bodies, most, columns) of a batch of this shape, at the last sample if this is a motion."""
+        table = self._table[-1] if len(self.shape) > len(shape) else self._table
+        return table.reshape(math.prod(shape), *table.shape[-2:])
 
     def __getitem__(self, index: Any) -> "Contacts":
         table = self._table[*np.index_exp[index], :, :]

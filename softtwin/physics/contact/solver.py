@@ -18,7 +18,7 @@ from softtwin.compiled.batch import Indices, pieces
 from softtwin.compiled.dynamic import dynamic, run_with_workspace
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.physics.contact.obstacles import Obstacles
-from softtwin.physics.contact.result import COLUMNS, Contacts
+from softtwin.physics.contact.result import ARC_LENGTH, COLUMNS, FORCE, OBSTACLE, Contacts
 from softtwin.physics.contact.scene import ContactWorkspace, Scene, Touching, obstacle_rows
 from softtwin.physics.contact.stepping import Samples
 from softtwin.physics.runs import Run, State
@@ -40,8 +40,8 @@ _INCREMENTS, _INCREMENT_TIME, _REST_TIME, _RESTS = 24, 2.0, 6.0, 500
 """The loads rise in this many increments, and the body then rests again and again. The times are in damping times."""
 _PATH_TOLERANCE, _AT_REST = 2e-3, 2e-5
 """The error allowed in a step of the path, and the change in rad over one rest at which it ends."""
-_NUDGE = 1e-4
-"""A sideways force, in units of EI/L², that takes a symmetric body off an unstable path while the loads rise."""
+NUDGE = 1e-4
+"""A bend at rest, in rad, that takes a symmetric body off an unstable path while the loads rise."""
 
 Solution = tuple[Array, Array]
 """The modes (samples, robots, segments, count, strains), and the table of contacts (samples, robots, most, columns)."""
@@ -70,13 +70,13 @@ class ContactSolver(ABC):
         obstacles: Obstacles,
         fields: Mapping[str, Any],
         modes: tuple[int, int, int],
-        sideways: Array,
+        nudge: tuple[str, Any],
         **sizes: int,
     ) -> None:
-        """`modes` is the shape of one body's modes, `sideways` is across its base, and `sizes` are its record's."""
+        """`modes` is the shape of one body's modes, and `sizes` are its record's. `nudge` adds NUDGE to a field."""
         self.grid, self.scene, self.obstacles = grid, scene, obstacles
         self.fields = {**fields, "obstacles": obstacle_rows(obstacles, scene)}
-        self._modes, self._sideways, self.count = modes, sideways, modes[1]
+        self._modes, self._nudge, self.count = modes, nudge, modes[1]
         unknowns, pairs = sizes["unknowns"], len(scene.intervals) * len(obstacles)
         self.layout = self.record.layout(obstacles=len(obstacles), pairs=pairs, **sizes)
         self._slots = min(pairs, _MOST_SLOTS)
@@ -106,7 +106,16 @@ class ContactSolver(ABC):
 
     def contacts(self, table: Array) -> Contacts:
         """Return the `Contacts` in a table of this solver's."""
-        return Contacts(table, len(self._sideways), self.obstacles)
+        return Contacts(table, self.obstacles[0].dimensions, self.obstacles)
+
+    def forces_by_pair(self, table: Array) -> Array:
+        """Return the `contact_forces` for a table of contacts (robots, most, columns), which may be of another grid."""
+        intervals, s = self.scene.intervals, table[..., ARC_LENGTH]
+        ends = (intervals["middle"] + intervals["span"] / 2)[:-1]
+        pairs = np.searchsorted(ends, s + 1e-9 * self.scene.length) * len(self.obstacles) + table[..., OBSTACLE]
+        forces = np.zeros((len(table), len(intervals) * len(self.obstacles), 3))
+        np.add.at(forces, (np.arange(len(table))[:, None], pairs.astype(int)), table[..., FORCE : FORCE + 3])
+        return forces
 
     def play(self, bodies: Batch, pressures: Array, dt: float) -> Solution:
         """Hold each of `pressures` (samples, robots, chambers) for `dt`."""
@@ -131,18 +140,18 @@ class ContactSolver(ABC):
         """
         if rising is None:
             bodies.write(state=self.rest_shapes(bodies)[:, None] * np.array([1, 0, 1])[:, None])
-        kept = {name: bodies[name] for name in ("damping", "tolerance", "paused", "force", *_IDEAL)}
+        nudged, nudge = self._nudge
+        kept = {name: bodies[name] for name in ("damping", "tolerance", "paused", nudged, *_IDEAL)}
         loads = {name: bodies[name] for name in rising or self.loads}
-        nudge = _NUDGE * self.scene.length / self.scene.compliance * self._sideways
         bodies.write(damping=_VISCOUS, step=0.0, tolerance=_PATH_TOLERANCE, **dict.fromkeys(_IDEAL, 0.0))
+        bodies.write(**{nudged: kept[nudged] + nudge})
         self.now(bodies)
         easing = bodies["overlap"] > _REST_OVERLAP * self.scene.length
         for increment in range(0 if easing.any() else 1, _INCREMENTS + 1):
             risen = {name: increment / _INCREMENTS * load for name, load in loads.items()}
-            risen["force"] = risen.get("force", kept["force"]) + nudge
             bodies.write(**risen, paused=~easing if increment == 0 else 0.0)
             modes, _ = self._play(bodies, risen["pressure"][None], _INCREMENT_TIME * _VISCOUS)
-        bodies.write(force=kept["force"])
+        bodies.write(**{nudged: kept[nudged]})
         for _ in range(_RESTS):
             before, (modes, table) = modes, self._play(bodies, loads["pressure"][None], _REST_TIME * _VISCOUS)
             if (change := abs(modes - before).max(axis=(0, 2, 3, 4))).max() < _AT_REST:
@@ -206,6 +215,8 @@ def motion_among(grids: Grids, run: Run, undamped: bool) -> tuple[Array, Contact
         bodies = solver.batch(len(robots), **run.loads_of(robots))
         if run.start is not None:
             solver.write_state(bodies, run.start.of(robots))
+        if run.start_contacts is not None:
+            bodies.write(contact_forces=solver.forces_by_pair(run.start_contacts[robots]))
         run.ends.append((robots, bodies))
         return solver.play(bodies, run.pressure.take(robots, axis=1), run.dt)
 

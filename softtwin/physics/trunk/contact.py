@@ -12,7 +12,7 @@ from softtwin.compiled.dynamic import dynamic_block
 from softtwin.compiled.vectors import put, scaled, vector
 from softtwin.physics.contact.obstacles import Obstacles, Plane
 from softtwin.physics.contact.scene import AXIS, COLUMNS, ORIGIN, ContactWorkspace, Piece, Scene, Touching, scene_of
-from softtwin.physics.contact.solver import ContactSolver, equilibrium_among
+from softtwin.physics.contact.solver import NUDGE, ContactSolver, equilibrium_among
 from softtwin.physics.contact.stepping import Samples, load_pressures, steps_with_contact, store_contacts
 from softtwin.physics.runs import State
 from softtwin.physics.trunk.motion import accelerate, equations, prepare, state_size, update_hysteresis
@@ -36,7 +36,6 @@ MOTION_GRIDS = {3: 1.2, 4: 0.8, 6: 1.0, 9: 1.5, 14: 6.0}
 """For each node count of a segment, the size of the last two modes up to which a motion is right to about 0.1 % L."""
 _FEWEST_NODES = 8
 """The smallest number of nodes in all the segments together."""
-_SIDEWAYS = np.array([0.8, 0.6, 0.0])
 
 Tip = Literal["slides", "pinned"] | None
 
@@ -120,7 +119,8 @@ class TrunkSolver(ContactSolver):
         if tip:
             scene.targets["first"][0], scene.targets["pinned"][0] = len(scene.intervals) - 1, tip == "pinned"
         sizes = {"unknowns": 4 * len(rod.nodes), "segments": segments, "chambers": trunk.chambers}
-        super().__init__(rod, scene, obstacles, trunk.fields(count), (segments, count, 4), _SIDEWAYS, **sizes)
+        nudge = "rest", NUDGE * np.outer(rod.nodes["mode"] >= 0, [-0.6, 0.8, 0, 0]).ravel()
+        super().__init__(rod, scene, obstacles, trunk.fields(count), (segments, count, 4), nudge, **sizes)
 
     def rest_shapes(self, bodies: Batch) -> Array:
         """Return the strains of `bodies` under no load."""
