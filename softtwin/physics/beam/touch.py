@@ -5,7 +5,7 @@ Once the shape is known, statics is linear in a force F at the arc length a:
     EI (κ − κ₀) − c P − the weights' moment = (r(a) − r(s)) × F   for s < a, and 0 beyond.
 
 The left side is also off by the sensor's noise, and by errors in the twin's gain, stiffness, weight and rest shape. All
-are taken as Gaussian, so each a gives a linear regression in closed form. Its evidence weighs it against the others,
+are taken as Gaussian, so each place and usual size of the force gives a linear regression in closed form. Its evidence weighs it against the others,
 and against there being no contact. An error in the gain bends the whole beam alike and a force does not, so the shape
 tells the two apart.
 """
@@ -28,8 +28,10 @@ from softtwin.physics.runs import broadcast_rows, flattened
 _CELLS, _MARKERS, _HIGHEST_ORDER = 48, 8, 5
 _PLACES = np.linspace(0.25, 1.0, 13)
 """The fractions of the length at which a contact is sought. One that is nearer the clamp hardly bends the beam."""
-_FORCE, _FRICTION, _TIP_SLANT = 2.0, 0.3, 0.7
-"""The usual force in units of EI/L², and the share of it that lies along the beam: at its side, and at its tip."""
+_FORCES = np.array([0.5, 1.5, 5.0])
+"""The sizes of a light, a middling and a firm force, in units of EI/L². Each is as likely."""
+_FRICTION, _TIP_SLANT = 0.25, 0.4
+"""The usual share of a force that lies along the beam: at its side, and at its tip."""
 _REST_BEND = 0.2
 """The doubt about the bend at rest in rad, for each unit of `uncertainty`."""
 _PIECE = 2048
@@ -133,15 +135,18 @@ def _regress(
 
     # The unknowns are the force's parts across and along the beam, each over its usual size.
     along = np.exp(1j * curves.angle(places))
-    forces = _FORCE * np.stack([1j * along, along * np.where(places < 1, _FRICTION, _TIP_SLANT)], axis=-1)
+    forces = np.stack([1j * along, along * np.where(places < 1, _FRICTION, _TIP_SLANT)], axis=-1)
     acts = np.clip((places[:, None] - s) * _CELLS + 0.5, 0, 1)
     levers = ((ends[:, :-1, None] - points[:, None]) * acts) @ seen.swapaxes(1, 2)
     design = (levers.conj()[..., None] * forces[:, :, None]).imag
+    odds = np.where(places < 1, 1 / max(len(places) - 1, 1), 1.0) / (min(len(places), 2) * len(_FORCES))
+    forces, design = (np.concatenate([size * each for size in _FORCES], axis=1) for each in (forces, design))
+    places, odds = np.tile([places, odds], len(_FORCES))
     precision, pull = np.eye(2) + design.swapaxes(2, 3) @ design, design.swapaxes(2, 3) @ misfit
     covariance = np.linalg.inv(precision)
     mean = covariance @ pull
     evidence = 0.5 * ((pull * mean).sum(axis=(2, 3)) - np.log(np.linalg.det(precision)))
-    evidence += np.log(np.where(places < 1, 1 / max(len(places) - 1, 1), 1.0) / min(len(places), 2))
+    evidence += np.log(odds)
     total = np.logaddexp.reduce(evidence, axis=1)
     shares, each = np.exp(evidence - total[:, None]), (forces * mean[..., 0]).sum(axis=-1)
     force = (shares * each).sum(axis=1)
