@@ -109,12 +109,18 @@ def is_toml(choice: Any) -> bool:
     return isinstance(choice, str | PathLike) and Path(choice).suffix.lower() == ".toml"
 
 
+def engine_in(choice: Any) -> str:
+    """The engine that a rig such as "mujoco:robot.toml" names, or an empty string for any other rig."""
+    engine, colon, _ = str(choice).partition(":") if isinstance(choice, str | PathLike) else ("", "", "")
+    return engine if colon and any(engine in robot.engines for robot in robots().values()) else ""
+
+
 def twin_in(choice: Any) -> Any:
     """The twin that `choice` holds if it is a twin's file, with any engine that it names. Otherwise it is `choice`."""
-    if isinstance(choice, str | PathLike):
-        engine, colon, path = str(choice).partition(":")
-        if colon and any(engine in robot.engines for robot in robots().values()):
-            return TwinInEngine(engine, twin_of(stand_in(path)) if is_toml(path) else load_twin(path))
+    if engine := engine_in(choice):
+        if not is_toml(path := str(choice).partition(":")[2]):
+            raise InvalidValueError(f'give a twin\'s file after the colon, as in "{engine}:twin.toml", not {path!r}')
+        return TwinInEngine(engine, stand_in(path))
     return load_twin(choice) if is_toml(choice) and not is_hardware(choice) else choice
 
 

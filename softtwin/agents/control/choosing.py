@@ -11,6 +11,7 @@ from typing import Any
 from softtwin.agents.control.controller import Controller, task_of
 from softtwin.agents.policy import Policy, trained_settings
 from softtwin.envs import TaskEnv, Tracking
+from softtwin.envs.rigs import engine_in
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
 from softtwin.plugins import load_named
@@ -71,6 +72,7 @@ def is_policy_file(choice: Any) -> bool:
 
 def name_of(choice: ControllerChoice) -> str:
     """The name of a controller or a rig in a recording or a report."""
-    return (
-        Path(choice).name if isinstance(choice, str | PathLike) else getattr(choice, "__name__", type(choice).__name__)
-    )
+    if not isinstance(choice, str | PathLike):
+        return getattr(choice, "__name__", type(choice).__name__)
+    engine = engine_in(choice)
+    return f"{engine}:{Path(str(choice).partition(':')[2]).name}" if engine else Path(choice).name

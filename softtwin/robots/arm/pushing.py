@@ -18,7 +18,7 @@ from softtwin.compiled.random import Keys, draw
 from softtwin.envs import ObservationLayout, Score, TaskEnv, TaskSettings
 from softtwin.envs.batch import Channels, Info
 from softtwin.envs.observation import RATE_TIME, after
-from softtwin.envs.rigs import RigChoice, at_rate, twin_in
+from softtwin.envs.rigs import RigChoice, TwinInEngine, at_rate, twin_in
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.parameters import Parameters, Pressure
 from softtwin.registry import Robot
@@ -267,6 +267,8 @@ def table_and_puck(length: float) -> tuple[Solid, Solid]:
 
 def _twin_for(rig: Any) -> ArmTwin:
     described = ArmTwin() if rig == "bullet" else twin_in(rig)
+    if isinstance(described, TwinInEngine) and described.engine == "bullet":
+        described = described.twin
     if not isinstance(described, Parameters):
         raise InvalidValueError(
             f'the rig {str(rig)!r} has no puck to push: give "bullet", an arm\'s twin, or a Rig that tracks one'
