@@ -40,6 +40,7 @@ from softtwin.sim.mujoco.scene import (
     free_bodies,
     gravity_in_base,
     open_scene,
+    require_options,
     suit_surfaces,
 )
 from softtwin.sim.mujoco.world import World
@@ -129,6 +130,7 @@ class MujocoRig(EngineRig):
         self._describe(self.build(base, self._as_built(whole), links), whole)
         weight = Rotation.from_quat(base.quat, scalar_first=True).inv().apply((0.0, 0.0, -gravity))
         spec = open_scene(scene, gravity)
+        require_options(spec)
         if self.obstacles:
             add_obstacles(robot.worldbody.add_body(name="obstacles", quat=base.quat), self.obstacles, self._length)
             spec.option.enableflags |= mujoco.mjtEnableBit.mjENBL_SPECULATIVE  # Nothing thin is then passed through.
@@ -138,7 +140,6 @@ class MujocoRig(EngineRig):
         for index, name in enumerate(objects):
             add_tracking(spec, f"{BASE}/object{index}", name)
         self.model = compiled(spec)
-        self.model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
         starts = [self.model.sensor(f"{BASE}/object{index}").adr[0] for index in range(len(objects))]
         self._tracked = np.add.outer(np.array(starts, np.intp), np.arange(3)).ravel()
         if longest_step is None:
@@ -234,18 +235,19 @@ class MujocoRig(EngineRig):
 
     def _sink(self, mask: Mask) -> None:
         """Let these vented robots come to rest, and leave the others as they are."""
-        parts = self.body, self.air, self._sensor, *self._own_batches()
+        parts, robots = (self._sensor, self.body, self.air, *self._own_batches()), np.flatnonzero(mask)
         kept, tracker, self._tracker = copy.deepcopy(parts), self._tracker, None
+        vented = copy.deepcopy(self.air)
         try:
-            with self._open_engine().holding(np.flatnonzero(mask)):
-                self._come_to_rest(np.flatnonzero(mask))
+            with self._open_engine().holding(robots):
+                self._come_to_rest(robots)
         finally:
-            self._tracker, swept = tracker, np.where(mask[:, None], self.air["swept"], kept[1]["swept"])
-            start_at(rested := copy.deepcopy(kept[1]), swept)
+            self._tracker = tracker
             for part, before in zip(parts, kept, strict=True):
                 part.write(~mask, **{name: before[name] for name in part.names})
-        self.air.write(mask, **{name: rested[name] for name in rested.names})
-        self._sensor.write(mask, steps=0.0, generator=kept[2]["generator"])
+        start_at(vented, self.air["swept"])
+        self.air.write(mask, **{name: vented[name] for name in vented.names})
+        self._sensor.write(mask, steps=0.0, generator=kept[0]["generator"])
 
     def _come_to_rest(self, robots: Indices) -> None:
         """Step until the robots are still. Each is stopped whenever it slows, which takes its energy quickly."""
@@ -267,7 +269,10 @@ class MujocoRig(EngineRig):
                 break
 
     def set_control_rate(self, control_rate: float) -> None:
-        """Set the steps a second, from 10 to 200. A `reset` of the whole batch must follow."""
+        """Set the steps a second, from 10 to 200. A `reset` of the whole batch must follow.
+
+        If MuJoCo's time step changes with it, `world` is built anew.
+        """
         super().set_control_rate(control_rate)
         if self._engine and self.time_step != self.model.opt.timestep:
             self._engine = None

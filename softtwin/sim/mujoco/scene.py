@@ -64,9 +64,17 @@ def open_scene(scene: Scene | None, gravity: float) -> mujoco.MjSpec:
             spec = mujoco.MjSpec.from_file(str(scene))
         except ValueError as error:
             raise InvalidValueError(f"MuJoCo cannot read {scene}: {error}") from None
+    return spec
+
+
+def require_options(spec: mujoco.MjSpec) -> None:
+    """Set the options that a rig depends on: every body stays, awake and sensed, and a divergence is not hidden."""
+    spec.compiler.fusestatic = False
+    spec.option.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)
+    spec.option.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
     if spec.option.integrator == mujoco.mjtIntegrator.mjINT_RK4:
         raise InvalidValueError("the scene's integrator must not be RK4, because the air is stepped once in each step")
-    return spec
 
 
 def attach(scene: mujoco.MjSpec, robot: mujoco.MjSpec, mount: str | None) -> None:

@@ -44,7 +44,7 @@ class World:
         self.model, self._tracked = model, tracked
         self.moving: Indices | None = None  # The robots that a step moves, or None for all.
         threads = max(min(numba.get_num_threads(), size, size * model.nv // _JOINTS_PER_THREAD), 1)
-        self.batch = Batch(model, size, threads)
+        self.batch = Batch(model, size, threads, persistent=bool(model.flex_ipc.any()))  # IPC contact needs that.
         self.table: Array = self.batch.state
         self.sensors: Array = self.batch.bind("sensordata")
         self.reactions, self._reactions = np.zeros((size, model.nv)), self.batch.bind("qfrc_constraint")
