@@ -16,6 +16,8 @@ WIDEST = 4.5
 """The farthest that an edge is looked for, in half widths of the body at rest."""
 _GAP = 1.5
 """The evidence against the body, summed over pixels, that ends a ray. Less is a glint or a fibre."""
+_FADED = 0.25
+"""The share of the body's evidence below which it has ended."""
 _ACROSS = np.linspace(-0.75, 0.75, 7)
 """Where the rays that look for the tip start, in half widths."""
 _NEAR = np.linspace(-2.25, 2.25, 10)
@@ -70,8 +72,9 @@ def find_tip(evidence: Raster, curve: Ribbon, view: View | None = None) -> Tip:
     back = min(curve.length / 10, 1.5 * half_width + 2)
     starts = curve.points[-1] + tangent * (-back + 1j * half_width * _ACROSS)
     rays = sample(evidence, starts[:, None] + tangent * np.arange(round(back + curve.length / 6) + 2))
-    # A groove ends some rays and not the body. So each ray ends at its last evidence before all of them end.
-    rays[:, math.ceil(_ends(rays.max(axis=0, keepdims=True))[0]) + 1 :] = -1
+    rays -= _FADED * max(float(rays[:, :2].max(axis=0).mean()), 0)
+    # A groove ends some rays and not the body. So each ray ends at its last evidence before nearly all of them end.
+    rays[:, math.ceil(_ends(np.sort(rays, axis=0)[-2:-1])[0]) + 1 :] = -1
     ends = _ends(np.maximum.accumulate(rays[:, ::-1], axis=1)[:, ::-1])
     if view is not None:
         ends += _sharpen(view, starts + tangent * ends, np.full(len(ends), tangent))[0]
@@ -82,10 +85,11 @@ def find_tip(evidence: Raster, curve: Ribbon, view: View | None = None) -> Tip:
 
 
 def cut_at_gap(evidence: Raster, curve: Ribbon, least: float) -> Ribbon:
-    """End a curve where it first crosses plain background after the arc length `least`: beyond lies something else."""
-    across = 1j * np.outer(curve.tangents * curve.half_widths, np.linspace(-0.9, 0.9, 7))
+    """End a curve where the evidence first fades after the arc length `least`: beyond lies something else."""
+    across = 1j * np.outer(curve.tangents * curve.half_widths, np.linspace(-0.9, 0.9, 9))
     arcs = FRACTIONS * curve.length
-    gaps = arcs[(arcs > least) & (sample(evidence, curve.points[:, None] + across).max(axis=1) < 0)]
+    levels = np.sort(sample(evidence, curve.points[:, None] + across), axis=1)[:, -2]
+    gaps = arcs[(arcs > least) & (levels < _FADED * max(float(levels[arcs <= least][-8:].mean()), 0))]
     return curve.with_length(gaps[0]) if len(gaps) else curve
 
 

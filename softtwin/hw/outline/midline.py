@@ -93,7 +93,7 @@ def _fit(curve: Ribbon, edges: Edges, face: Tip | None, rest: Ribbon, clamped: b
 
     spreads = np.empty((len(designs), _MODES + 2))
     spreads[:, :3] = (_SLIP * rest.length, _PIVOT, 10) if clamped else (rest.length, 10, 10)
-    spreads[:, 3:] = _SPREADS * (0.3 + np.ptp(curve.angles))
+    spreads[:, 3:] = _SPREADS * (0.3 + np.ptp(curve.angles)) / (1 + 3 * doubt.max() / curve.half_widths.mean())
     designs *= spreads[:, None]
     ends, face_weight, face_bend = _BASES[:, -1] * spreads, 0.0, 0.0
     if face:

@@ -26,6 +26,8 @@ _TRANSLUCENCY = 0.4
 _NOISE = 0.02
 """The distance between two colours that says nothing."""
 _PALETTE = 12
+_SURE = 0.45
+"""The evidence above which a pixel is the body, whatever surrounds it."""
 
 
 class Evidence(NamedTuple):
@@ -46,16 +48,20 @@ class Scene:
         inside = body.mask(picture.shape, -min(1.5, 0.4 * float(body.half_widths.min()))) > 0
         background: Raster = cv2.inpaint(picture, covered, 3, cv2.INPAINT_TELEA)
         self.landmarks = Landmarks(picture, body, covered)
+        self._window = (2 * round(2 * float(body.half_widths.mean())) + 1,) * 2
         self._levels = _LOG[background[::6, ::6]]
-        self._background = _LOG[background] @ _AXES.T
+        # The more the body differs from its background in hue, the less need shade and lamps matter.
+        hues = np.linalg.norm((_LOG[picture[inside]] - _LOG[background[inside]]) @ _AXES[1:].T, axis=1)
+        self._axes = _AXES * np.float32([[np.interp(np.quantile(hues, 0.25), (0.1, 0.3), (1, 0.4))], [1], [1]])
+        self._background = _LOG[background] @ self._axes.T
         self._tint = np.rint(_TRANSLUCENCY * (background[inside].mean(axis=0) - background)).astype(np.int8)
 
-        colours = _LOG[picture[inside]] @ _AXES.T
+        colours = _LOG[picture[inside]] @ self._axes.T
         palette, levels = _palette(colours), np.linspace(_LOG[0], _LOG[-1], _LEVELS, dtype=np.float32)
-        cube = np.stack(np.meshgrid(levels, levels, levels, indexing="ij"), axis=-1).reshape(-1, 3) @ _AXES.T
+        cube = np.stack(np.meshgrid(levels, levels, levels, indexing="ij"), axis=-1).reshape(-1, 3) @ self._axes.T
         self._from_body = _distances(cube, palette)
         contrast = float(np.median(np.linalg.norm(colours - self._background[inside], axis=1)))
-        self._limit = max(0.8 * contrast, 4 * _NOISE)
+        self._limit = max(contrast, 4 * _NOISE)
 
         # What lies behind the body in the sample is unknown. It may have any colour that borders on the body.
         self._unknown = np.flatnonzero(covered)
@@ -66,7 +72,7 @@ class Scene:
         """Score each pixel of a view, after correcting its exposure and white balance."""
         change = (_LOG[view.small[::6, ::6]] - self._levels).reshape(-1, 3)
         levels = _LOG[:, None] - np.partition(change, len(change) // 2, axis=0)[len(change) // 2]
-        colours = cv2.transform(cv2.LUT(view.small, levels[None]), _AXES)
+        colours = cv2.transform(cv2.LUT(view.small, levels[None]), self._axes)
         from_background = cv2.sqrt(cv2.transform((colours - self._background) ** 2, np.ones((1, 3))))
         behind = _distances(colours.reshape(-1, 3)[self._unknown], self._around)
         from_background.put(self._unknown, np.minimum(from_background.take(self._unknown), behind))
@@ -80,7 +86,13 @@ class Scene:
         # Without this limit, a hand would be the body wherever it is a little less like the background.
         nearer = np.minimum(from_background, self._limit)
         body = (nearer - from_body) / (nearer + from_body + _NOISE)
-        return Evidence(body, np.minimum(from_background, from_body) / self._limit)
+        return Evidence(body - self._threshold(body), np.minimum(from_background, from_body) / self._limit)
+
+    def _threshold(self, body: Raster) -> Raster:
+        """Return the evidence that a pixel needs. It is higher where a lamp makes the background more like the body."""
+        unsure = (body < _SURE).astype(np.float32)
+        level = cv2.blur(body * unsure, self._window) / (cv2.blur(unsure, self._window) + 1e-3)
+        return np.asarray((0.5 * level + 0.3).clip(0, 0.8 * _SURE))
 
 
 def _distances(colours: Raster, palette: Raster) -> Raster:
