@@ -86,11 +86,15 @@ def held_out_errors(samples):
 
 
 def photographs(source):
-    print("| Real photographs | Tracked | RMS from the author's angle | Worst | Twin, held out |\n|---|---|---|---|---|")
+    print(
+        "| Real photographs | Tracked | RMS from the author's angle | Worst | Twin, held out |\n|---|---|---|---|---|"
+    )
     errors, predictions = {}, {}
     for series, authors in AUTHORS_ANGLES.items():
         mounting, photos = series[:3], list_photos(source / "Bending" / series)
-        tracker = learn_outline(read_image(source / "Bending" / mounting / "Increment/P020.JPG"), *CLICKS[mounting], LENGTH)
+        tracker = learn_outline(
+            read_image(source / "Bending" / mounting / "Increment/P020.JPG"), *CLICKS[mounting], LENGTH
+        )
         pixels = np.array([tracker.locate(read_image(photo)) for photo in photos])
         seen, pressures = np.isfinite(pixels[:, 0, 0]), np.array([1e3 * int(photo.stem[1:]) for photo in photos])
         samples = Samples(tracker, "real", pixels[seen], pressures[seen], 0 * pressures[seen])

@@ -37,10 +37,8 @@ def learn(near: Any, count: int | None, moving_base: bool, **options: Any) -> No
         raise click.UsageError("give either --at for each marker, or --count to click on the picture")
 
     def from_pixels(image: Any, **settings: Any) -> Any:
-        pixels = near
-        if count:
-            pixels = clicked(image, [f"marker {k + 1} of {count}, counted from the base" for k in range(count)], "--at")
-            click.echo("You clicked " + " ".join(f"--at {x:.0f},{y:.0f}" for x, y in pixels), err=True)
+        prompts = [("--at", f"marker {k + 1} of {count}, counted from the base") for k in range(count or 0)]
+        pixels = near or clicked(image, prompts)
         return learn_tracker(image, pixels, clamped=not moving_base, **settings)
 
     write_tracker(from_pixels, **options)

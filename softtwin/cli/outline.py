@@ -45,7 +45,7 @@ def learn(base: Any, tip: Any, body: Any, **options: Any) -> None:
         raise click.UsageError("give --base, --tip and --body together, or none of them to click on the picture")
 
     def from_pixels(image: Any, **settings: Any) -> Any:
-        pixels: Any = (base, tip, body) if body else clicked(image, _PROMPTS)
+        pixels: Any = (base, tip, body) if body else clicked(image, list(_PROMPTS.items()))
         return learn_outline(image, *pixels, **settings)
 
     write_tracker(from_pixels, **options)

@@ -1,6 +1,6 @@
 """What the commands for markers and for outlines share: their options, clicks on a picture, and their outputs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -68,17 +68,17 @@ def write_table(tracker: Any, source: Path, out: Path, overlay: Path | None, ove
     emit({"out": out, **asdict(result)}, text, as_json)
 
 
-def clicked(image: Any, prompts: Mapping[str, str]) -> list[tuple[float, float]]:
-    """Show a picture, and return the pixel that the user clicks for each option's prompt."""
+def clicked(image: Any, prompts: Sequence[tuple[str, str]]) -> list[tuple[float, float]]:
+    """Show a picture, and return the pixel that the user clicks for each pair of an option and its prompt."""
     from matplotlib import pyplot
 
     figure, axes = pyplot.subplots(layout="constrained")
     try:
         if not figure.canvas.required_interactive_framework:
-            raise click.UsageError(f"there is no screen to click on: give {', '.join(prompts)} as pixels")
+            raise click.UsageError(f"there is no screen to click on: give {', '.join(dict(prompts))} as pixels")
         axes.imshow(image)
         pixels: list[Any] = []
-        for option, prompt in prompts.items():
+        for option, prompt in prompts:
             axes.set_title(f"Click {prompt}")
             figure.canvas.draw()
             if not (point := figure.ginput(1, timeout=0)):

@@ -45,7 +45,7 @@ class HardwareRig:
 
     Attributes:
         missed_deadlines: the control periods that have passed, while armed, with no `step`.
-        tracker: the `MarkerTracker`, on a rig whose pose comes from markers.
+        tracker: the `Tracker`, on a rig whose pose comes from markers or an outline.
     """
 
     _needs_approval = True

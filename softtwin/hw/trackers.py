@@ -9,6 +9,7 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.data.readers.images import Image
 from softtwin.files import FilePath
+from softtwin.hw.markers.base import Tracker
 from softtwin.hw.markers.overlay import overlay as draw_markers
 from softtwin.hw.markers.tracker import MarkerTracker
 from softtwin.hw.outline.setup import learn_outline
@@ -18,17 +19,17 @@ from softtwin.physics import Spiral
 from softtwin.sim.bend import BendTwin
 
 
-def load_tracker(path: FilePath) -> MarkerTracker:
+def load_tracker(path: FilePath) -> Tracker:
     """Open the file that `softtwin markers learn` or `softtwin outline learn` wrote."""
     return tracker_from_table(read_toml(path), path)
 
 
-def tracker_from_table(table: Mapping[str, Any], source: object) -> MarkerTracker:
+def tracker_from_table(table: Mapping[str, Any], source: object) -> Tracker:
     """Make a tracker of either kind from parsed TOML. Error messages name `source`."""
     return (OutlineTracker if "kind" in table else MarkerTracker).from_table(table, source)
 
 
-def tracker_of(twin: BendTwin) -> MarkerTracker:
+def tracker_of(twin: BendTwin) -> Tracker:
     """Return a tracker for a twin's synthetic camera, with its exact calibration."""
     if not twin.camera.bare:
         return MarkerTracker.of_twin(twin)
@@ -37,7 +38,7 @@ def tracker_of(twin: BendTwin) -> MarkerTracker:
     return learn_outline(twin.photograph(0.0), base, tip, body, beam.length, lens, beam.base_angle)
 
 
-def overlay(tracker: MarkerTracker, image: Image, pixels: Array, shape: Spiral | None = None) -> Image:
+def overlay(tracker: Tracker, image: Image, pixels: Array, shape: Spiral | None = None) -> Image:
     """Return a copy of `image` with what a tracker found drawn on it.
 
     An outline's edges are cyan. Where it was not found, the outline from the setup is drawn in orange.

@@ -21,8 +21,8 @@ from softtwin.data import Header
 from softtwin.envs.rigs import RigChoice, open_rig
 from softtwin.errors import FileError, InvalidValueError, RigError
 from softtwin.files import FilePath, check_free, protects_inputs
+from softtwin.hw.markers.base import MissingMarkersError, Tracker
 from softtwin.hw.markers.blobs import Image
-from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
 from softtwin.hw.trackers import tracker_of
 from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.parallel.shards import Workers, map_shards
@@ -56,7 +56,7 @@ def collect_bend(
     protocol: Protocol | None = None,
     rig: RigChoice = "twin",
     seed: int = 0,
-    tracker: MarkerTracker | None = None,
+    tracker: Tracker | None = None,
     ask: Ask | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -113,15 +113,15 @@ def collect_bend(
     return samples
 
 
-def _tracker_of(rig: Rig) -> MarkerTracker:
-    if isinstance(own := getattr(rig, "tracker", None), MarkerTracker):
+def _tracker_of(rig: Rig) -> Tracker:
+    if isinstance(own := getattr(rig, "tracker", None), Tracker):
         return own
     if rig.spec.origin == "real" or not isinstance(rig.spec.twin, BendTwin):
         raise InvalidValueError("this rig has no tracker: give --tracker, from softtwin markers learn or outline learn")
     return tracker_of(rig.spec.twin)
 
 
-def _earlier(draft: Path | None, header: Header, tracker: MarkerTracker, resume: bool) -> tuple[list[Samples], int]:
+def _earlier(draft: Path | None, header: Header, tracker: Tracker, resume: bool) -> tuple[list[Samples], int]:
     """Return the samples of an unfinished run, and the number of its sweeps."""
     if draft is None or not draft.exists():
         if resume:
@@ -143,7 +143,7 @@ class _Sweeps:
     """The job of measuring a sweep, with its seed, on a twin."""
 
     twin: BendTwin
-    tracker: MarkerTracker
+    tracker: Tracker
     protocol: Protocol
 
     @cached_property
@@ -157,7 +157,7 @@ class _Sweeps:
 class _Collector:
     """The steps of the protocol, carried out on one rig."""
 
-    def __init__(self, rig: Rig, tracker: MarkerTracker, protocol: Protocol, viewer: View) -> None:
+    def __init__(self, rig: Rig, tracker: Tracker, protocol: Protocol, viewer: View) -> None:
         self.rig, self.tracker, self.protocol, self._viewer = rig, tracker, protocol, viewer
         viewer.follow(rig.spec)
         # A twin is filmed only when a picture is wanted: the frames while it settles would take minutes.

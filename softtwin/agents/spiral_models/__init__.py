@@ -13,8 +13,8 @@ from softtwin.agents.spiral_models.samples import Samples, hermite_fit, tracker_
 from softtwin.checks import Array, Mask
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.files import FilePath
+from softtwin.hw.markers.base import Tracker
 from softtwin.hw.markers.blobs import Image
-from softtwin.hw.markers.tracker import MarkerTracker
 from softtwin.physics import FittedSpiral, Spiral
 
 METHODS = ("beam", "paper")
@@ -68,7 +68,7 @@ class _Model:
         self._run, self.card, self.origin = run, card, card.origin
         self._has_camera: bool = card.details.get("has_camera", True)
         try:
-            self.tracker: MarkerTracker = tracker_from(card.details["tracker"], source)
+            self.tracker: Tracker = tracker_from(card.details["tracker"], source)
             self.method: str = card.details["method"]
             self.range: dict[str, list[float]] = card.details["range"]
         except KeyError as error:
@@ -117,7 +117,7 @@ class _Model:
             raise InvalidValueError("this model came from a file: copy that")
         save_model(path, self._run.to_onnx(), self.card, overwrite)
 
-    def check(self, tracker: MarkerTracker) -> None:
+    def check(self, tracker: Tracker) -> None:
         """Refuse a tracker whose markers are not where this model's are."""
         ours, theirs = self.tracker.arc_lengths, tracker.arc_lengths
         if ours.shape != theirs.shape or abs(ours - theirs).max() > 0.02 * ours[-1]:
@@ -126,7 +126,7 @@ class _Model:
                 f"{np.round(1e3 * theirs, 1).tolist()} mm"
             )
 
-    def use(self, tracker: MarkerTracker) -> None:
+    def use(self, tracker: Tracker) -> None:
         """Switch to the tracker of another camera that sees the same actuator."""
         self.check(tracker)
         self.tracker, self._has_camera = tracker, True
@@ -135,7 +135,7 @@ class _Model:
         """Return tip angles (n, 1) in rad, from images (n, cameras, height, width, 3)."""
         return self._camera()(images)
 
-    def _camera(self) -> MarkerTracker:
+    def _camera(self) -> Tracker:
         if not self._has_camera:
             raise InvalidValueError(
                 "this model was trained on a table of markers, so it knows no camera: make a tracker with softtwin "

@@ -18,7 +18,7 @@ from softtwin.agents.spiral_models.prior import BeamPrior, Linearised
 from softtwin.agents.spiral_models.regression import Regression, regress
 from softtwin.agents.spiral_models.samples import Samples
 from softtwin.checks import Array
-from softtwin.hw.markers.tracker import MarkerTracker
+from softtwin.hw.markers.base import Tracker
 from softtwin.physics import fit_spiral
 
 MARGIN = 0.25
@@ -36,7 +36,7 @@ _KNOTS = [np.arange(-steps - 1, steps + 2) / steps for steps in (40, 14)]
 class Posterior:
     """A model of the markers' positions as a function of pressure and payload, with an estimate of their noise."""
 
-    tracker: MarkerTracker
+    tracker: Tracker
     prior: BeamPrior
     largest: Array
     """The largest pressure in Pa and payload in kg in the data."""

@@ -14,7 +14,7 @@ from scipy.optimize import OptimizeResult, least_squares
 
 from softtwin.checks import Array
 from softtwin.errors import SolverError
-from softtwin.hw.markers.tracker import MarkerTracker
+from softtwin.hw.markers.base import Tracker
 from softtwin.physics import Beam, MarkerLayout, Material
 
 _MOMENT, _PAYLOAD, _WEIGHT, _BASE_ANGLE, _ORIGIN = slice(0, 4), 4, 5, 6, slice(7, 9)
@@ -53,7 +53,7 @@ class BeamPrior:
     """
 
     @classmethod
-    def fit(cls, tracker: MarkerTracker, markers: Array, pressure: Array, payload: Array) -> Self:
+    def fit(cls, tracker: Tracker, markers: Array, pressure: Array, payload: Array) -> Self:
         """Fit the beam that best explains `markers` of shape (N, 2 M), which may hold NaN."""
         rows = np.random.default_rng(0).permutation(len(markers))[:_MAX_SAMPLES]
         markers, pressure, payload = markers[rows], pressure[rows], payload[rows]

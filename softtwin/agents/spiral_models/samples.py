@@ -18,7 +18,7 @@ from softtwin.data import Header, Recording, write_recording
 from softtwin.data.mapping import Log
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
-from softtwin.hw.markers.tracker import MarkerTracker
+from softtwin.hw.markers.base import Tracker
 from softtwin.hw.trackers import tracker_from_table
 from softtwin.physics import Spiral, fit_spiral
 from softtwin.rig import STEP, Origin
@@ -35,7 +35,7 @@ _DERIVED = {"markers": "m", "coefficients": "1/m^(k+1)", "base_angle": "rad", "t
 class Samples:
     """N steady states of one actuator. The `true_` fields come only from a simulator, and serve only for scores."""
 
-    tracker: MarkerTracker
+    tracker: Tracker
     origin: Origin
     pixels: Array
     """The markers' positions in the image, of shape (N, M, 2). A hidden marker is NaN, or zeros."""
@@ -131,7 +131,7 @@ class Samples:
         return {name: getattr(self, name) for name in _MEASURED | _TRUE if getattr(self, name) is not None}
 
 
-def tracker_from(text: object, source: object) -> MarkerTracker:
+def tracker_from(text: object, source: object) -> Tracker:
     """Parse the tracker that a data set or a model holds as TOML."""
     try:
         return tracker_from_table(tomllib.loads(str(text)), source)
@@ -139,7 +139,7 @@ def tracker_from(text: object, source: object) -> MarkerTracker:
         raise InvalidValueError(f"{source} has a damaged tracker: {error}") from None
 
 
-def hermite_fit(tracker: MarkerTracker, markers: Array, order: int) -> Spiral:
+def hermite_fit(tracker: Tracker, markers: Array, order: int) -> Spiral:
     """Fit the paper's label: the spiral that is fixed by the base, the tip and their two directions.
 
     The curve through all markers only counts whole turns, stands in for a tip or a pointer that is not seen, and

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from softtwin.checks import Array
+from softtwin.hw.markers.base import Tracker
 from softtwin.hw.markers.blobs import Image
-from softtwin.hw.markers.tracker import MarkerTracker
 from softtwin.physics import Spiral
 
 _SHIFT = 4
@@ -16,7 +16,7 @@ _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _BLACK, _WHITE, _MAGENTA = (0, 0, 0), (255, 255, 255), (230, 0, 200)
 
 
-def overlay(tracker: MarkerTracker, image: Image, pixels: Array, shape: Spiral | None = None) -> Image:
+def overlay(tracker: Tracker, image: Image, pixels: Array, shape: Spiral | None = None) -> Image:
     """Return a copy of `image` with the markers circled and named, the curve drawn, and the missing markers listed.
 
     Nothing is drawn inside a marker's circle.

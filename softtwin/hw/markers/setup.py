@@ -83,9 +83,9 @@ def learn_tracker(
         points = camera.to_plane(blobs.pixels)
         rough = layout.fractions[-1] * length / np.linalg.norm(np.diff(points, axis=0), axis=1).sum()
         scale = minimize_scalar(lambda s: through(s * points).residual, bounds=(0.7 * rough, 1.01 * rough)).x
-        camera = _moved(camera, np.diag([1 / scale, 1 / scale, 1]))
+        camera = camera.moved(np.diag([1 / scale, 1 / scale, 1]))
     x, y = camera.to_plane(blobs.pixels[0])
-    camera = _moved(camera, np.array([[1, 0, x], [0, 1, y], [0, 0, 1]]))
+    camera = camera.moved(np.array([[1, 0, x], [0, 1, y], [0, 0, 1]]))
     points = camera.to_plane(blobs.pixels)
     spacing, sizes = measure_arcs(points @ (1, 1j)) / length, blobs.diameter / camera.scale(points) / length
     _check_spacing(layout, spacing)
@@ -213,10 +213,4 @@ def calibrate_lens(image: Image, corners: tuple[int, int], square: float) -> Len
     up = (above - centre) / np.linalg.norm(above - centre)
     across = np.array([up[1], -up[0]])
     across *= np.sign(across @ (right - centre))
-    return _moved(lens, np.vstack([np.column_stack([across, up, centre]), (0, 0, 1)]))
-
-
-def _moved(lens: Lens, change: Array) -> Lens:
-    """Return the lens for a new coordinate frame of the plane. `change` takes the new coordinates to the old."""
-    matrix = lens.matrix @ change
-    return lens.replace(homography=tuple((matrix / matrix[2, 2]).ravel()))
+    return lens.moved(np.vstack([np.column_stack([across, up, centre]), (0, 0, 1)]))

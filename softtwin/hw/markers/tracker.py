@@ -1,24 +1,21 @@
 """Marker tracking: from a colour picture of the actuator to its markers and its shape."""
 
 import math
-from collections.abc import Mapping
 from itertools import compress
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
-from softtwin import checks
 from softtwin.checks import Array
 from softtwin.errors import InvalidValueError
 from softtwin.hw.markers.appearance import Learned, Likeness, likeness
+from softtwin.hw.markers.base import Detection, MissingMarkersError, Tracker
 from softtwin.hw.markers.blobs import Image, find_blobs
 from softtwin.hw.markers.chain import BASE_RANGE, Body, Candidate, follow, measure_arcs
 from softtwin.hw.markers.colours import colour_table
 from softtwin.hw.markers.explanation import expected_positions, explain
-from softtwin.parameters import Angle, Length, Parameters
-from softtwin.physics.curves.markers import Lens, MarkerLayout
 from softtwin.physics.curves.spiral_fit import FittedSpiral, fit_spiral
 from softtwin.sim.bend import BendTwin
 
@@ -29,24 +26,6 @@ _GROWTH_STEPS = 200
 _SPOTS, _PIXELS_PER_SPOT, _THOROUGH = 120, 20_000, 3
 """They limit how many spots of a picture are examined."""
 _MOST_EXPLAINED = 3
-
-
-class MissingMarkersError(InvalidValueError):
-    """A picture shows too few markers. `missing` holds the names of those that it lacks."""
-
-    def __init__(self, message: str, missing: tuple[str, ...] = ()) -> None:
-        super().__init__(message)
-        self.missing = missing
-
-
-class Detection(NamedTuple):
-    """The markers and the shape that were measured in one picture. A hidden marker is NaN."""
-
-    pixels: Array
-    """The (column, row) of each marker, of shape (M, 2)."""
-    markers: Array
-    """The markers' positions in the bending plane, in m."""
-    shape: FittedSpiral
 
 
 class Search(NamedTuple):
@@ -63,19 +42,9 @@ class Search(NamedTuple):
         return np.array([self.likeness.blobs.pixels[pick.blob] if pick else (math.nan,) * 2 for pick in self.picks])
 
 
-class MarkerTracker(Parameters):
-    """A tracker that measures one actuator's markers and shape through one fixed camera.
+class MarkerTracker(Tracker):
+    """A tracker that measures one actuator's markers and shape through one fixed camera."""
 
-    Called with a batch of images, it returns tip angles, so it is an `Estimator` for BendTrack.
-    """
-
-    robot: ClassVar[str] = "bend"
-    in_body_frame: ClassVar[bool] = True
-
-    length: Length = 0.15
-    """Arc length from the base marker to the tip."""
-    base_angle: Angle = 0.0
-    """Direction of the clamp in the bending plane, where y is up."""
     roundness: Annotated[float, Field(ge=0, le=1)] = 0.92
     """Usual ratio of a marker's short axis to its long one. A patch far below it is not taken for a marker."""
     tolerance: Annotated[float, Field(gt=0, le=0.2)] = 0.015
@@ -84,8 +53,6 @@ class MarkerTracker(Parameters):
     """Most markers that may be hidden before a picture is refused. Three must always be seen."""
     clamped: bool = True
     """Whether the base stays in its place in the picture. If not, its direction is fitted to each picture."""
-    markers: MarkerLayout = MarkerLayout()
-    lens: Lens = Lens()
     learned: Learned = Learned()
 
     @model_validator(mode="after")
@@ -110,18 +77,9 @@ class MarkerTracker(Parameters):
             lens=camera.lens(beam),
         )
 
-    @classmethod
-    def from_table(cls, table: Mapping[str, Any], source: object) -> Self:
-        """Make a tracker from parsed TOML. No default can stand in for a camera's calibration."""
-        tracker = super().from_table(table, source)
-        if "homography" not in table.get("lens", ()):
-            raise InvalidValueError(f"{source} has no lens.homography: make a tracker with softtwin markers learn")
-        return tracker
-
     @property
-    def arc_lengths(self) -> Array:
-        """The markers' arc lengths from the base, in m."""
-        return np.multiply(self.markers.fractions, self.length)
+    def _may_hide(self) -> int:
+        return min(self.most_hidden, len(self.markers.names) - 3)
 
     def locate(self, image: Image) -> Array:
         """Find the pixels (column, row) of the markers in an RGB image, of shape (M, 2). Hidden ones are NaN."""
@@ -132,12 +90,7 @@ class MarkerTracker(Parameters):
 
         The likeliest patches are examined first. The rest follow if a marker is missing, or if `is_thorough`.
         """
-        lens, layout, learned, image = self.lens, self.markers, self.learned, np.asarray(image)
-        if image.dtype != np.uint8 or image.shape != (lens.height, lens.width, 3):
-            raise InvalidValueError(
-                f"the tracker is calibrated for colour images of shape {(lens.height, lens.width, 3)} and type uint8, "
-                f"got {image.shape} and {image.dtype}"
-            )
+        lens, layout, learned, image = self.lens, self.markers, self.learned, self._picture(image)
         body = Body(learned.spacing or layout.fractions, learned.kinks or (0.0,) * len(layout.names), self.base_angle)
         span = float(lens.scale((0.0, 0.0))) * self.length
         reach = complex(*lens.to_pixels((0.0, 0.0))), 1.3 * span * body.arcs[-1]
@@ -178,7 +131,7 @@ class MarkerTracker(Parameters):
         # On a real body, a tip angle that is extrapolated from the markers before the tip is ten degrees off.
         has_tip = not self.learned.spacing or any(compress(search.picks, (s >= 1 for s in self.markers.fractions)))
         has_base = self.clamped or search.picks[0]
-        if len(missing) > min(self.most_hidden, len(pixels) - 3) or not (has_base and has_tip):
+        if len(missing) > self._may_hide or not (has_base and has_tip):
             raise MissingMarkersError(f"{self._count(missing)} {self.diagnosis(image, search)}", missing)
         shape = self._stretched_fit(markers) if self.learned.spacing else self.fit(markers)
         if shape.residual > self.tolerance * self.length:
@@ -206,27 +159,6 @@ class MarkerTracker(Parameters):
             seen = explain(np.asarray(image), search.likeness, marker, layout.rgb()[marker], *where, taken)
             sentences.append(f'"{layout.names[marker]}" {seen}')
         return "; ".join(sentences)
-
-    def _count(self, missing: tuple[str, ...]) -> str:
-        count = len(self.markers.names)
-        return f"only {count - len(missing)} of {count} markers are seen. Missing: {', '.join(missing)}."
-
-    def checked(self, markers: ArrayLike) -> Array:
-        """Check markers (..., M, 2), and set hidden ones that come as zeros to NaN. Too few raise an error."""
-        markers, count = checks.numbers("markers", markers, copy=True), len(self.markers.names)
-        if markers.shape[-2:] != (count, 2) or np.isinf(markers).any():
-            raise InvalidValueError(f"markers must be finite or NaN, of shape (..., {count}, 2); got {markers.shape}")
-        hidden = np.isnan(markers).any(axis=-1)
-        hidden[..., 1:] |= ~markers[..., 1:, :].any(axis=-1)  # Only the base can be at the origin.
-        markers[hidden] = np.nan
-        for row in hidden.reshape(-1, count)[hidden.sum(axis=-1).ravel() > min(self.most_hidden, count - 3)]:
-            names = tuple(compress(self.markers.names, row))
-            raise MissingMarkersError(f"{self._count(names)} Check that nothing covers them", names)
-        return markers
-
-    def unstretched(self, markers: Array) -> Array:
-        """Return markers (..., M, 2) as a body of the tracker's length would have them. Real ones stay as they are."""
-        return markers
 
     def fit(self, markers: ArrayLike, order: int | None = None) -> FittedSpiral:
         """Fit spirals through markers (..., M, 2) in m. The order is the highest that they fix, up to 4."""
@@ -261,8 +193,3 @@ class MarkerTracker(Parameters):
             order = int(min(max(seen - 2, 1) - (not self.clamped), most))
         base_angle = self.base_angle if self.clamped else None
         return fit_spiral(markers, np.multiply(fractions, length), order, base_angle, length=length)
-
-    def __call__(self, images: Any, pressures: Any = None) -> Array:
-        """Return tip angles (n, 1) in rad, from the first camera of images (n, cameras, height, width, 3)."""
-        shapes = (self.measure(views[0]).shape for views in images)
-        return np.array([[shape.angle(shape.length)] for shape in shapes])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softtwin.checks import Array
-from softtwin.hw.markers.tracker import MissingMarkersError
+from softtwin.hw.markers.base import MissingMarkersError
 
 Points = NDArray[np.complex128]
 Raster = NDArray[Any]

@@ -12,7 +12,6 @@ from softtwin import checks
 from softtwin.checks import Array
 from softtwin.data.readers.images import Image
 from softtwin.errors import InvalidValueError
-from softtwin.hw.markers.setup import _moved
 from softtwin.hw.outline.edges import SIDES, Tip, find_edges, find_tip
 from softtwin.hw.outline.midline import trace
 from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, MissingBodyError, Points, Raster, Ribbon, pairs
@@ -79,7 +78,7 @@ def learn_outline(
     tracker = OutlineTracker(
         length=length,
         base_angle=float(np.angle(points[1] - points[0])) if base_angle is None else base_angle,
-        lens=_moved(lens, np.array([[scale, 0, points[0].real], [0, scale, points[0].imag], [0, 0, 1]])),
+        lens=lens.moved(np.array([[scale, 0, points[0].real], [0, scale, points[0].imag], [0, 0, 1]])),
         sample=Sample.of(view, rest, square_tip),
     )
     try:

@@ -14,7 +14,7 @@ from pydantic import Field
 from softtwin.checks import Array
 from softtwin.data.readers.images import Image
 from softtwin.errors import InvalidValueError
-from softtwin.hw.markers.tracker import Detection, MarkerTracker
+from softtwin.hw.markers.base import Detection, Tracker
 from softtwin.hw.outline.edges import SIDES
 from softtwin.hw.outline.midline import trace
 from softtwin.hw.outline.refusals import check_whole
@@ -73,10 +73,10 @@ class Outline(NamedTuple):
     detection: Detection
 
 
-class OutlineTracker(MarkerTracker):
+class OutlineTracker(Tracker):
     """A tracker that measures a bare actuator's shape through one fixed camera. `learn_outline` makes one.
 
-    It serves wherever a `MarkerTracker` does. Its markers are points on the body's midline, at fixed shares of the
+    Its markers are points on the body's midline, at fixed shares of the
     length that the body has in each picture, and a pointer along the tip's tangent.
     """
 
@@ -88,6 +88,8 @@ class OutlineTracker(MarkerTracker):
         """Make a tracker from parsed TOML, and check that its sample is whole."""
         tracker = super().from_table(table, source)
         try:
+            if tracker.markers != cls().markers:
+                raise InvalidValueError("an outline's [markers] cannot be changed")
             _prepared(tracker.sample)
         except InvalidValueError as error:
             raise InvalidValueError(f"{source}: {error}") from None
@@ -105,14 +107,8 @@ class OutlineTracker(MarkerTracker):
         Raises:
             MissingBodyError: the body is absent, hidden or out of the picture, or the camera has moved.
         """
-        lens, image = self.lens, np.asarray(image)
-        if image.dtype != np.uint8 or image.shape != (lens.height, lens.width, 3):
-            raise InvalidValueError(
-                f"the tracker is calibrated for colour images of shape {(lens.height, lens.width, 3)} and type uint8, "
-                f"got {image.shape} and {image.dtype}"
-            )
         frame, rest, scene = _prepared(self.sample)
-        view = View(image, frame)
+        view = View(self._picture(image), frame)
         scene.landmarks.align(view)
         evidence = scene.evidence(view)
         rough = follow(evidence.body, rest)
@@ -124,7 +120,7 @@ class OutlineTracker(MarkerTracker):
         markers, length, tip_angle = self._markers(frame, curve)
         shape = self._fit(markers, length, tip_angle)
         sides = pairs(view.pixels(np.where(edges.seen, edges.points(curve), np.nan)))
-        return Outline(sides, Detection(lens.to_pixels(markers), markers, shape))
+        return Outline(sides, Detection(self.lens.to_pixels(markers), markers, shape))
 
     def measure(self, image: Image) -> Detection:
         """Measure the markers and the shape in an RGB image. The shape has the length that the body has in it."""

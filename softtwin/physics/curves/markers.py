@@ -100,6 +100,11 @@ class Lens(Parameters):
         around = self.to_pixels(np.asarray(points)[..., None, :] + [(0, 0), (step, 0), (0, step)])
         return np.asarray(np.sqrt(abs(np.linalg.det(around[..., 1:, :] - around[..., :1, :]))) / step)
 
+    def moved(self, change: Array) -> Self:
+        """Return the lens for a new coordinate frame of the plane. `change` takes the new coordinates to the old."""
+        matrix = self.matrix @ change
+        return self.replace(homography=tuple((matrix / matrix[2, 2]).ravel()))
+
     def _frame(self) -> tuple[Array, float]:
         return np.array([self.width - 1, self.height - 1]) / 2, (self.width**2 + self.height**2) ** 0.5 / 2
 

@@ -11,7 +11,7 @@ from softtwin.data.mapping import Log
 from softtwin.data.readers.images import Image
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
-from softtwin.hw.markers.tracker import MissingMarkersError
+from softtwin.hw.markers.base import MissingMarkersError
 from softtwin.hw.trackers import load_tracker
 from softtwin.lab.importing.footage import Footage
 

@@ -13,7 +13,7 @@ from softtwin.data.export import as_text
 from softtwin.data.readers.images import list_photos, read_images, write_image
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath, atomic, check_outputs, protect, protects_inputs, together
-from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
+from softtwin.hw.markers.base import MissingMarkersError, Tracker
 from softtwin.hw.trackers import overlay
 
 
@@ -27,7 +27,7 @@ class TrackResult:
 
 @protects_inputs
 def track(
-    tracker: MarkerTracker, source: FilePath, out: FilePath, picture: FilePath | None = None, overwrite: bool = False
+    tracker: Tracker, source: FilePath, out: FilePath, picture: FilePath | None = None, overwrite: bool = False
 ) -> TrackResult:
     """Write a CSV table with a row for each picture. The cells of hidden markers stay empty.
 
