@@ -15,6 +15,7 @@ import softtwin
 from benchmarks.timing import duration, race
 from softtwin.agents.spiral_models.samples import Samples
 from softtwin.data.readers.images import list_photos, read_image
+from softtwin.errors import InvalidValueError
 from softtwin.hw.outline.ribbon import MissingBodyError
 from softtwin.hw.outline.setup import learn_outline
 from softtwin.hw.trackers import tracker_of
@@ -62,12 +63,16 @@ def speed():
     print(f"An outline at 640×480 takes {duration(np.median(times))}, and at worst {duration(max(times))}.\n")
 
 
-def drawn(seeds=range(100, 105), bends=(0.3, 1.3, 2.3, 3.3, 4.3)):
+def drawn(seeds=range(200, 205), bends=(0.3, 1.3, 2.3, 3.3, 4.3)):
     print("| Drawn body | Tracked | RMS error | Worst |\n|---|---|---|---|")
     for kind in KINDS:
         errors = []
         for bench in (Bench(kind, seed) for seed in seeds):
-            tracker = bench.learn()
+            try:
+                tracker = bench.learn()
+            except InvalidValueError:
+                errors += [np.nan] * len(bends)
+                continue
             for bend in bends:
                 image, angle = bench.picture(bend, bench.random.uniform(-1, 1) * min(bend, 1.5))
                 errors.append((tip_angle(tracker, image) - np.degrees(angle) + 180) % 360 - 180)
@@ -86,9 +91,7 @@ def held_out_errors(samples):
 
 
 def photographs(source):
-    print(
-        "| Real photographs | Tracked | RMS from the author's angle | Worst | Twin, held out |\n|---|---|---|---|---|"
-    )
+    print("| Photographs | Tracked | RMS from the author | Worst | Twin, held out |\n|---|---|---|---|---|")
     errors, predictions = {}, {}
     for series, authors in AUTHORS_ANGLES.items():
         mounting, photos = series[:3], list_photos(source / "Bending" / series)
@@ -118,8 +121,8 @@ def transient(source):
     share = (numbers[1:-1] - numbers[:-2]) / (numbers[2:] - numbers[:-2])
     jumps = angles[1:-1] - angles[:-2] - share * (angles[2:] - angles[:-2])
     print(
-        f"\nThe transient: {np.isfinite(angles).sum()} of {len(angles)} frames are tracked, from {np.nanmin(angles):.0f}° "
-        f"to {np.nanmax(angles):.0f}°. A frame is {rms(jumps):.2f}° RMS from the line between its neighbours, and at "
+        f"\nThe transient: {np.isfinite(angles).sum()} of {len(angles)} frames are tracked, up to "
+        f"{np.nanmax(angles):.0f}°. A frame is {rms(jumps):.2f}° RMS from the line between its neighbours, and at "
         f"most {np.nanmax(abs(jumps)):.1f}°.\n"
     )
 

@@ -15,10 +15,13 @@ from softtwin.hw.outline.alignment import Landmarks
 from softtwin.hw.outline.ribbon import Raster, Ribbon
 from softtwin.hw.outline.view import View
 
-_LOG = np.log(np.arange(256, dtype=np.float32) + 24)
-"""The logarithm of each 8-bit level. The offset keeps noise in the dark from looking like colour."""
+_DARK = 24
+"""Added to each 8-bit level, so that noise in the dark does not look like colour."""
+_LOG = np.log(np.arange(256, dtype=np.float32) + _DARK)
 _AXES = np.array([[0.2, 0.2, 0.2], [0.7, -0.7, 0], [0.4, 0.4, -0.8]], np.float32)
 """Brightness, and two differences of colour."""
+_SHADE = 0.4
+"""The weight of brightness where hue alone tells two things apart."""
 _LEVELS = 64
 _STRIDES = np.array([[_LEVELS**2, _LEVELS, 1.0]])
 _TRANSLUCENCY = 0.4
@@ -52,7 +55,7 @@ class Scene:
         self._levels = _LOG[background[::6, ::6]]
         # The more the body differs from its background in hue, the less need shade and lamps matter.
         hues = np.linalg.norm((_LOG[picture[inside]] - _LOG[background[inside]]) @ _AXES[1:].T, axis=1)
-        self._axes = _AXES * np.float32([[np.interp(np.quantile(hues, 0.25), (0.1, 0.3), (1, 0.4))], [1], [1]])
+        self._axes = _AXES * np.float32([[np.interp(np.quantile(hues, 0.25), (0.1, 0.3), (1, _SHADE))], [1], [1]])
         self._background = _LOG[background] @ self._axes.T
         self._tint = np.rint(_TRANSLUCENCY * (background[inside].mean(axis=0) - background)).astype(np.int8)
 
@@ -93,6 +96,11 @@ class Scene:
         unsure = (body < _SURE).astype(np.float32)
         level = cv2.blur(body * unsure, self._window) / (cv2.blur(unsure, self._window) + 1e-3)
         return np.asarray((0.5 * level + 0.3).clip(0, 0.8 * _SURE))
+
+
+def difference(one: Raster, other: Raster) -> Raster:
+    """Return the distance between RGB colours (..., 3), in which a shadow's change of brightness counts for little."""
+    return np.asarray(np.linalg.norm(np.log((one + _DARK) / (other + _DARK)) @ _AXES.T * (_SHADE, 1, 1), axis=-1))
 
 
 def _distances(colours: Raster, palette: Raster) -> Raster:

@@ -15,6 +15,7 @@ from softtwin.errors import InvalidValueError
 from softtwin.hw.outline.edges import SIDES, Tip, find_edges, find_tip
 from softtwin.hw.outline.midline import trace
 from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, MissingBodyError, Points, Raster, Ribbon, pairs
+from softtwin.hw.outline.scene import difference
 from softtwin.hw.outline.tracker import OutlineTracker, Sample
 from softtwin.hw.outline.view import Frame, View
 from softtwin.physics import Lens
@@ -25,6 +26,8 @@ _REACH = 1.35
 """How far from its base the body is looked for, in lengths."""
 _GUESSES = (0.015, 0.03, 0.05, 0.08, 0.13)
 """The half widths from which the segmentation starts, as shares of the length."""
+_AIM = 0.04
+"""How far from the midline a click may be, as a share of the length."""
 _FEWEST_PIXELS = 40
 _SQUARE = math.radians(4)
 
@@ -130,10 +133,13 @@ def _frame(image: Image, around: Points, margin: float, step: float) -> Frame:
 def _segment(view: View, guess: Ribbon) -> tuple[Ribbon, bool]:
     """Find the body around a curve that lies on it, and whether its end face is square.
 
-    Of several segmentations, the one with the clearest edges is kept.
+    Of several segmentations, it keeps the one with the clearest edges that has the curve in its middle. One that takes
+    in a shadow is off to one side.
     """
     results = [_traced(view, guess._replace(half_widths=np.full(STATIONS, share * guess.length))) for share in _GUESSES]
-    contrast, body, tip = max(results, key=lambda result: result[0])
+    offsets = [abs(((body.points - guess.points) / guess.tangents).imag.mean()) for _, body, _ in results]
+    scores = [result[0] for result in results] / (1 + np.square(np.array(offsets) / (_AIM * guess.length)))
+    contrast, body, tip = results[scores.argmax()]
     if abs(body.points[-1] - guess.points[-1]) > 0.1 * guess.length + body.half_widths.mean():
         raise InvalidValueError("no body with two clear edges runs through these pixels to the tip")
     face = body.points[-1] + 1j * body.tangents[-1] * body.half_widths[-1] * np.array([[-0.5, 0, 0.5]])
@@ -167,4 +173,4 @@ def _traced(view: View, guess: Ribbon) -> tuple[float, Ribbon, Tip]:
 def _contrast(view: View, points: Points, outwards: Points, reach: float = 1.5) -> Array:
     """Return the change of colour across a 2D array of points, from `reach` pixels inside to as many outside."""
     inner, outer = (view.colours(points + outwards * shift) for shift in (-reach, reach))
-    return np.asarray(np.linalg.norm(inner - outer, axis=-1))
+    return difference(inner, outer)
