@@ -25,7 +25,7 @@ from softtwin.robots.arm.evaluate import estimates, rmse_deg
 from softtwin.sim import ArmTwin, Randomization
 from softtwin.sim.cameras.bellow.pictures import BellowCameras
 
-_TITLE = "The arm sees itself"
+_TITLE = "Hofer et al.: the arm sees itself"
 _SAMPLES, _TEST_SAMPLES, _EPOCHS = 10_000, 2560, 6
 _SECONDS = 20.0
 _VIEWS = ((0, 30), (0, 0), (0, -30), (30, 0), (-30, 0))
@@ -40,14 +40,16 @@ _LINES: dict[str, dict[str, Any]] = {
 def vision(folder: Path, seed: int) -> Section:
     """Train `vision.onnx` on random builds, map its error on unseen builds, and control one of those by vision."""
     opening: list[str | Picture] = [
-        "A camera in each bellow sees white rings on its cushions and dots on its top layer, as in Hofer et al. "
+        "This repeats the study of Hofer et al., “A Vision-based Sensing Approach for a Spherical Soft Robotic Arm”. "
+        "A camera in each bellow sees white rings on its cushions and dots on its top layer. "
         "All pictures and errors here are simulated, so they do not compare with that paper's 1.25° on a real arm.",
         _views(),
     ]
     try:
         from softtwin.robots.arm.train import train
     except MissingExtraError as error:
-        return Section(_TITLE, [*opening, f"The estimator is skipped: {error}"])
+        skipped = f"The estimator for the arm's cameras is skipped: {error}"
+        return Section(_TITLE, [*opening, skipped], skipped)
 
     model = folder / "vision.onnx"
     with tempfile.TemporaryDirectory(dir=folder) as name:  # The data sets take 0.7 GB.
@@ -78,6 +80,8 @@ def vision(folder: Path, seed: int) -> Section:
                 [["RMS tracking error", f"{by_vision.rmse_deg:.2f}°", f"{by_sensor.rmse_deg:.2f}°"]],
             ),
         ],
+        f"On the study of Hofer et al., the cameras inside the arm's bellows give its pose within "
+        f"{rmse_deg(errors):.2f}° RMS, on builds that the network has not seen.",
     )
 
 
@@ -122,15 +126,15 @@ def _estimation_plot(estimator: VisionEstimator, seed: int) -> Picture:
     estimated, true = np.swapaxes(rows, 0, 1)
     return _traces(
         [estimated, true],
-        f"The paper's Figure 8, on an unseen build: an episode of steps and one of ramps, under motion capture. The "
-        f"estimate is {1e3 * np.mean(ages):.0f} ms old on average, and {rmse_deg(estimated - true):.2f}° RMS in error.",
+        f"Figure 8 of Hofer et al., on an unseen build: an episode of steps and one of ramps, under motion capture. "
+        f"The estimate is {1e3 * np.mean(ages):.0f} ms old on average, and {rmse_deg(estimated - true):.2f}° RMS off.",
     )
 
 
 def _control_plot(path: Path) -> Picture:
     with Recording(path) as recording:
         poses = [recording[name][:] for name in ("pose", "true_pose", "reference")]
-    return _traces(poses, f"The paper's Figure 9: the cameras close the loop. The recording is {path.name}.")
+    return _traces(poses, f"Figure 9 of Hofer et al.: the cameras close the loop. The recording is {path.name}.")
 
 
 def _traces(poses: list[Array], caption: str) -> Picture:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from softtwin.agents.spiral_models.graphs import import_torch
 from softtwin.data.readers.images import write_image
-from softtwin.demos.studies.bend import DEFAULT, ORDERS, describe, run_study
+from softtwin.demos.studies.bend import DEFAULT, ORDERS, PAPER, describe, run_study
 from softtwin.errors import MissingExtraError
 from softtwin.hw.markers.overlay import overlay
 from softtwin.lab.collect_bend import collect_bend
@@ -41,13 +41,16 @@ def shape_and_payload(folder: Path, seed: int) -> Section:
         f"{1e3 * found.payload:.2f} g (95 %: {1e3 * found.low:.2f} to {1e3 * found.high:.2f} g)."
     )
     return Section(
-        "Shape and payload from a camera",
+        "Mei et al.: shape and payload from a camera",
         [
-            "A synthetic side camera films the bending actuator. The tracker finds its five markers among the clutter, "
-            f"and labels the {len(samples)} samples of bend-samples.h5. The studies below are those of Mei et al., "
-            "on fewer samples than their 900: softtwin reproduce-spiral runs them at full size.",
+            f"This repeats the studies of {PAPER}. A synthetic side camera films the bending actuator. "
+            "The tracker finds its five markers among the clutter, "
+            f"and labels the {len(samples)} samples of bend-samples.h5. That is fewer than the paper's 900: "
+            "softtwin reproduce-spiral runs the studies at full size.",
             *skipped,
             Picture.of_figure(figure, caption),
             *describe(study),
         ],
+        f"On the study of Mei et al., one picture of the actuator gives its payload of {1e3 * _PAYLOAD:g} g as "
+        f"{1e3 * found.payload:.2f} g.",
     )

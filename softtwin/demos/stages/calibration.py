@@ -72,7 +72,7 @@ def calibration(folder: Path, seed: int) -> Section:
     errors = [f"{error:.2f}°" for error in (before.scores.rmse_deg, after.scores.rival_rmse_deg, after.scores.rmse_deg)]
     where = f"as a plain twin, since {missing}" if missing else "behind the virtual rig's firmware and drivers"
     return Section(
-        "Calibration makes it your robot",
+        "Calibrate the hidden arm",
         [
             f"A simulated arm with hidden parameters ran the identification sequence for {_SECONDS:g} s, {where}. The "
             f"calibration knew only its length, mass and air supply. It wrote {CALIBRATED}, which any command takes "
@@ -84,6 +84,8 @@ def calibration(folder: Path, seed: int) -> Section:
             Table(["", "Default twin", "Best rival", "Calibrated twin"], [["RMS error", *errors]]),
             overlay(after),
         ],
+        f"A {_SECONDS:g} s recording of an arm with hidden parameters gives a twin that predicts a new run within "
+        f"{errors[2]} RMS. The default twin is {errors[0]} off, and the best black-box model {errors[1]}.",
     )
 
 

@@ -1,7 +1,6 @@
-"""The demo's last stage: controllers designed on the calibrated twin drive the hidden arm, using its cameras."""
+"""The demo's stage in which controllers that were designed on the calibrated twin drive the hidden arm."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 
 from softtwin.agents import Policy, controller_for
@@ -15,6 +14,7 @@ from softtwin.robots import arm
 from softtwin.sim import ArmTwin
 
 _STEPS, _EPISODES = 1_000_000, 3
+_NAMES = {"pi": "PI", "pi-ff": "PI with feedforward", "mpc": "MPC", "policy": "a learned policy"}
 
 
 def sim_to_real(folder: Path, seed: int) -> Section:
@@ -34,10 +34,16 @@ def sim_to_real(folder: Path, seed: int) -> Section:
         training = Picture.of_figure(learning_plot(policy.details["curve"]), caption)
 
     rigs = {"hidden arm": hidden_rig(seed, twin, cameras=estimator is not None)}
-    scores = section(compare(arm.TRACK.id, controllers, rigs, _EPISODES, seed, estimator=estimator), _EPISODES)
+    entries = compare(arm.TRACK.id, controllers, rigs, _EPISODES, seed, estimator=estimator)
+    errors = ", ".join(f"{each.scores['rmse_deg']:.2f}° for {_NAMES[each.controller]}" for each in entries)
     sensor = "only the cameras inside its bellows" if estimator else "its pose sensor"
     text = (
         f"Each controller knows only {CALIBRATED}. It drives the arm with the hidden parameters, sensing by {sensor}. "
         "The scores use the true pose, and all are simulated."
     )
-    return replace(scores, title="From the twin to the rig", parts=[text, training, *scores.parts])
+    return Section(
+        "Control it from the calibrated twin",
+        [text, *section(entries, _EPISODES).parts, training],
+        f"Controllers that know only that twin then drive the hidden arm, sensing by {sensor}. The RMS tracking error "
+        f"is {errors}." + f" {training}" * isinstance(training, str),
+    )

@@ -49,16 +49,19 @@ def on_the_rig(folder: Path, seed: int) -> Section:
     axes[0].legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False)
     sensor = "the vision estimator" if estimator else "the pose sensor"
     difference = np.sqrt(np.mean((poses[0] - poses[1]) ** 2))
+    faults = [[text, *_inject(name)] for name, text in _FAULTS.items()]
     return Section(
-        "The same code on the virtual rig",
+        "Run the same code on a rig",
         [
             f"PI control on {sensor} runs twice, with only the argument rig changed. The virtual rig is the real "
             "serial driver and the firmware's C core, with the twin as their plant. No hardware is involved.",
             Table(["Rig", "RMS tracking error", "Recording"], rows),
             Picture.of_figure(figure, f"The two runs are {difference:.3f}° RMS apart (simulated)."),
             "A fault vents the rig, and the error names its cause.",
-            Table(["Fault", "Told to vent after", "Error"], [[text, *_inject(name)] for name, text in _FAULTS.items()]),
+            Table(["Fault", "Told to vent after", "Error"], faults),
         ],
+        f"The same code runs on a virtual rig, through the real driver and firmware. Each of {len(faults)} injected "
+        f"faults vents it within {max(int(row[1].split()[0]) for row in faults)} ms.",
     )
 
 

@@ -1,7 +1,8 @@
-"""The demo's first stages: the bending actuator and the arm under PI control, and a data set of randomised twins."""
+"""The demo's stages for the bending actuator and the arm under PI control, and a data set of randomised twins."""
 
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,9 +34,10 @@ def closed_loop(folder: Path, seed: int) -> Section:
         rows.append([name, f"{result.seconds:g} s", f"{result.rmse_deg:.2f}°", path.name])
         with Recording(path) as recording:
             plots.append(Picture.of_figure(tracking_plot(recording), f"{name}: three episodes of 10 s."))
-    frames = [np.hstack(pair) for pair in zip(*(_animate(task, seed) for task in _ROBOTS.values()), strict=True)]
+    films = (film(task, "pi-ff", seed, _STEPS_PER_FRAME, reference="ramps") for task in _ROBOTS.values())
+    frames = [np.hstack(pair) for pair in zip(*films, strict=True)]
     return Section(
-        "Both robots follow their references",
+        "The actuator and the arm track references",
         [
             "PI with feedforward runs at 50 Hz over the simulated valves, air, materials and sensors. The actuator "
             "carries a payload that its controller does not know. All figures are simulated, on twins whose "
@@ -44,6 +46,7 @@ def closed_loop(folder: Path, seed: int) -> Section:
             Table(["Robot", "Duration", "RMS tracking error", "Recording"], rows),
             *plots,
         ],
+        f"Under PI with feedforward, the actuator tracks within {rows[0][2]} RMS and the arm within {rows[1][2]}.",
     )
 
 
@@ -61,10 +64,10 @@ def data_set(folder: Path, seed: int) -> Section:
     axes[0].set_ylabel("episodes")
     axes[-1].legend(frameon=False)
     return Section(
-        "A synthetic data set",
+        "Randomised twins make a data set",
         [
-            f"Each robot ran {_EPISODES} episodes of 10 s in one batch, under the same PI gains. Every episode "
-            "has its own stiffness, gain, damping, creep, valve, sensor delay and payload.",
+            f"The actuator and the arm each ran {_EPISODES} episodes of 10 s in one batch, under the same PI gains. "
+            "Every episode has its own stiffness, gain, damping, creep, valve, sensor delay and payload.",
             Table(["RMS tracking error", *KINDS, "Data set"], rows),
             Picture.of_figure(figure, "The spread over plants and references (simulated)."),
         ],
@@ -79,12 +82,13 @@ def _record_episodes(task: Task, path: Path, seed: int) -> Array:
     return squared_errors(channels).reshape(_EPISODES, -1).mean(axis=1)
 
 
-def _animate(task: Task, seed: int) -> list[np.ndarray]:
-    with closing(open_task(task.id, reference="ramps")) as tracking:
-        controller, (observations, _) = controller_for("pi-ff", tracking), tracking.reset(seed)
+def film(task: Task, controller: str, seed: int, steps_per_frame: int, **settings: Any) -> list[np.ndarray]:
+    """Run one episode, and return its frames."""
+    with closing(open_task(task.id, **settings)) as opened:
+        act, (observations, _) = controller_for(controller, opened), opened.reset(seed)
         frames = []
-        for step in range(tracking.episode_steps):
-            observations, _, _ = tracking.step(controller(observations))
-            if step % _STEPS_PER_FRAME == 0:
-                frames.append(draw(tracking, 0))
+        for step in range(opened.episode_steps):
+            observations, _, _ = opened.step(act(observations))
+            if step % steps_per_frame == 0:
+                frames.append(draw(opened, 0))
     return frames

@@ -33,4 +33,7 @@ def reaching(folder: Path, seed: int) -> Section:
         f"the goal: {scores['error_pct']:.2f} % of the length. This is simulated, with assumed parameters."
     )
     picture = Picture.of_frames(frames, _STEPS_PER_FRAME * STEP, "The first 2 s of each episode. Orange is the goal.")
-    return Section("A trunk reaches in three dimensions", [text, picture])
+    finding = (
+        f"A trunk of two segments reaches goals in space within {scores['error_mm']:.1f} mm, under an unknown payload."
+    )
+    return Section("The trunk reaches in three dimensions", [text, picture], finding)

@@ -21,6 +21,7 @@ from softtwin.physics import Beam, Spiral
 from softtwin.robots.bend.evaluate import SHAPE_SCORES, payload_errors, shape_errors
 from softtwin.sim import BendTwin
 
+PAPER = "Mei et al., “Learning-Based Modeling of Soft Actuators Using Euler Spiral-Inspired Curvature”"
 ORDERS = (2, 1, 0)
 HELD_OUT = 40
 EXAMPLES = ((40e3, 23.7e-3), (100e3, 9.0e-3))
@@ -52,7 +53,7 @@ def reproduce(out: FilePath, seed: int = 0, overwrite: bool = False) -> dict[str
     check_free(out, overwrite)
     import_torch("The paper's networks")
     study = run_study(collect_bend(seed=seed), seed, ORDERS)
-    section = Section("Mei et al. on the twin", describe(study))
+    section = Section("Mei et al. on the twin", [f"This repeats the studies of {PAPER}.", *describe(study)])
     write_report(out, "Euler-spiral models of a soft actuator", [section], overwrite)
     names = *SHAPE_SCORES, "payload_error_pct"
     return {
@@ -122,14 +123,16 @@ def describe(study: Study) -> list[str | Table | Picture]:
         "figures, so only the contact rows test them. The paper's text does not give the contact's direction. Here the "
         "force is normal to the tip, and a line then fits the curvature better than the paper found.",
         Table(["R²", "Linear (N = 1)", "Quadratic (N = 2)"], fits),
-        Picture.of_figure(_r_squared_plot(study.r_squared), "The paper's Figure 5, on the twin."),
+        Picture.of_figure(_r_squared_plot(study.r_squared), "Figure 5 of Mei et al., on the twin."),
         f"The models learn from {study.shapes[DEFAULT].card.details['samples']} samples, each labelled from a "
         f"synthetic picture, and are scored on {HELD_OUT} others against the twin's true state. N is the order of the "
         "spiral in the paper's method. The paper's own rows come from a real rig, with its own noise and bias, so "
         "they cannot be ranked against the twin's.",
         Table(["Table I: error, % of the length", "At 1/3", "At 2/3", "At the tip"], [row[:4] for row in errors]),
         Table(["Table II: error, % of the payload range", "Payload"], [row[::4] for row in errors]),
-        Picture.of_figure(_examples_plot(study.shapes), "The paper's Figure 8: predicted shapes on the twin's image."),
+        Picture.of_figure(
+            _examples_plot(study.shapes), "Figure 8 of Mei et al.: predicted shapes on the twin's image."
+        ),
     ]
 
 

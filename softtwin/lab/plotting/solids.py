@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from softtwin.checks import Array
 
-_AROUND = np.linspace(0, 2 * np.pi, 25)
-_QUARTER = np.linspace(0, np.pi / 2, 10)
+_AROUND = np.linspace(0, 2 * np.pi, 33)
+_QUARTER = np.linspace(0, np.pi / 2, 12)
 
 
 @dataclass(frozen=True)

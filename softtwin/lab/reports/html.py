@@ -5,6 +5,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
+from pathlib import Path
 
 import jinja2
 import numpy as np
@@ -29,6 +30,11 @@ class Picture:
         buffer = io.BytesIO()
         figure.savefig(buffer, format="png", dpi=110)
         return cls(_uri("png", buffer), caption)
+
+    @classmethod
+    def of_file(cls, path: Path, caption: str) -> "Picture":
+        """Embed a PNG or GIF file."""
+        return cls(_uri(path.suffix[1:], io.BytesIO(path.read_bytes())), caption)
 
     @classmethod
     def of_frames(cls, frames: Sequence[NDArray[np.uint8]], seconds_each: float, caption: str) -> "Picture":
@@ -61,12 +67,24 @@ class Section:
 
     title: str
     parts: Sequence[str | Table | Picture]
+    finding: str = ""
+    """The section's result in a sentence or two, for the report's summary."""
+    chapter: str = ""
+    """The heading that it shares with its neighbours. A report with chapters has a summary and a table of contents."""
 
 
-def write_report(path: FilePath, title: str, sections: Sequence[Section], overwrite: bool = False) -> None:
-    """Write the report. All text is escaped."""
+def write_report(
+    path: FilePath,
+    title: str,
+    sections: Sequence[Section],
+    overwrite: bool = False,
+    opening: Sequence[str | Picture] = (),
+) -> None:
+    """Write the report, with `opening` under its title. All text is escaped."""
     source = resources.files("softtwin.lab.reports").joinpath("report.html").read_text(encoding="utf-8")
-    page = jinja2.Template(source, autoescape=True).render(title=title, sections=sections, version=softtwin.__version__)
+    page = jinja2.Template(source, autoescape=True).render(
+        title=title, opening=opening, sections=sections, version=softtwin.__version__
+    )
     with atomic(path, overwrite) as draft:
         draft.write_text(page, encoding="utf-8")
 
