@@ -151,3 +151,13 @@ def test_a_trunk_takes_a_design_for_each_segment_and_a_gripper_one_for_all_finge
 def test_a_design_is_drawn(design):
     (axes,) = softtwin.plot(design).axes
     assert np.ptp(axes.get_ylim()) == pytest.approx(2e3 * design.section().radius, rel=0.25)
+
+
+@pytest.mark.slow
+def test_calibration_starts_from_a_design_whose_modulus_is_wrong(tmp_path):
+    (tmp_path / "design.toml").write_text(FILE)
+    real = loaded(tmp_path, FILE + 'modulus = "470 kPa"\n')
+    softtwin.excite("bend", tmp_path / "run.h5", real, 30.0, seed=0)
+    fitted = softtwin.calibrate("bend", tmp_path / "run.h5", start=tmp_path / "design.toml", residual=False).twin.beam
+    assert fitted.bending_stiffness == pytest.approx(real.beam.bending_stiffness, rel=0.1)
+    assert fitted.moment_per_pressure == pytest.approx(real.beam.moment_per_pressure, rel=0.1)
