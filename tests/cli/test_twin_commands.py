@@ -95,7 +95,10 @@ def test_ctrl_c_inside_a_finaliser_still_stops_the_command(monkeypatch):
 def test_the_demo_writes_one_self_contained_report(tmp_path):
     report = json.loads(softtwin("demo --out demo --json").stdout)["report"]
     page = (tmp_path / report).read_text("utf-8")
-    sources = re.findall(r'(?:src|href)="(.{14})', page)
+    sources = re.findall(r'(?:src|href)="(?!#)(.{14})', page)
+    headings = re.findall(r"<h2>(.*?)</h2>", page)
+    assert headings[:3] == ["Summary", "Contents", "From a hidden robot to its control"] and "papers" in headings[-1]
+    assert re.findall(r'href="#(.+?)"', page) == re.findall(r'<h3 id="(.+?)"', page) != []
     assert set(sources) == {"data:image/png", "data:image/gif"} and "Skipped" not in page
     errors = re.findall(r"<td>30 s</td><td>([\d.]+)°", page)
     assert len(errors) == 2 and float(errors[0]) < 7 and float(errors[1]) < 3
@@ -106,4 +109,5 @@ def test_the_demo_writes_one_self_contained_report(tmp_path):
 
 def test_markup_in_a_report_stays_text(tmp_path):
     write_report("r.html", "<b>", [Section("<b>", ["<b>", Table(["<b>"], [["<b>"]])])])
-    assert "<b>" not in (tmp_path / "r.html").read_text("utf-8")
+    write_report("long.html", "<b>", [Section("<b>", [], finding="<b>", chapter="<b>")], opening=["<b>"])
+    assert "<b>" not in (tmp_path / "r.html").read_text("utf-8") + (tmp_path / "long.html").read_text("utf-8")

@@ -159,7 +159,7 @@ def _beams(spirals: Spiral, beam: Beam | None) -> Bodies:
             return [Solid(points, 0.0)]
         along = np.array([np.cos(spiral.base_angle), np.sin(spiral.base_angle), 0.0])
         clamp = Solid(points[0] - np.outer([0.04 * length, 0], along), radius + 0.06 * length, RIGID)
-        return [Solid.rounded(points, radius) if radius else Solid(points, 0.0), clamp]
+        return [Solid(points, radius).rounded() if radius else Solid(points, 0.0), clamp]
 
     def markers(at: Index) -> Array:
         points = in_space(spirals[at].markers) if isinstance(spirals, FittedSpiral) else _no_points(at)
@@ -186,7 +186,8 @@ def _trunks(backbones: Backbone, trunk: Trunk | None) -> Bodies:
     def solids(at: Index) -> list[Solid]:
         frames = backbones[at].transform(np.concatenate(arcs) * length / edges[-1])[:, :3]
         each_piece = zip(np.split(frames, np.cumsum([len(s) for s in arcs[:-1]])), pieces, strict=True)
-        return [*(Solid(own[..., 3], radii, color, own[..., 0]) for own, (_, radii, color) in each_piece), clamp]
+        *others, last = (Solid(own[..., 3], radii, color, own[..., 0]) for own, (_, radii, color) in each_piece)
+        return [*others, last.rounded() if backbones.contacts.obstacles else last, clamp]
 
     return Bodies(
         backbones.shape,
@@ -205,7 +206,7 @@ def _grippers(shapes: GripperShape) -> Bodies:
         return GripperShape(gripper, shapes.fingers[at]).points(count)
 
     def solids(at: Index) -> list[Solid]:
-        return [*(Solid.rounded(finger, radius) for finger in points(at, 30)), palm]
+        return [*(Solid(finger, radius).rounded() for finger in points(at, 30)), palm]
 
     return Bodies(shapes.fingers.shape[:-1], solids, lambda at: points(at, 2)[..., -1, :], False)
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from softtwin.checks import Array
 
 _AROUND = np.linspace(0, 2 * np.pi, 33)
+_END = np.linspace(0, 1, 4)[:, None, None]
 _QUARTER = np.linspace(0, np.pi / 2, 12)
 
 
@@ -35,12 +36,12 @@ class Solid:
         points = np.vstack([start - reach, side, (end + reach)[::-1]])
         return cls(points, np.r_[radii, np.full(len(side), radius), radii[::-1]], color)
 
-    @classmethod
-    def rounded(cls, points: Array, radius: float) -> Self:
-        """Make a body of one radius that ends in a half ball, as a beam does where it touches things."""
-        direction = cls(points, radius)._tangents()[-1]
-        cap = points[-1] + radius * np.outer(np.sin(_QUARTER[1:]), direction)
-        return cls(np.vstack([points, cap]), radius * np.r_[np.ones(len(points)), np.cos(_QUARTER[1:])])
+    def rounded(self) -> "Solid":
+        """Return this solid with a half ball on its far end, as a body has where it touches obstacles."""
+        radii, angles = self._radii()[:, 0], _QUARTER[1:]
+        points = np.vstack([self.points, self.points[-1] + radii[-1] * np.outer(np.sin(angles), self._tangents()[-1])])
+        across = None if self.across is None else np.pad(self.across, ((0, len(angles)), (0, 0)), "edge")
+        return Solid(points, np.r_[radii, radii[-1] * np.cos(angles)], self.color, across)
 
     def outline(self) -> Array:
         """Return the polygon around a planar solid, of shape (2 n, 3)."""
@@ -62,12 +63,10 @@ class Solid:
         advance = np.linalg.norm(np.gradient(self.points, axis=0), axis=1)[:, None, None]
         normals = _unit(radial * advance - (tangents * np.gradient(radii, axis=0))[:, None])
         rings = self.points[:, None] + radii[:, None] * radial
-        # Each flat end is two more rings, at the rim and at the centre, whose normal is the tangent.
-        centers, ends = (
-            np.broadcast_to(each[[0, -1], None], (2, *rings.shape[1:])) for each in (self.points, tangents)
-        )
-        rings = np.concatenate([centers[:1], rings[:1], rings, rings[-1:], centers[1:]])
-        normals = np.concatenate([-ends[:1], -ends[:1], normals, ends[1:], ends[1:]])
+        # Each flat end is a few more rings, whose normal is the tangent.
+        first_end, last_end = (self.points[k] + _END * radii[k] * radial[k] for k in (0, -1))
+        backwards, forwards = (np.broadcast_to(each, first_end.shape) for each in (-tangents[0], tangents[-1]))
+        rings, normals = np.vstack([first_end, rings, last_end[::-1]]), np.vstack([backwards, normals, forwards])
         return _triangulated(rings), _triangulated(normals)
 
     def _radii(self) -> Array:

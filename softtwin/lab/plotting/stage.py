@@ -194,7 +194,7 @@ class Stage:
             # Two axes are turned over, so that the frame stays right-handed.
             getattr(axes, f"set_{name}lim")(ends[::-1] if self._hangs and name != "x" else ends)
             getattr(axes, f"{name}axis").set_major_locator(
-                MaxNLocator(max(3, round(5 * span / spans.max())), steps=[1, 2, 5, 10])
+                MaxNLocator(max(2, round(5 * span / spans.max())), steps=[1, 2, 5, 10], min_n_ticks=1)
             )
         if self._planar and self.is_new:
             axes.view_init(20, 25, vertical_axis="y")
