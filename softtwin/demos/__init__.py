@@ -41,7 +41,7 @@ STAGES = (
 _OPENING = (
     "softtwin calibrates a twin of a soft pneumatic robot from a short recording, trains estimators and controllers on "
     "it, and runs the same code on a rig. This report follows that path, and then shows each robot and two published "
-    "studies. Every figure was computed in this run, and all are simulated: none comes from a real robot."
+    "studies. Apart from the papers' own figures, all were simulated in this run. None comes from a real robot."
 )
 
 

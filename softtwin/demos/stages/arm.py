@@ -80,7 +80,7 @@ def vision(folder: Path, seed: int) -> Section:
                 [["RMS tracking error", f"{by_vision.rmse_deg:.2f}°", f"{by_sensor.rmse_deg:.2f}°"]],
             ),
         ],
-        f"On the study of Hofer et al., the cameras inside the arm's bellows give its pose within "
+        f"As in Hofer et al., the cameras inside the arm's bellows give its pose within "
         f"{rmse_deg(errors):.2f}° RMS, on builds that the network has not seen.",
     )
 

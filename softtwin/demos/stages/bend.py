@@ -51,6 +51,6 @@ def shape_and_payload(folder: Path, seed: int) -> Section:
             Picture.of_figure(figure, caption),
             *describe(study),
         ],
-        f"On the study of Mei et al., one picture of the actuator gives its payload of {1e3 * _PAYLOAD:g} g as "
+        f"As in Mei et al., one picture of the actuator gives its payload of {1e3 * _PAYLOAD:g} g as "
         f"{1e3 * found.payload:.2f} g.",
     )

@@ -85,7 +85,8 @@ def calibration(folder: Path, seed: int) -> Section:
             overlay(after),
         ],
         f"A {_SECONDS:g} s recording of an arm with hidden parameters gives a twin that predicts a new run within "
-        f"{errors[2]} RMS. The default twin is {errors[0]} off, and the best black-box model {errors[1]}.",
+        f"{errors[2]} RMS. The default twin is {errors[0]} off, and the best black-box model {errors[1]}. "
+        "The hidden arm obeys the twin's own equations, so a real one would fit less well.",
     )
 
 

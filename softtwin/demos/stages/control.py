@@ -36,14 +36,14 @@ def sim_to_real(folder: Path, seed: int) -> Section:
     rigs = {"hidden arm": hidden_rig(seed, twin, cameras=estimator is not None)}
     entries = compare(arm.TRACK.id, controllers, rigs, _EPISODES, seed, estimator=estimator)
     errors = ", ".join(f"{each.scores['rmse_deg']:.2f}° for {_NAMES[each.controller]}" for each in entries)
-    sensor = "only the cameras inside its bellows" if estimator else "its pose sensor"
+    sensor = "the cameras inside its bellows alone" if estimator else "its pose sensor"
     text = (
-        f"Each controller knows only {CALIBRATED}. It drives the arm with the hidden parameters, sensing by {sensor}. "
+        f"Each controller knows only {CALIBRATED}. It drives the arm with the hidden parameters, using {sensor}. "
         "The scores use the true pose, and all are simulated."
     )
     return Section(
         "Control it from the calibrated twin",
         [text, *section(entries, _EPISODES).parts, training],
-        f"Controllers that know only that twin then drive the hidden arm, sensing by {sensor}. The RMS tracking error "
+        f"Controllers that know only that twin then drive the hidden arm, using {sensor}. The RMS tracking error "
         f"is {errors}." + f" {training}" * isinstance(training, str),
     )
