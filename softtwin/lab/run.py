@@ -84,11 +84,14 @@ def run(
     """Run a controller on a task, episode after episode. `settings` are the env's, such as `control_rate`.
 
     Args:
-        controller: what `controller_for` takes. The default is the task's first, which is "pi" for tracking.
+        env: the task's name, such as "ArmTrack".
+        controller: a name such as "mpc", a policy's file, or your own class. The default is the task's first, which is
+            "pi" for tracking.
+        rig: what to run on: a name such as "twin" or "virtual", a twin or its file, a rig's file, or a `Rig`.
         seconds: the default is 30, or the length of a reference's table. A user's reference runs as one episode.
         out: a recording, which is also a data set for offline learning.
         estimator: a pose estimator or its model file, through which the controller sees the rig's cameras.
-        view: what `View` takes.
+        view: where to stream the run for Rerun, such as an .rrd file. See `View`.
         envs: the number of simulated robots that run side by side. The controller must then take a batch.
     """
     if seconds is not None and checks.positive("seconds", seconds) > checks.MAX_SECONDS:

@@ -42,6 +42,7 @@ def calibrate(
     """Fit a twin of the registered `robot` to data. The fit needs no initial guess, and is deterministic.
 
     Args:
+        data: the paths of one or more recordings or plain tables.
         start: a twin that describes the robot's size, mass, mounting and air supply, which are then not fitted.
             The default is the twin stored in the first recording that has one.
         freeze: parameters or groups that keep the start's values, such as "material" or "damping".
