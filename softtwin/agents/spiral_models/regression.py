@@ -14,7 +14,7 @@ _ROUNDS = 5
 _MIN_MARKER_NOISE = 2e-6
 _PRIOR_PRESSURE_NOISE = 1e-3
 _PRIOR_MEAN, _PRIOR_SPREAD = np.array([-8.0, -8.0, -13.0, 1.5, 1.5]), np.array([4.0, 4.0, 4.0, 1.0, 1.0])
-"""The prior's mean and spread of three log variances, and of how fast they fall with the pressure and payload degree."""
+"""The prior on three log variances, and on how fast they fall with the degree in the pressure and in the payload."""
 _BOUNDS = [(-25, 0)] * 3 + [(0.3, 6)] * 2
 """The bounds on the hyperparameters."""
 

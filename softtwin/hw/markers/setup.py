@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import least_squares, minimize_scalar
+from scipy.optimize import least_squares
 
 from softtwin import checks
 from softtwin.checks import Array
@@ -22,6 +22,8 @@ from softtwin.physics import FittedSpiral, Lens, MarkerLayout, fit_spiral
 _MOST_MARKERS = 16
 _MAX_GAP_RATIO = 1.4
 """How much longer or shorter than its fractions say a gap between two markers may be."""
+_MAX_TURN = 2.4
+"""The largest turn from one chord between markers to the next, in rad."""
 _MAX_KINK = 0.5
 """How far a chord between two markers may point from a smooth curve, in rad."""
 _TOLERANCE = 0.04
@@ -61,9 +63,18 @@ def learn_tracker(
     if fractions is not None and len(near) != len(fractions):
         raise InvalidValueError(f"give one pixel for each of the {len(fractions)} markers, base first; got {len(near)}")
     checks.whole("the number of markers", len(near), 3, _MOST_MARKERS)
+    advice = "Check the order of the pixels" + ", and the base angle" * (base_angle is not None)
     camera = lens or Lens(width=image.shape[1], height=image.shape[0])
+    if (camera.height, camera.width) != image.shape[:2]:
+        raise InvalidValueError(
+            f"the lens is for pictures of {camera.width} by {camera.height}, but this one is {image.shape[1]} by "
+            f"{image.shape[0]}: photograph the chessboard with the same camera and settings"
+        )
     default, names = MarkerLayout(), tuple(f"marker {index + 1}" for index in range(len(near)))
     blobs = clicked_blobs(image, near, names)
+    chords = np.diff(blobs.pixels @ (1, 1j))
+    for turn in np.flatnonzero(abs(np.angle(chords[1:] / chords[:-1])) > _MAX_TURN):
+        raise InvalidValueError(f"the markers double back at {names[turn + 1]}: check the order of the pixels")
     if fractions is None:
         fractions = _measured_fractions(camera.to_plane(blobs.pixels))
         names = default.names if fractions == default.fractions else names
@@ -80,10 +91,8 @@ def learn_tracker(
         return fit_spiral(points, np.multiply(arcs, length), order, direction, noise=1.0, length=length)
 
     if lens is None:
-        points = camera.to_plane(blobs.pixels)
-        rough = layout.fractions[-1] * length / np.linalg.norm(np.diff(points, axis=0), axis=1).sum()
-        scale = minimize_scalar(lambda s: through(s * points).residual, bounds=(0.7 * rough, 1.01 * rough)).x
-        camera = camera.moved(np.diag([1 / scale, 1 / scale, 1]))
+        scale = measure_arcs(camera.to_plane(blobs.pixels) @ (1, 1j))[-1] / (layout.fractions[-1] * length)
+        camera = camera.moved(np.diag([scale, scale, 1]))
     x, y = camera.to_plane(blobs.pixels[0])
     camera = camera.moved(np.array([[1, 0, x], [0, 1, y], [0, 0, 1]]))
     points = camera.to_plane(blobs.pixels)
@@ -92,9 +101,7 @@ def learn_tracker(
     smooth = layout.replace(fractions=np.r_[spacing[:-1], max(spacing[-1], 1)]).on(through(points, spacing))
     kinks = np.angle(np.diff(points @ (1, 1j)) / np.diff(smooth @ (1, 1j)))
     if abs(kinks).max() > _MAX_KINK:
-        raise InvalidValueError(
-            f"{names[1 + abs(kinks).argmax()]} is out of line with its neighbours: check the order of the pixels"
-        )
+        raise InvalidValueError(f"{names[1 + abs(kinks).argmax()]} is out of line with its neighbours. {advice}")
     curve, diameter = through(points), float(np.median(sizes))
     tracker = MarkerTracker(
         length=length,
@@ -120,7 +127,7 @@ def learn_tracker(
         )
         raise InvalidValueError(
             f"the tracker does not find all markers again in its own picture: {tracker.diagnosis(image, search)}. "
-            "Check the order of the pixels" + ", and the base angle" * (base_angle is not None)
+            f"{advice}"
         )
     tracker.measure(image)
     return tracker
