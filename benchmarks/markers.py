@@ -91,13 +91,12 @@ def hard_pictures(backdrops):
 
 
 def hard_times():
-    jobs = []
+    times = []
     for name in ("One colour", "Red or orange before wood", "Cables of the markers' colour", "Black markers"):
         for seed in SEEDS[:5]:
             bench, setup, clicks, pictures = trials(CASES[name], seed, 2)
             tracker = learn_tracker(setup, clicks, LENGTH, bench.fractions)
-            jobs += [partial(outcome, tracker, image, markers, bench.diameter) for image, markers, _ in pictures]
-    times = race(*jobs)
+            times += race(*(partial(outcome, tracker, image, truth, bench.diameter) for image, truth, _ in pictures))
     print(f"A hard 640×480 picture takes {duration(np.median(times))}, and at worst {duration(max(times))}.\n")
 
 

@@ -70,6 +70,7 @@ nav:
           - viewing.md
           - scaling.md
       - Sense by camera:
+          - markers.md
           - spiral.md
           - vision.md
       - Run on hardware:

@@ -1,1 +1,1 @@
-"""Tracking coloured markers on the bending actuator."""
+"""Tracking round markers on the bending actuator."""

@@ -71,7 +71,7 @@ def find_blobs(
     for start, stop in zip((0, *counts), counts, strict=False):
         shapes, colours, rings = measure_edges(detailed, np.vstack([points[start:stop], again]), diameter / factor)
         pixels, sizes = (shapes[:, :2] + 0.5) * factor - 0.5, shapes[:, 2] * factor
-        parts.append(Blobs(pixels, sizes, *shapes[:, 3:].T, colours, rings))
+        parts.append(Blobs(pixels, sizes, shapes[:, 3], shapes[:, 4], colours, rings))
         yield _distinct(Blobs.joined(parts), diameter)
         # A measurement can go astray from a start on a glint, so the best spots that failed get other starts.
         failed = (shapes[:, 3] * shapes[:, 4] < 0.8) | (abs(np.log(sizes / diameter)) > 0.25)
@@ -96,4 +96,4 @@ def _halved(image: Any, diameter: float, least: float) -> tuple[Image, int]:
         rows, columns = image.shape[0] // 2, image.shape[1] // 2
         image = cv2.resize(image[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
         factor *= 2
-    return np.require(image, requirements="CW"), factor
+    return np.require(image, requirements=("C", "W")), factor

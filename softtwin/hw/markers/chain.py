@@ -11,8 +11,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from softtwin.checks import Array
+
+Points = NDArray[np.complexfloating]
 
 BASE_RANGE = 0.1
 """How far the marker of a clamped base may be from the origin."""
@@ -63,7 +66,7 @@ class Chain(NamedTuple):
     mean_heading: float = 0.0
 
 
-def measure_arcs(points: Array, base_angle: float | None = None) -> Array:
+def measure_arcs(points: Points, base_angle: float | None = None) -> Array:
     """Return the arc length up to each point of a smooth curve. A chord is short of its arc by the curve's turn."""
     chords = np.diff(points)
     ends = np.append(0, np.cumsum(abs(chords))) / abs(chords).sum()

@@ -37,7 +37,7 @@ def to_hex(colour: ArrayLike) -> str:
 @functools.lru_cache(maxsize=64)
 def from_hex(colours: tuple[str, ...]) -> Array:
     """Return colours such as "#d82428" as RGB, of shape (n, 3). Empty text gives NaN."""
-    return np.array([list(bytes.fromhex(colour[1:])) or [math.nan] * 3 for colour in colours], float)
+    return np.array([[*bytes.fromhex(colour[1:])] if colour else np.full(3, np.nan) for colour in colours], float)
 
 
 def describe(colour: ArrayLike) -> str:

@@ -7,10 +7,11 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.hw.markers.appearance import Likeness
 from softtwin.hw.markers.blobs import Image
+from softtwin.hw.markers.chain import Points
 from softtwin.hw.markers.colours import describe
 
 
-def expected_positions(found: Array, arcs: Sequence[float], base_angle: float) -> Array:
+def expected_positions(found: Points, arcs: Sequence[float], base_angle: float) -> Points:
     """Guess where the missing markers are that follow one that was found. Positions are complex, and NaN if unknown."""
     guesses = np.full(len(found), np.nan, complex)
     known, along = np.r_[0j if np.isnan(found[0]) else found[0], found[1:]], np.asarray(arcs)

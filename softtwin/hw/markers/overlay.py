@@ -8,6 +8,7 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.hw.markers.base import Tracker
 from softtwin.hw.markers.blobs import Image
+from softtwin.hw.markers.chain import Points
 from softtwin.physics import Spiral
 
 _SHIFT = 4
@@ -47,7 +48,7 @@ def overlay(tracker: Tracker, image: Image, pixels: Array, shape: Spiral | None 
     return picture
 
 
-def _fixed(points: Array) -> Any:
+def _fixed(points: Points) -> Any:
     """Return complex pixels as OpenCV's fixed-point coordinates."""
     return np.rint(np.column_stack([points.real, points.imag]) * (1 << _SHIFT)).astype(np.int32)
 
@@ -55,7 +56,7 @@ def _fixed(points: Array) -> Any:
 class _Labels:
     """Labels that stay inside a picture, apart from each other and clear of some points. Pixels are complex."""
 
-    def __init__(self, picture: Any, size: float, obstacles: Array, clearance: float) -> None:
+    def __init__(self, picture: Any, size: float, obstacles: Points, clearance: float) -> None:
         self._picture, self._size = picture, size
         self._centres, self._halves = obstacles, np.full(len(obstacles), clearance * (1 + 1j))
 

@@ -13,7 +13,7 @@ from softtwin.checks import Array
 from softtwin.errors import InvalidValueError
 from softtwin.hw.markers.appearance import MAX_DECOYS, Learned
 from softtwin.hw.markers.blobs import Blobs, Image
-from softtwin.hw.markers.chain import BASE_RANGE, measure_arcs
+from softtwin.hw.markers.chain import BASE_RANGE, Points, measure_arcs
 from softtwin.hw.markers.clicks import clicked_blobs
 from softtwin.hw.markers.colours import to_hex
 from softtwin.hw.markers.tracker import MarkerTracker
@@ -53,11 +53,8 @@ def learn_tracker(
         base_angle: the direction of the clamp, in rad. If left out, it is read from the picture.
         clamped: whether the base stays in its place in every picture.
     """
-    near, length, image = (
-        checks.vectors("near", near, 2).reshape(-1, 2),
-        checks.positive("length", length),
-        np.asarray(image),
-    )
+    near, length = checks.vectors("near", near, 2).reshape(-1, 2), checks.positive("length", length)
+    image = np.asarray(image)
     if image.dtype != np.uint8 or image.shape[2:] != (3,):
         raise InvalidValueError(f"give an RGB image of type uint8, got shape {image.shape} and {image.dtype}")
     if fractions is not None and len(near) != len(fractions):
@@ -166,7 +163,7 @@ def _body_colours(image: Image, blobs: Blobs) -> tuple[str, ...]:
     def share(colour: Array, seen: Array) -> float:
         return float(np.mean(np.linalg.norm(seen - colour, axis=1) < 15 + 0.12 * np.linalg.norm(colour)))
 
-    def at(points: Array) -> Array:
+    def at(points: Points) -> Array:
         rows, columns = points.imag.clip(0, image.shape[0] - 1), points.real.clip(0, image.shape[1] - 1)
         return image[rows.astype(int), columns.astype(int)].astype(float)
 

@@ -31,7 +31,7 @@ def find_spots(image: NDArray[np.uint8], diameter: float, table: NDArray[np.floa
 
 
 @inlined
-def _difference(image: Any, row: int, column: int, red: int, green: int, blue: int) -> int:
+def _difference(image: Any, row: int, column: int, red: Any, green: Any, blue: Any) -> Any:
     """Return how far a pixel is from this colour. The picture's border goes on beyond it."""
     y, x = np.uintp(min(max(row, 0), image.shape[0] - 1)), np.uintp(min(max(column, 0), image.shape[1] - 1))
     return (
@@ -42,7 +42,7 @@ def _difference(image: Any, row: int, column: int, red: int, green: int, blue: i
 
 
 @inlined
-def _contrast(image: Any, row: int, column: int, ring: Any, red: int, green: int, blue: int) -> tuple[int, int]:
+def _contrast(image: Any, row: int, column: int, ring: Any, red: Any, green: Any, blue: Any) -> tuple[int, int]:
     """Return the lowest and the third lowest contrast along eight lines through a pixel, or zeros if that is too low.
 
     A line's contrast is that of its weaker end. An edge, a corner or a stripe has little along most lines, and a spot
