@@ -38,6 +38,8 @@ class BulletRig(EngineArm):
     `get_state` clears PyBullet's cache of contact points, so a run in contact differs a little from one without it.
     """
 
+    _interval_ticks = 4
+
     def __init__(
         self,
         twin: ArmTwin | Arm = ArmTwin(),  # noqa: B008  It is immutable.

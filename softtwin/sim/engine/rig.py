@@ -49,7 +49,6 @@ class EngineRig(TwinRig):
 
     copies_robots = False
 
-    _interval_ticks = 4
     _exchange: ClassVar[Exchange]
     _step_limit = np.inf
     """The longest step that the user allows, in s."""

@@ -19,7 +19,7 @@ from softtwin.sim.mujoco.scene import BASE, SURFACE, upright
 class MujocoArm(MujocoRig, EngineArm):
     """A batch of arms in MuJoCo."""
 
-    _phase_per_step = 0.08
+    _phase_per_step = 0.04
 
     @staticmethod
     def build(base: mujoco.MjsBody, twin: ArmTwin, links: int | None = None) -> None:

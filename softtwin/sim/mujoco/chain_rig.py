@@ -18,7 +18,7 @@ from softtwin.physics.curves import legendre
 from softtwin.physics.material import stiffening
 from softtwin.physics.trunk.rod import RATE, STRAIN
 from softtwin.sim.mujoco.chain_laws import EXCHANGE, Tables, response
-from softtwin.sim.mujoco.chains import Chain, refinement_for
+from softtwin.sim.mujoco.chains import Chain, lowest_frequency, refinement_for
 from softtwin.sim.mujoco.rig import Chambers, MujocoRig
 from softtwin.sim.mujoco.scene import BASE, LONGEST_STEP, add_tracking
 
@@ -106,20 +106,15 @@ class ChainRig(MujocoRig):
         gas = self._gas_step(bounds, _LEAST_GAS / (self._randomization.stiffening() if self._randomization else 1.0))
         if self._chosen_step:
             return gas
-        own = min(_PHASE_PER_STEP * math.sqrt(robot.damping_time / (2 * self._frequency())), LONGEST_STEP)
+        own = min(_PHASE_PER_STEP * math.sqrt(robot.damping_time / (2 * lowest_frequency(robot))), LONGEST_STEP)
         return min(gas, max(own / refinement_for(robot), _SHORTEST_CHOICE))
 
     def _relax(self) -> None:
         _at_rest(self._chain, self._chain["ahead"])
 
     def _quarter_swing(self) -> float:
-        return max(math.pi / 2 / self._frequency(), self._chains[0].robot.damping_time)
-
-    def _frequency(self) -> float:
-        """About the lowest natural frequency of a chain with no payload, in rad/s."""
-        chain = self._chains[0]
-        stiffest = max(np.max(each.bending_stiffness) for each in chain.segments)
-        return 3.516 * math.sqrt(stiffest / (chain.robot.mass * chain.robot.length**3))
+        robot = self._chains[0].robot
+        return max(math.pi / 2 / lowest_frequency(robot), robot.damping_time)
 
     def _armature(self, fields: Any, size: int) -> Array:
         stiffness = np.broadcast_to(fields["stiffness"], (size, len(self._tables.fields["stiffness"])))

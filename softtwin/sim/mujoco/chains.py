@@ -133,16 +133,25 @@ def links_for(bend: float, segments: int = 1, refinement: float = 1.0) -> int:
     return min(2 * math.ceil(total / (2 * segments)), MAX_LINKS)
 
 
-def refinement_for(robot: Beam | Trunk) -> float:
-    """How many times finer than usual a chain must be, from 1 to 2, because its weight magnifies every error.
+def lowest_frequency(robot: Beam | Trunk) -> float:
+    """About the lowest natural frequency of a robot with no payload, in rad/s."""
+    return 3.516 * math.sqrt(_base_stiffness(robot) / (max(robot.mass, 1e-30) * robot.length**3))
 
-    That holds for a robot that stands. A column buckles under its own weight W where W L² / EI is 7.8.
+
+def refinement_for(robot: Beam | Trunk) -> float:
+    """How many times finer than usual a chain must be, from 1 to 2, because the robot magnifies its errors.
+
+    A robot that stands does so by its weight W, which buckles it where W L² / EI is 7.8. One that has little damping
+    does so by ringing, while its phase drifts.
     """
-    if isinstance(robot, Beam):
-        gravity, stiffness = robot.gravity * math.sin(robot.base_angle), robot.bending_stiffness
-    else:
-        gravity, stiffness = -robot.gravity[2], np.min(robot.segments[0].bending_stiffness)
-    return float(np.clip(0.4 * robot.mass * gravity * robot.length**2 / stiffness, 1.0, 2.0))
+    gravity = robot.gravity * math.sin(robot.base_angle) if isinstance(robot, Beam) else -robot.gravity[2]
+    standing = 0.8 * robot.mass * gravity * robot.length**2 / _base_stiffness(robot)
+    damping_ratio = max(robot.damping_time * lowest_frequency(robot) / 2, 1e-3)
+    return min(max(standing, math.sqrt(0.18 / damping_ratio), 1.0), 2.0)
+
+
+def _base_stiffness(robot: Beam | Trunk) -> float:
+    return float(np.mean((robot if isinstance(robot, Beam) else robot.segments[0]).bending_stiffness))
 
 
 def rest_strains(segment: Segment) -> Array:
