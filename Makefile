@@ -30,7 +30,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 EXTRAS_demo := [train]
-EXTRAS_dev := [train,bullet,rig,view,cluster,ros,bench,docs,dev]
+EXTRAS_dev := [train,bullet,mujoco,rig,view,cluster,ros,bench,docs,dev]
 EXTRAS_docs := [docs]
 EXTRAS_bench := [train,bench]
 

@@ -57,6 +57,7 @@ nav:
           - simulating.md
           - design.md
           - trunk.md
+          - mujoco.md
           - bullet.md
           - plotting.md
       - Calibrate:
