@@ -145,7 +145,8 @@ def test_a_mount_that_turns_the_robot_gives_the_twin_of_that_mounting():
 
 def test_another_robot_carries_ours_and_starts_at_its_keyframe():
     lift = '<body name="lift"><joint name="z" type="slide"/><geom type="box" size=".02 .02 .02" pos="-.02 0 0"/></body>'
-    motor = '<actuator><position joint="z" kp="2000" dampratio="1"/></actuator><keyframe><key qpos="0.3" ctrl="0.3"/></keyframe>'
+    motor = '<actuator><position joint="z" kp="2000" dampratio="1"/></actuator>'
+    motor += '<keyframe><key qpos="0.3" ctrl="0.3"/></keyframe>'
     rig = MujocoRig(BendTwin(), scene=scene(lift, '<option integrator="implicitfast"/>' + motor), mount="lift")
     rest = rig.reset(0).true_pose
     assert rig.world.joint("z").qpos[0, 0] == 0.3 and not rig.contact_force().any()
@@ -208,7 +209,7 @@ def test_divergence_is_an_error_and_a_reset_recovers(tmp_path, monkeypatch):
     rig = MujocoRig(BendTwin(), 2, scene=scene(BALL))
     rig.reset(0)
     rig.world.qvel[1, 0] = 1e12
-    with pytest.raises(SolverError, match="robot 1, a .* has diverged"):
+    with pytest.raises(SolverError, match=r"robot 1, a .* has diverged"):
         held(rig, 0.0, 1)
     with pytest.raises(RigError, match="call reset"):
         held(rig, 0.0, 1)

@@ -51,8 +51,8 @@ class ChainRecord(FlexibleRecord):
     """The chains of one robot, in the fields of a `TrunkRecord`, so that the trunk's laws apply to them.
 
     Each element is a node. `ahead` are the strains half a step on, as MuJoCo holds them, and `earlier` their rates one
-    step ago. `lent` are the rates that they have been lent. `midway` is each chamber's swept volume at the middle of the last step. `seen` is the last position of
-    the tip that MuJoCo gave.
+    step ago. `lent` are the rates that the joints have been lent. `midway` is each chamber's swept volume at the middle
+    of the last step. `seen` is the last position of the tip that MuJoCo gave.
     """
 
     mass = Lanes()
@@ -143,7 +143,7 @@ Then come two of MuJoCo's tables: its sensors with the tip's column, and its con
 
 @inlined
 def _body(workspace: None, bodies: tuple[DynamicBlocks[ChainRecord], Any], index: int) -> ChainBody:
-    return (dynamic_block(bodies[0], index),) + bodies[1]  # noqa: RUF005  Numba cannot unpack into a tuple.
+    return (dynamic_block(bodies[0], index),) + bodies[1]
 
 
 @subroutine
