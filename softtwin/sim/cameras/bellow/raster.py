@@ -58,13 +58,13 @@ class Raster:
         count, (down, across) = len(layers), self._tiles
         tiles = np.empty((count, down * across, _TILE), np.uint8)
         scratch = np.empty((count // WIDTH + 1, 2, _TILE), f32)
-        run_blocks(_draw, count, 2e-7 * down * across, layers, sensors, keys, self._rays, _noise(), scratch, tiles)
+        run_blocks(_draw, count, 2e-7 * down * across, layers, sensors, keys, self._rays, noise_table(), scratch, tiles)
         rows = tiles.view(np.uint64).reshape(count, down, across, _SIDE).swapaxes(2, 3).copy().view(np.uint8)
         return np.ascontiguousarray(rows.reshape(count, down * _SIDE, across * _SIDE)[:, : self._height, : self._width])
 
 
 @functools.cache
-def _noise() -> Floats:
+def noise_table() -> Floats:
     """A table of Gaussian noise, which each tile reads from a random offset."""
     return np.random.default_rng(0).standard_normal(_NOISE_SAMPLES + _TILE, f32)
 
@@ -77,7 +77,7 @@ def _draw(
     sensors: Floats,
     keys: Keys,
     rays: Floats,
-    noise_table: Floats,
+    gaussians: Floats,
     scratch: Floats,
     tiles: NDArray[np.uint8],
 ) -> int:
@@ -93,7 +93,7 @@ def _draw(
                     break
             else:
                 _dots(stack[-1], xs, ys, light, uncovered)
-            samples = noise_table[np.intp(mix(keys[image] + np.uint64(tile)) % np.uint64(_NOISE_SAMPLES)) :]
+            samples = gaussians[np.intp(mix(keys[image] + np.uint64(tile)) % np.uint64(_NOISE_SAMPLES)) :]
             pixels = tiles[image, tile]
             for i in range(len(xs)):
                 exposure = light[i] * falloff[i] * max(f32(1) + slope_x * xs[i] + slope_y * ys[i], f32(0))
