@@ -16,6 +16,7 @@ _VERSION = 1
 _LATER_KEYS = {
     "board": ("response_time", "model", "adc_range", "dump_valve", "pump", "dac", "dac_addresses", "pins"),
     "pose": ("zero", "gain", "tag"),
+    "cameras": ("flip",),
     "pneumatics": ("pump",),
     "loop": ("tick", "tolerance"),
 }

@@ -162,6 +162,8 @@ class Cameras(_Part):
     """The width and height to ask of a USB camera."""
     size: tuple[Annotated[int, Field(gt=0)], Annotated[int, Field(gt=0)]] | None = None
     """The width and height that frames are scaled to."""
+    flip: tuple[Literal["none", "left-right", "top-bottom", "both"], ...] = ()
+    """How each camera's frames are flipped. "both" suits a camera that is turned by 180°."""
     exposure: Annotated[float | None, Unit("s", "ms"), Field(gt=0, le=0.1)] = None
     light: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The duty cycle of the LEDs."""
@@ -172,7 +174,7 @@ class Cameras(_Part):
 
     @model_validator(mode="after")
     def _lists_agree(self) -> Self:
-        for name in ("roles", "registers"):
+        for name in ("roles", "registers", "flip"):
             if len(getattr(self, name)) not in (0, len(self.sources)):
                 raise InvalidValueError(f"{name} must have one entry for each of the {len(self.sources)} sources")
         if len(set(self.sources)) < len(self.sources):

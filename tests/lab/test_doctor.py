@@ -45,6 +45,8 @@ def test_a_rig_that_differs_from_its_twin_passes():
         ("arm", "body-lost", "at rest", "body is lost"),
         ("arm", "camera-slow", "camera rate", "USB bus"),
         ("arm", "swapped-cameras", "camera order A", "camera B to place 1"),
+        ("arm", "camera-mirrored", "camera orientation A", '"left-right"'),
+        ("arm", "camera-upside-down", "camera orientation A", '"top-bottom"'),
         ("bend", "reversed-plumbing", "pressure loops", "board.polarity"),
     ],
 )
@@ -66,3 +68,28 @@ def test_a_robot_that_moves_seven_times_too_far_fails_or_with_no_twin_is_warned_
     motion = next(each for each in examine(setup, rig.pressure, rig.pose, None, rig.clock) if "motion" in each.check)
     assert motion.passed == (not twin)
     assert "against a gauge" in (motion.remedy if twin else motion.detail)
+
+
+def orientations(rig):
+    findings = examine(rig.setup, rig.pressure, rig.pose, rig.cameras, rig.clock)
+    return [finding for finding in findings if "orientation" in finding.check]
+
+
+def test_flipped_cameras_are_named_and_the_remedy_puts_them_right():
+    rig = VirtualRig("arm", cameras=True, plant=ArmTwin().replace(vision={"build": 4}))
+    rig.bench.inject("camera-mirrored", 0)
+    rig.bench.inject("camera-upside-down", 0)
+    found = orientations(rig)
+    assert [each.passed for each in found] == [False, True, True]
+    assert "turned by 180°" in found[0].detail and 'place 1 of cameras.flip to "both"' in found[0].remedy
+
+    rig = VirtualRig("arm", cameras=True)
+    rig.bench.inject("camera-mirrored", 0)
+    rig.cameras.settings = rig.cameras.settings.replace(flip=("left-right", "none", "none"))
+    assert [each.detail for each in orientations(rig)] == 3 * ["its picture moves as the twin's does"]
+
+
+def test_cameras_that_are_all_upside_down_are_found():
+    rig = VirtualRig("arm", cameras=True)
+    rig.cameras.settings = rig.cameras.settings.replace(flip=3 * ("top-bottom",))
+    assert [(each.passed, "upside down" in each.detail) for each in orientations(rig)] == 3 * [(False, True)]

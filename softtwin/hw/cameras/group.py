@@ -15,6 +15,8 @@ from softtwin.hw.drivers import Camera, Sample
 
 SLOWEST = 0.7
 """The share of its set rate that a camera must reach."""
+FLIPS = {"none": (), "left-right": (1,), "top-bottom": (0,), "both": (0, 1)}
+"""The axes of a frame that each value of `cameras.flip` reverses."""
 
 _RATE_WINDOW = 30
 _QUEUE_LENGTH = 4
@@ -41,6 +43,8 @@ class FrameGroups:
         size = self.settings.size
         if size and frame.value.shape[1::-1] != size:
             frame = frame._replace(value=cv2.resize(frame.value, size, interpolation=cv2.INTER_AREA))
+        if self.settings.flip:
+            frame = frame._replace(value=np.flip(frame.value, FLIPS[self.settings.flip[index]]))
         with self._lock:
             self._times[index].append(frame.time)
             self._rates[index] = _rate(self._times[index])

@@ -27,7 +27,7 @@ from softtwin.units import ATMOSPHERE
 FAULTS = (
     *("port-gone", "corrupt-bytes", "board-reset", "emergency-stop", "sensor-wire", "sensor-offset", "slipped-tube"),
     *("stuck-open", "stuck-closed", "reversed-plumbing", "swapped-tubes", "leak"),
-    *("body-lost", "camera-frozen", "camera-slow", "swapped-cameras"),
+    *("body-lost", "camera-frozen", "camera-slow", "swapped-cameras", "camera-mirrored", "camera-upside-down"),
 )
 
 _DUMP_CONDUCTANCE = 1e-8
@@ -152,6 +152,8 @@ class Bench:
         if "camera-slow" in faults and self._frame_count % 2:
             return {}
         images = _swapped(list(reading.images[0]), faults.get("swapped-cameras"))
+        for fault, flip in (("camera-mirrored", np.fliplr), ("camera-upside-down", np.flipud)):
+            images = [flip(image) if i == faults.get(fault) else image for i, image in enumerate(images)]
         return {i: Sample(now - age, image) for i, image in enumerate(images) if i != faults.get("camera-frozen")}
 
     def write(self, data: bytes) -> None:

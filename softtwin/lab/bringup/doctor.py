@@ -21,6 +21,7 @@ from softtwin.hw.drivers import Clock, PressureDriver, Sensor
 from softtwin.hw.opening import open_cameras, open_pose, open_pressure
 from softtwin.hw.rig import HardwareRig
 from softtwin.hw.virtual import VirtualRig
+from softtwin.lab.bringup.cameras import examine_cameras
 from softtwin.lab.bringup.valves import TEST_PRESSURE_LIMIT, Finding, examine_valve, judge_response_time, kpa
 from softtwin.rig import Reading
 from softtwin.units import show_pose
@@ -165,6 +166,7 @@ def _loops(rig: HardwareRig) -> Iterator[Finding]:
     # Large solenoid valves rest far from the setpoint, but a chamber that stays empty must still fail.
     air = rig.setup.twin.pneumatics
     allowed = np.clip(1.1 * air.tolerance() * (air.valve.kind == "solenoid"), 0.25 * level, 0.6 * level)
+    pulses = []
     for chamber, setpoints in enumerate(level * np.eye(rig.spec.chambers)):
         name, before, expected = chamber_name(chamber), rig.reset(), twin.reset(0)
         rest = expected.pose[0]
@@ -183,8 +185,7 @@ def _loops(rig: HardwareRig) -> Iterator[Finding]:
         )
         if rig.pose:
             yield _motion(rig.setup, name, after.pose[0] - before.pose[0], expected.pose[0] - rest)
-        if after.images is not None and after.images.shape[1] == rig.spec.chambers > 1:
-            yield _camera_order(chamber, before, after)
+        pulses.append([before, *readings])
     left = rig.reset().pressures[0]
     yield Finding(
         "venting",
@@ -192,6 +193,9 @@ def _loops(rig: HardwareRig) -> Iterator[Finding]:
         f"after venting, the sensors read {', '.join(map(kpa, left))}",
         "Unplug the exhaust ports, and check the dump valves. A slow rig needs a longer settle_time.",
     )
+    if after.images is not None and after.images.shape[1] == rig.spec.chambers > 1:
+        rig.vent()
+        yield from examine_cameras(rig.setup, pulses, level)
 
 
 def _motion(setup: Setup, name: str, moved: Array, expected: Array) -> Finding:
@@ -213,16 +217,3 @@ def _motion(setup: Setup, name: str, moved: Array, expected: Array) -> Finding:
     if not setup.hardware.twin:  # The default twin may simply be stiffer than this robot.
         return Finding(check, True, f"{detail}. WARNING: {remedy}")
     return Finding(check, False, detail, f"{remedy} If they agree, check the pose's scale, or make the twin softer.")
-
-
-def _camera_order(chamber: int, before: Reading, after: Reading) -> Finding:
-    """Check that this chamber's camera darkens most, as its bellow opens and moves its pattern away from the LEDs."""
-    assert before.images is not None and after.images is not None
-    old, new = (images[0].reshape(images.shape[1], -1).mean(axis=1) + 1 for images in (before.images, after.images))
-    name, darkest = chamber_name(chamber), chamber_name(int(np.argmin(new / old)))
-    return Finding(
-        f"camera order {name}",
-        name == darkest,
-        f"bellow {name} opened in the view of camera {darkest}",
-        f"Move the source of camera {darkest} to place {chamber + 1} of cameras.sources.",
-    )

@@ -13,7 +13,7 @@ from softtwin.compiled import WIDTH, inlined, kernel, run_blocks
 from softtwin.sim.cameras.bellow.raster import Floats, f32, noise_table
 from softtwin.sim.cameras.filming import Images
 
-_MAX_CHANCE = 0.6
+_MAX_CHANCE = 0.3
 """The highest chance of each effect. Each sample draws its own, so that some stay clean and others get many effects."""
 _REACH = 7
 """The radius of the point spread function."""
@@ -57,7 +57,7 @@ def _spots(draws: _Draws, height: float) -> Floats:
     """Draw dirt and glints. Each has its x, y, two radii, edge sharpness, opacity and grey level."""
     size = _SPECKS + _GLINTS
     radius, stretch = draws.uniform(2, 20, size), np.exp(draws.uniform(-0.4, 0.4, size))
-    dirt, glints = draws.effect(-0.5, 1.3, _SPECKS, rarity=2), draws.effect(-0.5, 3, _GLINTS, rarity=1.5)
+    dirt, glints = draws.effect(-0.5, 1.3, _SPECKS, rarity=2), draws.effect(-0.5, 3, _GLINTS, rarity=0.7)
     place = draws.uniform(0, 160, size), draws.uniform(0, height, size)
     grey = np.hstack([draws.uniform(0, 60, _SPECKS), draws.uniform(255, 330, _GLINTS)])
     look = 1 / draws.uniform(0.1, 1.3, size), np.hstack([dirt, glints]).clip(0, 1), grey
