@@ -11,6 +11,7 @@ The last two need a `Baseline`, because they compare a build with its own past.
 """
 
 import math
+from itertools import compress
 from typing import Any, NamedTuple
 
 import cv2
@@ -18,7 +19,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softtwin import checks
-from softtwin.agents.vision import checked_frames
+from softtwin.agents.vision import Doubts, VisionEstimator, checked_frames
 from softtwin.agents.vision.frames import CAMERA_NAMES, CAMERAS
 from softtwin.checks import Array
 from softtwin.errors import InvalidValueError, RigError
@@ -32,6 +33,9 @@ _CONTRAST = 8.0
 _REPEATS = 2
 _AVERAGED_FRAMES = 15
 """The number of frames over which the signals that need a baseline are averaged."""
+_DOUBTED_FRAMES = 3
+_LIKELY = 0.7
+"""The score from which a doubt is named as the cause of a stop."""
 _FOLDS = 5
 _CHANGE_RATIO = 5.0
 """The limit of "changed": the ratio of a picture's change to that of the least changed of the others."""
@@ -142,28 +146,48 @@ class HealthMonitor:
 
 
 class Guarded:
-    """An estimator for one arm that raises `RigError`, and so ends the run, once a camera is dark or frozen.
+    """An estimator for one arm that raises `RigError`, and so ends the run, once its frames cannot be trusted.
 
-    Cameras that the model does not look at are ignored.
+    That is when a camera is dark or frozen, or when one of the model's `Doubts` reaches 1 as an average over about
+    three frames. Cameras that the model does not look at are ignored.
     """
 
-    def __init__(self, estimator: Any) -> None:
-        self._estimator, self._monitor = estimator, HealthMonitor()
-        self.robot, self.origin = estimator.robot, estimator.origin
+    def __init__(self, estimator: VisionEstimator) -> None:
+        self._estimator, self.robot, self.origin = estimator, estimator.robot, estimator.origin
+        self.reset()
 
     def reset(self) -> None:
         """Forget the last frames. A simulated arm that starts again from the same seed repeats its first."""
-        self._monitor = HealthMonitor()
+        self._monitor, self._doubts = HealthMonitor(), np.zeros((len(Doubts._fields), CAMERAS))
 
     def __call__(self, images: Any, pressures: Array) -> Array:
         """Return the estimator's pose (1, 2), from frames (1, 3, height, width)."""
-        poses = self._estimator(images, pressures)
+        poses, doubts = self._estimator.with_doubts(images, pressures)
         if poses.shape != (1, 2):
             raise InvalidValueError(f"Guarded watches a batch of one arm, got frames of shape {np.shape(images)}")
         used = self._estimator.details["cameras"].upper()
         if faults := [fault for fault in self._monitor(images[0]).faults if fault[0] in used]:
             raise RigError(f"the pose cannot be trusted: camera {', '.join(faults)}")
+        self._doubts += (np.concatenate(doubts) - self._doubts) / _DOUBTED_FRAMES
+        if self._doubts.max() >= 1:
+            raise RigError(f"the pose cannot be trusted: {_explanation(Doubts(*self._doubts))}")
         return poses
+
+
+def _explanation(doubts: Doubts) -> str:
+    """Name the most specific cause among the scores. One that is only on its way to the limit may explain another."""
+    flipped, unfamiliar = (", ".join(compress(CAMERA_NAMES, scores >= _LIKELY)) for scores in doubts[:2])
+    if flipped:
+        return f"camera {flipped} shows a picture that is mirrored or upside down. Run `softtwin rig doctor` for the remedy"
+    if unfamiliar:
+        return (
+            f"camera {unfamiliar} shows a picture unlike the model's training data. Check the camera, or fine-tune "
+            "the model on this build and these poses"
+        )
+    return (
+        "the cameras disagree about it, so one may be flipped, in the wrong bellow, or unlike those that the model "
+        "was trained on. Run `softtwin rig doctor` to check them"
+    )
 
 
 def _relative(small: Array) -> Array:

@@ -34,7 +34,12 @@ def collect_arm(as_json: bool, **options: Any) -> None:
 @click.option("--from", "start", type=PATH, help="Fine-tune this model.")
 @click.option("--cameras", help="Use only these cameras, such as AB.")
 @click.option("--lower-pressure", is_flag=True, help="Give the network the lowest pressure as an input.")
-@click.option("--epochs", type=int, help="Passes over the data.  [default: 80, up to a million samples; paper: 100]")
+@click.option(
+    "--vary-response/--fixed-response",
+    default=None,
+    help="Randomise the cameras' tone, focus, glints and dirt.  [default: vary; paper: fixed]",
+)
+@click.option("--epochs", type=int, help="Passes over the data.  [default: 80, up to 1.2 million samples; paper: 100]")
 @click.option("--seconds", type=float, help="A time limit.  [default: 540; with --epochs, no limit]")
 @seed_option
 @output_options

@@ -132,7 +132,7 @@ class RobotBatch(ABC):
         self._reading = self._reset_rig(seeds, chosen)
         if self._sensing:
             self._sensing.forget(chosen)
-            self._reading = self._sensing(self.reading)
+            self._reading = self._estimated(self._sensing, self.reading)
         self._start(seeds, chosen)
         for guard in compress(self._guards, chosen):
             guard.reset()
@@ -168,7 +168,7 @@ class RobotBatch(ABC):
         else:
             reading = self._driven.step(self.setpoints(actions))
             self._actions, self._clock = actions, self._clock + 1
-            self._reading = self._sensing(reading) if self._sensing else reading
+            self._reading = self._estimated(self._sensing, reading) if self._sensing else reading
             result = self._evaluate(stepped=True)
         if self.recorder:
             self.recorder.add(*result[:2])
@@ -335,6 +335,16 @@ class RobotBatch(ABC):
             rig.reset(seeds, stale)
             self._next_episodes = rig, seeds
         return rig
+
+    def _estimated(self, sensing: Sensing, reading: Reading) -> Reading:
+        """Apply the estimator. If it fails, the pose is lost, so a rig that can vent does so at once."""
+        try:
+            return sensing(reading)
+        except BaseException:
+            if vent := getattr(self.rig, "vent", None):
+                self._ready = False
+                vent()
+            raise
 
     def _vent_if_oscillating(self, observations: Observations) -> None:
         layout: Any = self.layout

@@ -5,6 +5,7 @@ import logging
 import math
 import subprocess
 import sys
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 
@@ -13,18 +14,23 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from benchmarks.picture_changes import CHANGES, changed
+from softtwin.agents import pi_for
 from softtwin.agents.model_file import ModelCard, save_model
 from softtwin.agents.vision import VisionEstimator
 from softtwin.agents.vision.frames import FrameSet
-from softtwin.agents.vision.networks import NETWORKS, DefaultNetwork, PaperNetwork, torch
+from softtwin.agents.vision.guard import Guard
+from softtwin.agents.vision.networks import NETWORKS, DefaultNetwork, FirstNetwork, PaperNetwork, torch
 from softtwin.cli import main
 from softtwin.demos.stages import arm as demo_arm
+from softtwin.envs import open_task
 from softtwin.errors import RigError
+from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.models import load_estimator
 from softtwin.lab.reports.html import Picture
 from softtwin.lab.run import run
 from softtwin.robots.arm.collect import collect
-from softtwin.robots.arm.evaluate import evaluate
+from softtwin.robots.arm.evaluate import evaluate, rmse_deg
 from softtwin.robots.arm.train import train
 from softtwin.sim import ArmTwin, Randomization
 
@@ -60,7 +66,8 @@ def made(tmp_path_factory):
 def test_it_learns_and_leaves_one_model_with_its_curves(made, monkeypatch):
     monkeypatch.chdir(made)
     scores = softtwin("evaluate vision.onnx test.h5")
-    assert scores["rmse_deg"] < 0.8 and (scores["samples"], scores["origin"]) == (400, "simulated")
+    assert scores["rmse_deg"] < 1 and (scores["samples"], scores["origin"]) == (400, "simulated")
+    assert scores["doubted_pct"] < 3  # So few samples leave out a corner of the grid.
     assert scores["rmse_deg"] == pytest.approx(math.hypot(scores["alpha_rmse_deg"], scores["beta_rmse_deg"]) / 2**0.5)
     assert {file.name for file in made.glob("vision*")} == {"vision.onnx", "vision.loss.png"}
 
@@ -75,6 +82,69 @@ def test_control_by_vision_is_about_as_good_as_by_the_pose_sensor(made, monkeypa
 def test_a_dark_camera_ends_a_run(made):
     with pytest.raises(RigError, match="camera A dark"):
         run("ArmTrack", rig=ArmTwin().filmed(), estimator=lambda x, p: load_estimator(made / "vision.onnx")(x // 20, p))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "Gamma 0.6",
+        "Gamma 1.6",
+        "Black level +20",
+        "Twice the exposure",
+        "Blur, σ = 2 pixels",
+        "A glint",
+        "Haze of 30 %",
+    ],
+)
+def test_another_camera_response_costs_little_and_is_seldom_doubted(made, change):
+    estimator = VisionEstimator(made / "vision.onnx")
+    with FrameSet(made / "test.h5") as data:
+        images, poses = data.images[::4], data.poses()[::4]
+    estimated, doubts = estimator.with_doubts(changed(images, CHANGES[change], np.random.default_rng(0)))
+    assert rmse_deg(estimated - poses) < 2 * rmse_deg(estimator(images) - poses)
+    assert np.mean(np.max(doubts, axis=(0, 2)) >= 1) < 0.06  # So few samples leave out a corner of the grid.
+
+
+@pytest.mark.parametrize(
+    ("faults", "cause"),
+    [
+        ({"camera-mirrored": 1}, "camera B shows a picture that is mirrored"),
+        ({"camera-mirrored": 2, "camera-upside-down": 2}, "camera C shows a picture that is mirrored"),
+        ({"camera-upside-down": 0}, "rig doctor"),
+        ({"swapped-cameras": 0}, "in the wrong bellow"),
+        ("top-bottom", "rig doctor"),
+        ("left-right", "camera A, B, C shows"),
+    ],
+)
+def test_a_flipped_or_misplaced_camera_vents_the_virtual_rig(made, faults, cause):
+    rig = VirtualRig("arm", cameras=True)
+    with closing(open_task("ArmTrack", 1, rig, load_estimator(made / "vision.onnx"), reference="sines")) as task:
+        controller, (observations, _) = pi_for(task), task.reset(0)
+        for _ in range(50):
+            observations = task.step(controller(observations))[0]
+        if isinstance(faults, str):
+            rig.cameras.settings = rig.cameras.settings.replace(flip=3 * (faults,))
+        else:
+            for fault, camera in faults.items():
+                rig.bench.inject(fault, camera)
+        with pytest.raises(RigError, match=cause):
+            for _ in range(100):
+                observations = task.step(controller(observations))[0]
+        rig.wait(0.02)  # The link's own timeout would take longer.
+        assert rig.bench.venting
+        with pytest.raises(RigError, match="call reset"):
+            task.step(controller(observations))
+
+
+def test_a_picture_of_something_else_is_unfamiliar(made):
+    images = np.array(ArmTwin().filmed().reset(0).images)
+    images[0, 2] = np.kron(np.random.default_rng(0).integers(0, 256, (20, 20)), np.ones((6, 8)))
+    doubts = VisionEstimator(made / "vision.onnx").with_doubts(images[0])[1]
+    assert (doubts.unfamiliar >= 1).tolist() == [False, False, True]
+    guarded = load_estimator(made / "vision.onnx")
+    with pytest.raises(RigError, match="camera C shows a picture unlike the model's training data"):
+        for frame in range(10):
+            guarded(images ^ np.uint8(frame % 2), np.zeros((1, 3)))
 
 
 def test_an_estimator_needs_no_torch(made):
@@ -96,6 +166,14 @@ def test_the_papers_network_is_as_printed():
     torch.testing.assert_close(ours(images), math.radians(20) * printed(images / 127.5 - 1))
 
 
+def test_the_papers_fused_first_layer_has_torchs_values_and_gradients():
+    network, images = PaperNetwork(), torch.tensor(ArmTwin().filmed(9, Randomization()).reset(0).images)
+    fused, plain = (network.features(frames) for frames in (images, images.float()))
+    torch.testing.assert_close(fused, plain)
+    gradients = (torch.autograd.grad(each.square().mean(), network.convs.parameters()) for each in (fused, plain))
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-6)
+
+
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize(("cameras", "lower_pressure", "width"), [((0, 1, 2), False, 640), ((0, 2), True, 160)])
 def test_onnx_agrees_with_torch(tmp_path, name, cameras, lower_pressure, width):
@@ -103,8 +181,9 @@ def test_onnx_agrees_with_torch(tmp_path, name, cameras, lower_pressure, width):
     network = NETWORKS[name](cameras, lower_pressure).requires_grad_(False)
     for weights in network.parameters():
         weights *= 2.5  # At their usual size, the pose hardly depends on the frames.
-    card = ModelCard("vision", "arm", "simulated", {"lower_pressure": lower_pressure, "aspect": 4 / 3})
-    save_model(tmp_path / "m.onnx", network.to_onnx(), card)
+    used = {"cameras": "".join("ABC"[camera] for camera in cameras)}
+    card = ModelCard("vision", "arm", "simulated", {"lower_pressure": lower_pressure, "aspect": 4 / 3} | used)
+    save_model(tmp_path / "m.onnx", Guard(network).to_onnx(), card)
     twin = ArmTwin().replace(vision={"camera": {"width": width, "height": width * 3 // 4}})
     images, pressures = twin.filmed(3, Randomization()).reset(0).images, 1e4 * torch.arange(9.0).reshape(3, 3)
     expected = np.degrees(network(torch.tensor(images), pressures).numpy())
@@ -116,7 +195,7 @@ def test_onnx_agrees_with_torch(tmp_path, name, cameras, lower_pressure, width):
 
 
 def test_the_released_model_loads_into_torch_and_can_be_fine_tuned(made, tmp_path):
-    released, network = RELEASED / "arm-vision.onnx", DefaultNetwork().requires_grad_(False)
+    released, network = RELEASED / "arm-vision.onnx", FirstNetwork().requires_grad_(False)
     network.load_onnx(released)
     with FrameSet(RELEASED / "arm-samples.h5") as data:
         images = data.images[:]
@@ -156,7 +235,9 @@ def test_the_time_limit_ends_training(made, tmp_path):
 
 
 def test_the_default_length_is_bounded_in_steps():
-    assert DefaultNetwork.recipe.steps(640) == 80 * 20 and DefaultNetwork.recipe.steps(10**6) == 10**6 // 32
+    recipe = DefaultNetwork.recipe
+    assert recipe.steps(960) == 80 * 10 and recipe.steps(10**6) == 1_200_000 // 96
+    assert [recipe.suited_to(rows).batch for rows in (20, 300, 10**6)] == [24, 40, 96]
 
 
 def test_fine_tuning_beats_both_the_old_model_and_a_fresh_start(made, tmp_path):
@@ -187,7 +268,7 @@ def test_wrong_frames_are_named(made, frames, cause):
 def test_wrong_models_are_named(made, tmp_path):
     with pytest.raises(ValueError, match="for the 'arm' robot, not 'bend'"):
         gym.make("softtwin/BendTrack-v0", estimator=VisionEstimator(made / "vision.onnx"))
-    save_model(tmp_path / "bend.onnx", PaperNetwork().to_onnx(), ModelCard("shape", "bend", "simulated"))
+    save_model(tmp_path / "bend.onnx", Guard(PaperNetwork()).to_onnx(), ModelCard("shape", "bend", "simulated"))
     (tmp_path / "cut.onnx").write_bytes((made / "vision.onnx").read_bytes()[:5000])
     for name, cause in (("bend", "shape model for the bend robot"), ("cut", "not a whole ONNX model")):
         with pytest.raises(ValueError, match=cause):

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from softtwin.agents.bptt.network import Memory, ScheduledGains
 from softtwin.agents.bptt.robots import Robots
-from softtwin.agents.bptt.soap import Soap
+from softtwin.agents.soap import Soap
 from softtwin.agents.bptt.surrogate import LAGS, Surrogate
 from softtwin.envs.observation import RATE_TIME
 from softtwin.rig import STEP

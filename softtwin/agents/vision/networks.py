@@ -1,13 +1,14 @@
-"""The torch networks that estimate the arm's pose from its cameras, and their export to ONNX."""
+"""The torch networks that estimate the arm's pose from its cameras."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from softtwin.agents.model_file import export_module
 from softtwin.agents.vision import HEIGHT, WIDTH
 from softtwin.agents.vision.frames import CAMERAS
+from softtwin.agents.vision.layers import LocalContrast
+from softtwin.agents.vision.pooled import POOL, PooledConvolution
 from softtwin.errors import InvalidValueError, MissingExtraError
 from softtwin.files import FilePath
 
@@ -25,12 +26,14 @@ POSE_SCALE = math.radians(20)
 PRESSURE_SCALE = 30e3
 """The lower pressure p̄ in Pa that a network's input of 1 stands for."""
 
-_POOLS = (5, 4, 2)
+_POOLS = (POOL, 4, 2)
+_EMBEDDING = 64
+_MIN_BATCH = 24
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The settings with which AdamW trains a network."""
+    """The settings with which a network is trained."""
 
     epochs: int
     batch: int
@@ -40,6 +43,17 @@ class Recipe:
     """Whether the learning rate falls to zero by the end."""
     max_samples: float = math.inf
     """The most samples to train on, over all epochs. Unlike a time limit, it keeps the run repeatable."""
+    soap: bool = False
+    """Whether the optimiser is SOAP, and not AdamW."""
+    vary: bool = False
+    """Whether each frame gets a random camera response, each time that it is used."""
+    min_steps: int = 0
+    """The number of steps that a short run tries to reach, by taking smaller batches."""
+
+    def suited_to(self, rows: int) -> "Recipe":
+        """Return the recipe with the batch that suits a data set of this many rows."""
+        smaller = max(_MIN_BATCH, self.epochs * rows // self.min_steps) if self.min_steps else self.batch
+        return replace(self, batch=min(self.batch, smaller))
 
     def steps(self, rows: int) -> int:
         """Return the number of optimiser steps in a whole run on a data set of this many rows."""
@@ -80,6 +94,14 @@ class Network(nn.Module):
             features = torch.cat([features, pressures.amin(1, keepdim=True) / PRESSURE_SCALE], 1)
         return self.out(self.activation(self.hidden(features)))
 
+    def views(self, features: Tensor) -> Tensor | None:
+        """Return each camera's own pose (n, cameras, 2) divided by `POSE_SCALE`, unless the layers mix the cameras."""
+        return None
+
+    def shift(self, offset: Tensor) -> None:
+        """Add `offset` times `POSE_SCALE` to every pose that the network gives."""
+        self.out.bias.data += offset
+
     def forward(self, images: Tensor, pressures: Tensor | None = None) -> Tensor:
         """Return poses (n, 2) in rad, from uint8 frames (n, 3, height, width) and pressures (n, 3) in Pa gauge."""
         return POSE_SCALE * self.head(self.features(self.preprocess(images)), pressures)
@@ -89,23 +111,14 @@ class Network(nn.Module):
         error = functional.mse_loss(self.head(self.features(frames), pressures), poses / POSE_SCALE)
         return error, error
 
-    def to_onnx(self) -> onnx.ModelProto:
-        """Export `forward` as an ONNX model, which takes frames of any resolution."""
-        examples = {"images": torch.zeros(2, CAMERAS, HEIGHT, WIDTH, dtype=torch.uint8)}
-        if self.lower_pressure:
-            examples["pressures"] = torch.zeros(2, CAMERAS)
-        # The exporter's optimiser would fold and rename the weights that `load_onnx` looks for. ONNX Runtime
-        # optimises the graph anyway. From opset 19 on, its AveragePool is several times slower.
-        axes = {"images": {2: "height", 3: "width"}}
-        return export_module(self, examples, ["pose"], axes, optimize=False, opset_version=18)
-
     def load_onnx(self, path: FilePath) -> None:
         """Load the layers' weights from a model file, to fine-tune them."""
         graph = onnx.load(path, format="protobuf", load_external_data=False).graph
-        # Older files have the weights' names with underscores, and call the `embed` layer `code`.
-        stored = {tensor.name.replace("_", ".").replace("code.", "embed."): tensor for tensor in graph.initializer}
+        stored = {tensor.name.removeprefix("network."): tensor for tensor in graph.initializer}
+        # Files of 0.1.0 have underscores in the names, call the `embed` layer `code`, and lack each camera's own pose.
+        stored |= {name.replace("_", ".").replace("code.", "embed."): tensor for name, tensor in stored.items()}
         for name, weights in self.state_dict().items():
-            if "." not in name:  # A parameter outside the layers is used only by the loss.
+            if name.startswith("alone") and name not in stored:
                 continue
             if name not in stored or tuple(stored[name].dims) != weights.shape:
                 raise InvalidValueError(f"{path} has been changed since it was trained: it lacks the weights {name}")
@@ -125,54 +138,125 @@ class PaperNetwork(Network):
 
     def features(self, frames: Tensor) -> Tensor:
         """Apply three rounds of convolution, ReLU and max pooling. The last two commute, so pooling goes first."""
-        maps = frames.to(torch.float32, memory_format=torch.channels_last, copy=True).mul_(1 / 127.5).sub_(1)
-        for conv, size in zip(self.convs, _POOLS, strict=True):
+        maps, layers = frames, list(zip(self.convs, _POOLS, strict=True))
+        if frames.dtype == torch.uint8 and frames.is_cpu:  # Only training gives such frames.
+            first, _ = layers.pop(0)
+            maps = (PooledConvolution.apply(frames, first.weight) + first.get_parameter("bias")[:, None, None]).relu()
+        else:
+            maps = frames.to(torch.float32, memory_format=torch.channels_last, copy=True).mul_(1 / 127.5).sub_(1)
+        for conv, size in layers:
             maps = functional.max_pool2d(conv(maps), size).relu()
         return maps.contiguous().view(-1, 192)  # `flatten` exports to a slower graph.
 
 
-class DefaultNetwork(Network):
-    """A network with one encoder that all cameras share, and a head that joins their embeddings.
+class SharedEncoder(Network):
+    """A network with one encoder that all cameras share, on halved frames, and a head that joins their embeddings.
 
-    Sharing lets each sample train the encoder three times. Each frame is halved in size and divided by its mean,
-    which removes the LEDs' brightness.
+    Sharing lets each sample train the encoder three times. Each embedding also gives a pose by itself, which makes the
+    encoder learn sooner, and lets the guard see whether the cameras agree.
     """
 
-    recipe = Recipe(epochs=80, batch=32, learning_rate=3e-3, weight_decay=0.1, anneal=True, max_samples=1e6)
     activation = staticmethod(functional.silu)
 
-    def __init__(self, cameras: tuple[int, ...] = (0, 1, 2), lower_pressure: bool = False) -> None:
+    def __init__(self, cameras: tuple[int, ...], lower_pressure: bool) -> None:
         super().__init__(cameras, lower_pressure)
-        self.fine, self.coarse = nn.Conv2d(16, 32, 2), nn.Conv2d(32, 32, 3, stride=2)
-        self.gather, self.embed = nn.Linear(32 * 6 * 9, 96), nn.Linear(96, 64)
-        self.hidden, self.out = nn.Linear(64 * len(cameras) + lower_pressure, 128), nn.Linear(128, 2)
-        self.alone = nn.Parameter(torch.zeros(len(cameras), 64, 2))
-        self.coarse.weight.data = self.coarse.weight.data.contiguous(memory_format=torch.channels_last)
+        self.hidden, self.out = nn.Linear(_EMBEDDING * len(cameras) + lower_pressure, 128), nn.Linear(128, 2)
+        self.alone = nn.Parameter(torch.zeros(len(cameras), _EMBEDDING, 2))
+        self.alone_bias = nn.Parameter(torch.zeros(len(cameras), 2))
 
     def preprocess(self, images: Tensor) -> Tensor:
         """Return frames of half the size, of shape (n, cameras, 60, 80)."""
         return functional.avg_pool2d(super().preprocess(images), 2)
 
+    def encode(self, frames: Tensor) -> Tensor:
+        """Return the embedding of each of the frames (n, 60, 80)."""
+        raise NotImplementedError
+
     def features(self, frames: Tensor) -> Tensor:
         """Return the cameras' embeddings, side by side."""
-        maps = frames.reshape(-1, 1, HEIGHT // 2, WIDTH // 2).to(torch.float32, copy=True)
-        maps = maps.div_(maps.mean((1, 2, 3), keepdim=True) + 1).sub_(1)
-        # `fine` is a 2 × 2 convolution over patches of 4 × 4 pixels. It runs faster as the equal 8 × 8 convolution.
-        kernel = functional.pixel_shuffle(self.fine.weight, 4).clone(memory_format=torch.channels_last)
-        maps = self.coarse(functional.conv2d(maps, kernel, self.fine.bias, stride=4).relu_()).relu_()
-        hidden = functional.silu(self.gather(maps.permute(0, 2, 3, 1).flatten(1)))
-        return functional.silu(self.embed(hidden)).reshape(-1, self.embed.out_features * len(self.cameras))
+        return self.encode(frames.reshape(-1, HEIGHT // 2, WIDTH // 2)).reshape(-1, _EMBEDDING * len(self.cameras))
+
+    def views(self, features: Tensor) -> Tensor:
+        """Return a linear estimate from each camera alone, like `Network.views`."""
+        embeddings = features.reshape(-1, len(self.cameras), _EMBEDDING).transpose(0, 1)
+        return (embeddings @ self.alone).transpose(0, 1) + self.alone_bias
+
+    def shift(self, offset: Tensor) -> None:
+        """Add `offset` to the head's pose, and to each camera's."""
+        super().shift(offset)
+        self.alone_bias.data += offset
 
     def loss(self, frames: Tensor, pressures: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
         """Return the loss and the mean squared error, like `Network.loss`.
 
-        The loss is the RMS error, plus half that of a linear estimate from each camera alone. The second term makes
-        the encoder learn sooner.
+        The loss is the mean distance from the true pose, plus half that of each camera alone. Distances are not
+        squared, so that a few badly spoilt frames do not outweigh the rest.
         """
         features, targets = self.features(frames), poses / POSE_SCALE
-        error = functional.mse_loss(self.head(features, pressures), targets)
-        alone = features.unflatten(1, (-1, 64)).transpose(0, 1) @ self.alone
-        return (error + 1e-12).sqrt() + 0.5 * ((alone - targets).square().mean() + 1e-12).sqrt(), error
+        errors, alone = self.head(features, pressures) - targets, self.views(features) - targets[:, None]
+        return errors.norm(dim=-1).mean() + 0.5 * alone.norm(dim=-1).mean(), errors.square().mean()
+
+
+class DefaultNetwork(SharedEncoder):
+    """The default network: four convolutions on each frame's local contrast, the last of which spans the frame."""
+
+    recipe = Recipe(
+        epochs=80,
+        batch=96,
+        learning_rate=1e-2,
+        weight_decay=0.03,
+        anneal=True,
+        max_samples=1.2e6,
+        soap=True,
+        vary=True,
+        min_steps=600,
+    )
+
+    def __init__(self, cameras: tuple[int, ...] = (0, 1, 2), lower_pressure: bool = False) -> None:
+        super().__init__(cameras, lower_pressure)
+        self.contrast, self.fine = LocalContrast(HEIGHT // 2, WIDTH // 2), nn.Conv2d(1, 32, 8, stride=4)
+        self.middle = _channels_last(nn.Conv2d(32, 32, 3, stride=2))
+        self.coarse = _channels_last(nn.Conv2d(32, 64, 3, stride=2, padding=1))
+        self.gather, self.embed = _channels_last(nn.Conv2d(64, 128, (3, 5))), nn.Linear(128, _EMBEDDING)
+
+    def encode(self, frames: Tensor) -> Tensor:
+        """Return the embedding of each frame."""
+        maps = _first_convolution(self.contrast(frames), self.fine.weight, self.fine.bias)
+        maps = functional.silu(self.coarse(functional.silu(self.middle(maps))))
+        hidden = functional.linear(_flat(maps), _flat(self.gather.weight), self.gather.bias)  # It is twice as fast.
+        return functional.silu(self.embed(functional.silu(hidden)))
+
+
+class FirstNetwork(SharedEncoder):
+    """The default network of softtwin 0.1.0, whose files can still be fine-tuned. It divides each frame by its mean."""
+
+    recipe = Recipe(epochs=80, batch=32, learning_rate=3e-3, weight_decay=0.1, anneal=True, max_samples=1e6)
+
+    def __init__(self, cameras: tuple[int, ...] = (0, 1, 2), lower_pressure: bool = False) -> None:
+        super().__init__(cameras, lower_pressure)
+        self.fine, self.coarse = nn.Conv2d(16, 32, 2), _channels_last(nn.Conv2d(32, 32, 3, stride=2))
+        self.gather, self.embed = nn.Linear(32 * 6 * 9, 96), nn.Linear(96, _EMBEDDING)
+
+    def encode(self, frames: Tensor) -> Tensor:
+        """Return the embedding of each frame."""
+        frames = frames.float()
+        kernel = functional.pixel_shuffle(self.fine.weight, 4)  # It is stored as 2 × 2 patches of 4 × 4 pixels.
+        maps = _first_convolution(frames / (frames.mean((1, 2), keepdim=True) + 1) - 1, kernel, self.fine.bias)
+        return functional.silu(self.embed(functional.silu(self.gather(_flat(self.coarse(maps).relu_())))))
+
+
+def _first_convolution(frames: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    """Convolve frames (n, height, width) with a stride of 4, into the layout in which a CPU convolves fastest."""
+    return functional.conv2d(frames[:, None], kernel.clone(memory_format=torch.channels_last), bias, stride=4).relu_()
+
+
+def _flat(maps: Tensor) -> Tensor:
+    return maps.permute(0, 2, 3, 1).flatten(1)
+
+
+def _channels_last(conv: nn.Conv2d) -> nn.Conv2d:
+    conv.weight.data = conv.weight.data.contiguous(memory_format=torch.channels_last)
+    return conv
 
 
 NETWORKS: dict[str, type[Network]] = {"default": DefaultNetwork, "paper": PaperNetwork}

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,11 +13,13 @@ import numpy as np
 from tqdm import tqdm
 
 from softtwin.agents.checkpoint import CHECKPOINTS, load_checkpoint, save_checkpoint
+from softtwin.agents.soap import Soap
 from softtwin.agents.vision.frames import CAMERAS, FrameSet, Rows
 from softtwin.agents.vision.networks import POSE_SCALE, Network, Recipe, Tensor, torch
 from softtwin.errors import SolverError
+from softtwin.sim.cameras.bellow.response import vary_response
 
-_VALIDATION_ROWS = 512
+_VALIDATION_ROWS = 1024
 _WARM_UP = 0.04
 """The share of a run over which an annealed learning rate rises."""
 _GRACE = 0.03
@@ -47,8 +50,8 @@ class Samples:
                 for part in torch.from_numpy(images).split(16):
                     cache.write(network.preprocess(part).round_().byte().numpy().tobytes())
 
-    def __getitem__(self, rows: Rows) -> tuple[Tensor, ...]:
-        """Return the preprocessed frames, the pressures and the poses of `rows`."""
+    def batch(self, rows: Rows, rng: np.random.Generator | None = None) -> tuple[Tensor, ...]:
+        """Return the preprocessed frames, the pressures and the poses of `rows`. `rng` draws camera responses."""
         frames = np.empty((len(rows), *self._shape), np.uint8)
         for sample, row in zip(frames, rows.tolist(), strict=True):
             if self._cached:
@@ -56,7 +59,7 @@ class Samples:
                 self._cache.readinto(sample)  # type: ignore[attr-defined]
             else:
                 sample[:] = self._images[row]
-        parts = torch.from_numpy(frames), self._pressures[rows], self.poses[rows]
+        parts = torch.from_numpy(vary_response(frames, rng) if rng else frames), self._pressures[rows], self.poses[rows]
         return tuple(part.to(self.device) for part in parts)
 
 
@@ -81,7 +84,8 @@ class Training:
     ) -> None:
         self.network, self._samples, self._recipe, self._seed = network.to(samples.device), samples, recipe, seed
         self._checkpoint, self._identity = checkpoint, identity
-        self._optimizer = torch.optim.AdamW(network.parameters(), weight_decay=recipe.weight_decay, fused=True)
+        optimizer: Any = partial(Soap, stride=4) if recipe.soap else partial(torch.optim.AdamW, fused=True)
+        self._optimizer = optimizer(network.parameters(), lr=recipe.learning_rate, weight_decay=recipe.weight_decay)
         self._best = {name: weights.clone() for name, weights in network.state_dict().items()}
         self.progress = Progress()
         if state := load_checkpoint(checkpoint, identity):
@@ -93,6 +97,8 @@ class Training:
         self, training: Rows, validation: Rows, seconds: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
         """Train on the rows `training` until the steps are done or `clock` has counted `seconds`."""
+        # Once glibc has freed a block this large, it keeps each step's memory for the next. That saves a third.
+        np.empty(30 << 20, np.uint8)
         recipe, progress = self._recipe, self.progress
         per_epoch, steps = max(1, len(training) // recipe.batch), recipe.steps(len(training))
         checked = validation[:: math.ceil(len(validation) / _VALIDATION_ROWS)]
@@ -124,7 +130,8 @@ class Training:
         return min(1.0, max(self.progress.steps / steps, by_time))
 
     def _step(self, rows: Rows, learning_rate: float) -> float:
-        loss, error = self.network.loss(*self._samples[rows])
+        rng = np.random.default_rng([self._seed, self.progress.steps, 1]) if self._recipe.vary else None
+        loss, error = self.network.loss(*self._samples.batch(rows, rng))
         self._optimizer.param_groups[0]["lr"] = learning_rate
         self._optimizer.zero_grad()
         loss.backward()
@@ -135,7 +142,9 @@ class Training:
     def _check(self, epochs: float, errors: list[float], rows: Rows) -> None:
         self.network.eval()
         batches = np.array_split(rows, math.ceil(len(rows) / 32))
-        checked = sum(len(batch) * self.network.loss(*self._samples[batch])[1].item() for batch in batches) / len(rows)
+        checked = sum(len(part) * self.network.loss(*self._samples.batch(part))[1].item() for part in batches) / len(
+            rows
+        )
         self.network.train()
         training, validation = (math.degrees(POSE_SCALE * math.sqrt(each)) for each in (np.mean(errors), checked))
         if not math.isfinite(training + validation):

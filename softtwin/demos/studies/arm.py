@@ -28,7 +28,7 @@ Row = dict[str, Any]
 PUSH = 2.0
 """The external force in N along each of x and y. Unopposed, it bends the default arm by about 15°."""
 
-_EPOCHS = 12
+_EPOCHS = 8
 _TEST_SAMPLES, _BASELINE_SAMPLES = 600, 1200
 _log = logging.getLogger("softtwin")
 
@@ -75,7 +75,7 @@ class _Runner:
 
         _log.info("Training: %s", name)
         model = self._folder / "model.onnx"
-        train(data, model, self._seed, overwrite=True, epochs=_EPOCHS, **options)
+        train(data, model, self._seed, overwrite=True, epochs=_EPOCHS, vary_response=False, **options)
         return {"model": name} | {column: evaluate(model, test)["rmse_deg"] for column, test in tests.items()}
 
 

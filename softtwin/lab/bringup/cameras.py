@@ -64,7 +64,9 @@ def _orientation(camera: int, cosines: Array, flip: str) -> Finding:
         return Finding(check, False, f"its picture {_FAULTS[reversed_axes]}, to judge by how it moves", remedy)
     if (cosines > _MIN_COSINE).all():
         return Finding(check, True, "its picture moves as the twin's does")
-    return Finding(check, True, "its picture moves unlike the twin's. WARNING: train its estimator on this rig's frames")
+    return Finding(
+        check, True, "its picture moves unlike the twin's. WARNING: train its estimator on this rig's frames"
+    )
 
 
 def _flow(readings: Sequence[Reading]) -> Array:
@@ -88,5 +90,7 @@ def _edges(frame: Array) -> Array:
 def _frames(reading: Reading) -> Array:
     """Return a reading's frames, small and grey."""
     assert reading.images is not None
-    small = np.array([cv2.resize(frame, _SIZE, interpolation=cv2.INTER_AREA) for frame in reading.images[0]], np.float32)
+    small = np.array(
+        [cv2.resize(frame, _SIZE, interpolation=cv2.INTER_AREA) for frame in reading.images[0]], np.float32
+    )
     return small if small.ndim == 3 else small.mean(axis=-1)

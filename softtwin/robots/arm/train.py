@@ -17,7 +17,8 @@ from softtwin.agents.checkpoint import checkpoint_path
 from softtwin.agents.model_file import ModelCard, save_model
 from softtwin.agents.vision import KIND, VisionEstimator, check_aspect
 from softtwin.agents.vision.frames import CAMERA_NAMES, FrameSet
-from softtwin.agents.vision.networks import NETWORKS, Network, Recipe, torch
+from softtwin.agents.vision.guard import Guard
+from softtwin.agents.vision.networks import NETWORKS, FirstNetwork, Network, Recipe, torch
 from softtwin.agents.vision.training import Samples, Training
 from softtwin.compiled.random import MAX_SEED
 from softtwin.errors import InvalidValueError, unknown
@@ -59,6 +60,7 @@ def train(
     network: str | None = None,
     cameras: str | None = None,
     lower_pressure: bool = False,
+    vary_response: bool | None = None,
     start: FilePath | None = None,
     epochs: int | None = None,
     seconds: float | None = None,
@@ -71,7 +73,8 @@ def train(
         network: "default" or "paper".
         cameras: the cameras to use, such as "AB". The default is all three.
         lower_pressure: give the network p̄, the least of the measured pressures, as an input.
-        start: a model to fine-tune, which settles the three choices above.
+        vary_response: give each frame a random camera response. By default, all but the paper's network do.
+        start: a model to fine-tune, which settles the network, the cameras and the inputs.
         epochs: the number of epochs, in place of the recipe's. It also lifts the default limit on the time.
         seconds: a limit on the time. A run that it shortens or hurries is not repeatable.
         recipe: the training settings, in place of the network's own.
@@ -87,14 +90,19 @@ def train(
     with FrameSet(data) as frames, torch.random.fork_rng([]):
         torch.manual_seed(seed)
         choices = {"network": network or "default", "cameras": cameras or CAMERA_NAMES}
+        kinds = NETWORKS
         if start is not None:
             if network or cameras or lower_pressure:
                 raise InvalidValueError("a fine-tuned model keeps its network, cameras and inputs: leave those out")
             details = VisionEstimator(start).details
             check_aspect(frames.images.shape, details["aspect"])
             choices, lower_pressure = {name: details[name] for name in choices}, details["lower_pressure"]
-        model = _network(choices["network"], choices["cameras"], lower_pressure)
+            if details.get("layers", 1) == 1:
+                kinds = {**NETWORKS, "default": FirstNetwork}
+        model = _network(kinds, choices["network"], choices["cameras"], lower_pressure)
         recipe = recipe or model.recipe
+        if vary_response is not None:
+            recipe = replace(recipe, vary=vary_response)
         if start is not None:
             model.load_onnx(start)
             recipe = replace(recipe, learning_rate=_FINE_TUNING * recipe.learning_rate)
@@ -102,21 +110,25 @@ def train(
             recipe = replace(recipe, epochs=epochs, max_samples=math.inf)
 
         rows, held = frames.split()
+        recipe = recipe.suited_to(len(rows))
         first_weights = b"".join(weights.numpy().tobytes() for weights in model.state_dict().values())
         digest = zlib.crc32(frames.poses().tobytes() + frames.images[0].tobytes() + first_weights)
         Path(out).parent.mkdir(parents=True, exist_ok=True)
         with naming_full_disk(out), tempfile.TemporaryFile(dir=Path(out).parent) as cache:
             samples = Samples(frames, model, cache)
             if start is not None:
-                model.out.bias.data -= samples.shift
+                model.shift(-samples.shift)
             training = Training(model, samples, recipe, seed, checkpoint, f"{digest} {choices} {recipe} {seconds}")
             training.run(rows, held, seconds, clock)
-            model.out.bias.data += samples.shift.to(samples.device)
+            model.shift(samples.shift.to(samples.device))
+            guard = Guard(model).to(samples.device)
+            guard.fit(samples, rows, held)
 
         progress, (height, width), origin = training.progress, frames.images.shape[2:], frames.header.origin
         facts = {"lower_pressure": lower_pressure, "aspect": width / height, "fine_tuned": start is not None}
+        facts |= {"layers": 2 if kinds is NETWORKS else 1, "vary_response": recipe.vary}
         details = {**choices, **facts, "samples": len(rows), "seed": seed, "curve": progress.curve}
-        save_model(out, model.to_onnx(), ModelCard(KIND, "arm", origin, details), overwrite)
+        save_model(out, guard.to_onnx(), ModelCard(KIND, "arm", origin, details), overwrite)
         checkpoint.unlink(missing_ok=True)
         error = rmse_deg(estimates(VisionEstimator(out), frames, held) - frames.poses()[held])
     with atomic(curves, overwrite=True) as draft:
@@ -138,10 +150,10 @@ def loss_plot(curve: Sequence[Sequence[float]]) -> Figure:
     return figure
 
 
-def _network(name: str, cameras: str, lower_pressure: bool) -> Network:
-    if name not in NETWORKS:
-        raise unknown("network", name, NETWORKS)
+def _network(kinds: dict[str, type[Network]], name: str, cameras: str, lower_pressure: bool) -> Network:
+    if name not in kinds:
+        raise unknown("network", name, kinds)
     chosen = tuple(index for index, letter in enumerate(CAMERA_NAMES) if letter in cameras.upper())
     if len(chosen) != len(cameras):
         raise InvalidValueError(f"cameras must be some of the letters {CAMERA_NAMES}, each once, got {cameras!r}")
-    return NETWORKS[name](chosen, lower_pressure)
+    return kinds[name](chosen, lower_pressure)

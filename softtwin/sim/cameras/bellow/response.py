@@ -34,7 +34,15 @@ def vary_response(images: Images, rng: np.random.Generator) -> Images:
     frames, reach = np.ascontiguousarray(images).reshape(-1, height, width), spread.shape[1] // 2
     scratch = np.empty((len(frames) // WIDTH + 1, 2, height + 2 * reach + 1, width + 2 * reach), f32)
     varied = np.empty_like(frames)
-    stages = draws.effect(-0.15, 0.15, rarity=2).ravel().astype(f32), spots, spread, sensors, _tone_curves(draws), noise, offsets
+    stages = (
+        draws.effect(-0.15, 0.15, rarity=2).ravel().astype(f32),
+        spots,
+        spread,
+        sensors,
+        _tone_curves(draws),
+        noise,
+        offsets,
+    )
     run_blocks(_respond, len(frames), 3e-9 * height * width, frames, *stages, scratch, varied)
     return varied.reshape(images.shape)
 
@@ -122,7 +130,12 @@ def _respond(
         for spot in range(spots.shape[1]):
             _paint(spots[image, spot], reach, scene)
         _convolve(scene, spread[image], height, focused)
-        slope_x, slope_y, vignette, deviation = sensors[image, 0], sensors[image, 1], sensors[image, 2], sensors[image, 3]
+        slope_x, slope_y, vignette, deviation = (
+            sensors[image, 0],
+            sensors[image, 1],
+            sensors[image, 2],
+            sensors[image, 3],
+        )
         tone, step = tones[image], f32(2 / width)
         for row in range(height):
             light, pixels, samples = focused[row], varied[image, row], noise[offsets[image, row] :]
