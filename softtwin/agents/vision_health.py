@@ -178,7 +178,7 @@ def _explanation(doubts: Doubts) -> str:
     """Name the most specific cause among the scores. One that is only on its way to the limit may explain another."""
     flipped, unfamiliar = (", ".join(compress(CAMERA_NAMES, scores >= _LIKELY)) for scores in doubts[:2])
     if flipped:
-        return f"camera {flipped} shows a picture that is mirrored or upside down. Run `softtwin rig doctor` for the remedy"
+        return f"camera {flipped} shows a picture that is mirrored or upside down. Run `softtwin rig doctor`"
     if unfamiliar:
         return (
             f"camera {unfamiliar} shows a picture unlike the model's training data. Check the camera, or fine-tune "

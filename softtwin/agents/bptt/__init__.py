@@ -15,8 +15,8 @@ from torch import Tensor
 
 from softtwin.agents.bptt.network import Memory, ScheduledGains
 from softtwin.agents.bptt.robots import Robots
-from softtwin.agents.soap import Soap
 from softtwin.agents.bptt.surrogate import LAGS, Surrogate
+from softtwin.agents.soap import Soap
 from softtwin.envs.observation import RATE_TIME
 from softtwin.rig import STEP
 

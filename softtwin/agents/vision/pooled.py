@@ -106,12 +106,12 @@ def _backward(start: int, stop: int, frames: Images, pixels: NDArray[np.uint8], 
             for channel in range(pooled.shape[2]):
                 gradient, pixel = pooled[sample, cell, channel], pixels[sample, cell, channel]
                 if gradient != 0:
-                    _add_patch(frames[sample], np.intp(pixel[0]), np.intp(pixel[1]), gradient, each[sample, channel])
+                    _add_patch(frames[sample], int(np.intp(pixel[0])), int(np.intp(pixel[1])), gradient, each[sample, channel])
     return 0
 
 
 @inlined
-def _add_patch(frames: Images, row: np.intp, column: np.intp, weight: f32, sums: Floats) -> None:
+def _add_patch(frames: Images, row: int, column: int, weight: f32, sums: Floats) -> None:
     """Add the 3×3 pixels around a position, times `weight`, to `sums`."""
     cameras, height, width = frames.shape
     for y in range(max(row - 1, 0), min(row + 2, height)):

@@ -26,7 +26,7 @@ from softtwin.sim import ArmTwin, Randomization
 from softtwin.sim.cameras.bellow.pictures import BellowCameras
 
 _TITLE = "Hofer et al.: the arm sees itself"
-_SAMPLES, _TEST_SAMPLES, _EPOCHS = 10_000, 2560, 6
+_SAMPLES, _TEST_SAMPLES, _EPOCHS = 10_000, 2560, 3
 _SECONDS = 20.0
 _VIEWS = ((0, 30), (0, 0), (0, -30), (30, 0), (-30, 0))
 """The poses (α, β) at which the cameras' images are shown, in degrees."""

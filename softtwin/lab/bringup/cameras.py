@@ -15,6 +15,7 @@ from softtwin.hw.cameras.group import FLIPS
 from softtwin.hw.config import Setup
 from softtwin.lab.bringup.valves import Finding
 from softtwin.rig import Reading
+from softtwin.sim.cameras.bellow.raster import Floats
 
 _SIZE = (80, 60)
 _MIN_COSINE = 0.5
@@ -81,13 +82,13 @@ def _flow(readings: Sequence[Reading]) -> Array:
     return -np.linalg.solve(slopes @ slopes.mT + 1e-6 * np.eye(2), slopes @ changes).sum(axis=0)[..., 0]
 
 
-def _edges(frame: Array) -> Array:
+def _edges(frame: Floats) -> Floats:
     """Band-pass the logarithm of a frame, which removes the changes of brightness."""
     level = np.log(frame + 10)
     return np.subtract(cv2.GaussianBlur(level, (0, 0), 1), cv2.GaussianBlur(level, (0, 0), 3))
 
 
-def _frames(reading: Reading) -> Array:
+def _frames(reading: Reading) -> Floats:
     """Return a reading's frames, small and grey."""
     assert reading.images is not None
     small = np.array(

@@ -1,8 +1,8 @@
 """Random camera responses: how real cameras would differ in their pictures of one scene.
 
 A frame passes through the stages of a camera in their order: the lens's distortion, spots on it, its focus, the
-light's falloff, the tone curve and the noise. Each frame draws its own effects and their strengths. All ranges are assumed, and lengths
-are in pixels of a frame that is 160 wide.
+light's falloff, the tone curve and the noise. Each frame draws its own effects and their strengths. All ranges are
+assumed, and lengths are in pixels of a frame that is 160 wide.
 """
 
 import numpy as np
@@ -23,7 +23,7 @@ _GLINTS, _SPECKS = 2, 4
 def vary_response(images: Images, rng: np.random.Generator) -> Images:
     """Return frames (n, cameras, height, width) as random cameras would show them, with another camera for each."""
     samples, cameras, height, width = images.shape
-    draws, scale = _Draws(rng, rng.uniform(0, _MAX_CHANCE, samples).repeat(cameras)), width / 160
+    draws, scale = _Draws(rng, np.repeat(rng.uniform(0, _MAX_CHANCE, samples), cameras)), width / 160
     spots, spread = _spots(draws, height / scale), _point_spread(draws, scale)
     spots[..., :4] *= scale
     falloff = draws.effect(-0.3, 0.3, 2), draws.effect(0, 0.3, 1)
