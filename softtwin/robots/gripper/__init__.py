@@ -16,5 +16,7 @@ ROBOT = register_robot(
     calibration="softtwin.robots.gripper.calibration:GripperSubject",
     drawing="softtwin.robots.gripper.drawing:draw_gripper",
     rig_template="softtwin.robots.gripper:rig.toml",
+    engines={"mujoco": "softtwin.sim.mujoco.gripper:MujocoGripper"},
 )
 TRACK = register_task("softtwin/GripperTrack-v0", "softtwin.robots.gripper.tracking:GripperTrack", robot="gripper")
+GRASP = register_task("softtwin/Grasp-v0", "softtwin.robots.gripper.grasping.task:Grasp", robot="gripper")

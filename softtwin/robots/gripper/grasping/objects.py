@@ -1,0 +1,104 @@
+"""The objects that a gripper grasps, and the ranges of them that suit a given gripper."""
+
+import functools
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from softtwin.checks import Array
+from softtwin.errors import InvalidValueError
+from softtwin.parameters import Parameters
+from softtwin.physics import Gripper
+from softtwin.rig import STEP
+from softtwin.sim import GripperTwin
+from softtwin.units import Unit
+
+Shape = Literal["sphere", "cylinder", "bar", "cube"]
+
+DEPTH = 0.7
+"""The distance from the palm to an object's centre, in finger lengths."""
+STANDARD_GRAVITY = 9.81
+
+_CLEARANCE = 0.9
+"""The largest object fills this share of the room between the open fingers."""
+_SMALLEST, _CLOSING = 0.55, 0.3
+"""The smallest is this share of the largest, or else what the fingers reach with this share of their pressure."""
+_WEIGHTS = 0.06, 0.6
+"""The lightest and the heaviest object's weight, as shares of `grip_force`."""
+_QUICK_CLOSING, _SLOWEST = 0.5, 30.0
+"""Fingers that close within the first of these seconds get the shortest trial. The second is the longest wait."""
+
+
+class Objects(Parameters):
+    """The ranges that Grasp draws its objects from. The mass is uniform in its logarithm, and the others are uniform."""
+
+    shape: Shape = "sphere"
+    diameter: Annotated[tuple[float, float], Unit("m", "mm")] = (0.06, 0.12)
+    mass: Annotated[tuple[float, float], Unit("kg", "g")] = (0.01, 0.1)
+    friction: tuple[float, float] = (0.3, 1.0)
+    """The coefficient of friction against the fingers."""
+
+    @model_validator(mode="after")
+    def _ranges_rise(self) -> Self:
+        for name in ("diameter", "mass", "friction"):
+            low, high = getattr(self, name)
+            if not 0 < low <= high:
+                raise InvalidValueError(f"{name} must be a rising range above zero, got {low:g} to {high:g}")
+        return self
+
+    def at(self, shares: Array) -> tuple[Array, Array, Array]:
+        """The diameters, masses and frictions at these shares (..., 3) of their ranges."""
+        ranges = np.array([self.diameter, np.log(self.mass), self.friction])
+        diameter, mass, friction = np.moveaxis(ranges[:, 0] + shares * np.ptp(ranges, axis=1), -1, 0)
+        return diameter, np.exp(mass), friction
+
+
+def usual_shape(gripper: Gripper) -> Shape:
+    """A sphere, or a bar for two fingers, from between which a sphere rolls out sideways."""
+    return "sphere" if gripper.fingers > 2 else "bar"
+
+
+def grip_force(twin: GripperTwin, pressure: float) -> float:
+    """The rough size of the summed force in N with which the fingers press: their moment over their length."""
+    finger = twin.gripper.finger
+    moment = finger.moment_per_pressure * float(finger.material.effective(pressure))
+    return twin.gripper.fingers * moment / finger.length
+
+
+@functools.lru_cache(16)
+def objects_for(twin: GripperTwin, pressure: float) -> Objects:
+    """The objects that suit a gripper which may use up to this pressure, in Pa."""
+    gripper = twin.gripper
+    room = gripper.finger.length * DEPTH
+    largest = _CLEARANCE * min(_gaps(gripper, 0.0).min(), room)
+    smallest = max(_SMALLEST * largest, _gaps(gripper, _CLOSING * pressure).min())
+    if not 0 < smallest < largest:
+        smallest = max(_SMALLEST * largest, min(_gaps(gripper, pressure).min() / _CLEARANCE, 0.9 * largest))
+    if largest < gripper.finger_radius:
+        raise InvalidValueError("the open fingers leave no room for an object: give a larger splay or palm_radius")
+    masses = np.multiply(_WEIGHTS, grip_force(twin, pressure) / STANDARD_GRAVITY)
+    return Objects(shape=usual_shape(gripper), diameter=_rounded(2 * smallest, 2 * largest), mass=_rounded(*masses))
+
+
+@functools.lru_cache(16)
+def pace_of(twin: GripperTwin, pressure: float) -> float:
+    """The seconds that a trial allows for closing at this pressure, which are at least 1."""
+    gripper, rig = twin.gripper, twin.rig()
+    rest = twin.pose_sensor.to_body(rig.reset(0).true_pose)  # type: ignore[arg-type]
+    closed = np.minimum(rest + 0.8 * (gripper.equilibrium(pressure).bends - rest), gripper.meeting_bend())
+    seconds, setpoints = 0.0, np.full((1, gripper.lines), pressure)
+    while seconds < _SLOWEST and (twin.pose_sensor.to_body(rig.step(setpoints).true_pose) < closed).any():  # type: ignore[arg-type]
+        seconds += STEP
+    return max(round(seconds / _QUICK_CLOSING, 1), 1.0)
+
+
+def _gaps(gripper: Gripper, pressure: float) -> Array:
+    """The distance from an object's centre to each finger that touches nothing, at its least up to this pressure."""
+    points = gripper.equilibrium(np.linspace(0, pressure, 12)[:, None] * np.ones(gripper.lines)).points()
+    distances = np.linalg.norm(points - DEPTH * gripper.finger.length * gripper.axis, axis=-1)
+    return np.asarray(distances.min(axis=(0, 2)) - gripper.finger_radius)
+
+
+def _rounded(*values: Any) -> tuple[float, ...]:
+    return tuple(float(f"{value:.3g}") for value in values)

@@ -1,0 +1,172 @@
+"""A gripper, an object and its support in MuJoCo, and the two trials that are run there."""
+
+import math
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from softtwin.checks import Array, Mask
+from softtwin.physics import Gripper
+from softtwin.robots.gripper.grasping.objects import DEPTH, STANDARD_GRAVITY, Shape
+from softtwin.sim import GripperTwin, Randomization
+from softtwin.sim.mujoco.chains import Chain
+from softtwin.sim.mujoco.gripper import MujocoGripper
+from softtwin.sim.mujoco.scene import BASE, hold_firmly
+
+LINKS, TIME_STEP = 10, 0.004
+_SHAKE_SECONDS = 2.0
+_SHAKE = STANDARD_GRAVITY * np.array([0.15, 0.15, 0.3])
+_SHAKE_RATES = math.tau * np.array([3.5, 4.5, 3.0])
+"""The amplitudes in m/s² and the rates in rad/s of the palm's acceleration along x, y and z."""
+_LOWERED, _DROPPED = 0.6, 0.5
+"""How far the support is lowered, and how far an object has sunk when it counts as dropped, in finger lengths."""
+_IMMOVABLE = 1e6
+"""The inertia, in the heaviest object's, of what must keep the speed that it is given."""
+_SUPPORT, _FINGER = 2, 4
+"""The bit of `contype` by which the support touches only the object, and the first of the fingers' bits."""
+
+_GEOMS = mujoco.mjtGeom
+_SHAPES = {
+    "sphere": (_GEOMS.mjGEOM_SPHERE, (1, 0, 0), (0.4, 0.4, 0.4)),
+    "cylinder": (_GEOMS.mjGEOM_CYLINDER, (1, 1, 0), (7 / 12, 7 / 12, 0.5)),
+    "bar": (_GEOMS.mjGEOM_CAPSULE, (1, 1, 0), (1.21, 1.21, 0.46)),
+    "cube": (_GEOMS.mjGEOM_BOX, (1, 1, 1), (2 / 3, 2 / 3, 2 / 3)),
+}
+"""Each shape's geom, with its size and its moments of inertia for a radius and a mass of 1. A bar lies along y."""
+
+
+class ObjectRig(MujocoGripper):
+    """A batch of grippers, each with one object between its fingers. Here the fingers touch one another.
+
+    Args:
+        largest: the greatest diameter that `place` will be given, in m.
+        pace: the seconds for which the fingers close before the trial begins.
+    """
+
+    def __init__(
+        self,
+        twin: GripperTwin,
+        size: int,
+        randomization: Randomization | None,
+        shape: Shape,
+        largest: float,
+        pace: float,
+        links: int = LINKS,
+        longest_step: float = TIME_STEP,
+    ) -> None:
+        self.object_shape, self.pace = shape, pace
+        self.center = DEPTH * twin.gripper.finger.length * twin.gripper.axis
+        scene = _scene(twin.gripper, self.center, shape, largest / 2, links)
+        super().__init__(twin, size, randomization, scene, links=links, longest_step=longest_step)
+        self._normals, self._net = (_columns(self.model, name) for name in ("contacts", "net"))
+
+    @staticmethod
+    def build(base: mujoco.MjsBody, twin: GripperTwin, links: int | None = None) -> list[Chain]:
+        """Add the gripper, with a bit of `contype` for each finger that all the others answer to."""
+        chains = MujocoGripper.build(base, twin, links)
+        bits = [_FINGER << i for i in range(len(chains))]
+        for finger, bit in zip(base.bodies, bits, strict=True):
+            for geom in finger.find_all("geom")[len(chains[0].elements) // 2 :]:
+                geom.contype, geom.conaffinity, geom.condim = bit, 1 | sum(bits) - bit, 1
+        return chains
+
+    def place(self, diameter: Array, mass: Array, friction: Array, mask: Mask) -> None:
+        """Give the grippers in `mask`, which have just been reset, their objects. Each array has shape (B,)."""
+        world, (_, size, inertia), robots = self._open_engine(), _SHAPES[self.object_shape], np.flatnonzero(mask)
+        radius, mass, friction = (each[robots, None, None] for each in (diameter / 2, mass, friction))
+        geom, body = [self.model.geom("object").id], [self.model.body("object").id]
+        # A real finger's contact has a width, and so resists twisting too.
+        frictions = friction * np.array([1.0, self.gripper.finger_radius, 0.0])
+        world.batch.joint("support").qpos[robots] = -radius[:, 0]
+        world.vary(
+            robots,
+            geom_size=(geom, radius * size),
+            geom_friction=(geom, frictions),
+            body_mass=(body, mass[:, 0]),
+            body_inertia=(body, mass * radius**2 * inertia),
+            **self._held_still(mass[:, 0]),
+        )
+        world.batch.forward(robots)
+
+    def squeeze(self) -> Array:
+        """The sum of the normal forces between each gripper and its object, in N."""
+        return np.asarray(self._engine.sensors[:, self._normals][:, 1::4].sum(axis=1))
+
+    def touches(self) -> Mask:
+        """Whether each gripper touches its object."""
+        return np.asarray(self._engine.sensors[:, self._normals.start] > 0)
+
+    def positions(self) -> Array:
+        """Where each object's centre is, of shape (B, 3), in the gripper's world frame."""
+        return np.array(self.world.joint("object").qpos[:, :3])
+
+    def _held_still(self, mass: Array) -> dict[str, Any]:
+        """The armature that makes the support keep the speed that it is given."""
+        return {"dof_armature": (self.model.joint("support").dofadr, _IMMOVABLE * mass)}
+
+
+class GraspRig(ObjectRig):
+    """The trial of Grasp. The fingers close for `pace` seconds, the support sinks for as long, and the palm shakes.
+
+    The shake acts as a changing gravity, which is exact in the frame of the palm.
+    """
+
+    @property
+    def seconds(self) -> float:
+        """The length of the whole trial."""
+        return 2 * self.pace + _SHAKE_SECONDS
+
+    def dropped(self) -> Mask:
+        """Whether each object has fallen from its gripper."""
+        return np.asarray(self.center[2] - self.positions()[:, 2] > _DROPPED * self.gripper.finger.length)
+
+    def _advance(self, first: int, last: int, setpoints: Array, out: Array) -> int:
+        world, finger = self.world, self.gripper.finger
+        middle = world.bind("time") + (last - first) * self._clock.tick / 2
+        lowering = np.where(middle < 2 * self.pace, np.maximum(middle / self.pace - 1, 0), 0.0)
+        world.joint("support").qvel[:, 0] = -2 * _LOWERED * finger.length / self.pace * lowering
+        shaken = np.maximum(middle - 2 * self.pace, 0)[:, None]
+        world.expand("opt.gravity")[:] = (0.0, 0.0, -finger.gravity) - _SHAKE * np.sin(_SHAKE_RATES * shaken)
+        return super()._advance(first, last, setpoints, out)
+
+
+class PullRig(ObjectRig):
+    """A tensile test. The object is clamped while the fingers close, and then drawn out along the palm's axis."""
+
+    def pull(self, speed: Array) -> None:
+        """Move each object away from its palm at this speed, in m/s."""
+        self.world.joint("object").qvel[:, :3] = np.outer(speed, self.gripper.axis)
+
+    def resistance(self) -> Array:
+        """The force in N with which each gripper holds its object back."""
+        return np.asarray(self._engine.sensors[:, self._net] @ self.gripper.axis)
+
+    def _held_still(self, mass: Array) -> dict[str, Any]:
+        return {"dof_armature": (self.model.joint("object").dofadr[0] + np.arange(6), _IMMOVABLE * mass)}
+
+
+def _scene(gripper: Gripper, center: Array, shape: Shape, radius: float, links: int) -> mujoco.MjSpec:
+    """The largest object, because MuJoCo keeps its bounding boxes, on a support that only the object touches."""
+    spec, length, (kind, size, _) = mujoco.MjSpec(), gripper.finger.length, _SHAPES[shape]
+    spec.option.gravity = 0.0, 0.0, -gripper.finger.gravity
+    hold_firmly(spec)
+    support = spec.worldbody.add_body(name="support", pos=center - (0, 0, length), gravcomp=1.0)
+    support.add_joint(name="support", type=mujoco.mjtJoint.mjJNT_SLIDE, axis=(0, 0, 1))
+    slippery = {"condim": 1, "priority": 1, "solref": (2 * TIME_STEP, 1.0), "solimp": (0.99, 0.99, 0.001, 0.5, 2.0)}
+    support.add_geom(type=_GEOMS.mjGEOM_BOX, size=(length,) * 3, mass=1e-3, contype=_SUPPORT, conaffinity=0, **slippery)
+    body = spec.worldbody.add_body(name="object", pos=center, quat=(1, shape == "bar", 0, 0))
+    body.add_freejoint(name="object")
+    body.add_geom(name="object", type=kind, size=np.multiply(radius, size), condim=4, conaffinity=_SUPPORT)
+    fields = mujoco.mjtConDataField
+    found, force = (1 << int(each) for each in (fields.mjCONDATA_FOUND, fields.mjCONDATA_FORCE))
+    pair = {"objtype": mujoco.mjtObj.mjOBJ_BODY, "objname": "object", "reftype": mujoco.mjtObj.mjOBJ_XBODY}
+    # The numbers are the data, their reduction (none, or the net force), and the most contacts that are reported.
+    for name, numbers in {"contacts": (found | force, 0, gripper.fingers * (links + 2)), "net": (force, 3, 1)}.items():
+        spec.add_sensor(name=name, type=mujoco.mjtSensor.mjSENS_CONTACT, refname=BASE, intprm=numbers, **pair)
+    return spec
+
+
+def _columns(model: mujoco.MjModel, sensor: str) -> slice:
+    first = int(model.sensor(sensor).adr[0])
+    return slice(first, first + int(model.sensor(sensor).dim[0]))
