@@ -16,15 +16,15 @@ from softtwin.units import Unit
 
 Shape = Literal["sphere", "cylinder", "bar", "cube"]
 
-DEPTH = 0.7
+DEPTH = 0.9
 """The distance from the palm to an object's centre, in finger lengths."""
 STANDARD_GRAVITY = 9.81
 
-_CLEARANCE = 0.9
-"""The largest object fills this share of the room between the open fingers."""
-_SMALLEST, _CLOSING = 0.55, 0.3
+_CLEARANCE = 0.1
+"""The share of their travel after which the fingers touch the largest object."""
+_SMALLEST, _CLOSING = 0.55, 0.6
 """The smallest is this share of the largest, or else what the fingers reach with this share of their pressure."""
-_WEIGHTS = 0.06, 0.6
+_WEIGHTS = 0.035, 0.7
 """The lightest and the heaviest object's weight, as shares of `grip_force`."""
 _QUICK_CLOSING, _SLOWEST = 0.5, 30.0
 """Fingers that close within the first of these seconds get the shortest trial. The second is the longest wait."""
@@ -70,11 +70,10 @@ def grip_force(twin: GripperTwin, pressure: float) -> float:
 def objects_for(twin: GripperTwin, pressure: float) -> Objects:
     """The objects that suit a gripper which may use up to this pressure, in Pa."""
     gripper = twin.gripper
-    room = gripper.finger.length * DEPTH
-    largest = _CLEARANCE * min(_gaps(gripper, 0.0).min(), room)
-    smallest = max(_SMALLEST * largest, _gaps(gripper, _CLOSING * pressure).min())
-    if not 0 < smallest < largest:
-        smallest = max(_SMALLEST * largest, min(_gaps(gripper, pressure).min() / _CLEARANCE, 0.9 * largest))
+    opened = min(_gap(gripper, 0.0), DEPTH * gripper.finger.length)
+    closed = max(_gap(gripper, _CLOSING * pressure), 0.0)
+    largest = opened - _CLEARANCE * (opened - closed)
+    smallest = max(_SMALLEST * largest, closed)
     if largest < gripper.finger_radius:
         raise InvalidValueError("the open fingers leave no room for an object: give a larger splay or palm_radius")
     masses = np.multiply(_WEIGHTS, grip_force(twin, pressure) / STANDARD_GRAVITY)
@@ -93,11 +92,11 @@ def pace_of(twin: GripperTwin, pressure: float) -> float:
     return max(round(seconds / _QUICK_CLOSING, 1), 1.0)
 
 
-def _gaps(gripper: Gripper, pressure: float) -> Array:
-    """The distance from an object's centre to each finger that touches nothing, at its least up to this pressure."""
+def _gap(gripper: Gripper, pressure: float) -> float:
+    """How near to an object's centre any free finger comes, up to this pressure."""
     points = gripper.equilibrium(np.linspace(0, pressure, 12)[:, None] * np.ones(gripper.lines)).points()
     distances = np.linalg.norm(points - DEPTH * gripper.finger.length * gripper.axis, axis=-1)
-    return np.asarray(distances.min(axis=(0, 2)) - gripper.finger_radius)
+    return float(distances.min() - gripper.finger_radius)
 
 
 def _rounded(*values: Any) -> tuple[float, ...]:

@@ -57,7 +57,7 @@ class ObjectRig(MujocoGripper):
     ) -> None:
         self.object_shape, self.pace = shape, pace
         self.center = DEPTH * twin.gripper.finger.length * twin.gripper.axis
-        scene = _scene(twin.gripper, self.center, shape, largest / 2, links)
+        scene = _scene(twin.gripper, self.center, shape, largest / 2)
         super().__init__(twin, size, randomization, scene, links=links, longest_step=longest_step)
         self._normals, self._net = (_columns(self.model, name) for name in ("contacts", "net"))
 
@@ -100,6 +100,14 @@ class ObjectRig(MujocoGripper):
     def positions(self) -> Array:
         """Where each object's centre is, of shape (B, 3), in the gripper's world frame."""
         return np.array(self.world.joint("object").qpos[:, :3])
+
+    def _add_sensors(self, spec: mujoco.MjSpec) -> None:
+        fields, kinds = mujoco.mjtConDataField, mujoco.mjtObj
+        found, force = (1 << int(each) for each in (fields.mjCONDATA_FOUND, fields.mjCONDATA_FORCE))
+        pair = {"objtype": kinds.mjOBJ_BODY, "objname": "object", "reftype": kinds.mjOBJ_XBODY, "refname": BASE}
+        # The numbers are the data, their reduction (none, or the net force), and the most contacts that are reported.
+        for name, numbers in {"contacts": (found | force, 0, 2 * len(self._joints)), "net": (force, 3, 1)}.items():
+            spec.add_sensor(name=name, type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=numbers, **pair)
 
     def _held_still(self, mass: Array) -> dict[str, Any]:
         """The armature that makes the support keep the speed that it is given."""
@@ -146,7 +154,7 @@ class PullRig(ObjectRig):
         return {"dof_armature": (self.model.joint("object").dofadr[0] + np.arange(6), _IMMOVABLE * mass)}
 
 
-def _scene(gripper: Gripper, center: Array, shape: Shape, radius: float, links: int) -> mujoco.MjSpec:
+def _scene(gripper: Gripper, center: Array, shape: Shape, radius: float) -> mujoco.MjSpec:
     """The largest object, because MuJoCo keeps its bounding boxes, on a support that only the object touches."""
     spec, length, (kind, size, _) = mujoco.MjSpec(), gripper.finger.length, _SHAPES[shape]
     spec.option.gravity = 0.0, 0.0, -gripper.finger.gravity
@@ -158,12 +166,6 @@ def _scene(gripper: Gripper, center: Array, shape: Shape, radius: float, links: 
     body = spec.worldbody.add_body(name="object", pos=center, quat=(1, shape == "bar", 0, 0))
     body.add_freejoint(name="object")
     body.add_geom(name="object", type=kind, size=np.multiply(radius, size), condim=4, conaffinity=_SUPPORT)
-    fields = mujoco.mjtConDataField
-    found, force = (1 << int(each) for each in (fields.mjCONDATA_FOUND, fields.mjCONDATA_FORCE))
-    pair = {"objtype": mujoco.mjtObj.mjOBJ_BODY, "objname": "object", "reftype": mujoco.mjtObj.mjOBJ_XBODY}
-    # The numbers are the data, their reduction (none, or the net force), and the most contacts that are reported.
-    for name, numbers in {"contacts": (found | force, 0, gripper.fingers * (links + 2)), "net": (force, 3, 1)}.items():
-        spec.add_sensor(name=name, type=mujoco.mjtSensor.mjSENS_CONTACT, refname=BASE, intprm=numbers, **pair)
     return spec
 
 
