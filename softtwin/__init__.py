@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from softtwin.lab.run import run
     from softtwin.lab.validate import validate
     from softtwin.physics import Arm, Beam, Gripper, Spiral, Trunk, fit_spiral
+    from softtwin.robots.gripper.grasping.holding import grasp
     from softtwin.sim import load_twin
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "compare",
     "excite",
     "fit_spiral",
+    "grasp",
     "load_twin",
     "plot",
     "register_robot",
@@ -49,6 +51,7 @@ _HOMES = {
     **dict.fromkeys(("Arm", "Beam", "Gripper", "Spiral", "Trunk", "fit_spiral"), "physics"),
     **{job: f"lab.{job}" for job in ("calibrate", "compare", "excite", "run", "validate")},
     **dict.fromkeys(("animate", "plot"), "lab.plotting"),
+    "grasp": "robots.gripper.grasping.holding",
     "load_twin": "sim",
 }
 

@@ -28,8 +28,9 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStac
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from softtwin.agents.bptt import BPTT
+from softtwin.agents.imitation import Imitation
 
-ALGORITHMS = ("bptt", "ppo", "sac")
+ALGORITHMS = ("bptt", "imitation", "ppo", "sac")
 ONLY_BPTT = ("magnify",)
 NOT_BPTT = ("sac_steps", "epochs", "frames", "stride", "wobble", "discount")
 """The fields of a recipe that only BPTT reads, and those that it does not."""
@@ -88,6 +89,10 @@ class Recipe:
     width: int = 64
     magnify: float = 3.0
     """BPTT's factor on the errors and differences that the network sees. It is larger where those stay small."""
+    quantile: float = 0.9
+    """For imitation, the chance with which the policy means to give at least the action that an episode needs."""
+    margin: float = 0.0
+    """For imitation, what is added to that need."""
     extra_delay: float = 0.05
     """The most that randomisation adds to the sensor's delay: enough for a camera."""
     settings: dict[str, Any] = field(default_factory=lambda: {"episode_seconds": 4.0})
@@ -97,12 +102,14 @@ class Recipe:
 def recipe_for(task: str, algorithm: str = "ppo") -> Recipe:
     """Return the recipe that a task trains with by default, under this algorithm."""
     given = {"settings": {}, **find_task(task).env.recipe}
-    own = given.pop("bptt", {})
-    return Recipe(algorithm, **(_BPTT | own if algorithm == "bptt" else given))
+    bptt, imitation = given.pop("bptt", {}), given.pop("imitation", {})
+    return Recipe(algorithm, **{"bptt": _BPTT | bptt, "imitation": given | imitation}.get(algorithm, given))
 
 
 def usual_algorithm(task: str, **settings: Any) -> str:
-    """Return a task's default algorithm: "bptt" if its recipe and these settings allow that, and otherwise "ppo"."""
+    """Return a task's default algorithm: "imitation" or "bptt" if its recipe and these settings allow, else "ppo"."""
+    if "imitation" in find_task(task).env.recipe:
+        return "imitation"
     return "bptt" if "bptt" in find_task(task).env.recipe and _suits_bptt(task, settings) else "ppo"
 
 
@@ -219,6 +226,10 @@ def learner(
     checks.whole("envs × steps × frames of a rollout", recipe.envs * steps * recipe.frames, 1, _MAX_ROLLOUT)
     if algorithm == "bptt":
         return _bptt(task, recipe, seed, steps, given)
+    if algorithm == "imitation":
+        if "imitation" not in find_task(task).env.recipe:
+            raise InvalidValueError("imitation needs a task with hidden values, such as Grasp: use another algorithm")
+        return Imitation(Strides(SB3VecEnv(task, recipe.envs, **settings), 0.0, 0.0), recipe, seed % 2**32)
     short = total < _LEAST_UPDATES * steps * recipe.envs
     steps = max(math.ceil(total / _LEAST_UPDATES / recipe.envs), 2) if short else steps
     size = recipe.envs if algorithm == "ppo" else _SAC_ENVS

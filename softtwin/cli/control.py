@@ -25,8 +25,8 @@ _training_options = stacked(
     click.option("--rig", help="The twin to train around: its TOML file, or that of hardware which names one."),
     click.option(
         "--algorithm",
-        type=click.Choice(["bptt", "ppo", "sac"], case_sensitive=False),
-        help="[default: bptt to track a reference, else ppo]",
+        type=click.Choice(["bptt", "imitation", "ppo", "sac"], case_sensitive=False),
+        help="[default: bptt to track a reference, imitation to grasp, else ppo]",
     ),
     click.option("--steps", type=int, help="Of all envs together.  [default: tuned for the env; a few minutes]"),
     control_rate_option,

@@ -1,7 +1,8 @@
 """A gripper: identical bending fingers, spaced evenly around a palm."""
 
 import math
-from typing import Annotated, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -127,12 +128,17 @@ class Gripper(Parameters):
         return GripperShape(self, Spiral.from_modes(np.asarray(modes, float), self.finger.length, 0.0))
 
 
-class GripperShape(NamedTuple):
+@dataclass(frozen=True)
+class GripperShape:
     """The shape of a gripper, or a batch of shapes."""
 
     gripper: Gripper
     fingers: Spiral
     """Each finger in its own plane, with x along its clamp and y inwards. The batch has shape (..., fingers)."""
+
+    def __getitem__(self, index: Any) -> "GripperShape":
+        """Index the batch, whose axes come before the fingers'."""
+        return self.gripper.shape(self.fingers.modes[(*np.index_exp[index], slice(None), slice(None))])
 
     @property
     def bends(self) -> Array:

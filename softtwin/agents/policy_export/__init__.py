@@ -21,6 +21,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from stable_baselines3.sac.policies import Actor, SACPolicy
 
 from softtwin.agents.bptt.network import Memory
+from softtwin.agents.imitation import Imitation
 
 _ACTING = (
     *("predict", "_predict", "forward", "obs_to_tensor", "extract_features", "unscale_action"),
@@ -38,6 +39,24 @@ def export_policy(model: Any, path: FilePath, overwrite: bool = False, notes: Ma
     actions. Any other model is refused, and so is one whose graph does not give the actions of `model.predict`.
     """
     check_free(path, overwrite)
+    if isinstance(model, Imitation):
+        task, size = model.task, model.policy.history_size
+        exported = _exported(copy.deepcopy(model.policy), task.layout)
+    else:
+        task, size, exported = _checked_graph(model)
+    details = {**interface_of(task), "history_size": size, "steps": model.num_timesteps, **(notes or {})}
+    card = ModelCard(KIND, task.robot_name, task.rig.spec.origin, details)
+    save_model(path, exported, card, overwrite)
+
+
+def _exported(graph: Any, layout: Any) -> Any:
+    inputs = {"observation": layout.size, "history": graph.history_size}
+    examples = {name: np.zeros((2, size), np.float32) for name, size in inputs.items()}
+    return export_module(graph, examples, ("action", "next_history"))
+
+
+def _checked_graph(model: Any) -> tuple[Any, int, Any]:
+    """Return an SB3 model's task, the size of its history, and an ONNX graph that acts as the model does."""
     actor = _actor(model)
     task, wrappers = unwrap(model.get_env())
     graph = (
@@ -45,17 +64,13 @@ def export_policy(model: Any, path: FilePath, overwrite: bool = False, notes: Ma
         if any(isinstance(each, Memory) for each in wrappers)
         else _Graph(actor, wrappers, task.layout)
     )
-    inputs = {"observation": task.layout.size, "history": graph.history_size}
-    examples = {name: np.zeros((2, size), np.float32) for name, size in inputs.items()}
     try:
-        exported = export_module(graph, examples, ("action", "next_history"))
+        exported = _exported(graph, task.layout)
     except torch.onnx.OnnxExporterError as error:
         raise refusal(model.policy, f"PyTorch cannot convert its network ({_own_parts(actor)}) to ONNX") from error
     if not _agrees(exported, model, wrappers, task.layout, graph.history_size):
         raise refusal(model.policy, f"the graph of its network ({_own_parts(actor)}) does not act as `predict` does")
-    details = {**interface_of(task), "history_size": graph.history_size, "steps": model.num_timesteps, **(notes or {})}
-    card = ModelCard(KIND, task.robot_name, task.rig.spec.origin, details)
-    save_model(path, exported, card, overwrite)
+    return task, graph.history_size, exported
 
 
 def _actor(model: Any) -> torch.nn.Module:

@@ -202,13 +202,10 @@ def _grippers(shapes: GripperShape) -> Bodies:
     gripper, radius = shapes.gripper, shapes.gripper.finger_radius
     palm = Solid(np.outer([-0.8 * radius, 0.5 * radius], gripper.axis), gripper.base_radius + 1.3 * radius, RIGID)
 
-    def points(at: Any, count: int) -> Array:
-        return GripperShape(gripper, shapes.fingers[at]).points(count)
-
     def solids(at: Index) -> list[Solid]:
-        return [*(Solid(finger, radius).rounded() for finger in points(at, 30)), palm]
+        return [*(Solid(finger, radius).rounded() for finger in shapes[at].points(30)), palm]
 
-    return Bodies(shapes.fingers.shape[:-1], solids, lambda at: points(at, 2)[..., -1, :], False)
+    return Bodies(shapes.fingers.shape[:-1], solids, lambda at: shapes[at].points(2)[..., -1, :], False)
 
 
 def _arms(poses: Array, arm: Arm) -> Bodies:

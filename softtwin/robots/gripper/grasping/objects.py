@@ -1,17 +1,19 @@
 """The objects that a gripper grasps, and the ranges of them that suit a given gripper."""
 
 import functools
+from os import PathLike
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
 from softtwin.checks import Array
+from softtwin.envs.rigs import TwinInEngine, twin_in
 from softtwin.errors import InvalidValueError
 from softtwin.parameters import Parameters
-from softtwin.physics import Gripper
+from softtwin.physics import Beam, Gripper
 from softtwin.rig import STEP
-from softtwin.sim import GripperTwin
+from softtwin.sim import BendTwin, GripperTwin, twin_of
 from softtwin.units import Unit
 
 Shape = Literal["sphere", "cylinder", "bar", "cube"]
@@ -54,36 +56,61 @@ class Objects(Parameters):
         return diameter, np.exp(mass), friction
 
 
+def gripper_in(rig: Any) -> GripperTwin:
+    """The gripper that `rig` describes. An actuator stands for the usual gripper of three copies of it."""
+    described = GripperTwin() if isinstance(rig, str) and rig == "mujoco" else twin_in(rig)
+    if isinstance(described, TwinInEngine) and described.engine == "mujoco":
+        described = described.twin
+    if isinstance(described, BendTwin | Beam):
+        return GripperTwin.from_actuator(described)
+    if isinstance(described, Gripper):
+        return GripperTwin.from_actuator(described.finger, **{name: each for name, each in described if name != "finger"})
+    if not isinstance(described, Parameters):
+        name = repr(str(rig)) if isinstance(described, str | PathLike) else type(rig).__name__
+        raise InvalidValueError(
+            f'the rig {name} has no free object to grasp. Give "mujoco", which needs the [mujoco] extra, or the twin '
+            "of a gripper or of an actuator, which then runs in MuJoCo"
+        )
+    if not isinstance(twin := twin_of(described), GripperTwin):
+        raise InvalidValueError(f"grasping needs a gripper or an actuator, and this twin is of the {twin.robot!r} robot")
+    return twin
+
+
+def highest_pressure(twin: GripperTwin) -> float:
+    """The highest pressure that the twin allows and was fitted on, in Pa."""
+    return min(twin.pneumatics.max_pressure, twin.fitted_pressure)
+
+
 def usual_shape(gripper: Gripper) -> Shape:
     """A sphere, or a bar for two fingers, from between which a sphere rolls out sideways."""
     return "sphere" if gripper.fingers > 2 else "bar"
 
 
-def grip_force(twin: GripperTwin, pressure: float) -> float:
-    """The rough size of the summed force in N with which the fingers press: their moment over their length."""
+def grip_force(twin: GripperTwin) -> float:
+    """The rough size of the summed force in N with which the fingers can press: their moment over their length."""
     finger = twin.gripper.finger
-    moment = finger.moment_per_pressure * float(finger.material.effective(pressure))
+    moment = finger.moment_per_pressure * float(finger.material.effective(highest_pressure(twin)))
     return twin.gripper.fingers * moment / finger.length
 
 
 @functools.lru_cache(16)
-def objects_for(twin: GripperTwin, pressure: float) -> Objects:
-    """The objects that suit a gripper which may use up to this pressure, in Pa."""
-    gripper = twin.gripper
+def objects_for(twin: GripperTwin) -> Objects:
+    """The objects that suit a gripper's size and strength."""
+    gripper, pressure = twin.gripper, highest_pressure(twin)
     opened = min(_gap(gripper, 0.0), DEPTH * gripper.finger.length)
     closed = max(_gap(gripper, _CLOSING * pressure), 0.0)
     largest = opened - _CLEARANCE * (opened - closed)
     smallest = max(_SMALLEST * largest, closed)
     if largest < gripper.finger_radius:
         raise InvalidValueError("the open fingers leave no room for an object: give a larger splay or palm_radius")
-    masses = np.multiply(_WEIGHTS, grip_force(twin, pressure) / STANDARD_GRAVITY)
+    masses = np.multiply(_WEIGHTS, grip_force(twin) / STANDARD_GRAVITY)
     return Objects(shape=usual_shape(gripper), diameter=_rounded(2 * smallest, 2 * largest), mass=_rounded(*masses))
 
 
 @functools.lru_cache(16)
-def pace_of(twin: GripperTwin, pressure: float) -> float:
-    """The seconds that a trial allows for closing at this pressure, which are at least 1."""
-    gripper, rig = twin.gripper, twin.rig()
+def pace_of(twin: GripperTwin) -> float:
+    """The seconds that a trial allows for closing, which are at least 1."""
+    gripper, rig, pressure = twin.gripper, twin.rig(), highest_pressure(twin)
     rest = twin.pose_sensor.to_body(rig.reset(0).true_pose)  # type: ignore[arg-type]
     closed = np.minimum(rest + 0.8 * (gripper.equilibrium(pressure).bends - rest), gripper.meeting_bend())
     seconds, setpoints = 0.0, np.full((1, gripper.lines), pressure)

@@ -1,28 +1,30 @@
 """A gripper, an object and its support in MuJoCo, and the two trials that are run there."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
-import mujoco
 import numpy as np
 
 from softtwin.checks import Array, Mask
 from softtwin.physics import Gripper
-from softtwin.robots.gripper.grasping.objects import DEPTH, STANDARD_GRAVITY, Shape
+from softtwin.robots.gripper.grasping.objects import DEPTH, STANDARD_GRAVITY, Shape, pace_of
 from softtwin.sim import GripperTwin, Randomization
 from softtwin.sim.mujoco.chains import Chain
 from softtwin.sim.mujoco.gripper import MujocoGripper
 from softtwin.sim.mujoco.scene import BASE, hold_firmly
 
-LINKS, TIME_STEP = 10, 0.004
+# isort: split
+# The imports above name the extra to install if this is missing.
+import mujoco
+
 _SHAKE_SECONDS = 2.0
 _SHAKE = STANDARD_GRAVITY * np.array([0.15, 0.15, 0.3])
 _SHAKE_RATES = math.tau * np.array([3.5, 4.5, 3.0])
 """The amplitudes in m/s² and the rates in rad/s of the palm's acceleration along x, y and z."""
 _LOWERED, _DROPPED = 0.6, 0.5
 """How far the support is lowered, and how far an object has sunk when it counts as dropped, in finger lengths."""
-_IMMOVABLE = 1e6
-"""The inertia, in the heaviest object's, of what must keep the speed that it is given."""
+_IMMOVABLE = 1e4
+"""The inertia, over the object's mass, of what must keep the speed that it is given."""
 _SUPPORT, _FINGER = 2, 4
 """The bit of `contype` by which the support touches only the object, and the first of the fingers' bits."""
 
@@ -36,29 +38,32 @@ _SHAPES = {
 """Each shape's geom, with its size and its moments of inertia for a radius and a mass of 1. A bar lies along y."""
 
 
+class Stage(NamedTuple):
+    """What all the objects of a batch have in common, and how finely their scene is simulated."""
+
+    shape: Shape
+    largest: float
+    """The greatest diameter, in m."""
+    depth: float | None = None
+    """The distance from the palm to an object's centre, in m. The default is `DEPTH` finger lengths."""
+    links: int = 10
+    longest_step: float = 0.004
+
+    def center(self, gripper: Gripper) -> Array:
+        """Where an object's centre starts."""
+        return (self.depth or DEPTH * gripper.finger.length) * gripper.axis
+
+
 class ObjectRig(MujocoGripper):
     """A batch of grippers, each with one object between its fingers. Here the fingers touch one another.
 
-    Args:
-        largest: the greatest diameter that `place` will be given, in m.
-        pace: the seconds for which the fingers close before the trial begins.
+    Attributes:
+        pace: the seconds that a trial allows for closing.
     """
 
-    def __init__(
-        self,
-        twin: GripperTwin,
-        size: int,
-        randomization: Randomization | None,
-        shape: Shape,
-        largest: float,
-        pace: float,
-        links: int = LINKS,
-        longest_step: float = TIME_STEP,
-    ) -> None:
-        self.object_shape, self.pace = shape, pace
-        self.center = DEPTH * twin.gripper.finger.length * twin.gripper.axis
-        scene = _scene(twin.gripper, self.center, shape, largest / 2)
-        super().__init__(twin, size, randomization, scene, links=links, longest_step=longest_step)
+    def __init__(self, twin: GripperTwin, size: int, randomization: Randomization | None, stage: Stage) -> None:
+        self.stage, self.center, self.pace = stage, stage.center(twin.gripper), pace_of(twin)
+        super().__init__(twin, size, randomization, _scene(twin.gripper, stage), None, stage.links, stage.longest_step)
         self._normals, self._net = (_columns(self.model, name) for name in ("contacts", "net"))
 
     @staticmethod
@@ -71,9 +76,15 @@ class ObjectRig(MujocoGripper):
                 geom.contype, geom.conaffinity, geom.condim = bit, 1 | sum(bits) - bit, 1
         return chains
 
+    def start(self, diameter: Array, mass: Array, friction: Array) -> Mask:
+        """Reset all grippers and `place` their objects. Return which objects fit between the open fingers."""
+        self.reset(0)
+        self.place(diameter, mass, friction, np.ones(self.spec.size, bool))
+        return np.asarray(self._engine.sensors[:, self._normals.start] == 0)
+
     def place(self, diameter: Array, mass: Array, friction: Array, mask: Mask) -> None:
         """Give the grippers in `mask`, which have just been reset, their objects. Each array has shape (B,)."""
-        world, (_, size, inertia), robots = self._open_engine(), _SHAPES[self.object_shape], np.flatnonzero(mask)
+        world, (_, size, inertia), robots = self._open_engine(), _SHAPES[self.stage.shape], np.flatnonzero(mask)
         radius, mass, friction = (each[robots, None, None] for each in (diameter / 2, mass, friction))
         geom, body = [self.model.geom("object").id], [self.model.body("object").id]
         # A real finger's contact has a width, and so resists twisting too.
@@ -92,10 +103,6 @@ class ObjectRig(MujocoGripper):
     def squeeze(self) -> Array:
         """The sum of the normal forces between each gripper and its object, in N."""
         return np.asarray(self._engine.sensors[:, self._normals][:, 1::4].sum(axis=1))
-
-    def touches(self) -> Mask:
-        """Whether each gripper touches its object."""
-        return np.asarray(self._engine.sensors[:, self._normals.start] > 0)
 
     def positions(self) -> Array:
         """Where each object's centre is, of shape (B, 3), in the gripper's world frame."""
@@ -142,9 +149,13 @@ class GraspRig(ObjectRig):
 class PullRig(ObjectRig):
     """A tensile test. The object is clamped while the fingers close, and then drawn out along the palm's axis."""
 
-    def pull(self, speed: Array) -> None:
+    def remove(self, mask: Mask) -> None:
+        """Put the objects in `mask` far from their grippers."""
+        self.world.joint("object").qpos[mask, :3] += 100 * self.gripper.finger.length * self.gripper.axis
+
+    def pull(self, speed: float) -> None:
         """Move each object away from its palm at this speed, in m/s."""
-        self.world.joint("object").qvel[:, :3] = np.outer(speed, self.gripper.axis)
+        self.world.joint("object").qvel[:, :3] = speed * self.gripper.axis
 
     def resistance(self) -> Array:
         """The force in N with which each gripper holds its object back."""
@@ -154,16 +165,17 @@ class PullRig(ObjectRig):
         return {"dof_armature": (self.model.joint("object").dofadr[0] + np.arange(6), _IMMOVABLE * mass)}
 
 
-def _scene(gripper: Gripper, center: Array, shape: Shape, radius: float) -> mujoco.MjSpec:
+def _scene(gripper: Gripper, stage: Stage) -> mujoco.MjSpec:
     """The largest object, because MuJoCo keeps its bounding boxes, on a support that only the object touches."""
-    spec, length, (kind, size, _) = mujoco.MjSpec(), gripper.finger.length, _SHAPES[shape]
+    spec, length, (kind, size, _) = mujoco.MjSpec(), gripper.finger.length, _SHAPES[stage.shape]
+    center, radius = stage.center(gripper), stage.largest / 2
     spec.option.gravity = 0.0, 0.0, -gripper.finger.gravity
     hold_firmly(spec)
     support = spec.worldbody.add_body(name="support", pos=center - (0, 0, length), gravcomp=1.0)
     support.add_joint(name="support", type=mujoco.mjtJoint.mjJNT_SLIDE, axis=(0, 0, 1))
-    slippery = {"condim": 1, "priority": 1, "solref": (2 * TIME_STEP, 1.0), "solimp": (0.99, 0.99, 0.001, 0.5, 2.0)}
+    slippery = {"condim": 1, "priority": 1, "solref": (2 * stage.longest_step, 1.0), "solimp": (0.99, 0.99, 0.001, 0.5, 2.0)}
     support.add_geom(type=_GEOMS.mjGEOM_BOX, size=(length,) * 3, mass=1e-3, contype=_SUPPORT, conaffinity=0, **slippery)
-    body = spec.worldbody.add_body(name="object", pos=center, quat=(1, shape == "bar", 0, 0))
+    body = spec.worldbody.add_body(name="object", pos=center, quat=(1, stage.shape == "bar", 0, 0))
     body.add_freejoint(name="object")
     body.add_geom(name="object", type=kind, size=np.multiply(radius, size), condim=4, conaffinity=_SUPPORT)
     return spec

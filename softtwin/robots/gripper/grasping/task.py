@@ -1,7 +1,6 @@
 """The task Grasp: close on an unknown object, and hold it with little squeeze. docs/gripper.md describes it."""
 
 from collections.abc import Mapping
-from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -9,16 +8,13 @@ import numpy as np
 from softtwin.checks import Array, Mask
 from softtwin.compiled.random import Keys
 from softtwin.envs import Score, TaskEnv, TaskSettings
-from softtwin.envs.task import Draw
 from softtwin.envs.batch import Channels, Info
-from softtwin.envs.rigs import RigChoice, at_rate, twin_in
+from softtwin.envs.rigs import RigChoice, at_rate
+from softtwin.envs.task import Draw
 from softtwin.errors import InvalidValueError
-from softtwin.parameters import Parameters
-from softtwin.physics import Beam
 from softtwin.registry import Robot
 from softtwin.rig import Reading, Rig
-from softtwin.robots.gripper.grasping.objects import Objects, grip_force, objects_for, pace_of
-from softtwin.sim import BendTwin, GripperTwin, twin_of
+from softtwin.robots.gripper.grasping.objects import Objects, grip_force, gripper_in, objects_for
 
 if TYPE_CHECKING:
     from softtwin.envs.drawing import Sketch
@@ -46,24 +42,29 @@ class Grasp(TaskEnv):
 
     Attributes:
         objects: the ranges in force.
-        episode: each object's "diameter", "mass" and "friction", and as "shares" its place in those three ranges.
+        episode: each object's "diameter", "mass" and "friction", and as "hidden" its place in those three ranges.
     """
 
     settings: GraspSettings = GraspSettings(episode_seconds=4.0)
     default_rig = "mujoco"
     units: ClassVar[Mapping[str, str]] = {"diameter": "m", "mass": "kg", "squeeze": "N", "object": "m"}
     controllers: ClassVar[Mapping[str, str]] = {"constant": f"{__name__}:Constant", **TaskEnv.controllers}
+    recipe: ClassVar[Mapping[str, Any]] = {
+        "discount": 0.98,
+        "stride": 0.1,
+        "extra_delay": 0.02,
+        "imitation": {"steps": 800_000, "epochs": 12, "width": 48, "learning_rate": 5e-3, "exploration": 0.08, "margin": 0.03},
+    }
+
     rig: Any
 
     def setup(self) -> None:
         """Refuse objects that do not fit between the open fingers."""
-        self._unit_squeeze = grip_force(self.twin, self.setpoints.limit)
+        self._unit_squeeze = grip_force(self.twin)
         self._first_scored = round(self.rig.pace / self.rig.spec.dt)
         self._squeeze, self._sums = np.zeros((2, self.size))
         self._held_squeeze = self._held_count = 0.0
-        self.rig.reset(0)
-        self.rig.place(*self.objects.at(np.ones((self.size, 3))), np.ones(self.size, bool))
-        if self.rig.touches().any():
+        if self.settings.objects and not self.rig.start(*self.objects.at(np.ones((self.size, 3)))).any():
             raise InvalidValueError(
                 f"a {self.objects.shape} of {1e3 * self.objects.diameter[1]:g} mm does not fit in the open gripper"
             )
@@ -128,12 +129,11 @@ class Grasp(TaskEnv):
         twin, settings = gripper_in(rig), self.settings
         if cameras:
             raise InvalidValueError(f"{self.id} observes only pressures and bends, so it takes no cameras")
-        from softtwin.robots.gripper.grasping.scene import GraspRig
+        from softtwin.robots.gripper.grasping.scene import GraspRig, Stage
 
-        highest = min(twin.pneumatics.max_pressure, twin.fitted_pressure)
-        self.objects = objects = settings.objects or objects_for(twin, highest)
-        scene = objects.shape, objects.diameter[1], pace_of(twin, highest)
-        return at_rate(GraspRig(twin, self.size, settings.randomization, *scene), settings.control_rate)
+        self.objects = settings.objects or objects_for(twin)
+        stage = Stage(self.objects.shape, self.objects.diameter[1])
+        return at_rate(GraspRig(twin, self.size, settings.randomization, stage), settings.control_rate)
 
     def _lengthening(self) -> float:
         return float(self.rig.seconds / self.settings.episode_seconds)
@@ -146,7 +146,7 @@ class Grasp(TaskEnv):
     def start(self, draw: Draw) -> Mapping[str, Array]:
         """Draw the objects."""
         shares = draw("object", 0.0, 1.0, 3)
-        return dict(zip(("diameter", "mass", "friction"), self.objects.at(shares), strict=True), shares=shares)
+        return dict(zip(("diameter", "mass", "friction"), self.objects.at(shares), strict=True), hidden=shares)
 
     def _mean_squeeze(self) -> Array:
         return np.asarray(self._sums / np.maximum(self.steps - self._first_scored, 1))
@@ -166,19 +166,3 @@ class Constant:
     def __call__(self, observation: Array) -> Array:
         """The same action for each observation."""
         return np.tile(self._action, (*observation.shape[:-1], 1))
-
-
-def gripper_in(rig: Any) -> GripperTwin:
-    """The gripper that `rig` describes. An actuator stands for the usual gripper of three copies of it."""
-    described = GripperTwin() if rig == "mujoco" else twin_in(rig)
-    if isinstance(described, BendTwin | Beam):
-        return GripperTwin.from_actuator(described)
-    if not isinstance(described, Parameters):
-        name = repr(str(rig)) if isinstance(described, str | PathLike) else type(rig).__name__
-        raise InvalidValueError(
-            f'the rig {name} has no free object to grasp. Give "mujoco", which needs the [mujoco] extra, or the twin '
-            "of a gripper or of an actuator, which then runs in MuJoCo"
-        )
-    if not isinstance(twin := twin_of(described), GripperTwin):
-        raise InvalidValueError(f"grasping needs a gripper or an actuator, and this twin is of the {twin.robot!r} robot")
-    return twin

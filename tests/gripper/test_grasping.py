@@ -1,0 +1,133 @@
+"""The gripper in MuJoCo: the task Grasp, its learner, and the test of what a gripper holds."""
+
+import json
+import math
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from scipy.optimize import brentq
+
+import softtwin
+from softtwin.cli import main
+from softtwin.envs import open_task
+from softtwin.errors import InvalidValueError
+from softtwin.physics import Material
+from softtwin.robots.gripper.grasping.objects import Objects, objects_for
+from softtwin.sim import ArmTwin, BendTwin, GripperTwin
+
+pytest.importorskip("mujoco.batch", reason="needs the [mujoco] extra")
+
+ROBOTS = Path(__file__).parents[1] / "robots"
+
+
+def outcomes(task, shares):
+    """The last info of one episode, in which the same objects are tried at each share of the pressure range."""
+    count = task.size // len(shares)
+    task.reset(np.tile(np.arange(count, dtype=np.uint64), len(shares)))
+    actions = np.repeat(2 * np.array(shares) - 1, count)[:, None] * np.ones(task.layout.action_size)
+    infos = [task.step(actions)[2] for _ in range(task.episode_steps)]
+    return {name: values.reshape(len(shares), count, -1)[..., 0] for name, values in infos[-1].items()}
+
+
+def sliding_grip(gripper, pressure, radius, friction):
+    """The normal force of a fingertip that slides on an upright cylinder, from the beam's own statics.
+
+    The friction acts on the tip's surface, so it adds a moment, which a beam cannot tell from a change of pressure.
+    """
+    beam = gripper.beams()[0]
+
+    def overlap(normal):
+        moment = friction * normal * beam.radius
+        shape = beam.equilibrium(pressure - moment / beam.moment_per_pressure, 0.0, (-normal, -friction * normal))
+        return shape.position(beam.length)[0] + beam.radius + radius - gripper.base_radius
+
+    return brentq(overlap, 0.0, 2 * beam.moment_per_pressure * pressure / beam.length)
+
+
+def test_without_an_object_mujoco_agrees_with_the_twin():
+    from softtwin.sim.mujoco import MujocoRig
+
+    twin = GripperTwin().replace(gripper={"tilt": 1.0})
+    rigs = twin.rig(), MujocoRig(twin)
+    for rig in rigs:
+        rig.set_load(payload=0.005, tip_force=(0.02, 0.0))
+        rig.reset(0)
+    for _ in range(25):
+        ours, theirs = (rig.step([[60e3]]).true_pose for rig in rigs)
+        np.testing.assert_allclose(theirs, ours, atol=0.01)
+    np.testing.assert_allclose(*(rig.shape().points() for rig in rigs), atol=0.005 * twin.gripper.finger.length)
+
+
+def test_the_pull_out_force_of_a_cylinder_is_that_of_sliding_fingertips():
+    twin = GripperTwin().replace(gripper={"finger": {"material": Material()}})
+    pressures, frictions = np.array([35e3, 60e3, 60e3]), np.array([0.5, 0.3, 0.9])
+    found = softtwin.grasp(twin, pressures, 0.08, 0.01, frictions, "cylinder", depth=0.13)
+    normals = [sliding_grip(twin.gripper, p, 0.04, mu) for p, mu in zip(pressures, frictions, strict=True)]
+    np.testing.assert_allclose(found.pull_out_force, 3 * frictions * normals, rtol=0.04)
+
+
+def test_an_object_is_held_if_it_is_well_below_its_pull_out_force_and_not_above_it():
+    found = softtwin.grasp(GripperTwin(), 50e3, [0.075, 0.11, 0.2])
+    loads = found.mass * 9.81 / np.maximum(found.pull_out_force, 1e-9)
+    assert found.held.shape == (3, 7) and found.fits[:, 0].tolist() == [True, True, False]
+    assert found.held[loads < 0.5].all() and not found.held[loads > 1].any() and 0 < found.held[:2].mean() < 1
+    assert softtwin.plot(found.closed[0, 0]).axes
+
+
+def test_the_command_prints_a_table_of_objects():
+    options = ["--pressure", "50 kPa", "--diameter", "80 mm", "--mass", "10 g", "--mass", "1 kg", "--json"]
+    result = json.loads(CliRunner().invoke(main, ["grasp", *options]).stdout)
+    assert result["held"] == [[True, False]] and 0.1 < result["pull_out_forces_n"][0] < 9.81
+
+
+@pytest.mark.parametrize("rig", ["mujoco", ROBOTS / "bend-floppy.toml", ROBOTS / "bend-stiff.toml"])
+def test_more_pressure_holds_more_objects_and_squeezes_them_harder(rig):
+    info = outcomes(open_task("Grasp", 24, rig), [0.0, 0.6, 1.0])
+    held, squeeze = info["is_success"], info["mean_squeeze"]
+    assert 0 == held[0].sum() < held[1].sum() < held[2].sum()
+    assert (squeeze[2] > squeeze[1])[held[1] & held[2]].all()
+
+
+def test_nothing_of_the_object_is_observed_before_it_is_touched_and_a_fall_ends_the_episode():
+    sizes = Objects(diameter=(0.07, 0.07)), Objects(diameter=(0.1, 0.1), mass=(1.0, 1.0))
+    envs = [gym.make("softtwin/Grasp-v0", objects=objects) for objects in sizes]
+    assert envs[0].observation_space.shape == (3 + 3 + 1 + 1,)
+    np.testing.assert_array_equal(*(env.reset(seed=0)[0] for env in envs))
+    for step in range(200):
+        results = [env.step(np.array([-0.9], np.float32)) for env in envs]
+        np.testing.assert_allclose(results[0][0], results[1][0], atol=1e-6)
+        if results[0][2]:
+            break
+    assert 50 < step < 105 and results[0][1] == 0 and not results[0][4]["is_success"]
+
+
+def test_the_objects_scale_with_the_gripper():
+    usual = GripperTwin()
+    finger = usual.gripper.finger
+    # Twice the length under the same relative weight, with eight times the force.
+    scaled = {"length": 0.3, "mass": 8 * finger.mass, "bending_stiffness": 32 * finger.bending_stiffness}
+    large = usual.replace(gripper={"finger": scaled | {"moment_per_pressure": 16 * finger.moment_per_pressure}})
+    np.testing.assert_allclose(objects_for(large).diameter, 2 * np.array(objects_for(usual).diameter), rtol=0.01)
+    np.testing.assert_allclose(objects_for(large).mass, 8 * np.array(objects_for(usual).mass), rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "cause"),
+    [
+        (lambda: gym.make("softtwin/Grasp-v0", rig="twin"), "'twin' has no free object to grasp"),
+        (lambda: gym.make("softtwin/Grasp-v0", rig=GripperTwin().rig()), "GripperRig has no free object"),
+        (lambda: gym.make("softtwin/Grasp-v0", rig=ArmTwin()), "needs a gripper or an actuator"),
+        (lambda: gym.make("softtwin/Grasp-v0", objects=Objects(diameter=(0.1, 0.2))), "200 mm does not fit"),
+        (lambda: Objects(mass=(0.0, 1.0)), "rising range above zero"),
+        (lambda: softtwin.grasp(BendTwin(), 2e5), "pressure must be at most 100000 Pa"),
+        (lambda: softtwin.grasp(BendTwin(), 5e4, diameter=80), "diameter must be at most"),
+        (lambda: softtwin.grasp(BendTwin(), 5e4, mass=math.nan), "mass"),
+        (lambda: softtwin.grasp(BendTwin(), 5e4, shape="cone"), "unknown shape"),
+    ],
+)
+def test_a_mistake_is_named(attempt, cause):
+    with pytest.raises(InvalidValueError, match=cause):
+        attempt()
