@@ -10,10 +10,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from scipy.optimize import brentq
 
+import softtwin
 from softtwin.agents import controller_for
 from softtwin.envs import open_task
-from softtwin.lab.train_policy import train
+from softtwin.physics import Material
+from softtwin.sim import GripperTwin
 
 OBJECTS, SEED = 300, 90_000
 COARSE = range(15, 101, 5)
@@ -58,7 +61,39 @@ def report(policy, rig=None):
         print(f"| {name} | {row(open_task('Grasp', OBJECTS, rig, randomize=randomize), policy)} |", flush=True)
 
 
+def sliding_grip(gripper, pressure, radius, friction):
+    """The normal force of a fingertip that slides on an upright cylinder, from the beam's own statics.
+
+    The friction acts on the tip's surface, so it adds a moment, which a beam cannot tell from a change of pressure.
+    """
+    beam = gripper.beams()[0]
+
+    def overlap(normal):
+        moment = friction * normal * beam.radius
+        shape = beam.equilibrium(pressure - moment / beam.moment_per_pressure, 0.0, (-normal, -friction * normal))
+        return shape.position(beam.length)[0] + beam.radius + radius - gripper.base_radius
+
+    return brentq(overlap, 0.0, 2 * beam.moment_per_pressure * pressure / beam.length)
+
+
+def pull_out():
+    """Print how far `softtwin.grasp` is from the beam's statics, and from a finer simulation."""
+    twin = GripperTwin().replace(gripper={"finger": {"material": Material()}})
+    pressures, frictions = (each.ravel() for each in np.meshgrid([35e3, 50e3, 65e3], [0.3, 0.6, 0.9]))
+    found = softtwin.grasp(twin, pressures, 0.08, 0.01, frictions, "cylinder", depth=0.13)
+    normals = [sliding_grip(twin.gripper, p, 0.04, mu) for p, mu in zip(pressures, frictions, strict=True)]
+    errors = found.pull_out_force / (3 * frictions * normals) - 1
+    print(f"A cylinder's pull-out force is {errors.min():+.1%} to {errors.max():+.1%} from the beam's statics.")
+    usual, fine = (softtwin.grasp(GripperTwin(), 50e3, **each) for each in ({}, {"links": 24, "longest_step": 0.001}))
+    errors = usual.pull_out_force / fine.pull_out_force - 1
+    print(f"A sphere's is {errors.min():+.1%} to {errors.max():+.1%} from that with 24 links and steps of 1 ms.")
+    print(f"The two agree on whether {np.sum(usual.held == fine.held)} of {fine.held.size} spheres are held.\n")
+
+
 def main():
+    from softtwin.lab.train_policy import train  # It loads torch.
+
+    pull_out()
     with TemporaryDirectory() as folder:
         path, start = Path(folder, "grasp.onnx"), time.process_time()
         steps = train("Grasp", path).steps

@@ -50,6 +50,7 @@ nav:
       - tutorials/design.md
       - tutorials/calibrate.md
       - tutorials/control.md
+      - tutorials/grasp.md
       - tutorials/task.md
       - tutorials/bench.md
   - Guides:
@@ -58,6 +59,7 @@ nav:
           - design.md
           - trunk.md
           - mujoco.md
+          - gripper.md
           - bullet.md
           - plotting.md
       - Calibrate:

@@ -62,7 +62,9 @@ class Student(torch.nn.Module):
 
     def _inputs(self, observations: Tensor) -> Tensor:
         velocity = observations[..., self.velocity]
-        return silu(self.first(2 * torch.cat([observations, velocity.sign() * (1 + velocity.abs() / _SLOW).log() / 2], -1)))
+        return silu(
+            self.first(2 * torch.cat([observations, velocity.sign() * (1 + velocity.abs() / _SLOW).log() / 2], -1))
+        )
 
 
 class Teacher(torch.nn.Module):

@@ -16,6 +16,7 @@ from softtwin.cli import (
     bend,
     calibration,
     control,
+    gripper,
     groups,
     importing,
     markers,
@@ -29,7 +30,7 @@ from softtwin.cli import (
 from softtwin.errors import SofttwinError
 from softtwin.files import naming_full_disk, protects_inputs
 
-_MODULES = twin, bend, markers, outline, arm, trunk, importing, calibration, validation, control, rig, show
+_MODULES = twin, bend, markers, outline, arm, trunk, gripper, importing, calibration, validation, control, rig, show
 _COMMANDS = [
     groups.collect,
     groups.train,

@@ -46,7 +46,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 output_options = stacked(click.option("--overwrite", is_flag=True, help="Replace files that exist."), json_option)
 """--overwrite and --json, which every command that writes a file takes."""
 rig_option = click.option("--rig", default="twin", show_default=True, help=RIGS)
-task_rig_option = click.option("--rig", help=f"{RIGS}  [default: twin; bullet for ArmPush]")
+task_rig_option = click.option("--rig", help=f"{RIGS}  [default: twin; bullet for ArmPush; mujoco for Grasp]")
 control_rate_option = click.option(
     "--control-rate", metavar="HZ", callback=_hertz, help="Steps a second, from 10 to 200.  [default: 50]"
 )

@@ -57,7 +57,7 @@ def train_policy(as_json: bool, **options: Any) -> None:
 @click.command()
 @click.argument("env")
 @click.option("--controller", "controllers", multiple=True, help=f"{CONTROLLERS} Repeat it.")
-@click.option("--rig", "rigs", multiple=True, default=["twin"], help=f"{RIGS} Repeat it.")
+@click.option("--rig", "rigs", multiple=True, help=f"{RIGS} Repeat it.  [default: the task's own]")
 @click.option("--estimator", type=PATH, help="Sense the pose by camera, through this model (.onnx).")
 @click.option("--episodes", type=int, default=12, show_default=True, help="Episodes for each controller on each rig.")
 @reference_option

@@ -20,9 +20,13 @@ def _quantities(si: str) -> Any:
 @click.option("--mass", multiple=True, callback=_quantities("kg"), help='Such as "50 g". Repeat it.')
 @click.option("--friction", type=float, help="Between the fingers and the object.  [default: 0.6]")
 @click.option("--shape", help="sphere, cylinder, cube or bar.  [default: sphere; bar for two fingers]")
-@click.option("--depth", callback=quantity("m"), help="From the palm to the object's centre.  [default: 0.9 finger lengths]")
+@click.option(
+    "--depth", callback=quantity("m"), help="From the palm to the object's centre.  [default: 0.9 finger lengths]"
+)
 @json_option
-def grasp(twin: Path | None, diameter: list[float] | None, mass: list[float] | None, as_json: bool, **options: Any) -> None:
+def grasp(
+    twin: Path | None, diameter: list[float] | None, mass: list[float] | None, as_json: bool, **options: Any
+) -> None:
     """Print which objects a gripper holds at a pressure, and their pull-out forces.
 
     TWIN is the file of a gripper, or of an actuator that stands for a gripper of three. Without --diameter or --mass,
@@ -43,8 +47,15 @@ def grasp(twin: Path | None, diameter: list[float] | None, mass: list[float] | N
         getattr(found, name).T if mass and not diameter else getattr(found, name) for name in names
     )
     rows = [
-        [f"{1e3 * size:.3g} mm", f"{force:.3g} N", f"{squeeze:.3g} N", *np.where(kept, "held", "-" if fit else "too big")]
-        for size, force, squeeze, fit, kept in zip(diameters[:, 0], forces[:, 0], squeezes[:, 0], fits[:, 0], held, strict=True)
+        [
+            f"{1e3 * size:.3g} mm",
+            f"{force:.3g} N",
+            f"{squeeze:.3g} N",
+            *np.where(kept, "held", "-" if fit else "too big"),
+        ]
+        for size, force, squeeze, fit, kept in zip(
+            diameters[:, 0], forces[:, 0], squeezes[:, 0], fits[:, 0], held, strict=True
+        )
     ]
     table = Table(["Diameter", "Pull-out force", "Squeeze", *(f"{1e3 * each:.4g} g" for each in masses[0])], rows)
     result = {"diameters_mm": 1e3 * diameters[:, 0], "masses_g": 1e3 * masses[0], "fits": fits[:, 0], "held": held}

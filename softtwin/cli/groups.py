@@ -7,7 +7,7 @@ from softtwin.cli import common
 PURPOSES = {
     "Get started": ("demo", "twin"),
     "Calibrate a twin": ("import", "excite", "calibrate", "validate"),
-    "Control a robot": ("run", "compare", "reach"),
+    "Control a robot": ("run", "compare", "reach", "grasp"),
     "Train and test models": ("collect", "train", "sweep", "evaluate"),
     "Sense by camera": ("markers", "outline", "estimate", "vision", "reproduce-spiral"),
     "Set up hardware": ("rig",),

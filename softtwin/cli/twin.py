@@ -58,8 +58,8 @@ def demo(out: Path, seed: int, overwrite: bool, as_json: bool) -> None:
 def run(as_json: bool, **options: object) -> None:
     """Run a controller in closed loop, and print its score.
 
-    ENV is BendTrack, ArmTrack, ArmPush, TrunkTrack, TrunkReach or a task of your own. Give a task that no installed
-    package registers as MODULE:TASK.
+    ENV is BendTrack, ArmTrack, ArmPush, TrunkTrack, TrunkReach, GripperTrack, Grasp
+    or a task of your own. Give a task that no installed package registers as MODULE:TASK.
 
     Example: softtwin run ArmTrack --controller pi --seconds 30 --out run.h5
     """

@@ -127,11 +127,14 @@ def run(
             stack.enter_context(task.record(out, overwrite, seed, controller=name_of(controller)))
             stack.callback(task.close)  # Ramp down before the file is finished, which takes a while.
         progress = stack.enter_context(tqdm(total=steps, desc="Running", unit="step", delay=1, disable=None))
-        total, count, missed, review = 0.0, 0, 0, Review(task)
+        total, count, done, missed, review = 0.0, 0, 0, 0, Review(task)
         for channels in roll_out(task, agent, steps, seed, viewer):
             review.add(channels)
-            samples = samples_of(task, channels)
-            total, count = total + float(samples.sum()), count + samples.size
+            # An episode that the run cuts short is left out, because only its failures would be counted.
+            if steps - done + channels["step"][0, 0] > task.least_steps:
+                samples = samples_of(task, channels)
+                total, count = total + float(samples.sum()), count + samples.size
+            done += len(channels["time"])
             missed += int(np.sum(channels.get("missed_steps", 0)))
             progress.update(len(channels["time"]))
     if not count:

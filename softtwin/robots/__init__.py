@@ -5,4 +5,4 @@ A folder's `__init__.py` registers the robot and its tasks, as a user's package 
 
 from softtwin.robots import arm, bend, gripper, trunk
 
-ENV_IDS = tuple(task.id for task in (bend.TRACK, arm.TRACK, arm.PUSH, trunk.REACH, gripper.TRACK))
+ENV_IDS = tuple(task.id for task in (bend.TRACK, arm.TRACK, arm.PUSH, trunk.REACH, gripper.TRACK, gripper.GRASP))

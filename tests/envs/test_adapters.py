@@ -18,12 +18,16 @@ import softtwin
 from softtwin.envs.sb3 import SB3VecEnv
 
 NEEDS_BULLET = pytest.mark.skipif(not find_spec("pybullet"), reason="needs the [bullet] extra")
+NEEDS = {
+    "softtwin/ArmPush-v0": NEEDS_BULLET,
+    "softtwin/Grasp-v0": pytest.mark.skipif(not find_spec("mujoco"), reason="needs the [mujoco] extra"),
+}
 
 SHORT = {"episode_seconds": 0.1, "randomize": True}
 TASKS = ("softtwin/BendTrack-v0", "softtwin/ArmTrack-v0")
 
 
-@pytest.fixture(params=[pytest.param(name, marks=NEEDS_BULLET if "Push" in name else ()) for name in softtwin.ENV_IDS])
+@pytest.fixture(params=[pytest.param(name, marks=NEEDS.get(name, ())) for name in softtwin.ENV_IDS])
 def env_id(request):
     return request.param
 

@@ -8,9 +8,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from scipy.optimize import brentq
 
 import softtwin
+from benchmarks.grasp import sliding_grip
 from softtwin.cli import main
 from softtwin.envs import open_task
 from softtwin.errors import InvalidValueError
@@ -30,21 +30,6 @@ def outcomes(task, shares):
     actions = np.repeat(2 * np.array(shares) - 1, count)[:, None] * np.ones(task.layout.action_size)
     infos = [task.step(actions)[2] for _ in range(task.episode_steps)]
     return {name: values.reshape(len(shares), count, -1)[..., 0] for name, values in infos[-1].items()}
-
-
-def sliding_grip(gripper, pressure, radius, friction):
-    """The normal force of a fingertip that slides on an upright cylinder, from the beam's own statics.
-
-    The friction acts on the tip's surface, so it adds a moment, which a beam cannot tell from a change of pressure.
-    """
-    beam = gripper.beams()[0]
-
-    def overlap(normal):
-        moment = friction * normal * beam.radius
-        shape = beam.equilibrium(pressure - moment / beam.moment_per_pressure, 0.0, (-normal, -friction * normal))
-        return shape.position(beam.length)[0] + beam.radius + radius - gripper.base_radius
-
-    return brentq(overlap, 0.0, 2 * beam.moment_per_pressure * pressure / beam.length)
 
 
 def test_without_an_object_mujoco_agrees_with_the_twin():
@@ -96,12 +81,17 @@ def test_nothing_of_the_object_is_observed_before_it_is_touched_and_a_fall_ends_
     envs = [gym.make("softtwin/Grasp-v0", objects=objects) for objects in sizes]
     assert envs[0].observation_space.shape == (3 + 3 + 1 + 1,)
     np.testing.assert_array_equal(*(env.reset(seed=0)[0] for env in envs))
-    for step in range(200):
+    for _ in range(105):
         results = [env.step(np.array([-0.9], np.float32)) for env in envs]
         np.testing.assert_allclose(results[0][0], results[1][0], atol=1e-6)
         if results[0][2]:
             break
-    assert 50 < step < 105 and results[0][1] == 0 and not results[0][4]["is_success"]
+    assert (
+        results[0][2]
+        and envs[0].unwrapped.task_env.steps[0] > 50
+        and results[0][1] == 0
+        and not results[0][4]["is_success"]
+    )
 
 
 def test_the_objects_scale_with_the_gripper():

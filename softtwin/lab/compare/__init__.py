@@ -64,7 +64,7 @@ class Entry:
 def compare(
     env: str,
     controllers: Sequence[ControllerChoice] | Mapping[str, ControllerChoice] | None = None,
-    rigs: Sequence[Any] | Mapping[str, Any] = ("twin",),
+    rigs: Sequence[Any] | Mapping[str, Any] | None = None,
     episodes: int = 12,
     seed: int = 0,
     out: FilePath | None = None,
@@ -75,7 +75,7 @@ def compare(
 ) -> list[Entry]:
     """Run each controller on each rig, and write a report to `out`. A mapping gives names. `settings` are the env's.
 
-    The default controllers are the task's own, which are "pi", "pi-ff" and "mpc" for tracking.
+    The default controllers are the task's own, which are "pi", "pi-ff" and "mpc" for tracking. So is the rig.
     Episode i has the seed `seed + i` everywhere: the same reference, and on simulated rigs the same payload.
     The episodes on simulators are shared among `workers`: see `shards`.
     """
@@ -83,6 +83,7 @@ def compare(
     seeds = range(checks.whole("seed", seed, 0, MAX_SEED - episodes), seed + episodes)
     task = find_task(env)
     controllers = list(task.env.controllers) if controllers is None else controllers
+    rigs = [task.env.default_rig] if rigs is None else rigs
     named_rigs, named_controllers = _named("rigs", rigs), _named("controllers", controllers)
     if out is not None:
         check_free(out, overwrite)

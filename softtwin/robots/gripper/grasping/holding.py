@@ -9,10 +9,12 @@ from tqdm import tqdm
 
 from softtwin import checks
 from softtwin.checks import Array, Mask
+from softtwin.envs.reach import GRAVITY
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.physics.gripper import GripperShape
 from softtwin.robots.gripper.grasping.objects import (
-    STANDARD_GRAVITY,
+    LINKS,
+    TIME_STEP,
     Shape,
     grip_force,
     gripper_in,
@@ -30,8 +32,8 @@ _DIAMETERS, _MASSES = 5, 7
 """The size of the grid of objects that is tried by default."""
 _PULL_SPEED, _PULL_STEPS = 0.1, 5
 """The finger lengths that an object is pulled in the time allowed for closing, and the steps that a force averages."""
-_MOST_FRICTION, _HEAVIEST = 5.0, 1e3
-"""The greatest friction, and the greatest weight over the gripper's `grip_force`."""
+_MOST_FRICTION, _HEAVIEST, _FURTHEST = 5.0, 1e3, 10.0
+"""The greatest friction, weight over the gripper's `grip_force`, and diameter or depth in finger lengths."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ def grasp(
     friction: ArrayLike = 0.6,
     shape: Shape | None = None,
     depth: float | None = None,
+    links: int = LINKS,
+    longest_step: float = TIME_STEP,
 ) -> Grasps:
     """Find which objects a gripper holds at a constant pressure, and their pull-out forces, in MuJoCo.
 
@@ -77,6 +81,7 @@ def grasp(
         shape: "sphere", an upright "cylinder" as tall as it is wide, a "cube", or a "bar" with round ends that lies
             along y and is twice as long as it is thick. The default is a sphere, or a bar for two fingers.
         depth: the distance from the palm to the objects' centres, in m. The default is 0.9 of a finger's length.
+        links, longest_step: the elements in each finger, and MuJoCo's longest time step in s.
     """
     from softtwin.robots.gripper.grasping.scene import GraspRig, PullRig, Stage  # They need the [mujoco] extra.
 
@@ -86,7 +91,9 @@ def grasp(
         raise unknown("shape", shape, get_args(Shape))
     cases = _cases(twin, pressure, diameter, mass, friction)
     pressures, diameters, masses, frictions = (each.ravel() for each in cases)
-    stage = Stage(shape, float(diameters.max()), None if depth is None else checks.positive("depth", depth))
+    if depth is not None and checks.positive("depth", depth) > (most := _FURTHEST * twin.gripper.finger.length):
+        raise InvalidValueError(f"depth must be at most {most:g} m for this gripper, got {depth:g}")
+    stage = Stage(shape, float(diameters.max()), depth, links, checks.positive("longest_step", longest_step))
 
     # The pull does not depend on the mass, so each size, friction and pressure is pulled once.
     distinct, inverse = np.unique(np.column_stack([pressures, diameters, frictions]), axis=0, return_inverse=True)
@@ -107,7 +114,10 @@ def _cases(
     twin: GripperTwin, pressure: ArrayLike, diameter: ArrayLike | None, mass: ArrayLike | None, friction: ArrayLike
 ) -> list[Array]:
     """The pressure, diameter, mass and friction of every trial, checked and broadcast."""
-    highest, given = highest_pressure(twin), {"pressure": pressure, "diameter": diameter, "mass": mass, "friction": friction}
+    highest, given = (
+        highest_pressure(twin),
+        {"pressure": pressure, "diameter": diameter, "mass": mass, "friction": friction},
+    )
     values = {name: checks.finite(name, value, 0.0) for name, value in given.items() if value is not None}
     if diameter is None or mass is None:
         usual = objects_for(twin)
@@ -118,8 +128,8 @@ def _cases(
     checks.whole("the number of trials", int(np.prod(batch)), 1, MOST_TRIALS)
     limits = {
         "pressure": (highest, "Pa, the most that this twin allows"),
-        "diameter": (10 * twin.gripper.finger.length, "m for this gripper"),
-        "mass": (_HEAVIEST * grip_force(twin) / STANDARD_GRAVITY, "kg for this gripper"),
+        "diameter": (_FURTHEST * twin.gripper.finger.length, "m for this gripper"),
+        "mass": (_HEAVIEST * grip_force(twin) / GRAVITY, "kg for this gripper"),
         "friction": (_MOST_FRICTION, "as a coefficient"),
     }
     for name, (limit, words) in limits.items():
@@ -132,14 +142,19 @@ def _cases(
 
 def _pull(rig: "PullRig", twin: GripperTwin, pressures: Array, diameters: Array, frictions: Array) -> tuple[Any, ...]:
     """Return whether each object fits, its pull-out force, its squeeze, and the modes of the closed fingers."""
-    masses = np.full(len(pressures), grip_force(twin) / STANDARD_GRAVITY)
+    masses = np.full(len(pressures), grip_force(twin) / GRAVITY)
     fits = rig.start(diameters, masses, frictions)
     rig.remove(~fits)
     _hold(rig, pressures := pressures * fits, 2 * rig.pace, "Closing")
     squeezes, modes, forces = rig.squeeze(), rig.shape().fingers.modes, np.zeros(len(fits))
     speed = _PULL_SPEED * twin.gripper.finger.length / rig.pace
     # A caged object touches nothing at first, so the pull goes on until every object is clear of the fingers.
-    way = twin.gripper.finger.length + twin.gripper.finger_radius + diameters[fits].max(initial=0) / 2 - np.linalg.norm(rig.center)
+    way = (
+        twin.gripper.finger.length
+        + twin.gripper.finger_radius
+        + diameters[fits].max(initial=0) / 2
+        - np.linalg.norm(rig.center)
+    )
     for _ in _progress(way / speed / _PULL_STEPS, rig, "Pulling"):
         resistance = np.zeros(len(fits))
         for _ in range(_PULL_STEPS):

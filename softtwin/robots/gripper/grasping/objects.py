@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import model_validator
 
 from softtwin.checks import Array
+from softtwin.envs.reach import GRAVITY
 from softtwin.envs.rigs import TwinInEngine, twin_in
 from softtwin.errors import InvalidValueError
 from softtwin.parameters import Parameters
@@ -20,7 +21,8 @@ Shape = Literal["sphere", "cylinder", "bar", "cube"]
 
 DEPTH = 0.9
 """The distance from the palm to an object's centre, in finger lengths."""
-STANDARD_GRAVITY = 9.81
+LINKS, TIME_STEP = 10, 0.004
+"""The elements in each finger, and MuJoCo's longest step in s."""
 
 _CLEARANCE = 0.1
 """The share of their travel after which the fingers touch the largest object."""
@@ -33,7 +35,7 @@ _QUICK_CLOSING, _SLOWEST = 0.5, 30.0
 
 
 class Objects(Parameters):
-    """The ranges that Grasp draws its objects from. The mass is uniform in its logarithm, and the others are uniform."""
+    """The ranges that Grasp draws its objects from. Each is uniform, the mass's in its logarithm."""
 
     shape: Shape = "sphere"
     diameter: Annotated[tuple[float, float], Unit("m", "mm")] = (0.06, 0.12)
@@ -64,7 +66,9 @@ def gripper_in(rig: Any) -> GripperTwin:
     if isinstance(described, BendTwin | Beam):
         return GripperTwin.from_actuator(described)
     if isinstance(described, Gripper):
-        return GripperTwin.from_actuator(described.finger, **{name: each for name, each in described if name != "finger"})
+        return GripperTwin.from_actuator(
+            described.finger, **{name: each for name, each in described if name != "finger"}
+        )
     if not isinstance(described, Parameters):
         name = repr(str(rig)) if isinstance(described, str | PathLike) else type(rig).__name__
         raise InvalidValueError(
@@ -72,7 +76,9 @@ def gripper_in(rig: Any) -> GripperTwin:
             "of a gripper or of an actuator, which then runs in MuJoCo"
         )
     if not isinstance(twin := twin_of(described), GripperTwin):
-        raise InvalidValueError(f"grasping needs a gripper or an actuator, and this twin is of the {twin.robot!r} robot")
+        raise InvalidValueError(
+            f"grasping needs a gripper or an actuator, and this twin is of the {twin.robot!r} robot"
+        )
     return twin
 
 
@@ -103,7 +109,7 @@ def objects_for(twin: GripperTwin) -> Objects:
     smallest = max(_SMALLEST * largest, closed)
     if largest < gripper.finger_radius:
         raise InvalidValueError("the open fingers leave no room for an object: give a larger splay or palm_radius")
-    masses = np.multiply(_WEIGHTS, grip_force(twin) / STANDARD_GRAVITY)
+    masses = np.multiply(_WEIGHTS, grip_force(twin) / GRAVITY)
     return Objects(shape=usual_shape(gripper), diameter=_rounded(2 * smallest, 2 * largest), mass=_rounded(*masses))
 
 

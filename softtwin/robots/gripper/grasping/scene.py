@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from softtwin.checks import Array, Mask
+from softtwin.envs.reach import GRAVITY
 from softtwin.physics import Gripper
-from softtwin.robots.gripper.grasping.objects import DEPTH, STANDARD_GRAVITY, Shape, pace_of
+from softtwin.robots.gripper.grasping.objects import DEPTH, LINKS, TIME_STEP, Shape, pace_of
 from softtwin.sim import GripperTwin, Randomization
 from softtwin.sim.mujoco.chains import Chain
 from softtwin.sim.mujoco.gripper import MujocoGripper
@@ -18,7 +19,7 @@ from softtwin.sim.mujoco.scene import BASE, hold_firmly
 import mujoco
 
 _SHAKE_SECONDS = 2.0
-_SHAKE = STANDARD_GRAVITY * np.array([0.15, 0.15, 0.3])
+_SHAKE = GRAVITY * np.array([0.15, 0.15, 0.3])
 _SHAKE_RATES = math.tau * np.array([3.5, 4.5, 3.0])
 """The amplitudes in m/s² and the rates in rad/s of the palm's acceleration along x, y and z."""
 _LOWERED, _DROPPED = 0.6, 0.5
@@ -46,8 +47,8 @@ class Stage(NamedTuple):
     """The greatest diameter, in m."""
     depth: float | None = None
     """The distance from the palm to an object's centre, in m. The default is `DEPTH` finger lengths."""
-    links: int = 10
-    longest_step: float = 0.004
+    links: int = LINKS
+    longest_step: float = TIME_STEP
 
     def center(self, gripper: Gripper) -> Array:
         """Where an object's centre starts."""
@@ -173,7 +174,12 @@ def _scene(gripper: Gripper, stage: Stage) -> mujoco.MjSpec:
     hold_firmly(spec)
     support = spec.worldbody.add_body(name="support", pos=center - (0, 0, length), gravcomp=1.0)
     support.add_joint(name="support", type=mujoco.mjtJoint.mjJNT_SLIDE, axis=(0, 0, 1))
-    slippery = {"condim": 1, "priority": 1, "solref": (2 * stage.longest_step, 1.0), "solimp": (0.99, 0.99, 0.001, 0.5, 2.0)}
+    slippery = {
+        "condim": 1,
+        "priority": 1,
+        "solref": (2 * stage.longest_step, 1.0),
+        "solimp": (0.99, 0.99, 0.001, 0.5, 2.0),
+    }
     support.add_geom(type=_GEOMS.mjGEOM_BOX, size=(length,) * 3, mass=1e-3, contype=_SUPPORT, conaffinity=0, **slippery)
     body = spec.worldbody.add_body(name="object", pos=center, quat=(1, stage.shape == "bar", 0, 0))
     body.add_freejoint(name="object")

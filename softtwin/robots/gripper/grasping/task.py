@@ -31,7 +31,7 @@ class GraspSettings(TaskSettings):
 
 
 class Grasp(TaskEnv):
-    """Each gripper closes on an object of unknown size, mass and friction, and holds it with as little squeeze as it can.
+    """Each gripper closes on an object of unknown size, mass and friction, and holds it with little squeeze.
 
     - Actions: the pressure of each air line.
     - Observation: each finger's bend and its rate, the pressures and the last action. It has nothing of the object.
@@ -53,7 +53,15 @@ class Grasp(TaskEnv):
         "discount": 0.98,
         "stride": 0.1,
         "extra_delay": 0.02,
-        "imitation": {"steps": 800_000, "epochs": 12, "width": 48, "learning_rate": 5e-3, "exploration": 0.08, "margin": 0.03},
+        "imitation": {
+            "steps": 800_000,
+            "epochs": 32,
+            "width": 48,
+            "learning_rate": 5e-3,
+            "exploration": 0.08,
+            "quantile": 0.975,
+            "margin": 0.03,
+        },
     }
 
     rig: Any
