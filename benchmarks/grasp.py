@@ -19,7 +19,7 @@ from softtwin.physics import Material
 from softtwin.sim import GripperTwin
 
 OBJECTS, SEED = 300, 90_000
-COARSE = range(15, 101, 5)
+COARSE = range(10, 101, 10)
 """The constant pressures that are all tried, in % of the highest. The baseline is then found to 1 %."""
 
 
@@ -40,7 +40,7 @@ def row(task, policy):
     held, squeeze = outcomes(task, policy)
     wanted = min(held.sum(), max(constant(percent)[0].sum() for percent in COARSE))
     enough = next(percent for percent in COARSE if constant(percent)[0].sum() >= wanted)
-    lowest = next(percent for percent in range(enough - 4, enough + 1) if constant(percent)[0].sum() >= wanted)
+    lowest = next(percent for percent in range(enough - 9, enough + 1) if constant(percent)[0].sum() >= wanted)
     both = held & constant(lowest)[0]
     ours, theirs = squeeze[both], constant(lowest)[1][both]
     resampled = np.random.default_rng(0).integers(len(ours), size=(2000, len(ours)))

@@ -33,6 +33,8 @@ _TRIAL_SPREAD = 0.15
 """The standard deviation of a trial's action about the teacher's estimate."""
 _KEPT_ROUNDS, _BATCH = 16, 32
 """The rounds of episodes that the policy remembers, and the episodes in one of its updates."""
+_EASIEST = 0.05
+"""The share of the episodes that need so little that they get no margin."""
 _SLOW = 0.005
 """The observed velocity up to which the policy's input is linear. Slip is far slower than free motion."""
 
@@ -169,9 +171,11 @@ class Imitation(BaseAlgorithm):
     def _imitate(self, observations: Tensor, running: Tensor, needs: Tensor, left: float) -> None:
         recipe = self._recipe
         self.optimizer.param_groups[0]["lr"] = recipe.learning_rate * min(2 * left + 0.02, 1)
+        # A failure cannot be undone, and the need is least certain where it is large.
+        wanted = (needs + recipe.margin * (needs - needs.quantile(_EASIEST))).clamp(max=1)
         for _ in range(math.ceil(recipe.epochs * self.task.size / _BATCH)):
             chosen = torch.randint(needs.shape[1], (_BATCH,))
-            short = needs[:, chosen] + recipe.margin - self.policy.sequence(observations[:, chosen])
+            short = wanted[:, chosen] - self.policy.sequence(observations[:, chosen])
             loss = (torch.maximum(recipe.quantile * short, (recipe.quantile - 1) * short) * running[:, chosen]).mean()
             self.optimizer.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]

@@ -165,7 +165,10 @@ def test_bad_input_is_named_and_changes_nothing(env_id):
         (lambda: gym.make(env_id, randomize={"stifness": 0.1}), "stifness"),
         (lambda: gym.make(env_id, payload=-1), "payload"),
         (lambda: gym.make(env_id, rig="twim"), "twim"),
-        (lambda: gym.make_vec(env_id, 10**9), "1,024" if "Push" in env_id else "1,000,000"),
+        (
+            lambda: gym.make_vec(env_id, 10**9),
+            "1,024" if "Push" in env_id else "65,536" if "Grasp" in env_id else "1,000,000",
+        ),
     ]:
         with pytest.raises(ValueError, match=words) as error:
             call()

@@ -97,13 +97,14 @@ def grasp(
 
     # The pull does not depend on the mass, so each size, friction and pressure is pulled once.
     distinct, inverse = np.unique(np.column_stack([pressures, diameters, frictions]), axis=0, return_inverse=True)
-    pulled = _pull(PullRig(twin, len(distinct), None, stage), twin, *distinct.T)
+    pulled = _pull(PullRig(twin, len(distinct), None, stage), *distinct.T)
     fits, forces, squeezes, modes = (each[inverse.ravel()] for each in pulled)
     held = fits.copy()
     if fits.any():
         rig = GraspRig(twin, int(fits.sum()), None, stage)
         rig.start(diameters[fits], masses[fits], frictions[fits])
-        _hold(rig, pressures[fits], rig.seconds, "Shaking")
+        for _ in _progress(rig.seconds, rig, "Shaking"):
+            rig.press(pressures[fits])
         held[fits] = ~rig.dropped()
     results = (each.reshape(cases[0].shape) for each in (fits, held, forces, squeezes))
     closed = twin.gripper.shape(modes.reshape(*cases[0].shape, *modes.shape[1:]))
@@ -140,34 +141,18 @@ def _cases(
     return [np.broadcast_to(values[name], batch).copy() for name in given]
 
 
-def _pull(rig: "PullRig", twin: GripperTwin, pressures: Array, diameters: Array, frictions: Array) -> tuple[Any, ...]:
+def _pull(rig: "PullRig", pressures: Array, diameters: Array, frictions: Array) -> tuple[Any, ...]:
     """Return whether each object fits, its pull-out force, its squeeze, and the modes of the closed fingers."""
-    masses = np.full(len(pressures), grip_force(twin) / GRAVITY)
-    fits = rig.start(diameters, masses, frictions)
-    rig.remove(~fits)
-    _hold(rig, pressures := pressures * fits, 2 * rig.pace, "Closing")
+    fits, gripper = rig.clamp(diameters, frictions), rig.gripper
+    for _ in _progress(2 * rig.pace, rig, "Closing"):
+        rig.pull(pressures * fits, 0.0)
     squeezes, modes, forces = rig.squeeze(), rig.shape().fingers.modes, np.zeros(len(fits))
-    speed = _PULL_SPEED * twin.gripper.finger.length / rig.pace
     # A caged object touches nothing at first, so the pull goes on until every object is clear of the fingers.
-    way = (
-        twin.gripper.finger.length
-        + twin.gripper.finger_radius
-        + diameters[fits].max(initial=0) / 2
-        - np.linalg.norm(rig.center)
-    )
+    way = gripper.finger.length + gripper.finger_radius + diameters[fits].max(initial=0) / 2 - rig.center @ gripper.axis
+    speed = _PULL_SPEED * gripper.finger.length / rig.pace
     for _ in _progress(way / speed / _PULL_STEPS, rig, "Pulling"):
-        resistance = np.zeros(len(fits))
-        for _ in range(_PULL_STEPS):
-            rig.pull(speed)
-            rig.step(np.outer(pressures, np.ones(rig.chambers)))
-            resistance += rig.resistance() / _PULL_STEPS
-        forces = np.maximum(forces, resistance)
-    return fits, forces, squeezes, modes
-
-
-def _hold(rig: "ObjectRig", pressures: Array, seconds: float, title: str) -> None:
-    for _ in _progress(seconds, rig, title):
-        rig.step(np.outer(pressures, np.ones(rig.chambers)))
+        forces = np.maximum(forces, np.mean([rig.pull(pressures * fits, speed) for _ in range(_PULL_STEPS)], axis=0))
+    return fits, forces * fits, squeezes, modes
 
 
 def _progress(seconds: float, rig: "ObjectRig", title: str) -> Any:

@@ -1,14 +1,16 @@
 """A gripper, an object and its support in MuJoCo, and the two trials that are run there."""
 
 import math
+from abc import abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from softtwin.checks import Array, Mask
+from softtwin.compiled.batch import Indices
 from softtwin.envs.reach import GRAVITY
 from softtwin.physics import Gripper
-from softtwin.robots.gripper.grasping.objects import DEPTH, LINKS, TIME_STEP, Shape, pace_of
+from softtwin.robots.gripper.grasping.objects import DEPTH, LINKS, TIME_STEP, Shape, grip_force, pace_of
 from softtwin.sim import GripperTwin, Randomization
 from softtwin.sim.mujoco.chains import Chain
 from softtwin.sim.mujoco.gripper import MujocoGripper
@@ -26,6 +28,8 @@ _LOWERED, _DROPPED = 0.6, 0.5
 """How far the support is lowered, and how far an object has sunk when it counts as dropped, in finger lengths."""
 _IMMOVABLE = 1e4
 """The inertia, over the object's mass, of what must keep the speed that it is given."""
+_FRICTION_DAMPING = 0.05
+"""The damping of friction in a pull, as a share of that along the normal."""
 _SUPPORT, _FINGER = 2, 4
 """The bit of `contype` by which the support touches only the object, and the first of the fingers' bits."""
 
@@ -65,7 +69,8 @@ class ObjectRig(MujocoGripper):
     def __init__(self, twin: GripperTwin, size: int, randomization: Randomization | None, stage: Stage) -> None:
         self.stage, self.center, self.pace = stage, stage.center(twin.gripper), pace_of(twin)
         super().__init__(twin, size, randomization, _scene(twin.gripper, stage), None, stage.links, stage.longest_step)
-        self._normals, self._net = (_columns(self.model, name) for name in ("contacts", "net"))
+        sensor = self.model.sensor("contacts")
+        self._contacts = slice(sensor.adr[0], sensor.adr[0] + sensor.dim[0])
 
     @staticmethod
     def build(base: mujoco.MjsBody, twin: GripperTwin, links: int | None = None) -> list[Chain]:
@@ -81,7 +86,7 @@ class ObjectRig(MujocoGripper):
         """Reset all grippers and `place` their objects. Return which objects fit between the open fingers."""
         self.reset(0)
         self.place(diameter, mass, friction, np.ones(self.spec.size, bool))
-        return np.asarray(self._engine.sensors[:, self._normals.start] == 0)
+        return np.asarray(self._engine.sensors[:, self._contacts.start] == 0)
 
     def place(self, diameter: Array, mass: Array, friction: Array, mask: Mask) -> None:
         """Give the grippers in `mask`, which have just been reset, their objects. Each array has shape (B,)."""
@@ -97,13 +102,17 @@ class ObjectRig(MujocoGripper):
             geom_friction=(geom, frictions),
             body_mass=(body, mass[:, 0]),
             body_inertia=(body, mass * radius**2 * inertia),
-            **self._held_still(mass[:, 0]),
+            **self._fields_of_trial(mass[:, 0], friction),
         )
         world.batch.forward(robots)
 
+    def press(self, pressures: Array) -> None:
+        """Take a step with one pressure in all the fingers of each gripper."""
+        self.step(np.outer(pressures, np.ones(self.chambers)))
+
     def squeeze(self) -> Array:
         """The sum of the normal forces between each gripper and its object, in N."""
-        return np.asarray(self._engine.sensors[:, self._normals][:, 1::4].sum(axis=1))
+        return np.asarray(self._engine.sensors[:, self._contacts][:, 1::4].sum(axis=1))
 
     def positions(self) -> Array:
         """Where each object's centre is, of shape (B, 3), in the gripper's world frame."""
@@ -113,13 +122,12 @@ class ObjectRig(MujocoGripper):
         fields, kinds = mujoco.mjtConDataField, mujoco.mjtObj
         found, force = (1 << int(each) for each in (fields.mjCONDATA_FOUND, fields.mjCONDATA_FORCE))
         pair = {"objtype": kinds.mjOBJ_BODY, "objname": "object", "reftype": kinds.mjOBJ_XBODY, "refname": BASE}
-        # The numbers are the data, their reduction (none, or the net force), and the most contacts that are reported.
-        for name, numbers in {"contacts": (found | force, 0, 2 * len(self._joints)), "net": (force, 3, 1)}.items():
-            spec.add_sensor(name=name, type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=numbers, **pair)
+        numbers = found | force, 0, 2 * len(self._joints)  # The data, no reduction, and the most contacts.
+        spec.add_sensor(name="contacts", type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=numbers, **pair)
 
-    def _held_still(self, mass: Array) -> dict[str, Any]:
-        """The armature that makes the support keep the speed that it is given."""
-        return {"dof_armature": (self.model.joint("support").dofadr, _IMMOVABLE * mass)}
+    @abstractmethod
+    def _fields_of_trial(self, mass: Array, friction: Array) -> dict[str, Any]:
+        """The further fields of the model that depend on the objects, as `World.vary` takes them."""
 
 
 class GraspRig(ObjectRig):
@@ -146,24 +154,57 @@ class GraspRig(ObjectRig):
         world.expand("opt.gravity")[:] = (0.0, 0.0, -finger.gravity) - _SHAKE * np.sin(_SHAKE_RATES * shaken)
         return super()._advance(first, last, setpoints, out)
 
+    def _fields_of_trial(self, mass: Array, friction: Array) -> dict[str, Any]:
+        return {"dof_armature": (self.model.joint("support").dofadr, _IMMOVABLE * mass)}
+
 
 class PullRig(ObjectRig):
-    """A tensile test. The object is clamped while the fingers close, and then drawn out along the palm's axis."""
+    """A tensile test. The object is clamped while the fingers close, and then drawn out along the palm's axis.
 
-    def remove(self, mask: Mask) -> None:
-        """Put the objects in `mask` far from their grippers."""
-        self.world.joint("object").qpos[mask, :3] += 100 * self.gripper.finger.length * self.gripper.axis
+    The clamp is an inertia so large that it barely slows. How much it does gives the mean force over a step.
+    """
 
-    def pull(self, speed: float) -> None:
-        """Move each object away from its palm at this speed, in m/s."""
-        self.world.joint("object").qvel[:, :3] = speed * self.gripper.axis
+    def clamp(self, diameter: Array, friction: Array) -> Mask:
+        """Reset all grippers and clamp their objects. Return which objects fit; the others are taken away."""
+        fits = self.start(diameter, np.full(len(diameter), self._inertia / _IMMOVABLE**2), friction)
+        far = 100 * self.gripper.finger.length
+        self.world.joint("support").qpos = -2 * far
+        self.world.joint("object").qpos[~fits, :3] += far * self.gripper.axis
+        return fits
 
-    def resistance(self) -> Array:
-        """The force in N with which each gripper holds its object back."""
-        return np.asarray(self._engine.sensors[:, self._net] @ self.gripper.axis)
+    def pull(self, pressures: Array, speed: float) -> Array:
+        """Take a step at these pressures, while the objects move out at this speed. Return the mean resistance in N."""
+        velocity = self.world.joint("object").qvel
+        velocity[:] = np.r_[speed * self.gripper.axis, np.zeros(3)]
+        self.press(pressures)
+        return np.asarray(self._inertia * (speed - velocity[:, :3] @ self.gripper.axis) / self.spec.dt)
 
-    def _held_still(self, mass: Array) -> dict[str, Any]:
-        return {"dof_armature": (self.model.joint("object").dofadr[0] + np.arange(6), _IMMOVABLE * mass)}
+    @property
+    def _inertia(self) -> float:
+        return _IMMOVABLE * grip_force(self._twin) / GRAVITY  # type: ignore[arg-type]
+
+    def _add_sensors(self, spec: mujoco.MjSpec) -> None:
+        """Also make contacts that slide smoothly.
+
+        MuJoCo lifts a sliding contact in proportion to the damping of its friction. With the usual damping the fingers
+        would hop, and lose up to a quarter of their friction. Only an explicit pair can have less.
+        """
+        super()._add_sensors(spec)
+        spec.option.impratio = 300.0
+        for index, geom in enumerate(spec.body(BASE).find_all("geom")):
+            geom.name = geom.name or f"{BASE}/surface{index}"
+            spec.add_pair(geomname1="object", geomname2=geom.name, solimp=(0.95, 0.95, 0.001, 0.5, 2.0))
+
+    def _prepare_model(self, dofs: Indices) -> None:
+        super()._prepare_model(dofs)
+        self.model.pair_solref = self.model.pair_solreffriction = self.model.geom(f"{BASE}/palm").solref
+        self.model.pair_solreffriction[:, 1] *= _FRICTION_DAMPING
+
+    def _fields_of_trial(self, mass: Array, friction: Array) -> dict[str, Any]:
+        return {
+            "dof_armature": (self.model.joint("object").dofadr[0] + np.arange(6), self._inertia),
+            "pair_friction": (np.arange(self.model.npair), np.maximum(friction, mujoco.mjMINMU) * np.ones(5)),
+        }
 
 
 def _scene(gripper: Gripper, stage: Stage) -> mujoco.MjSpec:
@@ -185,8 +226,3 @@ def _scene(gripper: Gripper, stage: Stage) -> mujoco.MjSpec:
     body.add_freejoint(name="object")
     body.add_geom(name="object", type=kind, size=np.multiply(radius, size), condim=4, conaffinity=_SUPPORT)
     return spec
-
-
-def _columns(model: mujoco.MjModel, sensor: str) -> slice:
-    first = int(model.sensor(sensor).adr[0])
-    return slice(first, first + int(model.sensor(sensor).dim[0]))

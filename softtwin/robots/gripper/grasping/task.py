@@ -59,8 +59,8 @@ class Grasp(TaskEnv):
             "width": 48,
             "learning_rate": 5e-3,
             "exploration": 0.08,
-            "quantile": 0.975,
-            "margin": 0.03,
+            "quantile": 0.97,
+            "margin": 0.35,
         },
     }
 
