@@ -33,17 +33,22 @@ _TRIAL_SPREAD = 0.15
 """The standard deviation of a trial's action about the teacher's estimate."""
 _KEPT_ROUNDS, _BATCH = 16, 32
 """The rounds of episodes that the policy remembers, and the episodes in one of its updates."""
-_EASIEST = 0.05
-"""The share of the episodes that need so little that they get no margin."""
+_EASIER_QUANTILE = 0.25
+"""The share by which the quantile is lower at first. An extreme one has too few samples beyond it to learn from."""
 _SLOW = 0.005
 """The observed velocity up to which the policy's input is linear. Slip is far slower than free motion."""
 
 
 class Student(torch.nn.Module):
-    """A recurrent policy that gives all actions one value. Its `forward` is the graph of a policy's file."""
+    """A recurrent policy that gives all actions one value. Its `forward` is the graph of a policy's file.
 
-    def __init__(self, layout: ObservationLayout, width: int) -> None:
+    Its network estimates the need. The action is further from the usual need by the share `margin`, because a failure
+    cannot be undone, and a large need is the least certain.
+    """
+
+    def __init__(self, layout: ObservationLayout, width: int, margin: float) -> None:
         super().__init__()
+        self.margin, self.usual_need = margin, torch.nn.Buffer(torch.zeros(1))
         self.velocity, self.actions, self.history_size = layout.velocity, layout.action_size, 2 * width
         self.first = torch.nn.Linear(layout.size + layout.pose_size, width)
         self.memory = torch.nn.LSTM(width, width)  # On a CPU it trains several times faster than a GRU.
@@ -51,16 +56,20 @@ class Student(torch.nn.Module):
         torch.nn.init.zeros_(self.last.weight)
         # The forget gates start with memories of 1 to 100 steps.
         gates = torch.linspace(0, 4.6, width)
-        self.memory.bias_hh_l0.data[: 2 * width] = torch.cat([-gates, gates])
+        self.memory.get_parameter("bias_hh_l0").data[: 2 * width] = torch.cat([-gates, gates])
 
     def sequence(self, observations: Tensor) -> Tensor:
-        """The actions (steps, robots) for whole episodes of observations, before they are clipped."""
+        """The estimated needs (steps, robots) for whole episodes of observations."""
         return torch.as_tensor(self.last(self.memory(self._inputs(observations))[0])[..., 0])
 
     def forward(self, observation: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
         """The actions for one observation of each robot, and the next history."""
         output, cell = torch.lstm_cell(self._inputs(observation), history.chunk(2, 1), *self.memory.parameters())
-        return self.last(output).clamp(-1, 1).repeat(1, self.actions), torch.cat([output, cell], 1)
+        return self.action_for(self.last(output)).repeat(1, self.actions), torch.cat([output, cell], 1)
+
+    def action_for(self, need: Tensor) -> Tensor:
+        """The action for an estimated need."""
+        return (need + self.margin * (need - self.usual_need)).clamp(-1, 1)
 
     def _inputs(self, observations: Tensor) -> Tensor:
         velocity = observations[..., self.velocity]
@@ -88,7 +97,7 @@ class Teacher(torch.nn.Module):
             optimizer.param_groups[0]["lr"] = _TEACHER_RATE * (1 - step / _TEACHER_FITS)
             optimizer.zero_grad()
             odds = self.log_slope.exp() * (actions - self(hidden))
-            binary_cross_entropy_with_logits(odds, successes).backward()  # type: ignore[no-untyped-call]
+            binary_cross_entropy_with_logits(odds, successes).backward()
             optimizer.step()
 
 
@@ -105,9 +114,10 @@ class Imitation(BaseAlgorithm):
         self.task, self._recipe, self._rewards = envs.task_env, recipe, envs.rewards
         self._setup_model()
 
-    def learn(self, total_timesteps: int, callback: Any = None, *_: Any, **__: Any) -> Self:  # type: ignore[override]
+    def learn(self, total_timesteps: int, callback: Any = None, *_: Any, **__: Any) -> Self:
         """Take about this many more steps. `callback` is called after each round."""
-        total, trials = self.num_timesteps + total_timesteps, []
+        total = self.num_timesteps + total_timesteps
+        trials: list[tuple[Tensor, Tensor, Tensor]] = []
         rounds: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=_KEPT_ROUNDS)
         while self.num_timesteps < total or not rounds:
             left = max(1 - self.num_timesteps / total, 0.0) / (1 - _TEACHING)
@@ -116,7 +126,7 @@ class Imitation(BaseAlgorithm):
                 self.teacher.fit(*(torch.cat(each) for each in zip(*trials, strict=True)))
             else:
                 rounds.append(self._drive(self._recipe.exploration * left))
-                self._imitate(*(torch.cat(each, 1) for each in zip(*rounds, strict=True)), left)
+                self._imitate(left, *(torch.cat(each, 1) for each in zip(*rounds, strict=True)))
             if callback:
                 callback()
         return self
@@ -125,7 +135,7 @@ class Imitation(BaseAlgorithm):
         torch.manual_seed(self.seed)
         (nominal := self.task.twin.rig()).reset(0)
         self._usual = _plants(nominal)
-        self.policy, self.teacher = Student(self.task.layout, self._recipe.width), Teacher(self._start()[1].shape[1])
+        self.policy, self.teacher = Student(self.task.layout, self._recipe.width, self._recipe.margin), Teacher(self._start()[1].shape[1])
         self.optimizer = torch.optim.AdamW(self.policy.parameters(), betas=(0.9, 0.98))
 
     def _start(self) -> tuple[Tensor, Tensor]:
@@ -168,17 +178,18 @@ class Imitation(BaseAlgorithm):
         self.logger.record("rollout/success_rate", successes.float().mean().item())
         return observations, running, self.teacher(hidden).clamp(-1, 1)[None]
 
-    def _imitate(self, observations: Tensor, running: Tensor, needs: Tensor, left: float) -> None:
+    def _imitate(self, left: float, observations: Tensor, running: Tensor, needs: Tensor) -> None:
+        """Improve the policy on whole episodes, with this share of its training left."""
         recipe = self._recipe
         self.optimizer.param_groups[0]["lr"] = recipe.learning_rate * min(2 * left + 0.02, 1)
-        # A failure cannot be undone, and the need is least certain where it is large.
-        wanted = (needs + recipe.margin * (needs - needs.quantile(_EASIEST))).clamp(max=1)
+        self.policy.usual_need[:] = needs.median()
+        quantile = recipe.quantile * (1 - _EASIER_QUANTILE * left)
         for _ in range(math.ceil(recipe.epochs * self.task.size / _BATCH)):
             chosen = torch.randint(needs.shape[1], (_BATCH,))
-            short = wanted[:, chosen] - self.policy.sequence(observations[:, chosen])
-            loss = (torch.maximum(recipe.quantile * short, (recipe.quantile - 1) * short) * running[:, chosen]).mean()
+            short = needs[:, chosen] - self.policy.sequence(observations[:, chosen])
+            loss = (torch.maximum(quantile * short, (quantile - 1) * short) * running[:, chosen]).mean()
             self.optimizer.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             torch.nn.utils.clip_grad_norm_(self.policy.parameters(), 0.1)
             self.optimizer.step()
         self.logger.record("train/loss", loss.item())

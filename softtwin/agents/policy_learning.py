@@ -92,7 +92,7 @@ class Recipe:
     quantile: float = 0.9
     """For imitation, the chance with which the policy means to give at least the action that an episode needs."""
     margin: float = 0.0
-    """For imitation, the share by which that need is raised, counted from the need of the easiest episodes."""
+    """For imitation, the share by which the action is further from the usual need than the estimated need is."""
     extra_delay: float = 0.05
     """The most that randomisation adds to the sensor's delay: enough for a camera."""
     settings: dict[str, Any] = field(default_factory=lambda: {"episode_seconds": 4.0})

@@ -56,8 +56,8 @@ class GripperTwin(Twin):
     def from_actuator(cls, actuator: BendTwin | Beam | FilePath, **layout: Any) -> Self:
         """Build a gripper whose fingers are copies of one actuator, on its valve and with its sensor's noise and delay.
 
-        A calibration's pressure range and uncertainty carry over. Its learned residual and its sensor's zero and gain
-        do not, because they hold only for the mounting on which they were fitted.
+        A calibration's pressure range and uncertainty carry over. Its learned residual, its sensor's zero and gain, and
+        the gravity in its plane do not, because they hold only for the mounting on which they were fitted.
 
         Args:
             actuator: its twin, the twin's file, or a `Beam`.
@@ -68,7 +68,7 @@ class GripperTwin(Twin):
             raise InvalidValueError(f"a gripper's finger must be the robot 'bend', got {twin.robot!r}")
         beam, sign = twin.beam, math.copysign(1.0, twin.beam.moment_per_pressure)
         mirrored = {name: sign * getattr(beam, name) for name in ("moment_per_pressure", "rest_curvature")}
-        gripper = Gripper(finger=beam.replace(base_angle=0.0, **mirrored), **layout)
+        gripper = Gripper(finger=beam.replace(base_angle=0.0, gravity=Beam().gravity, **mirrored), **layout)
         fit = twin.calibration and Calibration(
             **twin.calibration.model_dump(include={"sources", "origin", "undetermined", "predicts_payload"}),
             uncertainty=twin.calibration.uncertainty,

@@ -1,5 +1,6 @@
 """The gripper in MuJoCo: the task Grasp, its learner, and the test of what a gripper holds."""
 
+import dataclasses
 import json
 import math
 from pathlib import Path
@@ -11,6 +12,7 @@ from click.testing import CliRunner
 
 import softtwin
 from benchmarks.grasp import sliding_grip
+from softtwin.agents.policy import Policy
 from softtwin.cli import main
 from softtwin.envs import open_task
 from softtwin.errors import InvalidValueError
@@ -121,3 +123,26 @@ def test_the_objects_scale_with_the_gripper():
 def test_a_mistake_is_named(attempt, cause):
     with pytest.raises(InvalidValueError, match=cause):
         attempt()
+
+
+@pytest.mark.slow
+def test_a_policy_trains_and_its_file_acts_as_it_did_in_training(tmp_path):
+    torch = pytest.importorskip("torch")
+    from softtwin.agents.policy_export import export_policy
+    from softtwin.agents.policy_learning import learner, recipe_for
+
+    recipe = dataclasses.replace(recipe_for("Grasp", "imitation"), envs=24, epochs=40, width=16)
+    model = learner("Grasp", "imitation", recipe, 0)
+    model.set_logger(pytest.importorskip("stable_baselines3.common.logger").Logger(None, []))
+    model.learn(3 * 24 * 200)
+    light_and_rough, heavy_and_smooth = model.teacher(torch.tensor([[0, -1.0, 1, 0, 0, 0], [0, 1, -1, 0, 0, 0]]))
+    assert light_and_rough < heavy_and_smooth
+    export_policy(model, tmp_path / "grasp.onnx")
+    policy, seen = Policy(tmp_path / "grasp.onnx", model.task), 0.3 * torch.randn(20, 2, 8)
+    expected = model.policy.action_for(model.policy.sequence(seen)).detach()
+    np.testing.assert_allclose([policy(each.numpy())[:, 0] for each in seen], expected, atol=1e-4)
+
+
+def test_a_run_counts_only_whole_episodes_without_their_support():
+    assert softtwin.run("Grasp", "constant:share=0.3", seconds=7, envs=4).scores["episodes"] == 4
+    assert softtwin.run("Grasp", "idle", seconds=0.5, episode_seconds=0.5).scores["success_rate"] == 0

@@ -34,7 +34,7 @@ class MujocoGripper(ChainRig, GripperRig):
         return chains
 
     @classmethod
-    def gravity_of(cls, twin: Any) -> float:  # type: ignore[override]
+    def gravity_of(cls, twin: Any) -> float:
         """The size of the twin's gravity, in m/s²."""
         return float(twin.gripper.finger.gravity)
 

@@ -83,7 +83,7 @@ def grasp(
         depth: the distance from the palm to the objects' centres, in m. The default is 0.9 of a finger's length.
         links, longest_step: the elements in each finger, and MuJoCo's longest time step in s.
     """
-    from softtwin.robots.gripper.grasping.scene import GraspRig, PullRig, Stage  # They need the [mujoco] extra.
+    from softtwin.robots.gripper.grasping.scene import GraspRig, PullRig, SceneOptions  # They need the [mujoco] extra.
 
     twin = gripper_in(gripper)
     shape = shape or usual_shape(twin.gripper)
@@ -93,22 +93,22 @@ def grasp(
     pressures, diameters, masses, frictions = (each.ravel() for each in cases)
     if depth is not None and checks.positive("depth", depth) > (most := _FURTHEST * twin.gripper.finger.length):
         raise InvalidValueError(f"depth must be at most {most:g} m for this gripper, got {depth:g}")
-    stage = Stage(shape, float(diameters.max()), depth, links, checks.positive("longest_step", longest_step))
+    options = SceneOptions(shape, float(diameters.max()), depth, links, checks.positive("longest_step", longest_step))
 
     # The pull does not depend on the mass, so each size, friction and pressure is pulled once.
     distinct, inverse = np.unique(np.column_stack([pressures, diameters, frictions]), axis=0, return_inverse=True)
-    pulled = _pull(PullRig(twin, len(distinct), None, stage), *distinct.T)
+    pulled = _pull(PullRig(twin, len(distinct), None, options), *distinct.T)
     fits, forces, squeezes, modes = (each[inverse.ravel()] for each in pulled)
     held = fits.copy()
     if fits.any():
-        rig = GraspRig(twin, int(fits.sum()), None, stage)
+        rig = GraspRig(twin, int(fits.sum()), None, options)
         rig.start(diameters[fits], masses[fits], frictions[fits])
         for _ in _progress(rig.seconds, rig, "Shaking"):
             rig.press(pressures[fits])
         held[fits] = ~rig.dropped()
     results = (each.reshape(cases[0].shape) for each in (fits, held, forces, squeezes))
     closed = twin.gripper.shape(modes.reshape(*cases[0].shape, *modes.shape[1:]))
-    return Grasps(*cases, *results, closed, stage.center(twin.gripper))  # type: ignore[arg-type, call-arg]
+    return Grasps(*cases, *results, closed, options.center(twin.gripper))  # type: ignore[arg-type, call-arg]
 
 
 def _cases(

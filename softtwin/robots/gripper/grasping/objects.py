@@ -67,8 +67,8 @@ def gripper_in(rig: Any) -> GripperTwin:
         return GripperTwin.from_actuator(described)
     if isinstance(described, Gripper):
         return GripperTwin.from_actuator(
-            described.finger, **{name: each for name, each in described if name != "finger"}
-        )
+            BendTwin(), fingers=described.fingers, shared_line=described.shared_line
+        ).replace(gripper=described)
     if not isinstance(described, Parameters):
         name = repr(str(rig)) if isinstance(described, str | PathLike) else type(rig).__name__
         raise InvalidValueError(

@@ -9,6 +9,7 @@ import numpy as np
 from softtwin.checks import Array, Mask
 from softtwin.compiled.batch import Indices
 from softtwin.envs.reach import GRAVITY
+from softtwin.errors import InvalidValueError
 from softtwin.physics import Gripper
 from softtwin.robots.gripper.grasping.objects import DEPTH, LINKS, TIME_STEP, Shape, grip_force, pace_of
 from softtwin.sim import GripperTwin, Randomization
@@ -20,7 +21,7 @@ from softtwin.sim.mujoco.scene import BASE, hold_firmly
 # The imports above name the extra to install if this is missing.
 import mujoco
 
-_SHAKE_SECONDS = 2.0
+_LEAST_GRAVITY, _SHAKE_SECONDS = 1.0, 2.0
 _SHAKE = GRAVITY * np.array([0.15, 0.15, 0.3])
 _SHAKE_RATES = math.tau * np.array([3.5, 4.5, 3.0])
 """The amplitudes in m/s² and the rates in rad/s of the palm's acceleration along x, y and z."""
@@ -43,7 +44,7 @@ _SHAPES = {
 """Each shape's geom, with its size and its moments of inertia for a radius and a mass of 1. A bar lies along y."""
 
 
-class Stage(NamedTuple):
+class SceneOptions(NamedTuple):
     """What all the objects of a batch have in common, and how finely their scene is simulated."""
 
     shape: Shape
@@ -66,9 +67,17 @@ class ObjectRig(MujocoGripper):
         pace: the seconds that a trial allows for closing.
     """
 
-    def __init__(self, twin: GripperTwin, size: int, randomization: Randomization | None, stage: Stage) -> None:
-        self.stage, self.center, self.pace = stage, stage.center(twin.gripper), pace_of(twin)
-        super().__init__(twin, size, randomization, _scene(twin.gripper, stage), None, stage.links, stage.longest_step)
+    def __init__(
+        self, twin: GripperTwin, size: int, randomization: Randomization | None, options: SceneOptions
+    ) -> None:
+        if twin.gripper.finger.gravity < _LEAST_GRAVITY:
+            raise InvalidValueError(
+                f"an object must be able to fall: finger.gravity must be at least {_LEAST_GRAVITY:g} m/s²"
+            )
+        self.options, self.center, self.pace = options, options.center(twin.gripper), pace_of(twin)
+        super().__init__(
+            twin, size, randomization, _scene(twin.gripper, options), None, options.links, options.longest_step
+        )
         sensor = self.model.sensor("contacts")
         self._contacts = slice(sensor.adr[0], sensor.adr[0] + sensor.dim[0])
 
@@ -90,7 +99,7 @@ class ObjectRig(MujocoGripper):
 
     def place(self, diameter: Array, mass: Array, friction: Array, mask: Mask) -> None:
         """Give the grippers in `mask`, which have just been reset, their objects. Each array has shape (B,)."""
-        world, (_, size, inertia), robots = self._open_engine(), _SHAPES[self.stage.shape], np.flatnonzero(mask)
+        world, (_, size, inertia), robots = self._open_engine(), _SHAPES[self.options.shape], np.flatnonzero(mask)
         radius, mass, friction = (each[robots, None, None] for each in (diameter / 2, mass, friction))
         geom, body = [self.model.geom("object").id], [self.model.body("object").id]
         # A real finger's contact has a width, and so resists twisting too.
@@ -207,10 +216,10 @@ class PullRig(ObjectRig):
         }
 
 
-def _scene(gripper: Gripper, stage: Stage) -> mujoco.MjSpec:
+def _scene(gripper: Gripper, options: SceneOptions) -> mujoco.MjSpec:
     """The largest object, because MuJoCo keeps its bounding boxes, on a support that only the object touches."""
-    spec, length, (kind, size, _) = mujoco.MjSpec(), gripper.finger.length, _SHAPES[stage.shape]
-    center, radius = stage.center(gripper), stage.largest / 2
+    spec, length, (kind, size, _) = mujoco.MjSpec(), gripper.finger.length, _SHAPES[options.shape]
+    center, radius = options.center(gripper), options.largest / 2
     spec.option.gravity = 0.0, 0.0, -gripper.finger.gravity
     hold_firmly(spec)
     support = spec.worldbody.add_body(name="support", pos=center - (0, 0, length), gravcomp=1.0)
@@ -218,11 +227,11 @@ def _scene(gripper: Gripper, stage: Stage) -> mujoco.MjSpec:
     slippery = {
         "condim": 1,
         "priority": 1,
-        "solref": (2 * stage.longest_step, 1.0),
+        "solref": (2 * options.longest_step, 1.0),
         "solimp": (0.99, 0.99, 0.001, 0.5, 2.0),
     }
     support.add_geom(type=_GEOMS.mjGEOM_BOX, size=(length,) * 3, mass=1e-3, contype=_SUPPORT, conaffinity=0, **slippery)
-    body = spec.worldbody.add_body(name="object", pos=center, quat=(1, stage.shape == "bar", 0, 0))
+    body = spec.worldbody.add_body(name="object", pos=center, quat=(1, options.shape == "bar", 0, 0))
     body.add_freejoint(name="object")
     body.add_geom(name="object", type=kind, size=np.multiply(radius, size), condim=4, conaffinity=_SUPPORT)
     return spec

@@ -27,7 +27,7 @@ class GraspSettings(TaskSettings):
     """The keyword arguments of Grasp."""
 
     objects: Objects | None = None
-    """The ranges of the objects. By default they follow the gripper's size and strength."""
+    """The ranges of the objects. Those that it leaves out follow the gripper's size and strength."""
 
 
 class Grasp(TaskEnv):
@@ -59,7 +59,7 @@ class Grasp(TaskEnv):
             "width": 48,
             "learning_rate": 5e-3,
             "exploration": 0.08,
-            "quantile": 0.97,
+            "quantile": 0.96,
             "margin": 0.35,
         },
     }
@@ -72,7 +72,7 @@ class Grasp(TaskEnv):
         self._first_scored = round(self.rig.pace / self.rig.spec.dt)
         self._squeeze, self._sums = np.zeros((2, self.size))
         self._held_squeeze = self._held_count = 0.0
-        if self.settings.objects and not self.rig.start(*self.objects.at(np.ones((self.size, 3)))).any():
+        if not self.rig.start(*self.objects.at(np.ones((self.size, 3)))).any():
             raise InvalidValueError(
                 f"a {self.objects.shape} of {1e3 * self.objects.diameter[1]:g} mm does not fit in the open gripper"
             )
@@ -81,7 +81,7 @@ class Grasp(TaskEnv):
         """Add up the squeeze, from the moment at which the support starts to sink."""
         self._squeeze = self.rig.squeeze()
         self._sums = self._sums + np.where(self.steps > self._first_scored, self._squeeze, 0.0)
-        held = (self.steps == self.episode_steps) & ~self.rig.dropped()
+        held = (self.steps == self.episode_steps) & self._is_held()
         self._held_squeeze += float(self._mean_squeeze()[held].sum())
         self._held_count += int(held.sum())
 
@@ -95,7 +95,7 @@ class Grasp(TaskEnv):
 
     def info(self, reading: Reading) -> Info:
         """The object, the squeeze now and as the episode's mean, and whether the object was held to the end."""
-        held = (self.steps >= self.episode_steps) & ~self.rig.dropped()
+        held = (self.steps >= self.episode_steps) & self._is_held()
         return {name: each.copy() for name, each in self.recorded().items()} | {
             "mean_squeeze": self._mean_squeeze(),
             "is_success": held,
@@ -113,7 +113,8 @@ class Grasp(TaskEnv):
 
     def samples(self, channels: Channels) -> Array:
         """Whether each episode that ends here is a success."""
-        return np.where(channels["terminated"] | channels["truncated"], channels["truncated"], np.nan)
+        held = channels["truncated"] & (channels["step"] >= 2 * self._first_scored)
+        return np.where(channels["terminated"] | channels["truncated"], held, np.nan)
 
     def scores(self, mean: float, count: int) -> dict[str, float]:
         """The success rate, the number of episodes, and the mean squeeze on the objects that were held."""
@@ -137,11 +138,13 @@ class Grasp(TaskEnv):
         twin, settings = gripper_in(rig), self.settings
         if cameras:
             raise InvalidValueError(f"{self.id} observes only pressures and bends, so it takes no cameras")
-        from softtwin.robots.gripper.grasping.scene import GraspRig, Stage
+        from softtwin.robots.gripper.grasping.scene import GraspRig, SceneOptions
 
-        self.objects = settings.objects or objects_for(twin)
-        stage = Stage(self.objects.shape, self.objects.diameter[1])
-        return at_rate(GraspRig(twin, self.size, settings.randomization, stage), settings.control_rate)
+        given = settings.objects.model_dump(exclude_unset=True) if settings.objects else {}
+        self.objects = objects_for(twin).replace(**given)
+        self.settings = settings.replace(objects=self.objects)
+        options = SceneOptions(self.objects.shape, self.objects.diameter[1])
+        return at_rate(GraspRig(twin, self.size, settings.randomization, options), settings.control_rate)
 
     def _lengthening(self) -> float:
         return float(self.rig.seconds / self.settings.episode_seconds)
@@ -155,6 +158,10 @@ class Grasp(TaskEnv):
         """Draw the objects."""
         shares = draw("object", 0.0, 1.0, 3)
         return dict(zip(("diameter", "mass", "friction"), self.objects.at(shares), strict=True), hidden=shares)
+
+    def _is_held(self) -> Mask:
+        """Whether each object is still in the gripper, with its support gone."""
+        return np.asarray((self.steps >= 2 * self._first_scored) & ~self.rig.dropped())
 
     def _mean_squeeze(self) -> Array:
         return np.asarray(self._sums / np.maximum(self.steps - self._first_scored, 1))
