@@ -127,6 +127,10 @@ class ObjectRig(MujocoGripper):
         """Where each object's centre is, of shape (B, 3), in the gripper's world frame."""
         return np.array(self.world.joint("object").qpos[:, :3])
 
+    def _blocked(self, mask: Mask) -> Mask:
+        """The last episode's object is in no finger's way, because `place` replaces it after the reset."""
+        return np.zeros_like(mask)
+
     def _add_sensors(self, spec: mujoco.MjSpec) -> None:
         fields, kinds = mujoco.mjtConDataField, mujoco.mjtObj
         found, force = (1 << int(each) for each in (fields.mjCONDATA_FOUND, fields.mjCONDATA_FORCE))

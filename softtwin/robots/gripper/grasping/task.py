@@ -72,7 +72,9 @@ class Grasp(TaskEnv):
         self._first_scored = round(self.rig.pace / self.rig.spec.dt)
         self._squeeze, self._sums = np.zeros((2, self.size))
         self._held_squeeze = self._held_count = 0.0
-        if not self.rig.start(*self.objects.at(np.ones((self.size, 3)))).any():
+        usual = objects_for(self.twin)
+        chosen = (self.objects.shape, self.objects.diameter) != (usual.shape, usual.diameter)
+        if chosen and not self.rig.start(*self.objects.at(np.ones((self.size, 3)))).any():
             raise InvalidValueError(
                 f"a {self.objects.shape} of {1e3 * self.objects.diameter[1]:g} mm does not fit in the open gripper"
             )
