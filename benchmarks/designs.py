@@ -175,5 +175,10 @@ def main():
         if isinstance(designs[0], Tube):
             tubes = [plain(each, random.uniform(0.1, 0.6)) for each in designs[:8]]
             print(f"  bend without fibres: {span([bend_ratio(each, each.working_pressure) for each in tubes])}")
+    thin = HalfRound(inner_radius=8 * MM, wall=MM, floor=MM, **RUBBER)
+    for stretch in (0.075, 0.25):
+        print(
+            f"Thin half-round, stretched by {stretch}: {bend_ratio(thin, 2 * stretch * thin.highest_pressure(MM)):.1f}"
+        )
     bends, forces = published_ratios()
     print(f"PneuNet over Mosadegh et al.: bend {bends.round(2)}, blocked force {forces.round(2)}")
