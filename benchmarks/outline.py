@@ -14,6 +14,7 @@ import numpy as np
 import softtwin
 from benchmarks.timing import duration, race
 from softtwin.agents.spiral_models.samples import Samples
+from softtwin.data.mapping import Log
 from softtwin.data.readers.images import list_photos, read_image
 from softtwin.errors import InvalidValueError
 from softtwin.hw.outline.ribbon import MissingBodyError
@@ -42,6 +43,8 @@ CLICKS = {
 }
 LENGTH = 0.1
 """Assumed. No angle depends on it."""
+PAUSE = 5.0
+"""The time between two photographs in s, which is assumed."""
 
 
 def rms(values):
@@ -60,7 +63,10 @@ def speed():
     twin = BendTwin().replace(camera={"bare": True})
     tracker = tracker_of(twin)
     times = race(*(partial(tracker.measure, twin.photograph(pressure)) for pressure in np.linspace(0, 100e3, 11)))
-    print(f"An outline at 640×480 takes {duration(np.median(times))}, and at worst {duration(max(times))}.\n")
+    print(f"An outline at 640×480 takes {duration(np.median(times))}, and at worst {duration(max(times))}.")
+    twin = twin.replace(camera={"width": 4000, "height": 3000})
+    (large,) = race(partial(tracker_of(twin).measure, twin.photograph(60e3)))
+    print(f"At 4000×3000 it takes {duration(large)}.\n")
 
 
 def drawn(seeds=range(200, 205), bends=(0.3, 1.3, 2.3, 3.3, 4.3)):
@@ -81,36 +87,42 @@ def drawn(seeds=range(200, 205), bends=(0.3, 1.3, 2.3, 3.3, 4.3)):
     print()
 
 
-def held_out_errors(samples):
-    """Calibrate a twin on every other sample, and return its errors on the rest, in degrees."""
+def held_out_errors(samples, is_timed):
+    """Calibrate a twin on the samples at 20, 30, ... kPa, and return its errors on the others, in degrees."""
+    time, is_fitted = PAUSE * np.arange(len(samples)), samples.pressure % 10e3 == 0
     with tempfile.TemporaryDirectory() as folder:
-        samples[::2].save(fitted := Path(folder) / "fitted.h5")
-        samples[1::2].save(others := Path(folder) / "others.h5")
+        fitted, others = Path(folder, "fitted.h5"), Path(folder, "others.h5")
+        for path, rows in ((fitted, is_fitted), (others, ~is_fitted)):
+            samples[rows].save(path, log=Log("", "bend", {"time": time[rows]}) if is_timed else None)
         check = softtwin.validate(softtwin.calibrate("bend", fitted, gauge=True).twin, others, gauge=True)
     return np.degrees(check.predicted - check.measured)[:, 0]
 
 
+def measured(tracker, source, series):
+    """The samples of a series in the order in which they were taken, and their errors from the author's angles."""
+    photos = list_photos(source / "Bending" / series)
+    pixels = np.array([tracker.locate(read_image(photo)) for photo in photos])
+    seen, pressures = np.isfinite(pixels[:, 0, 0]), np.array([1e3 * int(photo.stem[1:]) for photo in photos])
+    samples, errors = Samples(tracker, "real", pixels[seen], pressures[seen], 0 * pressures[seen]), np.nan * pressures
+    errors[seen] = np.degrees(tracker.fit(samples.markers).angle(LENGTH)) - 90 - np.array(AUTHORS_ANGLES[series])[seen]
+    return samples[:: -1 if "Decrement" in series else 1], errors
+
+
 def photographs(source):
-    print("| Photographs | Tracked | RMS from the author | Worst | Twin, held out |\n|---|---|---|---|---|")
-    errors, predictions = {}, {}
-    for series, authors in AUTHORS_ANGLES.items():
-        mounting, photos = series[:3], list_photos(source / "Bending" / series)
-        tracker = learn_outline(
-            read_image(source / "Bending" / mounting / "Increment/P020.JPG"), *CLICKS[mounting], LENGTH
-        )
-        pixels = np.array([tracker.locate(read_image(photo)) for photo in photos])
-        seen, pressures = np.isfinite(pixels[:, 0, 0]), np.array([1e3 * int(photo.stem[1:]) for photo in photos])
-        samples = Samples(tracker, "real", pixels[seen], pressures[seen], 0 * pressures[seen])
-        errors[series] = np.full(len(photos), np.nan)
-        errors[series][seen] = np.degrees(tracker.fit(samples.markers).angle(LENGTH)) - 90 - np.array(authors)[seen]
-        predictions[series] = held_out_errors(samples)
-    for name, prefixes in {**{each: each for each in errors}, "ch2 and ch3": ("ch2", "ch3"), "All": ""}.items():
-        ours, twins = (
-            np.concatenate([table[each] for each in table if each.startswith(prefixes)])
-            for table in (errors, predictions)
-        )
-        tracked = f"{np.isfinite(ours).sum()} of {len(ours)}"
-        print(f"| {name} | {tracked} | {rms(ours):.1f}° | {np.nanmax(abs(ours)):.1f}° | {rms(twins):.1f}° |")
+    rows = {}
+    for chamber in ("ch1", "ch2", "ch3"):
+        first = read_image(source / "Bending" / chamber / "Increment/P020.JPG")
+        tracker = learn_outline(first, *CLICKS[chamber], LENGTH)
+        series = [measured(tracker, source, f"{chamber}/{way}") for way in ("Increment", "Decrement")]
+        samples, errors = zip(*series, strict=True)
+        static = [held_out_errors(each, is_timed=False) for each in samples]
+        rows[chamber] = np.concatenate(errors), held_out_errors(Samples.joined(samples), is_timed=True), *static
+    rows["All"] = [np.concatenate(column) for column in zip(*rows.values(), strict=True)]
+    print("| Photographs | Tracked | From the author | Worst | Twin, in order | Static, rising | Static, falling |")
+    print("|---" * 7 + "|")
+    for name, (ours, *twins) in rows.items():
+        figures = " | ".join(f"{each:.1f}°" for each in (rms(ours), np.nanmax(abs(ours)), *map(rms, twins)))
+        print(f"| {name} | {np.isfinite(ours).sum()} of {len(ours)} | {figures} |")
 
 
 def transient(source):

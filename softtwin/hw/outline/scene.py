@@ -28,6 +28,8 @@ _TRANSLUCENCY = 0.4
 """The share of the background's colour that is taken to show through a translucent body."""
 _NOISE = 0.02
 """The distance between two colours that says nothing."""
+_SHADOW = 0.3
+"""The distance between the background's colour and that of a shadow on it."""
 _PALETTE = 12
 _SURE = 0.45
 """The evidence above which a pixel is the body, whatever surrounds it."""
@@ -38,8 +40,8 @@ class Evidence(NamedTuple):
 
     body: Raster
     """From −1 for background to 1 for the body."""
-    foreign: Raster
-    """Above 1 where a pixel is like neither, as on a hand."""
+    change: Raster
+    """Above 1 where something covers the background, whether it is the body or a hand."""
 
 
 class Scene:
@@ -89,7 +91,8 @@ class Scene:
         # Without this limit, a hand would be the body wherever it is a little less like the background.
         nearer = np.minimum(from_background, self._limit)
         body = (nearer - from_body) / (nearer + from_body + _NOISE)
-        return Evidence(body - self._threshold(body), np.minimum(from_background, from_body) / self._limit)
+        body -= self._threshold(body) * (from_background < self._limit)
+        return Evidence(body, from_background / max(self._limit, _SHADOW))
 
     def _threshold(self, body: Raster) -> Raster:
         """Return the evidence that a pixel needs. It is higher where a lamp makes the background more like the body."""
