@@ -49,6 +49,7 @@ nav:
   - Tutorials:
       - tutorials/design.md
       - tutorials/calibrate.md
+      - tutorials/video.md
       - tutorials/control.md
       - tutorials/grasp.md
       - tutorials/task.md
@@ -74,6 +75,7 @@ nav:
           - scaling.md
       - Sense by camera:
           - markers.md
+          - outline.md
           - spiral.md
           - vision.md
       - Run on hardware:

@@ -17,6 +17,7 @@ from softtwin.cli import main
 from softtwin.data.readers.images import write_image
 from softtwin.data.trials import load_trials
 from softtwin.errors import InvalidValueError
+from softtwin.hw.markers.tracker import MarkerTracker
 from softtwin.hw.outline.ribbon import MissingBodyError
 from softtwin.hw.outline.setup import learn_outline
 from softtwin.hw.trackers import load_tracker, tracker_of
@@ -59,6 +60,12 @@ def test_bodies_of_every_kind_are_measured_in_any_order_and_beyond_half_a_turn(k
 def test_a_body_may_bend_against_the_way_that_it_did_in_the_setup():
     bench = Bench("plain", 1)
     assert abs(error_deg(bench.learn(1.5), *bench.picture(-2.0))) < 2
+
+
+def test_a_shadow_in_the_setup_is_not_taken_for_the_body():
+    bench = Bench("shadow", 104)
+    left, right = bench.learn().learned_edges
+    assert np.linalg.norm(left - right, axis=1).mean() == pytest.approx(2 * bench.half_width, rel=0.1)
 
 
 def test_a_stretched_body_gives_its_true_points_and_the_same_angle_at_the_trackers_length():
@@ -155,6 +162,10 @@ def test_the_commands_learn_from_clicks_and_leave_a_refused_row_empty(tmp_path, 
     monkeypatch.setattr(FigureCanvasBase, "required_interactive_framework", "tk")
     monkeypatch.setattr(Figure, "ginput", lambda *_, **__: next(clicks))
     assert "--tip 473,271" in CliRunner().invoke(main, learn).output
+    clicks = iter([[pixel] for pixel in MarkerTracker.of_twin().locate(photo := BendTwin().photograph(0.0))])
+    write_image("marked.png", photo)
+    marked = "markers learn marked.png --length 150mm --count 5 --out marked.toml"
+    assert CliRunner().invoke(main, marked.split()).output.count("--at ") == 5
     track = "outline track photos --tracker tracker.toml --out shapes.csv --overlay check.png --json"
     assert json.loads(CliRunner().invoke(main, track.split()).stdout)["refused"] == 1
     with (tmp_path / "shapes.csv").open() as file:

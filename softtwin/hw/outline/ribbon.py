@@ -19,7 +19,7 @@ FRACTIONS = np.linspace(0, 1, STATIONS)
 
 
 class MissingBodyError(MissingMarkersError):
-    """A picture does not show the whole body from where the camera stood."""
+    """A picture does not show the whole body from where the camera stood in the setup."""
 
 
 class Ribbon(NamedTuple):
