@@ -141,6 +141,12 @@ def test_pixels_that_are_not_on_a_body_are_refused(base, tip, body, message):
         learn_outline(TWIN.photograph(0.0), base, tip, body, 0.15)
 
 
+def test_a_body_that_hardly_stands_out_is_refused_at_the_setup():
+    faint = cv2.convertScaleAbs(TWIN.photograph(0.0), alpha=0.2, beta=120)
+    with pytest.raises(InvalidValueError, match="hardly differs"):
+        learn_outline(faint, (237, 238), (473, 271), (355, 250), 0.15)
+
+
 def test_a_tracker_survives_its_file_and_a_damaged_file_is_refused(tmp_path):
     tracker = learned("plain")[1]
     tracker.save(path := tmp_path / "tracker.toml")
@@ -162,8 +168,8 @@ def test_the_commands_learn_from_clicks_and_leave_a_refused_row_empty(tmp_path, 
     monkeypatch.setattr(FigureCanvasBase, "required_interactive_framework", "tk")
     monkeypatch.setattr(Figure, "ginput", lambda *_, **__: next(clicks))
     assert "--tip 473,271" in CliRunner().invoke(main, learn).output
-    clicks = iter([[pixel] for pixel in MarkerTracker.of_twin().locate(photo := BendTwin().photograph(0.0))])
-    write_image("marked.png", photo)
+    write_image("marked.png", photo := BendTwin().photograph(0.0))
+    clicks = iter([[pixel] for pixel in MarkerTracker.of_twin().locate(photo)])
     marked = "markers learn marked.png --length 150mm --count 5 --out marked.toml"
     assert CliRunner().invoke(main, marked.split()).output.count("--at ") == 5
     track = "outline track photos --tracker tracker.toml --out shapes.csv --overlay check.png --json"

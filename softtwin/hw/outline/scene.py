@@ -11,6 +11,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from softtwin.errors import InvalidValueError
 from softtwin.hw.outline.alignment import Landmarks
 from softtwin.hw.outline.ribbon import Raster, Ribbon
 from softtwin.hw.outline.view import View
@@ -66,7 +67,9 @@ class Scene:
         cube = np.stack(np.meshgrid(levels, levels, levels, indexing="ij"), axis=-1).reshape(-1, 3) @ self._axes.T
         self._from_body = _distances(cube, palette)
         contrast = float(np.median(np.linalg.norm(colours - self._background[inside], axis=1)))
-        self._limit = max(contrast, 4 * _NOISE)
+        if contrast < 3.5 * _NOISE:
+            raise InvalidValueError("the body hardly differs from its background: use a backdrop of another colour")
+        self._limit = contrast
 
         # What lies behind the body in the sample is unknown. It may have any colour that borders on the body.
         self._unknown = np.flatnonzero(covered)
