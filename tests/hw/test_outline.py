@@ -132,7 +132,7 @@ def test_a_slight_shake_a_dimmer_light_and_a_small_cover_change_nothing():
         ((237, 238), (700, 271), (355, 250), "tip: .* is outside"),
         ((237, 238), (355, 250), (473, 271), "in that order"),
         ((237, 238), (257, 238), (247, 238), "20 pixels long"),
-        ((60, 440), (300, 440), (180, 440), "no body|not found again"),
+        ((60, 440), (300, 440), (180, 440), "check the clicks"),
         ((237, 238), (355, 248), (296, 241), "goes on beyond"),
     ],
 )

@@ -31,7 +31,8 @@ def check_whole(view: View, evidence: Evidence, curve: Ribbon, rest: Ribbon, edg
 
     widths = edges.offsets.mean(axis=0) / curve.half_widths
     swollen = np.sort(widths[_TIP])[-3] > 1.25 * np.sort(widths)[-16] + 0.5 / half_width
-    fitting = (edges.seen & (abs(middle_offsets(curve, edges)[0]) < 1 + 0.25 * half_width)).any(axis=0)
+    near = edges.seen & (abs(middle_offsets(curve, edges)[0]) < 1 + 0.25 * half_width)
+    fitting = near[0] | near[1]
     if swollen or fitting[_TIP].mean() < 0.5 or np.sort(sample(evidence.change, beyond), axis=None)[4] > 1:
         raise MissingBodyError("something hides the body's tip, or touches it")
     if np.diff(FRACTIONS[fitting], prepend=0, append=1).max() > _LONGEST_GAP or fitting.mean() < 0.7:

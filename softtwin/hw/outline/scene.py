@@ -58,7 +58,8 @@ class Scene:
         self._levels = _LOG[background[::6, ::6]]
         # The more the body differs from its background in hue, the less need shade and lamps matter.
         hues = np.linalg.norm((_LOG[picture[inside]] - _LOG[background[inside]]) @ _AXES[1:].T, axis=1)
-        self._axes = _AXES * np.float32([[np.interp(np.quantile(hues, 0.25), (0.1, 0.3), (1, _SHADE))], [1], [1]])
+        self._axes = _AXES.copy()
+        self._axes[0] *= np.interp(np.quantile(hues, 0.25), (0.1, 0.3), (1, _SHADE))
         self._background = _LOG[background] @ self._axes.T
         self._tint = np.rint(_TRANSLUCENCY * (background[inside].mean(axis=0) - background)).astype(np.int8)
 
@@ -68,7 +69,9 @@ class Scene:
         self._from_body = _distances(cube, palette)
         contrast = float(np.median(np.linalg.norm(colours - self._background[inside], axis=1)))
         if contrast < 3.5 * _NOISE:
-            raise InvalidValueError("the body hardly differs from its background: use a backdrop of another colour")
+            raise InvalidValueError(
+                "the body hardly differs from its background: check the clicks, or change the backdrop"
+            )
         self._limit = contrast
 
         # What lies behind the body in the sample is unknown. It may have any colour that borders on the body.

@@ -66,7 +66,7 @@ def learn_outline(
     step = max(min(span / _LENGTH, half_width / _HALF_WIDTH), span / 250)
     view = View(image, _frame(image, clicks[:1], _REACH * span, step))
     zoom, start = close.frame.step / view.frame.step, view.frame.from_picture(close.frame.to_picture(found.base))
-    rest = Ribbon(start, zoom * found.length, found.angles, zoom * found.half_widths)
+    rest = Ribbon(start, zoom * found.length, found.angles, np.maximum(zoom * found.half_widths, 1))
 
     pixels = pairs(view.frame.to_picture(np.insert(rest.points, 1, start + 0.01 * rest.tangents[0])))
     calibrated, lens = lens is not None, lens or Lens(width=image.shape[1], height=image.shape[0])

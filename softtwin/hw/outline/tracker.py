@@ -76,8 +76,8 @@ class Outline(NamedTuple):
 class OutlineTracker(Tracker):
     """A tracker that measures a bare actuator's shape through one fixed camera. `learn_outline` makes one.
 
-    Its markers are points on the body's midline, at fixed shares of the
-    length that the body has in each picture, and a pointer along the tip's tangent.
+    Its markers are points on the body's midline, at fixed shares of the length that the body has in each picture, and
+    a pointer along the tip's tangent.
     """
 
     kind: Literal["outline"] = "outline"
@@ -176,8 +176,6 @@ def _prepared(sample: Sample) -> tuple[Frame, Ribbon, Scene]:
     except (OSError, ValueError, PIL.Image.DecompressionBombError):
         raise InvalidValueError(_DAMAGED) from None
     rest = Ribbon(complex(*sample.base), sample.length, np.array(sample.angles), np.array(sample.half_widths))
-    if not (
-        rest.half_widths.min() >= 1 and rest.half_widths.max() < rest.length and rest.mask(picture.shape, -1).sum() > 20
-    ):
+    if rest.half_widths.min() < 1 or rest.half_widths.max() > rest.length or rest.mask(picture.shape).sum() < 40:
         raise InvalidValueError(_DAMAGED)
     return Frame(sample.corner, picture.shape[1::-1], sample.step), rest, Scene(picture, rest)
