@@ -29,7 +29,7 @@ bench: .venv/bench.installed
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-EXTRAS_demo := [train]
+EXTRAS_demo := [train,mujoco]
 EXTRAS_dev := [train,bullet,mujoco,rig,view,cluster,ros,bench,docs,dev]
 EXTRAS_docs := [docs]
 EXTRAS_bench := [train,bench]
