@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import runpy
 from pathlib import Path
 
 import gymnasium as gym
@@ -14,7 +15,7 @@ import softtwin
 from softtwin.cli import main
 from softtwin.errors import FileError, InvalidValueError, RigError, SolverError
 from softtwin.physics import Arm, Beam, Capsule, Material, Plane, Segment, Sphere, Trunk
-from softtwin.sim import ArmTwin, BendTwin, Randomization, TrunkTwin, load_twin, twin_of
+from softtwin.sim import ArmTwin, BendTwin, GripperTwin, Randomization, TrunkTwin, load_twin, twin_of
 
 mujoco = pytest.importorskip("mujoco", reason="needs the [mujoco] extra")
 
@@ -60,6 +61,7 @@ def held(rig, pressure, steps):
         BendTwin(),
         ArmTwin(),
         TrunkTwin(),
+        GripperTwin(),
         *(load_twin(ROBOTS / f"{name}.toml") for name in ("bend-floppy", "bend-tiny-soft", "arm-heavy")),
         *(twin_of(each.replace(material=EVERY_LAW)) for each in (ODD_BEAM, ODD_ARM, ODD_TRUNK)),
     ],
@@ -288,3 +290,14 @@ def test_the_command_says_what_the_model_leaves_out_and_guards_its_files(tmp_pat
     }.items():
         refused = CliRunner().invoke(main, f"export {words}")
         assert refused.exit_code and message in refused.output
+
+
+def test_the_exported_gripper_lifts_a_can_on_a_wrist_in_plain_mujoco(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    example = Path(__file__).parents[2] / "examples" / "wrist.py"
+    for words in ("twin gripper --out gripper.toml", "export gripper.toml --out gripper.xml"):
+        assert f"softtwin {words}" in example.read_text() and CliRunner().invoke(main, words).exit_code == 0
+    runpy.run_path(str(example))
+    carried, lifted = (float(word) for word in capsys.readouterr().out.split() if word.lstrip("-").isdigit())
+    assert carried == pytest.approx(200, abs=10) and lifted > 130
+    assert "import softtwin" not in example.read_text()

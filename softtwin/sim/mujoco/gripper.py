@@ -11,7 +11,7 @@ from softtwin.physics.curves.spiral import Spiral
 from softtwin.physics.gripper import GripperShape
 from softtwin.sim.gripper import GripperRig, GripperTwin
 from softtwin.sim.mujoco.chain_rig import ChainRig
-from softtwin.sim.mujoco.chains import Chain, add_beam, links_for
+from softtwin.sim.mujoco.chains import Chain, add_beam, links_for, refinement_for
 from softtwin.sim.mujoco.scene import SURFACE
 
 
@@ -25,7 +25,9 @@ class MujocoGripper(ChainRig, GripperRig):
         radius, chains = gripper.finger_radius, []
         palm = {"fromto": np.r_[-2 * radius * gripper.axis, np.zeros(3)], "size": (gripper.base_radius + radius, 0, 0)}
         base.add_geom(name="palm", type=mujoco.mjtGeom.mjGEOM_CYLINDER, density=0.0, **palm, **SURFACE)
-        links = links or links_for(abs(gripper.equilibrium(highest).bends).max())
+        if links is None:
+            bend = abs(gripper.equilibrium(highest).bends).max()
+            links = links_for(bend, 1, max(map(refinement_for, gripper.beams())))
         for i, (beam, place, along, inward) in enumerate(zip(gripper.beams(), *gripper.mounts(), strict=True)):
             cos, sin, quat = math.cos(beam.base_angle), math.sin(beam.base_angle), np.empty(4)
             axes = cos * along - sin * inward, sin * along + cos * inward, np.cross(along, inward)
