@@ -53,12 +53,10 @@ def _content(table: Table, column: Column) -> str:
 
 def _options(table: Table, robot: str, mapped: dict[str, str], has_markers: bool) -> list[str]:
     layout = layout_of(robot)
-    pose = layout.outputs["pose"]
-    pressures = layout.pressures[: layout.fewest_chambers]
     groups = [
         (("time",), "s"),
-        (pressures, "Pa"),
-        *[(pose.columns[: layout.fewest_axes], pose.unit)] * (not has_markers),
+        (layout.required("pressures"), "Pa"),
+        *[(layout.required("pose"), layout.outputs["pose"].unit)] * (not has_markers),
     ]
     options = []
     for names, si in groups:
@@ -95,7 +93,7 @@ def _rises(column: Column) -> bool:
 def _rule(table: Table, name: str | None, index: int | None, si: str) -> str:
     if name is None:
         return f"COLUMN [{SHOWN.get(si, (si,))[0]}]"
-    if sum(key(column.name) == key(name) for column in table.columns) > 1:
+    if table.repeats(name):
         if index is None:
             return "COLUMN [UNIT]"
         name = str(index)

@@ -1,5 +1,7 @@
 """Resampling a signal at other times, and estimating the delay between two signals on different clocks."""
 
+import math
+
 import numpy as np
 
 from softtwin.checks import Array
@@ -27,12 +29,13 @@ def usual_interval(time: Array) -> float:
 
 
 def resample(at: Array, time: Array, values: Array, bridge: bool = False) -> Array:
-    """Interpolate `values` of shape (T, N) linearly at the times `at`.
+    """Interpolate `values` of shape (T, ...) linearly at the times `at`.
 
     The result is NaN inside gaps and beyond both ends. With `bridge`, gaps are interpolated and the ends are held.
     """
-    result = np.full((len(at), values.shape[1]), np.nan)
-    for column, series in zip(result.T, values.T, strict=True):
+    count = math.prod(values.shape[1:])
+    result = np.full((len(at), count), np.nan)
+    for column, series in zip(result.T, values.reshape(len(values), count).T, strict=True):
         known = np.isfinite(series)
         if not known.any():
             continue
@@ -42,7 +45,13 @@ def resample(at: Array, time: Array, values: Array, bridge: bool = False) -> Arr
             before, after = np.searchsorted(times, at, "right") - 1, np.searchsorted(times, at)
             span = times[np.minimum(after, len(times) - 1)] - times[before]
             column[(before < 0) | (after == len(times)) | (span > GAP * usual_interval(time))] = np.nan
-    return result
+    return result.reshape(len(at), *values.shape[1:])
+
+
+def bridged(values: Array) -> Array:
+    """Fill the missing samples of `values` (T, ...) by straight lines from row to row, and hold both ends."""
+    rows = np.arange(len(values), dtype=float)
+    return resample(rows, rows, values, bridge=True)
 
 
 def estimate_delay(time: Array, values: Array, other_time: Array, other: Array, cure: str) -> float:

@@ -1,5 +1,6 @@
 """The layout of each robot's logs: its channels, their units, and their columns in a plain table."""
 
+from collections.abc import Iterable
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -32,8 +33,7 @@ class Layout:
 
     Attributes:
         pressures, setpoints: the column names of the measured and the commanded pressures.
-        fewest_chambers: the number of chambers that a log must have. It may leave out the others.
-        fewest_axes: the same for the columns of the pose.
+        fewest_chambers, fewest_axes: how many of the pressures, and of the pose's columns, a log must have.
         outputs: the channels that measure the motion, in rad or m. The first is "pose", as the rig reports it.
     """
 
@@ -67,6 +67,13 @@ class Layout:
     def output_columns(self) -> list[tuple[str, str]]:
         """The name and the unit of each column of a trial's outputs."""
         return [(name, channel.unit) for channel in self.outputs.values() for name in channel.columns]
+
+    def required(self, channel: str) -> tuple[str, ...]:
+        """The columns that a log must have if it has this channel. It may leave out further chambers and axes."""
+        unit, columns = self.channels[channel]
+        if unit == "Pa" or channel in self._duties:
+            return columns[: self.fewest_chambers]
+        return columns[: self.fewest_axes] if channel == "pose" else columns
 
     def outputs_in(self, unit: str) -> list[int]:
         """The indices, among the output columns, of the angles ("rad") or of the tip's position ("m")."""
@@ -114,3 +121,13 @@ def layouts() -> dict[str, Layout]:
 def channels_of(robot: str) -> dict[str, Channel]:
     """A robot's channels by name, or only the shared channels if the robot is not registered."""
     return layout_of(robot).channels if robot and is_robot(robot) else SHARED
+
+
+def channel_units(robot: str) -> dict[str, str]:
+    """The SI unit of each channel in `channels_of(robot)`."""
+    return {name: channel.unit for name, channel in channels_of(robot).items()}
+
+
+def column_units(channels: Iterable[Channel]) -> dict[str, str]:
+    """The SI unit of each column of these channels."""
+    return {name: channel.unit for channel in channels for name in channel.columns}

@@ -12,7 +12,7 @@ from pydantic import Field
 from softtwin.checks import Array
 from softtwin.data.advice import describe
 from softtwin.data.clocks import estimate_delay, resample
-from softtwin.data.layouts import SHARED, channels_of, layout_of, layouts
+from softtwin.data.layouts import SHARED, channel_units, column_units, layout_of, layouts
 from softtwin.data.motion.markers import MARKER_CHANNELS, Markers, read_markers
 from softtwin.data.readers import read_table
 from softtwin.data.readers.memory import naming_full_memory
@@ -28,7 +28,7 @@ from softtwin.units import ATMOSPHERE, Unit, converts
 _UNIX_TIME = 1e8
 """Times above this many seconds are taken to be Unix time, and are shifted to start at zero."""
 _HELD = "setpoint", "fill_duty", "vent_duty", "payload", "episode"
-"""How the names of those columns begin whose values are held from row to row, and not interpolated."""
+"""The prefixes of the columns whose values are held from row to row, and not interpolated."""
 _DECIMAL_MARKS = {None: None, "point": ".", "comma": ","}
 
 
@@ -91,8 +91,8 @@ class Log:
     @property
     def units(self) -> dict[str, str]:
         """The SI unit of each channel."""
-        known = channels_of(self.robot)
-        return {name: MARKER_CHANNELS.get(name) or known[name].unit for name in self.channels}
+        known = channel_units(self.robot) | MARKER_CHANNELS
+        return {name: known[name] for name in self.channels}
 
 
 def read_log(path: FilePath, mapping: Mapping | None = None, keep_spare: bool = False) -> Log:
@@ -156,7 +156,7 @@ def _log_of(table: Table, source: Source, robot: str | None) -> tuple[Log, Any]:
     rules = _own_columns(table, source, robot) | {key(name): rule for name, rule in source.columns.items()}
     robot = robot or _guess_robot(rules)
     channels = layout_of(robot).channels if robot else SHARED
-    units = {name: channel.unit for channel in channels.values() for name in channel.columns}
+    units = column_units(channels.values())
     for name in source.columns:
         if key(name) not in units:
             raise unknown("column to map to", name, units if robot else _known_columns())
@@ -165,7 +165,7 @@ def _log_of(table: Table, source: Source, robot: str | None) -> tuple[Log, Any]:
     parsed = {name: parse_rule(rule, units[name], table) for name, rule in rules.items() if name in units}
     if not (parsed.keys() | log.channels.keys()) - set(SHARED):
         wanted = " or ".join(
-            ", ".join([*each.pressures[: each.fewest_chambers], *each.outputs["pose"].columns[: each.fewest_axes]])
+            ", ".join(each.required("pressures") + each.required("pose"))
             for each in ([layout_of(robot)] if robot else layouts().values())
         )
         found = table.doubt or f"it has {listed([column.name for column in table.columns], 20)}"
@@ -180,14 +180,12 @@ def _log_of(table: Table, source: Source, robot: str | None) -> tuple[Log, Any]:
     line = _timeline(table, source, parsed.get("time"), values, rows, log.notes)
     log.channels = line.channels | {name: cells[line.rows] for name, cells in log.channels.items()}
 
-    for channel, (unit, names) in channels.items():
+    for channel, (_, names) in channels.items():
         count = max((index + 1 for index, name in enumerate(names) if name in values), default=0)
         if not count:
             continue
-        if unit == "Pa" or channel.endswith("_duties"):
-            names = names[: max(count, layout_of(robot).fewest_chambers)]
-        elif channel == "pose":
-            names = names[: max(count, layout_of(robot).fewest_axes)]
+        if channel not in SHARED:
+            names = names[: max(count, len(layout_of(robot).required(channel)))]
         if missing := [name for name in names if name not in values]:
             raise InvalidValueError(f"{table.source} has no column {missing[0]!r}. If it is unused, map it to 0")
         parts = [_windowed(values.pop(name)[line.rows], parsed[name].window, log) for name in names]
@@ -199,8 +197,7 @@ def _log_of(table: Table, source: Source, robot: str | None) -> tuple[Log, Any]:
 
 def _known_columns() -> dict[str, str]:
     """The SI unit of each column that some robot's log may have."""
-    channels = [channel for layout in layouts().values() for channel in layout.channels.values()]
-    return {name: channel.unit for channel in channels for name in channel.columns}
+    return column_units(channel for layout in layouts().values() for channel in layout.channels.values())
 
 
 def _own_columns(table: Table, source: Source, robot: str | None) -> dict[str, str]:
@@ -213,7 +210,7 @@ def _own_columns(table: Table, source: Source, robot: str | None) -> dict[str, s
             rules.setdefault(key(stem), column.name)
     rules |= {name: name for name in known if name in table}
     if source.columns:  # Then the user has said what matters, and other columns without a unit are named as unused.
-        optional = [name for name in rules if name != "time" and known[name] != "1" and not _is_repeated(table, name)]
+        optional = [name for name in rules if name != "time" and known[name] != "1" and not table.repeats(name)]
         unitless = [name for name in optional if not table.unit(rules[name], known[name])]
         rules = {name: rule for name, rule in rules.items() if name not in unitless}
         table.used.clear()
@@ -225,10 +222,6 @@ def _own_columns(table: Table, source: Source, robot: str | None) -> dict[str, s
         if not any(is_clock_name(each.name, None) for each in others):  # A device's own clock is the better one.
             rules["time"] = f"{table.clock} [s]"
     return rules
-
-
-def _is_repeated(table: Table, name: str) -> bool:
-    return sum(key(column.name) == name for column in table.columns) > 1
 
 
 def _guess_robot(rules: dict[str, str]) -> str:
@@ -297,8 +290,7 @@ def _merge(log: Log, other: Log, offset: float | None) -> None:
         raise InvalidValueError(f"with an offset of {offset:g} s, {log.source} and {other.source} do not overlap")
     for name, values in other.channels.items():
         if name not in log.channels and name != "episode":
-            flat = resample(time + offset, other_time, values.reshape(len(values), -1))
-            log.channels[name] = flat.reshape(len(time), *values.shape[1:])
+            log.channels[name] = resample(time + offset, other_time, values)
     log.robot = log.robot or other.robot
     log.notes = other.notes | log.notes | {"merged": Path(other.source).name, "merge_offset": offset}
 

@@ -3,7 +3,7 @@
 import io
 import math
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -18,7 +18,7 @@ from softtwin.data.hdf5 import Edit, write_hdf5
 from softtwin.data.journal import Journal
 from softtwin.errors import FileError, InvalidValueError, unknown
 from softtwin.files import DiskFullError, FilePath, atomic, check_free, close_after, draft_folder
-from softtwin.rig import CONTROL_RATE, Origin
+from softtwin.rig import CONTROL_RATE, Origin, RigSpec
 
 FORMAT = "softtwin-recording"
 FORMAT_VERSION = 1
@@ -43,6 +43,12 @@ class Header:
     """Free-form facts about the recording, such as its env and its controller."""
     control_rate: float | None = None
     """The rig's control rate in Hz. The first release did not store it, and always ran at 50 Hz."""
+
+    @classmethod
+    def of_rig(cls, spec: RigSpec, seed: int | None, notes: Mapping[str, str | float]) -> Self:
+        """The header of a recording from a rig, with its twin, its control rate, and its notes beside these."""
+        twin = spec.twin.to_toml() if spec.twin else ""
+        return cls(spec.robot, spec.origin, seed, twin, {**spec.notes, **notes}, spec.control_rate)
 
     @property
     def dt(self) -> float:
@@ -91,6 +97,11 @@ def write_recording(
     else:
         with write_hdf5(path, overwrite) as edit:
             yield _writer(edit, header, units)
+
+
+def joined(blocks: Sequence[Arrays]) -> Arrays:
+    """Concatenate blocks of rows, channel by channel."""
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
 def finish_recording(path: FilePath) -> None:

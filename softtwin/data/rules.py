@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.data.readers.cells import NUMBER
-from softtwin.data.readers.table import Table, split_unit
+from softtwin.data.readers.cells import NUMBER, as_float
+from softtwin.data.readers.table import Table, scale_of, split_unit
 from softtwin.errors import InvalidValueError
 from softtwin.units import Unit, converts, pressure_reference, usual_spelling
 
@@ -54,7 +54,7 @@ class Rule:
         """
         if self.constant:
             number, unit = match.groups() if (match := _CONSTANT.fullmatch(self.operand)) else ("0", si)
-            values, own, scale = np.array([_float(number)]), None, _scale(unit, si)
+            values, own, scale = np.array([as_float(number)]), None, scale_of(unit, si)
         else:
             unit, own = self.unit, table.unit(self.operand, si)
             scale = table.scale(self.operand, si, unit)
@@ -67,7 +67,7 @@ class Rule:
                 logging.getLogger("softtwin").warning(warning, table.source, self.operand, own, unit, own)
                 own = None
         values *= self.gain * scale
-        values += sum(value * (_scale(each, si) if each else scale) for value, each in self.offsets)
+        values += sum(value * (scale_of(each, si) if each else scale) for value, each in self.offsets)
         if si != "Pa":
             return values
         stated, inherited = (pressure_reference(each or "") for each in (unit, own))
@@ -86,7 +86,7 @@ class Rule:
         if si == "1" or abs(self.gain) != 1 or not converts(own, si):
             return False
         opposed = {pressure_reference(unit), pressure_reference(own)} == {"gauge", "absolute"} and not self.offsets
-        return opposed or not math.isclose(scale, _scale(own, si))
+        return opposed or not math.isclose(scale, scale_of(own, si))
 
 
 def parse_rule(text: str, si: str = "", table: Table | None = None) -> Rule:
@@ -125,24 +125,16 @@ def _linear(text: str, is_column: Callable[[str], bool]) -> Rule | None:
     steps: list[tuple[str, Callable[[Rule, re.Match[str]], Rule]]] = [
         (
             rf"(?P<rest>.+?) *(?P<sign>[-+−]) *(?P<n>{_N}) ?(?P<unit>{_UNIT})?",
-            lambda rule, m: rule.plus(_float(m["sign"] + "1") * _float(m["n"]), m["unit"]),
+            lambda rule, m: rule.plus(as_float(m["sign"] + "1") * as_float(m["n"]), m["unit"]),
         ),
-        (rf"(?P<n>{_N}) *(?P<rest>[-+−].+)", lambda rule, m: rule.plus(_float(m["n"]))),
-        (rf"(?P<n>{_N}) *\*(?P<rest>.+)", lambda rule, m: rule.times(_float(m["n"]))),
-        (rf"(?P<rest>.+)\* *(?P<n>{_N})", lambda rule, m: rule.times(_float(m["n"]))),
-        (rf"(?P<rest>.+)/ *(?![-+]?[0.,]*$)(?P<n>{_N})", lambda rule, m: rule.times(1 / _float(m["n"]))),
-        (r"(?P<sign>[-+−])(?P<rest>.+)", lambda rule, m: rule.times(_float(m["sign"] + "1"))),
+        (rf"(?P<n>{_N}) *(?P<rest>[-+−].+)", lambda rule, m: rule.plus(as_float(m["n"]))),
+        (rf"(?P<n>{_N}) *\*(?P<rest>.+)", lambda rule, m: rule.times(as_float(m["n"]))),
+        (rf"(?P<rest>.+)\* *(?P<n>{_N})", lambda rule, m: rule.times(as_float(m["n"]))),
+        (rf"(?P<rest>.+)/ *(?![-+]?[0.,]*$)(?P<n>{_N})", lambda rule, m: rule.times(1 / as_float(m["n"]))),
+        (r"(?P<sign>[-+−])(?P<rest>.+)", lambda rule, m: rule.times(as_float(m["sign"] + "1"))),
         (r"\((?P<rest>.+)\)", lambda rule, m: rule),
     ]
     for pattern, apply in steps:
         if (match := re.fullmatch(pattern, text)) and (inner := _linear(match["rest"], is_column)):
             return apply(inner, match)
     return None
-
-
-def _float(text: str) -> float:
-    return float(text.replace(",", ".").replace("−", "-"))
-
-
-def _scale(unit: str, si: str) -> float:
-    return Unit(si).parse(f"1 {usual_spelling(unit)}")

@@ -38,7 +38,7 @@ def check_static(table: Table, rows: int) -> None:
 
 def time_at_rate(table: Table, rate: float, rows: int) -> Array:
     """The times of evenly spaced rows, or of their frames if the table numbers them."""
-    frames = table.numbers("frame") if "frame" in table else np.arange(rows, dtype=float)
+    frames = _frames(table, rows)
     frames -= np.nanmin(frames[: _SHORTEST_RUN + 1], initial=np.inf)
     frames /= rate
     if "frame" not in table and len(table.restarts):
@@ -49,7 +49,7 @@ def time_at_rate(table: Table, rate: float, rows: int) -> Array:
 def replace_stamps(line: Timeline, table: Table, rate: float, rows: int) -> None:
     """Space a timeline's rows evenly. Each episode keeps its first stamp, and a long pause keeps its length."""
     stamps = line.channels["time"]
-    frames = (table.numbers("frame") if "frame" in table else np.arange(rows, dtype=float))[line.rows]
+    frames = _frames(table, rows)[line.rows]
     steps, even = np.diff(stamps), np.nan_to_num(abs(np.diff(frames)), nan=1.0) / rate
     tick = usual_interval(stamps) if (steps > 0).any() else np.inf
     within = np.diff(line.channels.get("episode", np.zeros(len(stamps)))) == 0
@@ -127,6 +127,11 @@ def _strays(time: Array, episode: Array | None) -> NDArray[np.intp]:
     too_early = (before + 2 == len(time)) | (time.take(before + 2, mode="clip") >= time[before])
     too_late = (before == 0) | (time[before - 1] <= time[before + 1])
     return (before + too_early)[too_early | too_late]
+
+
+def _frames(table: Table, rows: int) -> Array:
+    """The frame number of each row: the table's own, or else a count from zero."""
+    return table.numbers("frame") if "frame" in table else np.arange(rows, dtype=float)
 
 
 def _restarts(table: Table, rows: int) -> NDArray[np.intp]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from softtwin import checks
 from softtwin.checks import Array
-from softtwin.data.clocks import resample, usual_interval
+from softtwin.data.clocks import bridged, usual_interval
 from softtwin.data.layouts import Layout, layout_of
 from softtwin.data.mapping import Log, Mapping, read_log
 from softtwin.data.recording import Recording
@@ -71,6 +71,11 @@ class Trial:
         return layout_of(self.robot, self.outputs.shape[1])
 
     @property
+    def loads(self) -> dict[str, Array]:
+        """The inputs other than the pressures, by name: the payload and, if the log gives it, the mounting's angle."""
+        return {"payload": self.payload} | ({} if self.base_angle is None else {"base_angle": self.base_angle})
+
+    @property
     def moves(self) -> bool:
         """Whether any motion was measured."""
         return bool(np.isfinite(self.outputs).any())
@@ -118,6 +123,16 @@ def constant(pressures: Array) -> checks.Mask:
     return np.asarray((spread <= 10 * noise) & (spread < 1e3) | (spread < 1e-6))
 
 
+def any_timed(trials: Sequence[Trial]) -> bool:
+    """Whether any trial has times, and so can show dynamics."""
+    return any(trial.time is not None for trial in trials)
+
+
+def durations_of(trials: Sequence[Trial]) -> list[float]:
+    """The duration in s of each trial that has times."""
+    return [float(np.ptp(trial.time)) for trial in trials if trial.time is not None]
+
+
 def payload_varies(trials: Sequence[Trial]) -> bool:
     """Whether the payload changes within or between the trials."""
     return bool(np.ptp(np.concatenate([trial.payload for trial in trials])) > 0)
@@ -134,6 +149,12 @@ def main_axes(trials: Sequence[Trial]) -> list[int]:
     return trials[0].layout.outputs_in("rad" if any(trial.has("rad") for trial in trials) else "m")
 
 
+def rms(errors: Array, scale: float = 1.0) -> float | None:
+    """The root mean square of the errors at the measured samples, times `scale`. It is None if there are none."""
+    known = errors[np.isfinite(errors)]
+    return scale * float(np.sqrt(np.mean(known**2))) if known.size else None
+
+
 def as_trials(data: FilePath | Sequence[FilePath | Trial], robot: str) -> list[Trial]:
     """Load one file, or a sequence of files and trials, as a list of trials."""
     sources = [data] if isinstance(data, str | PathLike) else data
@@ -146,7 +167,8 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
     """Load a recording or a table, split into one trial for each episode and after each long gap."""
     metadata: dict[str, Any] = {}
     first_steps = None
-    if Path(path).suffix.lower() in (".h5", ".hdf5") or (Path(path).suffix != ".mat" and h5py.is_hdf5(path)):
+    suffix = Path(path).suffix.lower()
+    if suffix in (".h5", ".hdf5") or (suffix != ".mat" and h5py.is_hdf5(path)):
         with Recording(path) as recording:
             channels = {
                 name: recording[name][:] for name in [*layout_of(robot).channels, "body_markers"] if name in recording
@@ -194,7 +216,7 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
         raise InvalidValueError(
             f"{path} has one row in each episode or mounting: leave out the time column for static poses"
         )
-    checks.duration(1, sum(float(np.ptp(np.asarray(trial.time))) for trial in trials))
+    checks.duration(1, sum(durations_of(trials)))
     return trials
 
 
@@ -222,7 +244,7 @@ def _trial(log: Log) -> Trial:
     channels = log.channels
     layout = layout_of(log.robot, channels["pose"][:1].size if "pose" in channels else None)
     if "pressures" not in channels and "setpoints" not in channels:
-        wanted = ", ".join(layout.pressures[: layout.fewest_chambers])
+        wanted = ", ".join(layout.required("pressures"))
         raise InvalidValueError(f"{log.source} has no pressures: it needs the columns {wanted}")
     markers = channels.get("body_markers")
     if markers is not None and channels.keys().isdisjoint(layout.outputs):  # The last marker is taken for the tip.
@@ -246,7 +268,7 @@ def _trial(log: Log) -> Trial:
             raise InvalidValueError(f"{log.source}: column {layout.channels[name].columns[empty.argmax()]!r} is empty")
         if name != "payload":
             known &= np.isfinite(values).all(axis=1)
-        inputs[name] = resample(np.arange(rows, dtype=float), np.arange(rows, dtype=float), values, bridge=True)
+        inputs[name] = bridged(values)
     if time is None:
         outputs[~known] = np.nan
         markers = None if markers is None else np.where(known[:, None, None], markers, np.nan)

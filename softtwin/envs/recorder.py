@@ -33,9 +33,7 @@ def units_of(env: TaskEnv) -> dict[str, str]:
 
 def header_of(env: TaskEnv, seed: int | None, notes: Mapping[str, str]) -> Header:
     """The header of a recording of this task, with what is needed to make it again."""
-    spec = env.rig.spec
-    twin = spec.twin.to_toml() if spec.twin else ""
-    return Header(spec.robot, spec.origin, seed, twin, {**spec.notes, **env.notes, **notes}, spec.control_rate)
+    return Header.of_rig(env.rig.spec, seed, {**env.notes, **notes})
 
 
 def stack_rows(rows: list[Channels]) -> Channels:

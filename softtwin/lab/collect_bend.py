@@ -18,6 +18,7 @@ from softtwin.agents.spiral_models.samples import REFERENCE_FRACTIONS, Samples, 
 from softtwin.checks import Array
 from softtwin.compiled.random import MAX_SEED
 from softtwin.data import Header
+from softtwin.envs.recorder import stack_rows
 from softtwin.envs.rigs import RigChoice, open_rig
 from softtwin.errors import FileError, InvalidValueError, RigError
 from softtwin.files import FilePath, check_free, protects_inputs
@@ -81,8 +82,7 @@ def collect_bend(
         if not simulated and ask is None:
             raise InvalidValueError("this rig cannot change its own payload: give `ask`, to prompt a person")
         collector = _Collector(opened, tracker or _tracker_of(opened), protocol, viewer)
-        notes = {**spec.notes, "protocol": protocol.to_toml()}
-        header = Header("bend", spec.origin, seed, spec.twin.to_toml() if spec.twin else "", notes)
+        header = Header.of_rig(spec, seed, {"protocol": protocol.to_toml()})
         random = np.random.default_rng(seed)
         fitted = spec.twin.fitted_pressure if isinstance(spec.twin, BendTwin) else math.inf
         sweeps = protocol.sweeps(spec.max_pressure, random if simulated else None, fitted)
@@ -103,7 +103,7 @@ def collect_bend(
             parts.append(Samples(collector.tracker, spec.origin, **channels))
             if draft and not simulated:
                 collector.vent()
-                marked = replace(header, notes={**notes, "sweeps_done": index + 1})
+                marked = replace(header, notes={**header.notes, "sweeps_done": index + 1})
                 replace(Samples.joined(parts), header=marked).save(draft, overwrite=True)
         opened.close()
         samples = replace(Samples.joined(parts), header=header)
@@ -191,8 +191,7 @@ class _Collector:
                     message = f"at {condition}, and at every pressure before, {error}"
                     raise MissingMarkersError(message, error.missing) from None
                 _log.warning("Left out the sample at %s: %s", condition, error)
-        channels = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-        return channels | {"payload": np.full(len(rows), sweep.payload)}
+        return stack_rows(rows) | {"payload": np.full(len(rows), sweep.payload)}
 
     def _sample(self, held: Iterator[Reading], setpoint: float) -> dict[str, Any]:
         half_width = math.ceil(3 * self.protocol.smoothing / STEP)

@@ -15,7 +15,7 @@ from softtwin import checks
 from softtwin.checks import Array
 from softtwin.compiled.random import MAX_SEED
 from softtwin.data import Header, write_recording
-from softtwin.data.layouts import channels_of
+from softtwin.data.layouts import channel_units
 from softtwin.envs.rigs import open_rig
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.files import FilePath, check_free, protects_inputs
@@ -97,10 +97,8 @@ def excite(
             raise InvalidValueError("this rig has no pose sensor, so its motion can be neither limited nor calibrated")
         if isinstance(device, SimulatedRig):
             device.set_load(payload)
-        notes = {"job": "excite", **spec.notes}
-        header = Header(robot, spec.origin, seed, spec.twin.to_toml() if spec.twin else "", notes, spec.control_rate)
-        units = {name: channel.unit for name, channel in channels_of(robot).items()}
-        units |= {"pressures_age": "s", "missed_steps": "1"}
+        header = Header.of_rig(spec, seed, {"job": "excite"})
+        units = channel_units(robot) | {"pressures_age": "s", "missed_steps": "1"}
         writer = stack.enter_context(write_recording(out, header, units, overwrite))
         rows: list[Reading] = []
         missed = [getattr(device, "missed_deadlines", 0)] * 2  # The count before `rows`, then one for each row.

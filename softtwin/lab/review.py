@@ -1,8 +1,9 @@
-"""What a run must say beside its score: that it oscillated, was saturated, or left the range of its twin's fit."""
+"""Checking a run for oscillation, for saturation, and for leaving the range that its twin was fitted on."""
 
 import numpy as np
 
 from softtwin.checks import Array, Mask
+from softtwin.data.recording import joined
 from softtwin.envs import TaskEnv, TrackingLayout
 from softtwin.envs.batch import Channels
 from softtwin.hw.oscillation import oscillation, turning_points
@@ -81,7 +82,7 @@ class Review:
         stretches, self._stretches, task = self._stretches, [], self._task
         if not stretches:
             return
-        part = {name: np.concatenate([each[name] for each in stretches]) for name in stretches[0]}
+        part = joined(stretches)
         poses, running = part.get("true_pose", part["pose"]), part["running"]
         if task.twin.calibration and task.twin.calibration.range:
             kept = [part["pressures"], poses, *([part["payload"]] if "payload" in part else [])]

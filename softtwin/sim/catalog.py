@@ -1,5 +1,6 @@
 """Finding a twin: by its robot's name, in a file, or around a robot's mechanics."""
 
+import tomllib
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,6 +29,15 @@ def twin_from_table(table: Mapping[str, Any], source: object) -> Twin:
         found = f", not {table['robot']!r}, or install the package of that robot" if "robot" in table else ""
         raise InvalidValueError(f"{source} must say which robot it describes: start it with {choices}{found}")
     return find_robot(robot).twin.from_table({**table, "robot": robot}, source)
+
+
+def twin_from_text(text: str, source: object) -> Twin | None:
+    """The twin whose TOML text a recording holds, or None if it holds none. Errors name `source`."""
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidValueError(f"{source} has a damaged twin: {error}") from None
+    return twin_from_table(table, source) if table else None
 
 
 def twin_of(parameters: Parameters) -> Twin:

@@ -1,5 +1,7 @@
 """Calibration finds what made the data, and says what the data cannot tell."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ from scipy.integrate import solve_ivp
 
 from benchmarks import calibration as public
 from benchmarks import recovery
+from softtwin.data.trials import load_trials
 from softtwin.errors import SofttwinError
 from softtwin.lab.calibrate import calibrate
 from softtwin.lab.calibrate.parameter_paths import value_at
@@ -72,6 +75,12 @@ def test_static_poses_give_the_stiffness_if_the_size_is_known(tmp_path):
     blind = calibrate("bend", log)
     assert {"beam.bending_stiffness", "beam.length"} <= set(blind.undetermined)
     assert validate(blind.twin, poses(tmp_path / "others.csv", 1)).scores.rmse_deg < 0.15
+
+
+def test_a_damaged_twin_in_a_recording_is_named(tmp_path):
+    (trial,) = load_trials(poses(tmp_path / "a.csv", 0), "bend")
+    with pytest.raises(SofttwinError, match=r"a\.csv has a damaged twin"):
+        calibrate("bend", [replace(trial, parameters="robot = ")])
 
 
 def test_frozen_parameters_and_bounds_hold(tmp_path):

@@ -1,4 +1,4 @@
-"""What `controller=` means: from a name, a file, a class or an object to a `Controller`."""
+"""Making a `Controller` from what `controller=` takes: a name, a file, a class or an object."""
 
 import functools
 import inspect

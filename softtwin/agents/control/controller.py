@@ -1,4 +1,4 @@
-"""The interface that every controller has, and what they all need of their env."""
+"""The `Controller` protocol, and the helpers that give a controller its env's task and twin."""
 
 from typing import Any, Protocol, runtime_checkable
 
@@ -29,7 +29,7 @@ class Idle:
         self._action = np.full(task.layout.action_size, task.idle, np.float32)
 
     def reset(self) -> None:
-        """There is nothing to forget."""
+        """Do nothing, as this controller has no state."""
 
     def __call__(self, observation: Any) -> NDArray[np.float32]:
         """The idle action, for an observation or for a batch of them."""
@@ -45,8 +45,13 @@ def task_of(env: Any) -> TaskEnv:
 def tracking_of(env: Any) -> Tracking:
     """The env's task, for a controller that follows a reference."""
     if not isinstance(task := task_of(env), Tracking):
-        raise InvalidValueError(f"{task.id} has no reference for this controller to track: train a policy for it")
+        raise no_reference(task)
     return task
+
+
+def no_reference(task: TaskEnv) -> InvalidValueError:
+    """The error for a tracking controller that is given a task without a reference."""
+    return InvalidValueError(f"{task.id} has no reference for this controller to track: train a policy for it")
 
 
 def model_of(task: TaskEnv) -> Twin:

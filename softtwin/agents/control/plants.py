@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 
 from softtwin.agents.control.pi import PI, Feedforward, Gains
-from softtwin.agents.control.statics import Statics, statics_of
+from softtwin.agents.control.statics import Statics, scaled, statics_of
 from softtwin.checks import Array, Mask
 from softtwin.compiled.batch import Indices
 from softtwin.envs import Envelope, TrackingLayout
@@ -37,11 +37,14 @@ _USUAL = [
 _WEAK = [(stiff, -1, -1, 1, -1, quick, -quick) for stiff, quick in product((-1, 0), (-1, 1))]
 """Plants as shares of the spreads in `_VARIED`. The payload goes with the mass. The weak ones saturate soonest."""
 _AMPLITUDES = (0.04, 0.15, 0.08, 0.04, 0.12)
-"""The sizes of the steps in scales, which take turns."""
+"""The sizes of the test steps, in scales. The plants take them in turn."""
 _SLOWEST_DECAY = 0.08
 """The least rate in 1/s at which an extrapolated ringing decays."""
 _STILL, _DECAYING = (0.015, 0.008), 0.85
-"""An even or an odd trial is passed by a sway below this share of the span, or this share of what it just was."""
+"""A trial passes if its last sway is below a share of the span, or has decayed to a share of the sway before.
+
+The share of the span is the first for even trials, and the second for odd ones.
+"""
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ class Plants:
         rig = self._rig(plants.repeat(1 + axes, axis=0), loads.repeat(1 + axes))
 
         def poses_under(setpoints: Array) -> Array:
-            return self._scaled(rig.step(setpoints).true_pose).reshape(len(plants), 1 + axes, axes)
+            return scaled(self.envelope, rig.step(setpoints).true_pose).reshape(len(plants), 1 + axes, axes)
 
         held = self.probe.setpoints(actions.repeat(1 + axes, axis=0).astype(np.float32))
         for share in np.minimum(np.linspace(0, 1.15, round(2 * self._pace() * rate)), 1):
@@ -118,11 +121,11 @@ class Plants:
 
         whole, part = np.divmod(loads * self.delays[1] / layout.dt, 1.0)
         window, first, lanes = round((1.5 + self._pace()) / layout.dt), int(whole.max()) + 2, np.arange(len(trials))
-        history = np.tile(self._scaled(rig.true_state().pose), (first + 4 * window, 1, 1))
+        history = np.tile(scaled(self.envelope, rig.true_state().pose), (first + 4 * window, 1, 1))
         seen[:, layout.pose] = history[0]
         try:
             for now in range(first, len(history)):
-                history[now] = self._scaled(rig.step(setpoints(controller(seen))).true_pose)
+                history[now] = scaled(self.envelope, rig.step(setpoints(controller(seen))).true_pose)
                 newer, older = history[now - whole.astype(int) - [[0], [1]], lanes]
                 pose = newer + part[:, None] * (older - newer)
                 seen[:, layout.velocity] = (pose - seen[:, layout.pose]) * (RATE_TIME / layout.dt)
@@ -147,15 +150,12 @@ class Plants:
         idle, count = self.probe.setpoints.idle, round(4 * self._pace() / self.layout.dt)
         ramp = np.clip(idle + np.linspace(0, 2, count)[:, None, None] * (self._actions_for(poses) - idle), -0.97, 0.97)
         reached = np.array([rig.step(self.probe.setpoints(each.astype(np.float32))).true_pose for each in ramp])
-        nearest = np.linalg.norm(self._scaled(reached) - poses, axis=2).argmin(axis=0)
+        nearest = np.linalg.norm(scaled(self.envelope, reached) - poses, axis=2).argmin(axis=0)
         return np.asarray(ramp[(0.9 * nearest).astype(int), np.arange(len(poses))])  # The pose lags behind the ramp.
 
     def _pace(self) -> float:
-        """The factor on the waits. A large slowdown comes from the valves' flow, which a small step needs less of."""
+        """The factor on the settling times. It is below a large slowdown, since small steps need less air flow."""
         return min(self.envelope.slowdown, 2 + self.envelope.slowdown / 4)
-
-    def _scaled(self, poses: Array | None) -> Array:
-        return np.asarray((np.asarray(poses) - self.envelope.origin) / self.envelope.scale)
 
     def _actions_for(self, poses: Array) -> Array:
         statics = self.statics

@@ -92,7 +92,7 @@ class InverseStatics(Statics):
         ends = random.uniform(-1, 1, (64 * axes**3, axes))
         ends /= abs(ends).max(axis=1, keepdims=True)
         actions = idle + (ends - idle) * random.uniform(0, 1, (len(ends), 1)) ** 2
-        poses = _scaled(probe, envelope, actions)
+        poses = _held_poses(probe, envelope, actions)
         low, high = envelope.extent / envelope.scale
         outside = np.maximum(low - poses, poses - high).max(axis=1)
         near = outside <= max(_NEAR, np.quantile(outside, 0.1))
@@ -111,7 +111,7 @@ class InverseStatics(Statics):
         return actions + ((poses - inside)[:, None] @ slopes)[:, 0], slopes
 
     def directions(self, slopes: Array, actions: Array, errors: Array) -> Array:
-        """The slopes of the inverse, as they are."""
+        """Return `slopes`, since the inverse's slopes already are the change of each action."""
         return slopes
 
 
@@ -127,11 +127,11 @@ class ForwardStatics(Statics):
         self._posture = _USUAL_POSTURE
         if envelope.low:
             levels, middle = np.linspace(-0.8, 0.2, 11), envelope.poses(np.zeros(envelope.dimensions))
-            held = _scaled(probe, envelope, np.outer(levels, np.ones(size))) * envelope.scale + envelope.origin
+            held = _held_poses(probe, envelope, np.outer(levels, np.ones(size))) * envelope.scale + envelope.origin
             self._posture = float(levels[np.linalg.norm(held - middle, axis=1).argmin()])
         offsets = np.linspace(0, 0.6, 12)[:, None, None] * random.uniform(-1, 1, (12, 1, size))
         centres = np.clip(self._posture + offsets, -1, 0.9)
-        poses = _scaled(probe, envelope, (centres + 0.05 * np.eye(size + 1, size, k=-1)).reshape(-1, size))
+        poses = _held_poses(probe, envelope, (centres + 0.05 * np.eye(size + 1, size, k=-1)).reshape(-1, size))
         poses = poses.reshape(len(centres), size + 1, -1)
         changes = (poses[:, 1:] - poses[:, :1]).swapaxes(1, 2)
         strongest = np.linalg.svd(changes[:3].reshape(-1, size))[2]
@@ -144,7 +144,7 @@ class ForwardStatics(Statics):
         spread = spread @ basis.T
         spread *= random.uniform(0.05, 1.5, (len(spread), 1)) / abs(spread).max(axis=1, keepdims=True)
         actions = np.clip(self._posture + random.uniform(-0.6, 0.6, (len(spread), 1)) + spread, -1, 1)
-        self._basis, poses = basis * np.sqrt(count / size), _scaled(probe, envelope, actions)
+        self._basis, poses = basis * np.sqrt(count / size), _held_poses(probe, envelope, actions)
 
         def misfit(knee: float) -> float:
             self._knee = knee
@@ -199,10 +199,14 @@ def statics_of(probe: Probe, envelope: Envelope) -> Statics:
     return (InverseStatics if square else ForwardStatics)(probe, envelope)
 
 
-def _scaled(probe: Probe, envelope: Envelope, actions: Array) -> Array:
-    return np.asarray(
-        (probe.static_poses(actions, float(np.mean(envelope.payload))) - envelope.origin) / envelope.scale
-    )
+def scaled(envelope: Envelope, poses: Array | None) -> Array:
+    """Scale poses as they are observed."""
+    return np.asarray((np.asarray(poses) - envelope.origin) / envelope.scale)
+
+
+def _held_poses(probe: Probe, envelope: Envelope, actions: Array) -> Array:
+    """The scaled poses that these actions hold, under the middle of the envelope's payloads."""
+    return scaled(envelope, probe.static_poses(actions, float(np.mean(envelope.payload))))
 
 
 def _pseudo_inverse(slopes: Array, damping: Array) -> Array:

@@ -13,13 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from softtwin.agents.control.controller import model_of, task_of
+from softtwin.agents.control.controller import model_of, no_reference, task_of
 from softtwin.agents.control.pi import PI, Feedforward, Gains
 from softtwin.agents.control.plants import GAIN_MARGIN, LOAD_MARGIN, PERIOD, Plants
 from softtwin.checks import Array
 from softtwin.envs import TaskEnv, TrackingLayout, open_task
 from softtwin.envs.observation import PREVIEW_TIMES
-from softtwin.errors import InvalidValueError
 from softtwin.sim import Randomization
 
 WIDE_SPREADS = Randomization(**dict(Randomization()))
@@ -63,7 +62,7 @@ def tune_pi(task: str, rig: Any = "twin", **settings: Any) -> Gains:
 
 def _controller(task: TaskEnv, feedforward: bool) -> PI:
     if not isinstance(layout := task.layout, TrackingLayout):
-        raise InvalidValueError(f"{task.id} has no reference for this controller to track: train a policy for it")
+        raise no_reference(task)
     twin, envelope, given = model_of(task), task.envelope, task.settings.randomize
     spreads = Randomization(**dict(given)) if isinstance(given, Randomization) else WIDE_SPREADS
     if spreads.extra_payload is not None:

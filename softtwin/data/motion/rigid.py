@@ -29,7 +29,7 @@ class Motion(NamedTuple):
         return np.asarray((points - self.position[:, None]) @ self.rotation)
 
     def turned(self, frame: Array) -> "Motion":
-        """The same motion in the frame whose axes are the rows of `frame`."""
+        """Express this motion in the frame whose axes are the rows of `frame`."""
         return Motion(frame @ self.rotation @ frame.T, self.position @ frame.T)
 
 

@@ -120,13 +120,13 @@ class Scene:
             on_the_axis = self.alone or np.linalg.norm(position[self.first]) < _SHORTEST_REACH
             direction = rotation @ (np.eye(3)[0 if is_planar(layout) else 2] if on_the_axis else position[self.first])
         self.position, self.direction = position, direction
-        if body is None or direction is None or not self.alone:
-            return layout.from_markers(position, direction)
+        outputs = layout.from_markers(position, direction)
+        if direction is None or not self.alone:
+            return outputs
 
         # An arc's tip travels about half its length for each radian that it turns, and a link's tip its whole length.
         travel, turn = (np.linalg.norm(np.nanstd(each, axis=0)) for each in (position, direction))
         far = np.linalg.norm(position[self.first]) * turn > 3 * travel
-        outputs = layout.from_markers(position, direction)
         lengths = [name for name in outputs if layout.outputs[name].unit == "m"]
         note = "With no base, the robot is taken to be straight when the tip is first seen"
         if far and lengths and "pose" not in lengths:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from softtwin.checks import Array
 from softtwin.data.readers.streams import Wanted, listed
 from softtwin.data.readers.table import Column, Table, key
 from softtwin.errors import InvalidValueError
@@ -39,6 +40,17 @@ def leave_out(name: str, reason: object, wanted: Wanted, source: str) -> None:
     _log.warning("%s: %r is left out: %s", source, name, reason)
 
 
+def check_take(take: int, trials: int, source: str) -> None:
+    """Refuse the index of a trial that the file does not have."""
+    if take >= trials:
+        raise InvalidValueError(f"take is {take}, but {source} has only {trials} trials")
+
+
+def seconds_of(times: Any) -> Array:
+    """Convert NumPy's durations, or its dates since 1970, to seconds."""
+    return np.asarray((times - np.zeros((), times.dtype)) / np.timedelta64(1, "s"))
+
+
 def read_numpy(path: Path, take: int | None, wanted: Wanted) -> Table:
     """Read an .npy file, whose array is called "data", or an .npz file. Pickled objects are never loaded."""
     arrays: list[Column] = []
@@ -59,7 +71,7 @@ def _fields(name: str, array: Any) -> Iterator[Column]:
     for part in array.dtype.names or ():
         yield from _fields(f"{name}.{part}", array[part])
     if array.dtype.kind in "mM":
-        yield Column(name, (array - np.zeros((), array.dtype)) / np.timedelta64(1, "s"), "s")
+        yield Column(name, seconds_of(array), "s")
     elif array.dtype.kind in "fiub":
         yield Column(name, array)
 
@@ -94,8 +106,7 @@ def _one_trial(arrays: list[Column], take: int, wanted: Wanted, source: str) -> 
     if not (stacks := [stack for stack in stacks if stack[1] > 1]):
         raise InvalidValueError(f"{source} has no array with trials along its first axis: leave out --take")
     trials = max(stacks)[2][0]
-    if take >= trials:
-        raise InvalidValueError(f"take is {take}, but {source} has only {trials} trials")
+    check_take(take, trials, source)
     return [
         replace(array, cells=array.cells.reshape(shape)[take])
         if shape[:1] == (trials,) and array.time is None
@@ -119,8 +130,7 @@ def _split(array: Column, lengths: set[int], wanted: Wanted, source: str) -> lis
         raise InvalidValueError(f"it has shape {cells.shape}: choose one trial of its first axis with --take")
     if cells.ndim == 3:
         cells, are_markers = _frames_first(cells, lengths)
-        if cells[0].size > MAX_COLUMNS:
-            raise InvalidValueError(f"it has {cells[0].size:,} columns, and the limit is {MAX_COLUMNS:,}")
+        _check_width(cells[0].size)
         ends = [" X", " Y", " Z"] if are_markers else [f".{index}" for index in range(cells.shape[2])]
         return [column(f".{i}{ends[j]}", cells[:, i, j]) for i, j in np.ndindex(cells.shape[1:])]
 
@@ -146,9 +156,13 @@ def _split(array: Column, lengths: set[int], wanted: Wanted, source: str) -> lis
             how,
         )
     signals = cells.T if by_rows else cells
-    if len(signals) > MAX_COLUMNS:
-        raise InvalidValueError(f"it has {len(signals):,} columns, and the limit is {MAX_COLUMNS:,}")
+    _check_width(len(signals))
     return [column(f".{index}", signal) for index, signal in enumerate(signals)] + chosen
+
+
+def _check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InvalidValueError(f"it has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
 def _has_samples_in_rows(matrix: Any, lengths: set[int], indices: list[int]) -> bool | None:
@@ -161,11 +175,7 @@ def _has_samples_in_rows(matrix: Any, lengths: set[int], indices: list[int]) -> 
     rows, columns = matrix.shape
     if (rows in lengths) != (columns in lengths):
         return rows in lengths
-    if rows >= columns:
-        return True
-    if max(indices, default=0) >= rows:
-        return True
-    if columns <= _FEW_COLUMNS:
+    if columns <= max(rows, _FEW_COLUMNS) or max(indices, default=0) >= rows:
         return True
     steps = np.diff(matrix[:, :_MANY_COLUMNS].astype(float), axis=1)
     first_is_a_clock = (steps[0] > 0).all() and not (steps > 0).all() and np.ptp(steps[0]) < 0.5 * steps[0].mean()

@@ -31,6 +31,11 @@ class CellError(Exception):
         self.row, self.cell, self.problem = row, cell.strip()[:40], problem
 
 
+def as_float(text: str) -> float:
+    """Parse a number that matches `NUMBER`, with either decimal mark and either minus sign."""
+    return float(text.replace(",", ".").replace("−", "-"))
+
+
 def certain_marks(text: str) -> set[str]:
     """The decimal marks that the numbers in `text`, one in each line, prove. "0,02" proves one, and "50,510" none."""
     marks = set()

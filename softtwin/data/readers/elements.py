@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from softtwin.data.readers.arrays import table_of
+from softtwin.data.readers.arrays import check_take, table_of
 from softtwin.data.readers.streams import Wanted, listed, on_one_clock
 from softtwin.data.readers.table import Column, Table, key
 from softtwin.errors import InvalidValueError
@@ -35,8 +35,8 @@ def joined_elements(arrays: list[Column], take: int | None, wanted: Wanted, sour
     if not elements:
         return None
     count, names = max(elements) + 1, listed(sorted(parents))
-    if take is not None and take >= count:
-        raise InvalidValueError(f"take is {take}, but {source} has only {count} trials")
+    if take is not None:
+        check_take(take, count, source)
     shared, tables = [array for array in arrays if wanted.under(array.name)], dict[int, Table]()
     complete = {array.name for element in elements.values() for array in element}
     for index in range(count) if take is None else [take]:

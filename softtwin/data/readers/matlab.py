@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.data.readers.arrays import leave_out, needed, table_of
+from softtwin.data.readers.arrays import leave_out, needed, seconds_of, table_of
 from softtwin.data.readers.elements import joined_elements
 from softtwin.data.readers.streams import Wanted
 from softtwin.data.readers.table import Column, Table
@@ -122,7 +122,7 @@ class _Walk:
         elif value.dtype.names or value.dtype == object:
             yield from self._elements(name, np.asarray(value))
         elif value.dtype.kind in "mM":
-            yield Column(name, _seconds(value), "s")
+            yield Column(name, seconds_of(value), "s")
         elif value.dtype.kind in "fiub":
             yield Column(name, np.asarray(value))
 
@@ -167,7 +167,7 @@ class _Walk:
         ]
         if table.index.dtype.kind not in "mM":
             return iter(arrays)
-        clock = Column(f"{name}.{table.index.name or 'Time'}", _seconds(table.index.values), "s")
+        clock = Column(f"{name}.{table.index.name or 'Time'}", seconds_of(table.index.values), "s")
         return _timed(iter([clock, *arrays]), clock.cells, clock.name)
 
     def _object(self, name: str, kind: str, properties: dict[str, Any]) -> Iterator[Column]:
@@ -229,10 +229,6 @@ def _stacked(cells: Any) -> Array | None:
         return None
     stack = np.array([cell.ravel() if cell.size else np.full(size, np.nan) for cell in cells.flat], float)
     return stack.reshape(cells.shape) if size == 1 else stack
-
-
-def _seconds(times: Any) -> Array:
-    return np.asarray((times - np.zeros((), times.dtype)) / np.timedelta64(1, "s"))
 
 
 def _text(value: Any) -> str:

@@ -120,7 +120,7 @@ def interpolated(at: Array, time: Array, cells: Array, held: bool = False) -> Ar
 
 def _covers(time: Array, at: Array) -> Mask:
     """Whether each of the times `at` lies within a clock's span and outside its gaps."""
-    return np.isfinite(resample(at, time, time[:, None])[:, 0]) if np.ptp(time) else np.isin(at, time)
+    return np.isfinite(resample(at, time, time)) if np.ptp(time) else np.isin(at, time)
 
 
 def on_one_clock(table: Table, wanted: Wanted) -> Table:

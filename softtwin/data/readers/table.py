@@ -13,6 +13,9 @@ from softtwin.data.readers.cells import CellError, TextCells
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.units import USUAL_UNIT, Unit, converts, usual_spelling
 
+Label = tuple[str, str | None]
+"""A column's name, and its unit if it has one."""
+
 _LABEL = re.compile(r"(.*?)(?!\[\d+\]$)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\(\w+\))*)\))", re.DOTALL)
 _SUFFIXED = re.compile(rf"(.+?)(?: in |\s*[ _/,]\s*)({USUAL_UNIT})")
 _CLOCK_NAME = re.compile(
@@ -85,6 +88,10 @@ class Table:
             or [index for index, _ in columns if str(index) == wanted == name.strip()]
         )
 
+    def repeats(self, name: str) -> bool:
+        """Whether more than one column has this name."""
+        return sum(key(column.name) == key(name) for column in self.columns) > 1
+
     def markers(self) -> list[str]:
         """The names of the markers."""
         keys = {key(column.name) for column in self.columns}
@@ -136,7 +143,7 @@ class Table:
                 f"as in '{column.name} [{si}]'"
             )
         try:
-            return Unit(si).parse(f"1 {usual_spelling(unit)}")
+            return scale_of(unit, si)
         except InvalidValueError as error:
             hint = "" if unit.isascii() else ". If the unit is garbled, give the file's --encoding"
             raise InvalidValueError(f"{self.source}: the unit of column {column.name!r}: {error}{hint}") from None
@@ -155,18 +162,23 @@ def key(name: str) -> str:
 
 
 @functools.lru_cache(1 << 8)
-def _keyed_label(label: str) -> tuple[str, str | None]:
+def _keyed_label(label: str) -> Label:
     name, unit = split_unit(label)
     return key(name), unit
 
 
-def split_unit(label: str) -> tuple[str, str | None]:
+def scale_of(unit: str, si: str) -> float:
+    """The factor that converts a unit, as a log spells it, to `si`."""
+    return Unit(si).parse(f"1 {usual_spelling(unit)}")
+
+
+def split_unit(label: str) -> Label:
     """Split a label such as "p_a [kPa]" or "p_a (kPa)" into its name and its unit."""
     match = _LABEL.fullmatch(label.strip())
     return (match[1], (match[2] or match[3] or "").strip() or None) if match else (label.strip(), None)
 
 
-def split_suffix(name: str) -> tuple[str, str | None]:
+def split_suffix(name: str) -> Label:
     """Split a name such as "p_kPa", "p / kPa" or "p in kPa" into its stem and what may be its unit."""
     match = _SUFFIXED.fullmatch(name)
     return (match[1], match[2]) if match else (name, None)

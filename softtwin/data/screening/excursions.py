@@ -108,7 +108,7 @@ class _Runs:
         return bool(self._time[self.lasts[last]] - self._time[self.firsts[first]] < self._longest)
 
     def spans(self) -> list[_Span]:
-        """Pair each jump that follows a calm with one that precedes a calm."""
+        """Pair each jump away from a steady stretch with the jump back to one."""
         jumps = np.flatnonzero(self.sizes > self._least)
         entries, exits = (jumps[self._rates[jumps] > _ABRUPT * self._beside(jumps, side)] for side in (-1, 1))
         lengths, spans, done = self.lasts - self.firsts + 1, [], -1
@@ -118,12 +118,12 @@ class _Runs:
             if entry <= done:
                 continue
             later = exits[np.searchsorted(exits, entry, "right") :][:_NEIGHBOURS]
-            misses = {each: self._miss(entry, each) for each in later if self.is_short(entry + 1, each)}
-            closest = min(misses.values(), default=np.inf)
+            offsets = {each: self._offset(entry, each) for each in later if self.is_short(entry + 1, each)}
+            closest = min(offsets.values(), default=np.inf)
             turns_back = later.size and later[0] == entry + 1 and self._steps[entry] * self._steps[entry + 1] < 0
             ends_log = entry == len(self._steps) - 1 and lengths[-1] <= _BLIP_ROWS
             if closest < np.inf:
-                done = next(each for each, miss in misses.items() if miss <= 2 * closest + self._floor)
+                done = next(each for each, offset in offsets.items() if offset <= 2 * closest + self._floor)
                 spans.append(_Span(entry + 1, done, True))
             elif turns_back or ends_log:
                 spans.append(_Span(entry + 1, done := entry + 1, False))
@@ -143,10 +143,10 @@ class _Runs:
         neighbours = self._rates[jumps[:, None] + side * np.arange(1, _NEIGHBOURS + 1)]
         return np.asarray(np.maximum(neighbours[:, 0], np.partition(neighbours, -3, axis=1)[:, -3]))
 
-    def _miss(self, entry: int, leave: int) -> float:
+    def _offset(self, entry: int, leave: int) -> float:
         """How far the signal is, after the step `leave`, from where it was. It is infinite if that is no return."""
         net = self.values[leave + 1] - self.values[entry]
-        miss = abs(math.remainder(net, math.tau) if self._is_angle else net)
+        offset = abs(math.remainder(net, math.tau) if self._is_angle else net)
         drift = (self.lasts[leave] - self.lasts[entry] + 1) * max(self._rates[entry - 1], self._rates[leave + 1])
         smaller = min(self.sizes[entry], self.sizes[leave])
-        return float(miss) if miss < min(0.3 * smaller + drift, 0.7 * smaller) else np.inf
+        return float(offset) if offset < min(0.3 * smaller + drift, 0.7 * smaller) else np.inf

@@ -11,8 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from softtwin.checks import Array, Mask
-from softtwin.data.clocks import usual_interval
-from softtwin.data.loads import loads_of
+from softtwin.data.clocks import bridged, usual_interval
 from softtwin.data.screening.excursions import Excursion, excursions
 from softtwin.data.trials import Trial, main_axes
 from softtwin.errors import InvalidValueError
@@ -89,14 +88,12 @@ class _Inputs:
     """A trial's inputs, with the false excursions of its pressures bridged by straight lines."""
 
     def __init__(self, trial: Trial, false: list[tuple[int, Excursion]]) -> None:
-        self.pressures, self.bridged = trial.pressures.copy(), np.zeros(trial.pressures.shape, bool)
+        self.bridged = np.zeros(trial.pressures.shape, bool)
         for chamber, each in false:
             self.bridged[each.start : each.end, chamber] = True
-        for pressure, bad in zip(self.pressures.T, self.bridged.T, strict=True):
-            if bad.any():
-                pressure[bad] = np.interp(np.flatnonzero(bad), np.flatnonzero(~bad), pressure[~bad])
+        self.pressures = bridged(np.where(self.bridged, np.nan, trial.pressures))
         span = max(np.ptp(self.pressures, axis=0).max(), 2 * _LEAST["Pa"])
-        self._signals = [(self.pressures, span), *((each, np.ptp(each)) for each in loads_of(trial).values())]
+        self._signals = [(self.pressures, span), *((each, np.ptp(each)) for each in trial.loads.values())]
 
     def jump_with(self, excursion: Excursion, share: float) -> bool:
         """Whether an input jumps by this share of its range where an excursion begins, and again where it ends.
@@ -162,9 +159,9 @@ def _fits_better_without(trial: Trial, axes: list[int], chamber: int, pulse: Exc
     """Whether a linear fit explains the pose better once a long excursion of the pressure is bridged."""
     rows = np.arange(0, len(trial), 1 + len(trial) // 20_000)
     logged, poses = trial.pressures[rows], trial.outputs[rows][:, axes]
-    bridged, inside, ends = logged.copy(), (rows >= pulse.start) & (rows < pulse.end), [pulse.start - 1, pulse.end]
-    bridged[inside, chamber] = np.interp(rows[inside], ends, trial.pressures[ends, chamber])
-    return _unsteadiness(poses, bridged) < _unsteadiness(poses, logged)
+    mended, inside, ends = logged.copy(), (rows >= pulse.start) & (rows < pulse.end), [pulse.start - 1, pulse.end]
+    mended[inside, chamber] = np.interp(rows[inside], ends, trial.pressures[ends, chamber])
+    return _unsteadiness(poses, mended) < _unsteadiness(poses, logged)
 
 
 def wild_rows(trial: Trial) -> Mask:
@@ -181,7 +178,7 @@ def wild_rows(trial: Trial) -> Mask:
         reach = margin * (high - low).max(initial=0.0) or np.inf
         return np.asarray(((values > high + reach) | (values < low - reach)).any(axis=1))
 
-    loads = np.column_stack([*loads_of(trial).values()])
+    loads = np.column_stack([*trial.loads.values()])
     unusual_load = (loads != np.median(loads, axis=0)).any(axis=1) & (np.ptp(loads, axis=0) > 0).any()
     far, wild = (np.any([beyond(trial.outputs[:, each], margin) for each in groups], axis=0) for margin in (1, 5))
     return np.asarray((beyond(trial.pressures, 5) & ~far) | (wild & ~beyond(trial.pressures, 0.01) & ~unusual_load))

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from softtwin.checks import Mask
-from softtwin.data.clocks import resample
+from softtwin.data.clocks import bridged
 from softtwin.data.layouts import layout_of
 from softtwin.data.mapping import Log
 from softtwin.data.readers.streams import listed
@@ -72,7 +72,7 @@ def _pieces(log: Log) -> Iterator[tuple[int, Trial]]:
         rows, own = np.arange(end - start, dtype=float), {}
         for name in log.channels.keys() & {"pressures", "setpoints", "payload"}:
             values = log.channels[name][start:end].reshape(len(rows), -1)
-            own[name] = np.nan_to_num(resample(rows, rows, values, bridge=True))
+            own[name] = np.nan_to_num(bridged(values))
         outputs = [
             log.channels[name][start:end] if name in log.channels else np.full((len(rows), len(each.columns)), np.nan)
             for name, each in layout.outputs.items()

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import ndimage
 
 from softtwin.checks import Array
-from softtwin.data.loads import loads_of
 from softtwin.data.trials import Trial, constant
 
 _LEAST = {"rad": math.radians(1.0), "m": 1e-3}
@@ -56,7 +55,7 @@ def cut_at_releases(trial: Trial) -> list[Trial]:
 
 def _steady_rows(trial: Trial) -> int:
     """The number of rows before an input first changes."""
-    changed = np.any([abs(values - values[0]) > 0 for values in loads_of(trial).values()], axis=0)
+    changed = np.any([abs(values - values[0]) > 0 for values in trial.loads.values()], axis=0)
     rows = slice(None, None, 1 + len(trial) // 50_000)
     if not constant(trial.pressures[rows]).all():
         changed = changed | (abs(trial.pressures - trial.pressures[0]) > 1e3).any(axis=1)

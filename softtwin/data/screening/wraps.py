@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.data.loads import loads_of
 from softtwin.data.trials import Trial
 
 _SMOOTH = 1 / 8
@@ -70,7 +69,7 @@ def on_turn_of(trials: Sequence[Trial], expected: Array) -> list[Trial] | None:
 
 def _inputs(trial: Trial) -> Array:
     """A column of ones, the pressures, and the other inputs, all of about unit size."""
-    mounting = np.nan_to_num(loads_of(trial).get("base_angle", np.zeros(len(trial))))
+    mounting = np.nan_to_num(trial.loads.get("base_angle", np.zeros(len(trial))))
     return np.column_stack([np.ones(len(trial)), trial.pressures / 1e5, 10 * trial.payload, mounting])
 
 

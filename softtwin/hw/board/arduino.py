@@ -1,18 +1,18 @@
 """Building the firmware for an Arduino's wiring, flashing it, and writing it as a sketch for the Arduino IDE."""
 
-import shutil
 import tempfile
 from pathlib import Path
 
-from softtwin.errors import InvalidValueError, RigError
+from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath, atomic, together
 from softtwin.hw.board import wiring
 from softtwin.hw.board.models import MODELS, Chip
-from softtwin.hw.board.toolchain import CORE, FLAGS, SOURCES, WARNINGS, run_tool
+from softtwin.hw.board.toolchain import CORE, FLAGS, SOURCES, WARNINGS, require_tool, run_tool
 from softtwin.hw.config import Board
 
 _LAYER = SOURCES / "arduino"
 _SHARED = [*CORE, SOURCES / "core.h", SOURCES / "frame.h", _LAYER / "bench.c", _LAYER / "bench.h"]
+_USE_THE_IDE = "write a sketch for the Arduino IDE with --sketch FOLDER"
 _FORMATS = {".bin": "binary", ".elf": "elf32-avr"}
 
 
@@ -23,16 +23,13 @@ def build_image(board: Board, out: FilePath, overwrite: bool = False) -> str:
     """
     chip = _chip(board)
     sources = _sources(board, chip) | {"avr.c": (_LAYER / "avr.c").read_bytes()}
-    _require("avr-gcc", "gcc-avr avr-libc")
+    require_tool("avr-gcc", "gcc-avr avr-libc", _USE_THE_IDE)
     with tempfile.TemporaryDirectory() as name, atomic(out, overwrite) as draft:
         folder = Path(name)
         for file, content in sources.items():
             (folder / file).write_bytes(content)
-        elf, image, target = (
-            folder / "firmware.elf",
-            folder / "image",
-            [f"-mmcu={chip.name}", "-DF_CPU=16000000ul", "-flto"],
-        )
+        elf, image = folder / "firmware.elf", folder / "image"
+        target = [f"-mmcu={chip.name}", "-DF_CPU=16000000ul", "-flto"]
         warnings = run_tool(["avr-gcc", *FLAGS, *WARNINGS, *target, *sorted(folder.glob("*.c")), "-o", elf])
         run_tool(["avr-objcopy", "-O", _FORMATS.get(Path(out).suffix.lower(), "ihex"), elf, image])
         draft.write_bytes(image.read_bytes())
@@ -46,7 +43,7 @@ def flash(board: Board) -> None:
         raise InvalidValueError(
             "flashing needs the port: set board.port or give --port, as `softtwin rig list` shows it"
         )
-    _require("avrdude", "avrdude")
+    require_tool("avrdude", "avrdude", _USE_THE_IDE)
     with tempfile.TemporaryDirectory() as folder:
         build_image(board, image := Path(folder, "softtwin.hex"))
         link = ["-p", chip.name, "-c", chip.programmer, "-P", board.port, "-b", 115200]
@@ -72,11 +69,3 @@ def _chip(board: Board) -> Chip:
     if chip := MODELS[board.model].chip:
         return chip
     raise InvalidValueError("softtwin builds only for the Uno and the Mega: write a sketch with --sketch FOLDER")
-
-
-def _require(tool: str, packages: str) -> None:
-    if not shutil.which(tool):
-        raise RigError(
-            f"{tool} is not on the PATH: install it (on Debian or Ubuntu, apt install {packages}), "
-            "or write a sketch for the Arduino IDE with --sketch FOLDER"
-        )

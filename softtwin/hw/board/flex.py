@@ -7,16 +7,22 @@ from softtwin.checks import Array
 from softtwin.errors import InvalidValueError, RigError
 from softtwin.hw.board.models import check_flex_count
 from softtwin.hw.config import Setup
+from softtwin.registry import Robot
 
 _RAIL = 0.02
 """A signal within this share of either end of the converter's range is a cut or a shorted wire."""
 
 
+def check_robot(robot: Robot) -> None:
+    """Refuse a robot whose pose flex sensors cannot measure."""
+    if robot.unit != "rad":
+        raise InvalidValueError("a flex sensor measures an angle, and this robot's pose is a position")
+
+
 def check_inputs(setup: Setup) -> None:
     """Refuse a rig that does not have one flex sensor for each angle of its robot's pose."""
     board = setup.hardware.board
-    if setup.robot.unit != "rad":
-        raise InvalidValueError("a flex sensor measures an angle, and this robot's pose is a position")
+    check_robot(setup.robot)
     check_flex_count(setup.pose_size)
     if board.model != "virtual" and len(board.pins.analog) != setup.pose_size:
         raise InvalidValueError(

@@ -43,11 +43,7 @@ def host_library() -> Path:
 
 def build_image(out: FilePath, emulated: bool = False, overwrite: bool = False) -> str:
     """Write the raw image for the Nucleo-F413ZH, or for QEMU's netduinoplus2. Return the compiler's warnings."""
-    if not shutil.which("arm-none-eabi-gcc"):
-        raise RigError(
-            "building the firmware needs arm-none-eabi-gcc on the PATH: install the Arm GNU Toolchain "
-            "(on Debian or Ubuntu, apt install gcc-arm-none-eabi)"
-        )
+    require_tool("arm-none-eabi-gcc", "gcc-arm-none-eabi", "install the Arm GNU Toolchain")
     with tempfile.TemporaryDirectory() as folder, atomic(out, overwrite) as draft:
         elf, target = Path(folder, "firmware.elf"), [*_CORTEX_M4, *(["-DEMULATED"] if emulated else [])]
         inputs = ["-T", SOURCES / "nucleo.ld", SOURCES / "nucleo.c", *CORE]
@@ -64,11 +60,7 @@ def flash(image: Path, drive: Path | None = None) -> bool:
     """
     if drive is not None:
         return _copy_to_drive(image, drive)
-    if not shutil.which("st-flash"):
-        raise RigError(
-            "st-flash is not on the PATH: install it (on Debian or Ubuntu, apt install stlink-tools), "
-            "or give --drive with the drive that appears when the board is plugged in"
-        )
+    require_tool("st-flash", "stlink-tools", "give --drive with the drive that appears when the board is plugged in")
     # The running firmware sleeps in `wfi`, where the debugger cannot attach.
     run_tool(["st-flash", "--connect-under-reset", "--reset", "write", image, _FLASH_START])
     return True
@@ -101,6 +93,14 @@ def _host_compiler() -> list[str]:
     if importlib.util.find_spec("ziglang"):
         return [sys.executable, "-m", "ziglang", "cc"]
     raise MissingExtraError("the virtual rig, on a computer with no C compiler,", "virtual")
+
+
+def require_tool(tool: str, packages: str, alternative: str) -> None:
+    """Refuse to go on without a compiler or a programmer. The error names its Debian packages and the alternative."""
+    if not shutil.which(tool):
+        raise RigError(
+            f"{tool} is not on the PATH: install it (on Debian or Ubuntu, apt install {packages}), or {alternative}"
+        )
 
 
 def run_tool(command: Sequence[object]) -> str:

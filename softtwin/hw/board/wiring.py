@@ -5,7 +5,7 @@ import zlib
 from softtwin.errors import InvalidValueError
 from softtwin.hw.board import protocol
 from softtwin.hw.board.models import MODELS, Chip, check_flex_count, report_time
-from softtwin.hw.config import Board, Pins
+from softtwin.hw.config import Board, Hardware, Pins
 
 _DAC_CHANNELS = {"mcp4725": 1, "mcp4728": 4}
 _RESERVED = {"D0": "the serial line", "D1": "the serial line", "D13": "the LED, which the bootloader flashes"}
@@ -35,9 +35,7 @@ def default_pins(model: str, valve: str, chambers: int, analog: int, dac: bool =
 def check(board: Board) -> None:
     """Refuse pins that this Arduino cannot use, or that do not suit its valves."""
     pins, model, chambers = board.pins, MODELS[board.model], len(board.pins.sensors)
-    missing = [f"board.pins.{key}" for key in ("stop", "dump", "pump", "sensors") if not getattr(pins, key)]
-    if missing := ["board.valve"] * (board.valve is None) + missing:
-        raise InvalidValueError(f"the rig's file must set {', '.join(missing)}: there is no safe default")
+    Hardware(board=board).require("board.valve", *(f"board.pins.{key}" for key in ("stop", "dump", "pump", "sensors")))
     if chambers > model.chambers:
         raise InvalidValueError(f"the {board.model} drives up to {model.chambers} chambers, got {chambers} sensors")
     counts = {

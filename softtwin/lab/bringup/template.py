@@ -8,6 +8,7 @@ from string import Template
 
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.files import FilePath, atomic
+from softtwin.hw.board import flex
 from softtwin.hw.board.models import MODELS
 from softtwin.hw.board.wiring import default_pins
 from softtwin.hw.cameras.opencv import can_set_exposure
@@ -63,8 +64,8 @@ def _text(name: str, bench: str, model: str | None, pose: str | None, twin: Twin
         raise InvalidValueError(f"a board's model and flex sensors are for the benches {', '.join(BENCHES[1:-1])}")
     if pose == "board" and bench != "own":
         raise InvalidValueError("only your own driver reads a pose by itself: for an Arduino's inputs, choose flex")
-    if pose == "flex" and robot.unit != "rad":
-        raise InvalidValueError("a flex sensor measures an angle, and this robot's pose is a position")
+    if pose == "flex":
+        flex.check_robot(robot)
     if pose == "aruco" and (robot.has_markers or robot.fewest_axes):
         raise InvalidValueError("a tag gives the tip's position, and this robot's pose is the tip's angle: choose flex")
     if arduino and pose is None and robot.unit == "rad" and (len(robot.axes) == 1 or robot.fewest_axes):

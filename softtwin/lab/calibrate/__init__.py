@@ -11,19 +11,20 @@ from softtwin.data.screening import screened
 from softtwin.data.trials import Trial, as_trials
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
-from softtwin.lab.calibrate.air import air_estimates, fit_air, refit_air, stored_twin, with_scaled_air
+from softtwin.lab.calibrate.air import air_estimates, fit_air, refit_air, with_scaled_air
 from softtwin.lab.calibrate.constraints import Bounds, Constraints
 from softtwin.lab.calibrate.estimation.comparison import motion_of
 from softtwin.lab.calibrate.estimation.fitting import Fit
 from softtwin.lab.calibrate.estimation.intervals import Estimate
 from softtwin.lab.calibrate.estimation.selection import restricted
 from softtwin.lab.calibrate.mechanics import check_explained, check_motion, final_fit, first_fit
-from softtwin.lab.calibrate.parameter_paths import with_values
+from softtwin.lab.calibrate.parameter_paths import as_parameter, with_values
 from softtwin.lab.calibrate.result import Calibrated, finalize
 from softtwin.lab.calibrate.solenoids import with_usable_pulses
 from softtwin.lab.calibrate.subject import Evidence, Subject, subject_of
 from softtwin.sim import Twin, load_twin
 from softtwin.sim.calibration import Calibration
+from softtwin.sim.catalog import twin_from_text
 
 _log = logging.getLogger("softtwin")
 
@@ -116,15 +117,13 @@ def _start(subject: Subject, start: FilePath | Twin | None, trials: Sequence[Tri
     if start is not None:
         twin = start if isinstance(start, Twin) else load_twin(start)
     elif stored:
-        twin = stored_twin(stored)
+        twin = twin_from_text(stored.parameters, stored.source) or twin
     if twin.robot != subject.robot.name:
         raise InvalidValueError(f"the start describes the {twin.robot!r} robot, not {subject.robot.name!r}")
     described = start is not None or stored is not None
     if twin.calibration and not twin.calibration.predicts_payload:
         _log.info("The start's size and mass were assumed. If you have corrected them, delete its [calibration] table")
         described = False
-    axes, sensor = len(trials[0].layout.outputs["pose"].columns), {}
-    for name in ("offset", "gain"):
-        values = twin.pose_sensor.per_axis(name, axes).tolist()
-        sensor[name] = tuple(values) if axes > 1 else values[0]
+    axes = len(trials[0].layout.outputs["pose"].columns)
+    sensor = {name: as_parameter(twin.pose_sensor.per_axis(name, axes)) for name in ("offset", "gain")}
     return twin.replace(pose_sensor=sensor, calibration=twin.calibration or Calibration()), described

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import tomlkit
 
 from softtwin.data.trials import Trial
 from softtwin.lab.calibrate import solenoids, unknowns
@@ -18,7 +17,7 @@ from softtwin.lab.calibrate.estimation.intervals import Estimate, estimates_of
 from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 from softtwin.lab.calibrate.subject import Subject
 from softtwin.physics import ProportionalValve, Regulator
-from softtwin.sim.catalog import default_twin
+from softtwin.sim.catalog import default_twin, twin_from_text
 from softtwin.units import ATMOSPHERE
 
 _VOLUME = "pneumatics.chamber.volume"
@@ -37,12 +36,6 @@ _STEP = 2e-3
 """The finite-difference step. It is coarse because a limit cycle about the dead band makes the loss rough."""
 _PUMP_MARGIN = 1.15
 """The factor by which a pump that nobody has described must lower the error, to be kept."""
-
-
-def stored_twin(trial: Trial) -> Any:
-    """The twin that described the rig when the trial was recorded, or None."""
-    table = tomlkit.parse(trial.parameters).unwrap()
-    return type(default_twin(trial.robot)).from_table(table, trial.source) if table else None
 
 
 def with_scaled_air(subject: Subject, twin: Any, trials: Sequence[Trial]) -> Any:
@@ -81,7 +74,8 @@ def fit_air(twin: Any, trials: Sequence[Trial], described: bool, constraints: Co
     air = twin.pneumatics
     if described and isinstance(air.valve, ProportionalValve):
         # The loop's gain is fixed as the plant changes. It is the one that the rig ran with, if its recording says so.
-        ran = next(filter(None, map(stored_twin, trials)), twin).pneumatics
+        stored = (twin_from_text(trial.parameters, trial.source) for trial in trials)
+        ran = next(filter(None, stored), twin).pneumatics
         loop = ran if air.loop.kp is None and isinstance(ran.valve, ProportionalValve) else air
         kp, ki = loop.gains()
         twin = with_values(twin, {"pneumatics.loop.kp": kp, "pneumatics.loop.integral_time": kp / ki})

@@ -11,9 +11,9 @@ from scipy import linalg, signal
 
 from softtwin.checks import Array
 from softtwin.data.clocks import resample, usual_interval
-from softtwin.data.trials import Trial, constant, main_axes, payload_varies
+from softtwin.data.trials import Trial, any_timed, constant, main_axes, payload_varies
 from softtwin.errors import SolverError
-from softtwin.lab.calibrate.parameter_paths import with_values
+from softtwin.lab.calibrate.parameter_paths import as_parameter, with_values
 from softtwin.sim.replay import Replay
 
 _MAX_SAMPLES = 12_000
@@ -62,7 +62,7 @@ def _shortest_interval(trials: Sequence[Trial]) -> float:
 def linear_models(trials: Sequence[Trial]) -> list[Linear]:
     """Fit up to three models to the main axes: without a lag, with a lag, and lightly damped with a lag."""
     data = _Samples(trials[:: math.ceil(len(trials) / _MAX_TRIALS)])
-    if all(trial.time is None for trial in trials):
+    if not any_timed(trials):
         return [data.model(_TYPICAL_FREQUENCY, 0.4, 0.0, 0.0)]
 
     def best(*grid: Any) -> Linear:
@@ -108,8 +108,8 @@ def zeroed(twin: Any, trials: Sequence[Trial], slack: float = 0.0) -> Any:
     errors = np.subtract(*at_equilibrium(twin, trials))[:, :axes]
     known = errors[np.isfinite(errors).all(axis=1)]
     shift = np.median(known, axis=0) if len(known) else np.zeros(axes)
-    offset = (twin.pose_sensor.offset - np.where(abs(shift) > slack, shift, 0.0)).tolist()
-    return with_values(twin, {"pose_sensor.offset": tuple(offset) if axes > 1 else offset[0]})
+    offset = twin.pose_sensor.offset - np.where(abs(shift) > slack, shift, 0.0)
+    return with_values(twin, {"pose_sensor.offset": as_parameter(offset)})
 
 
 def signs_of(twin: Any, model: Linear, trials: Sequence[Trial]) -> Any:
@@ -126,11 +126,10 @@ def signs_of(twin: Any, model: Linear, trials: Sequence[Trial]) -> Any:
     )
     poses = at_equilibrium(twin, [probe])[0][:, main_axes(trials)]
     own, gain = poses[1:] - poses[0], np.array(twin.pose_sensor.gain, ndmin=1)
-    reverse = (own * model.gain).sum(axis=0) < _OPPOSITE * np.linalg.norm(own, axis=0) * np.linalg.norm(
-        model.gain, axis=0
-    )
+    least = _OPPOSITE * np.linalg.norm(own, axis=0) * np.linalg.norm(model.gain, axis=0)
+    reverse = (own * model.gain).sum(axis=0) < least
     gain[:axes] *= np.where(reverse, -1, 1)[: len(gain)]
-    return with_values(twin, {"pose_sensor.gain": tuple(gain.tolist()) if len(gain) > 1 else gain.item()})
+    return with_values(twin, {"pose_sensor.gain": as_parameter(gain)})
 
 
 class _Samples:

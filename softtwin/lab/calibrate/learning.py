@@ -2,17 +2,21 @@
 
 import logging
 import warnings
+from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.vq import kmeans2
 
 from softtwin.checks import Array
+from softtwin.data.trials import any_timed
 from softtwin.lab.calibrate.estimation.fitting import Fit
 from softtwin.lab.calibrate.estimation.selection import NEGLIGIBLE
+from softtwin.lab.rivals.fitting import ridge_weights
 from softtwin.physics.air.flow import LAGS
 from softtwin.sim.learned import LearnedResidual, basis, squared_distances
-from softtwin.sim.replay import delay_of, residual_inputs
+from softtwin.sim.replay import Replay
 
 _LAGS = (0.1, 1.0), (0.1, 4.0)
 _WIDTHS = (1.0, 2.0, 4.0)
@@ -43,15 +47,11 @@ def learn_residual(fit: Fit) -> tuple[LearnedResidual, Array] | None:
     targets, groups = targets.clip(-limits, limits), data.groups[:columns][used]
     sizes = np.array([max(np.sqrt(np.mean(targets[:, groups == group] ** 2)), 1e-12) for group in groups])
 
-    predicted, candidates = [replay([fit.twin])[:, 0] for replay in data.replays], []
-    for lags in _LAGS[: 1 + any(trial.time is not None for trial in data.trials)]:
-        parts = zip(data.trials, predicted, data.rows, strict=True)
-        inputs = np.vstack(
-            [
-                residual_inputs(trial, lags, delay_of(fit.twin) * (trial.release is None), poses, rows)
-                for trial, poses, rows in parts
-            ]
-        )
+    replays = cast(Sequence[Replay], data.replays)
+    predicted, candidates = [replay([fit.twin])[:, 0] for replay in replays], []
+    for lags in _LAGS[: 1 + any_timed(data.trials)]:
+        parts = zip(replays, predicted, strict=True)
+        inputs = np.vstack([replay.residual_inputs(fit.twin, lags, poses) for replay, poses in parts])
         scales = _scales(inputs[known], chambers)
         with warnings.catch_warnings(action="ignore", category=UserWarning), np.errstate(invalid="ignore"):
             # An empty cluster is harmless.
@@ -85,14 +85,11 @@ def _ridge(features: Array, targets: Array, folds: NDArray[np.int64]) -> tuple[f
     gram, moments = features.T @ features, features.T @ targets
     ridges, losses = _RIDGES * len(features), np.zeros(len(_RIDGES))
 
-    def solved(gram: Array, moments: Array) -> Array:
-        sizes, directions = np.linalg.eigh(gram)
-        return np.asarray(directions @ (directions.T @ moments / (sizes + ridges[:, None])[..., None]))
-
     for fold in np.unique(folds):
         own, wanted = features[folds == fold], targets[folds == fold]
-        losses += ((own @ solved(gram - own.T @ own, moments - own.T @ wanted) - wanted) ** 2).sum(axis=(1, 2))
-    return float(np.sqrt(losses.min() / (targets**2).sum())), solved(gram, moments)[losses.argmin()]
+        weights = ridge_weights(gram - own.T @ own, moments - own.T @ wanted, ridges)
+        losses += ((own @ weights.swapaxes(0, 1) - wanted) ** 2).sum(axis=(1, 2))
+    return float(np.sqrt(losses.min() / (targets**2).sum())), ridge_weights(gram, moments, ridges)[:, losses.argmin()]
 
 
 def _digits(values: Array, digits: int = 5) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from softtwin.data.trials import constant, main_axes
+from softtwin.data.trials import constant, durations_of, main_axes
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.lab.calibrate import unknowns
 from softtwin.lab.calibrate.constraints import Constraints
@@ -60,7 +60,7 @@ def check_motion(subject: Subject, evidence: Evidence) -> None:
 def first_fit(subject: Subject, twin: Any, evidence: Evidence, constraints: Constraints, lags: bool) -> Fit:
     """Fit the usual parameters from several starts, with a rough replay. With `lags`, a tube's lag is tried too."""
     trials, path = evidence.trials, subject.material
-    durations = [float(np.ptp(trial.time)) for trial in trials if trial.time is not None]
+    durations = durations_of(trials)
     if path and durations:
         creep_time, width = min(1.0, max(durations) / 6), 0.2 * unknowns.motion_std(trials)
         twin = with_values(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from softtwin.checks import Array
 from softtwin.parameters import Parameters, unit_of
 from softtwin.units import Unit
 
@@ -27,6 +28,11 @@ def with_values(group: Any, values: dict[str, Any]) -> Any:
     if isinstance(group, tuple):
         return tuple(changes.get(str(index), item) for index, item in enumerate(group))
     return group.model_copy(update=changes)
+
+
+def as_parameter(values: Array) -> float | tuple[float, ...]:
+    """Convert one value for each axis to the form that a twin holds: a float for one axis, and otherwise a tuple."""
+    return tuple(values.tolist()) if len(values) > 1 else float(values[0])
 
 
 def validated(twin: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 import tomlkit
 
 from softtwin.checks import Array
-from softtwin.data.trials import Trial, constant
+from softtwin.data.trials import Trial, constant, rms
 from softtwin.files import FilePath, atomic
 from softtwin.lab.calibrate import parameter_paths as paths
 from softtwin.lab.calibrate.advice import open_questions
@@ -129,11 +129,11 @@ def finalize(
         layout, errors = trials[0].layout, motion.errors
         if residual and (found := learn_residual(motion)):
             values["learned"], errors = found
-        error = _rms(errors[:, layout.outputs_in("rad")])
-        tip_error = _rms(np.linalg.norm(errors[:, layout.outputs_in("m")], axis=1)) if layout.outputs_in("m") else None
+        error, tip = _rounded_rms(errors[:, layout.outputs_in("rad")]), layout.outputs_in("m")
+        tip_error = _rounded_rms(np.linalg.norm(errors[:, tip], axis=1)) if tip else None
         values |= {"calibration.error": error, "calibration.tip_error": tip_error}
     twin = with_rivals(paths.validated(with_values(_rounded(twin, start), values)), trials)
-    pressure_error = _rms(air.errors) if air else None
+    pressure_error = _rounded_rms(air.errors) if air else None
     return Calibrated(
         twin,
         estimates,
@@ -143,9 +143,9 @@ def finalize(
     )
 
 
-def _rms(errors: Array) -> float | None:
-    known = errors[np.isfinite(errors)]
-    return float(f"{np.sqrt(np.mean(known**2)):.6g}") if known.size else None
+def _rounded_rms(errors: Array) -> float | None:
+    error = rms(errors)
+    return error and float(f"{error:.6g}")
 
 
 def _uncertainty(estimates: Mapping[str, Estimate]) -> Randomization:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.data.trials import Trial, loads_vary
+from softtwin.data.trials import Trial, any_timed, loads_vary
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.lab.calibrate.estimation.fitting import Unknown
 from softtwin.lab.calibrate.estimation.intervals import Estimate
@@ -38,7 +38,7 @@ class Evidence:
     @property
     def timed(self) -> bool:
         """Whether any trial has times, and so can show dynamics."""
-        return any(trial.time is not None for trial in self.trials)
+        return any_timed(self.trials)
 
     @property
     def loaded(self) -> bool:

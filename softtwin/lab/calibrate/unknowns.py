@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from softtwin.data.trials import Trial, main_axes
+from softtwin.data.trials import Trial, any_timed, durations_of, main_axes
 from softtwin.lab.calibrate import solenoids
 from softtwin.lab.calibrate.estimation.fitting import Unknown
 from softtwin.lab.calibrate.estimation.selection import DECISIVE, Extension
@@ -38,7 +38,7 @@ def material(path: str, trials: Sequence[Trial]) -> list[Unknown]:
         _share(f"{path}.hysteresis"),
         Unknown(f"{path}.hysteresis_width", 1.5, 1e-3 * width, 3 * width, log=True),
     ]
-    return law + creep_and_hysteresis if any(trial.time is not None for trial in trials) else law
+    return law + creep_and_hysteresis if any_timed(trials) else law
 
 
 def material_extensions(path: str, trials: Sequence[Trial]) -> list[Extension]:
@@ -48,7 +48,7 @@ def material_extensions(path: str, trials: Sequence[Trial]) -> list[Extension]:
     if all(trial.release is not None for trial in trials):  # In a ring-down, it is hard to tell from damping.
         change = replace(change, worthwhile=DECISIVE)
     laws = [Extension("a steeper pressure law", [quartic(path, trials)]), change]
-    if not (durations := [float(np.ptp(trial.time)) for trial in trials if trial.time is not None]):
+    if not (durations := durations_of(trials)):
         return laws
     creep, hysteresis = (_share(f"{path}.{name}") for name in ("slow_creep", "second_hysteresis"))
     longest = max(durations)

@@ -22,7 +22,7 @@ from softtwin.files import FilePath, check_free, protects_inputs
 from softtwin.lab.compare.episodes import Episode, play
 from softtwin.lab.parallel.shards import Workers
 from softtwin.lab.reports.html import Picture, Section, Table, write_report
-from softtwin.lab.reports.plots import panels
+from softtwin.lab.reports.plots import literal, panels
 from softtwin.registry import find_robot, find_task
 from softtwin.units import SHOWN
 
@@ -214,6 +214,6 @@ def _traces(entries: Sequence[Entry]) -> Picture:
             lines += each.plot(entry.sample["time"], factor * pose[:, axis], color=f"C{index}", linewidth=1.2)
         each.set_ylabel(f"{name.replace('_', ' ')} ({unit})", parse_math=False)
     axes[-1].set_xlabel("time (s)")
-    labels = ["reference"] * referenced + [entry.controller.replace("$", r"\$") for entry in entries]
+    labels = ["reference"] * referenced + [literal(entry.controller) for entry in entries]
     figure.legend(lines, labels, loc="outside upper right", ncols=6, frameon=False)
     return Picture.of_figure(figure, f"One episode on {entries[0].rig} ({entries[0].origin}).")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from softtwin.agents.control.choosing import BUILT_IN, controller_for, is_policy_file, split_setting
-from softtwin.data.recording import Arrays
+from softtwin.data.recording import Arrays, joined
 from softtwin.envs import TaskEnv, open_task
 from softtwin.envs.references import own_reference
 from softtwin.envs.rigs import TwinInEngine, twin_in
@@ -102,7 +102,7 @@ class _Player:
     estimator: Any
     settings: Mapping[str, Any]
     records: tuple[Task, Robot] = field(repr=False)
-    """They travel with the job, so that a worker knows a task that a script has registered."""
+    """The registry's records. They are pickled with the job, so that a worker knows a task that a script registered."""
     _open: tuple[int, int] | None = field(default=None, repr=False)
 
     def __call__(self, batch: Sequence[Episode]) -> Arrays:
@@ -112,7 +112,7 @@ class _Player:
         scores: list[list[Scores]] = [[] for _ in batch]
         for index, agent in enumerate(self._agents):
             stretches = list(roll_out(task, agent, task.episode_steps, [each.seed for each in batch], episodes=1))
-            whole = {name: np.concatenate([each[name] for each in stretches]) for name in stretches[0]}
+            whole = joined(stretches)
             for robot, episode in enumerate(batch):
                 own = {name: values[whole["running"][:, robot], robot, None] for name, values in whole.items()}
                 channels = {name: values[:, 0] for name, values in own.items()}

@@ -1,4 +1,4 @@
-"""What one episode says about its controller."""
+"""Scoring a controller on one episode: its error, overshoot, settling time, use of air and chatter."""
 
 from typing import NamedTuple
 

@@ -181,10 +181,6 @@ def _label_frames(path: Path, log: Log, delay: float | None) -> float:
         components = thumbnails @ np.linalg.eigh(thumbnails.T @ thumbnails)[1][:, -_COMPONENTS:]
         motion = log.channels["pose" if "pose" in log.channels else "pressures"]
         delay = estimate_delay(clock, motion, times, components, "Give the video's time less the labels' as --delay")
-    at_frames = {
-        name: resample(times - delay, clock, values.reshape(len(clock), -1)).reshape(-1, *values.shape[1:])
-        for name, values in log.channels.items()
-        if name != "episode"
-    }
+    at_frames = {name: resample(times - delay, clock, each) for name, each in log.channels.items() if name != "episode"}
     log.channels, log.notes["delay"] = {"time": times - delay, **at_frames}, delay
     return delay

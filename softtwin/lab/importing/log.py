@@ -19,7 +19,7 @@ from softtwin.data.mapping import Log, Mapping, read_log
 from softtwin.data.readers.memory import naming_full_memory
 from softtwin.data.screening.naming import name_faults
 from softtwin.files import FilePath, atomic, check_outputs, protect, protects_inputs, together
-from softtwin.lab.reports.plots import panels
+from softtwin.lab.reports.plots import legend_above, stacked_panels
 from softtwin.units import SHOWN
 
 _MAX_POINTS = 20_000
@@ -138,7 +138,7 @@ def log_plot(log: Log) -> Figure:
     timed = "time" in log.channels
     across = (log.channels["time"] if timed else np.arange(len(log)))[rows]
     ends = np.flatnonzero(np.diff(across) < 0) + 1  # No line joins one run to the next.
-    figure, axes = panels(len(names), height=0.6 + 1.7 * len(names), sharex=True)
+    figure, axes = stacked_panels(len(names))
     for each, name in zip(axes, names, strict=True):
         unit, scale = SHOWN[log.units[name]]
         values = log.channels[name][rows].reshape(len(across), -1) * scale
@@ -148,6 +148,6 @@ def log_plot(log: Log) -> Figure:
         each.set_ylabel(f"{name} ({unit})")
         if name in channels_of(log.robot) and len(lines) > 1:
             labels = channels_of(log.robot)[name].columns[: len(lines)]
-            each.legend(lines, labels, loc="lower right", bbox_to_anchor=(1, 0.95), ncols=3, frameon=False)
+            legend_above(each, lines, labels)
     axes[-1].set_xlabel("time (s)" if timed else "row")
     return figure

@@ -1,7 +1,6 @@
 """A recording's traces over time, and its frames: the robot's sketch beside what its cameras saw."""
 
 import math
-import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
@@ -17,11 +16,11 @@ from softtwin.data.recording import Arrays
 from softtwin.envs.drawing import SIZE, Sketch, sketch_of
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
-from softtwin.lab.reports.plots import panels
+from softtwin.lab.reports.plots import legend_above, literal, stacked_panels
 from softtwin.lab.view.traces import color_of, traces
 from softtwin.registry import find_robot, is_robot
 from softtwin.sim import Twin
-from softtwin.sim.catalog import sensor_of, twin_from_table
+from softtwin.sim.catalog import sensor_of, twin_from_text
 
 MOST_POINTS = 10_000
 """The most rows that a line shows."""
@@ -37,12 +36,7 @@ def opened(recording: Recording | FilePath) -> AbstractContextManager[Recording]
 def stored_twin(recording: Recording) -> Twin | None:
     """Return the twin that described the recorded rig, if the recording holds one."""
     header = recording.header
-    if not (header.parameters and is_robot(header.robot)):
-        return None
-    try:
-        return twin_from_table(tomllib.loads(header.parameters), recording.path)
-    except tomllib.TOMLDecodeError as error:
-        raise InvalidValueError(f"{recording.path} has a damaged twin: {error}") from None
+    return twin_from_text(header.parameters, recording.path) if is_robot(header.robot) else None
 
 
 def plot_recording(source: Recording | FilePath, axes: Any = None) -> Figure:
@@ -67,7 +61,7 @@ def plot_traces(recording: Recording, channels: Arrays, axes: Any = None) -> Fig
     starts = starts if 4 * len(starts) < len(channels["time"]) else starts[:0]
     times = np.insert(channels["time"].astype(float), starts, np.nan)
     if axes is None:
-        _, axes = panels(len(plots), height=0.6 + 1.7 * len(plots), sharex=True)
+        _, axes = stacked_panels(len(plots))
     axes = np.ravel(axes)[: len(plots)]
     for each, (title, lines) in zip(axes, plots.items(), strict=False):
         style = "-" if timed else "."
@@ -77,8 +71,7 @@ def plot_traces(recording: Recording, channels: Arrays, axes: Any = None) -> Fig
         ]
         each.set_ylabel(title, parse_math=False)
         if 1 < len(lines) <= _MOST_LABELS:
-            labels = [label.replace("$", r"\$") for label in lines]
-            each.legend(drawn, labels, loc="lower right", bbox_to_anchor=(1, 0.95), ncols=_MOST_LABELS, frameon=False)
+            legend_above(each, drawn, [literal(label) for label in lines], ncols=_MOST_LABELS)
     axes[-1].set_xlabel("time (s)" if timed else "row")
     figure: Figure = axes[0].figure.figure
     return figure

@@ -11,6 +11,7 @@ from softtwin.checks import Array
 from softtwin.errors import InvalidValueError
 from softtwin.lab.plotting.bodies import bodies_of
 from softtwin.lab.plotting.stage import FORCE, Stage
+from softtwin.lab.reports.plots import literal
 from softtwin.physics.contact.obstacles import Obstacle, checked_obstacles
 
 MOST_BODIES = 16
@@ -40,7 +41,7 @@ class Scene:
         if color is not None and not is_color_like(color):
             raise InvalidValueError(f"color must be one Matplotlib colour, got {color!r}. For a batch, give values")
         if isinstance(what, Mapping):
-            named = [(str(name).replace("$", r"\$"), each) for name, each in what.items()]
+            named = [(literal(str(name)), each) for name, each in what.items()]
         else:
             items = what if type(what) in (list, tuple) else [what]
             named = [(None if number else label, each) for number, each in enumerate(items)]  # type: ignore[misc]

@@ -39,6 +39,21 @@ def panels(rows: int = 1, columns: int = 1, height: float = 3.0, **sharing: Any)
     return figure, axes
 
 
+def stacked_panels(count: int) -> tuple[Figure, Sequence[Any]]:
+    """Create a figure with `count` panels above one another, which share their x axis."""
+    return panels(count, height=0.6 + 1.7 * count, sharex=True)
+
+
+def legend_above(axes: Any, *entries: Any, ncols: int = 3, **style: Any) -> None:
+    """Put a legend above a panel's right corner, where it hides no line. The arguments are Matplotlib's."""
+    axes.legend(*entries, loc="lower right", bbox_to_anchor=(1, 0.95), ncols=ncols, frameon=False, **style)
+
+
+def literal(label: str) -> str:
+    """Escape a label, so that Matplotlib does not read its dollar signs as mathematics."""
+    return label.replace("$", r"\$")
+
+
 def tracking_plot(recording: Recording) -> Figure:
     """Plot each axis of a recorded run against its reference, with the pressures below."""
     robot = find_robot(recording.header.robot)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.data.loads import loads_of
-from softtwin.data.trials import Trial, constant, main_axes
+from softtwin.data.trials import Trial, constant, durations_of, main_axes
 from softtwin.errors import InvalidValueError
 from softtwin.lab.rivals.features import Form
 from softtwin.lab.rivals.fitting import Model, Search
@@ -44,7 +43,7 @@ def fit_rivals(trials: Sequence[Trial]) -> tuple[Rival, ...]:
     layout, chambers = trials[0].layout, trials[0].pressures.shape[1]
     outputs = _measured_outputs(trials) if moved else list(layout.pressures[:chambers])
     air = (layout.pressures if moved else layout.setpoints)[:chambers]
-    loads = [name for name in loads_of(trials[0]) if moved and all(name in loads_of(trial) for trial in trials)]
+    loads = [name for name in trials[0].loads if moved and all(name in trial.loads for trial in trials)]
     held = [_HELD + layout.output_columns[axis][0] for axis in layout.held_outputs]
     released = [trial for trial in trials if trial.release is not None]
     # Where the robot comes to rest is taken from these data, and never from those that are scored.
@@ -72,7 +71,7 @@ def fit_rivals(trials: Sequence[Trial]) -> tuple[Rival, ...]:
         degree=1 if set(inputs) <= set(rest) and len(released) < 3 else 7,  # One release shows nothing nonlinear.
     )
     models = {"linear": search.linear()}
-    if len(seen) >= _FEWEST_SAMPLES and any(trial.time is not None and np.ptp(trial.time) for trial in trials):
+    if len(seen) >= _FEWEST_SAMPLES and any(durations_of(trials)):
         models |= {"regression": search.regression(), "arx": search.arx()}
     else:
         models["polynomial"] = search.polynomial()
@@ -117,7 +116,7 @@ def _columns(trial: Trial, rest: dict[str, float]) -> dict[str, Array]:
     layout = trial.layout
     columns = dict(zip((name for name, _ in layout.output_columns), trial.outputs.T, strict=False))
     columns |= dict(zip(layout.pressures, trial.pressures.T, strict=False))
-    columns |= {name: values for name, values in loads_of(trial).items() if np.isfinite(values).all()}
+    columns |= {name: values for name, values in trial.loads.items() if np.isfinite(values).all()}
     if trial.setpoints is not None:
         columns |= dict(zip(layout.setpoints, trial.setpoints.T, strict=False))
     is_released = bool(rest) and trial.release is not None

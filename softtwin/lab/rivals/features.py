@@ -98,18 +98,18 @@ class Gridded:
 
     def __init__(self, time: Array | None, inputs: Array, step: float) -> None:
         self.step = None if time is None else step
-        self._places = np.arange(len(inputs), dtype=float) if time is None else (time - time[0]) / step
+        self._positions = np.arange(len(inputs), dtype=float) if time is None else (time - time[0]) / step
         if time is not None:
             if np.ptp(time) and (width := int(step / usual_interval(time))) > 1:  # Average a faster log.
                 inputs = np.vstack([inputs[:1], ndimage.uniform_filter1d(inputs[1:], width, axis=0, mode="nearest")])
-            inputs = resample(np.arange(math.ceil(self._places[-1]) + 1.0), self._places, inputs, bridge=True)
+            inputs = resample(np.arange(math.ceil(self._positions[-1]) + 1.0), self._positions, inputs, bridge=True)
         self.inputs = np.ascontiguousarray(inputs.T)
 
     def at(self, values: Array, rows: NDArray[np.intp] | slice = slice(None)) -> Array:
         """Interpolate values of shape (N, steps) at the log's `rows`."""
-        places = self._places[rows]
-        index = np.floor(places + 1e-6).astype(int)
-        before, share = values[:, index], places - index
+        positions = self._positions[rows]
+        index = np.floor(positions + 1e-6).astype(int)
+        before, share = values[:, index], positions - index
         if share.max(initial=0.0) < 1e-6:
             return before
         return np.asarray(before + share * (values[:, np.minimum(index + 1, values.shape[1] - 1)] - before))

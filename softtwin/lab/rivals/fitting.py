@@ -185,7 +185,8 @@ class Search:
             for part, gram in zip(parts, grams, strict=True):
                 count = len(data) - len(part)
                 mean = -part.sum(axis=0) / count
-                weights = _ridge_weights((whole - gram) / count - np.outer(mean, mean), size, _RIDGES)
+                covariance = (whole - gram) / count - np.outer(mean, mean)
+                weights = ridge_weights(covariance[:size, :size], covariance[:size, size:], _RIDGES)
                 centred = part - mean
                 predicted = (centred[:, :size] @ weights.reshape(size, -1)).reshape(len(part), len(_RIDGES), -1)
                 squares = np.sum((predicted - centred[:, None, size:]) ** 2, axis=(0, 2))
@@ -202,7 +203,8 @@ class Search:
 
     def _fitted(self, form: Form, ridge: float) -> Model:
         data, size = np.hstack([self._features(form), self._outputs]), form.size(len(self._scales))
-        weights, mean = _ridge_weights(np.cov(data.T, bias=True), size, np.array([ridge]))[:, 0], data.mean(axis=0)
+        covariance, mean = np.cov(data.T, bias=True), data.mean(axis=0)
+        weights = ridge_weights(covariance[:size, :size], covariance[:size, size:], np.array([ridge]))[:, 0]
         return Model(form, self._step, self._scales, np.vstack([weights, mean[size:] - mean[:size] @ weights]))
 
 
@@ -212,8 +214,8 @@ def _differences(one: Form, other: Form) -> int:
     return abs(one.degree - other.degree) + products + (one[2:4] != other[2:4]) + (one.memory != other.memory)
 
 
-def _ridge_weights(covariance: Array, size: int, ridges: Array) -> Array:
-    """The weights (features, ridges, outputs), from the covariance of `size` features followed by the outputs."""
-    values, vectors = linalg.eigh(covariance[:size, :size], driver="evd", check_finite=False)
-    projected = (vectors.T @ covariance[:size, size:])[:, None] / (values.clip(0)[:, None] + ridges)[..., None]
+def ridge_weights(gram: Array, moments: Array, ridges: Array) -> Array:
+    """Solve (gram + ridge I) weights = moments for each ridge. The result has the shape (features, ridges, outputs)."""
+    values, vectors = linalg.eigh(gram, driver="evd", check_finite=False)
+    projected = (vectors.T @ moments)[:, None] / (values.clip(0)[:, None] + ridges)[..., None]
     return np.asarray(np.tensordot(vectors, projected, 1))

@@ -7,7 +7,7 @@ import numpy as np
 
 from softtwin.checks import Array
 from softtwin.data import Recording
-from softtwin.data.recording import Arrays
+from softtwin.data.recording import Arrays, joined
 from softtwin.lab.plotting.recordings import MOST_POINTS, can_film, film_recording, plot_traces
 from softtwin.lab.reports.html import Picture
 from softtwin.lab.reports.plots import panels
@@ -28,7 +28,7 @@ def pictures(recording: Recording, blocks: Iterable[Arrays], twin: Twin | None, 
             block["predicted"] = predict(block)
         kept.append({name: values[-first % stride :: stride].copy() for name, values in block.items()})
         first += len(block["time"])
-    channels = {name: np.concatenate([block[name] for block in kept]) for name in kept[0]}
+    channels = joined(kept)
     made = _animation(recording, channels["time"]), _markers(channels), _plots(recording, channels, stride)
     return [picture for picture in made if picture]
 

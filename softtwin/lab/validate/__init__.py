@@ -12,7 +12,7 @@ from softtwin.checks import Array, Mask
 from softtwin.data.layouts import Layout
 from softtwin.data.screening import screened
 from softtwin.data.screening.wraps import on_turn_of
-from softtwin.data.trials import Trial, as_trials
+from softtwin.data.trials import Trial, as_trials, rms
 from softtwin.errors import InvalidValueError, SolverError
 from softtwin.files import FilePath
 from softtwin.lab import rivals
@@ -61,7 +61,7 @@ class Scores:
     outside_range: tuple[str, ...] = ()
     """A sentence for each way in which the scored samples leave the range that the twin was fitted on."""
     notes: tuple[str, ...] = ()
-    """Whatever else a reader of these scores must know."""
+    """Further caveats on these scores, each as a sentence."""
 
 
 class Prediction(NamedTuple):
@@ -207,9 +207,9 @@ def _errors(layout: Layout, outputs: Array, air: Array) -> dict[str, float | Non
     tip = outputs[:, layout.outputs_in("m")]
     tip = tip[:, np.isfinite(tip).any(axis=0)]
     return {
-        "rmse_deg": _rms(outputs[:, layout.outputs_in("rad")], math.degrees(1)),
-        "tip_rmse_mm": _rms(np.linalg.norm(tip, axis=1), 1e3) if tip.size else None,
-        "pressure_rmse_kpa": _rms(air, 1e-3),
+        "rmse_deg": rms(outputs[:, layout.outputs_in("rad")], math.degrees(1)),
+        "tip_rmse_mm": rms(np.linalg.norm(tip, axis=1), 1e3) if tip.size else None,
+        "pressure_rmse_kpa": rms(air, 1e-3),
     }
 
 
@@ -229,8 +229,3 @@ def _drift(record: Calibration, layout: Layout, measured: Array, predicted: Arra
         "offset_mm": offsets["tip_rmse_mm"],
         "gain_ratio": float((robot[:, axes] * centered).sum() / (centered**2).sum()) if moves else None,
     }
-
-
-def _rms(errors: Array, scale: float) -> float | None:
-    known = errors[np.isfinite(errors)]
-    return scale * float(np.sqrt(np.mean(known**2))) if known.size else None

@@ -11,7 +11,7 @@ from softtwin.checks import Array
 from softtwin.data.trials import main_axes
 from softtwin.files import FilePath
 from softtwin.lab.reports.html import Picture, Section, Table, write_report
-from softtwin.lab.reports.plots import panels
+from softtwin.lab.reports.plots import legend_above, panels, stacked_panels
 from softtwin.lab.validate import Validation
 from softtwin.units import SHOWN
 
@@ -67,8 +67,7 @@ def overlay(result: Validation) -> Picture:
     shown = _plotted_outputs(result)
     series = [result.predicted, *(each.outputs for each in result.rivals)] if shown else []
     models = dict(zip(("twin's", "rival's"), series, strict=False))
-    count = len(shown) + len(models) + 1
-    figure, axes = panels(count, height=0.6 + 1.7 * count, sharex=True)
+    figure, axes = stacked_panels(len(shown) + len(models) + 1)
     style = "-" if timed else "."
     for index, (column, name, unit, scale) in enumerate(shown):
         measured, twin = scale * result.measured[rows, column], scale * result.predicted[rows, column]
@@ -91,8 +90,7 @@ def overlay(result: Validation) -> Picture:
     for each in axes:
         each.fill_between(x, 0, 1, where=~result.scored[rows], color="0.9", transform=each.get_xaxis_transform())
         if each.get_legend_handles_labels()[0]:
-            spacing = {"handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 1.0}
-            each.legend(loc="lower right", bbox_to_anchor=(1, 0.95), ncols=10, frameon=False, **spacing)
+            legend_above(each, ncols=10, handlelength=1.2, handletextpad=0.4, columnspacing=1.0)
     caption = "The twin over the measurements." + " Each error has its own scale." * (len(models) > 1)
     return Picture.of_figure(figure, caption + " Grey is not scored." * (not result.scored.all()))
 

@@ -23,8 +23,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from softtwin.data.layouts import layout_of
-from softtwin.data.recording import Arrays
+from softtwin.data.layouts import channel_units
+from softtwin.data.recording import Arrays, joined
 from softtwin.errors import InvalidValueError, MissingExtraError, SofttwinError
 from softtwin.files import DISK_FULL_ERRNOS, FilePath, atomic, close_after
 from softtwin.registry import Robot, find_robot, is_robot
@@ -98,7 +98,7 @@ class View:
         """Set the rig that the readings come from, and the units of any extra channels."""
         if self.process is None:
             return
-        units = {name: channel.unit for name, channel in layout_of(spec.robot).channels.items()} | dict(units or {})
+        units = channel_units(spec.robot) | dict(units or {})
         twin = spec.twin if predict and isinstance(spec.twin, Twin) else None
         self.describe(StreamInfo(spec.robot, f"{spec.robot} ({spec.origin})", units, twin, spec.dt))
 
@@ -230,7 +230,7 @@ class View:
         parts = [self._rows.popleft()]
         while self._rows and len(parts) < _BATCH_ROWS and self._rows[0].keys() == parts[0].keys():
             parts.append(self._rows.popleft())
-        message = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        message = joined(parts)
         self._sent += len(message["time"])
         return message
 

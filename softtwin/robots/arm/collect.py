@@ -97,7 +97,7 @@ def collect(
             viewer.follow(spec)
             blocks = _from_rig(opened, walk, seed, viewer)
         notes = {"randomized": int(randomize), "vary_lower_pressure": int(vary_lower_pressure), "push": push}
-        header = Header("arm", spec.origin, seed, spec.twin.to_toml() if spec.twin else "", {**notes, **spec.notes})
+        header = Header.of_rig(spec, seed, notes)
         return write_samples(out, overwrite, header, UNITS, blocks, samples, opened)
 
 

@@ -43,11 +43,11 @@ class Replay:
         rough: bool = False,
     ) -> None:
         self.mechanics, self.trial, self.rows, self._markers = mechanics, trial, rows, markers
-        self._positions, self._layout = trial.has("m"), trial.layout
+        self._positions, self._layout, self._released = trial.has("m"), trial.layout, trial.release is not None
         if trial.time is None:
             return
         poses = trial.outputs[:, trial.layout.held_outputs]
-        self._first_poses, self._released = poses[:2], trial.release is not None
+        self._first_poses = poses[:2]
         least, known = _REST_TOLERANCE["rad" if trial.layout.outputs_in("rad") else "m"], poses[np.isfinite(poses)]
         self._rest_tolerance = max(least, 0.05 * np.ptp(known)) if known.size else least
         self._time = time = trial.time - trial.time[0]
@@ -65,10 +65,9 @@ class Replay:
 
     def __call__(self, twins: Sequence[Any]) -> Array:
         """What each twin's sensors would show, without noise, of shape (rows, twins, outputs)."""
-        trial, delays = self.trial, np.array([delay_of(twin) for twin in twins])
+        trial = self.trial
         if trial.time is not None:
-            delays *= not self._released  # A release is seen as late as the motion that follows it.
-            twins = self.mounted(twins, 0)
+            twins, delays = self.mounted(twins, 0), np.array([self._delay(twin) for twin in twins])
             outputs = self._sensed(twins, self.states(twins, self._time[self.rows], delays))
         else:
             rows = np.arange(len(trial))[self.rows]
@@ -81,15 +80,23 @@ class Replay:
             outputs = np.concatenate(parts)[np.argsort(np.concatenate(groups))]
         for index, twin in enumerate(twins):
             if twin.learned:
-                inputs = residual_inputs(trial, twin.learned.lags, delays[index], outputs[:, index], self.rows)
-                corrections = twin.learned(inputs)
+                corrections = twin.learned(self.residual_inputs(twin, twin.learned.lags, outputs[:, index]))
                 outputs[:, index, : corrections.shape[1]] += corrections
         return outputs
+
+    def residual_inputs(self, twin: Any, lags: tuple[float, ...], outputs: Array) -> Array:
+        """The inputs of a learned residual at the replay's rows, given the `outputs` of the twin's physics there."""
+        pressures = _lagged(self.trial.time, self.trial.pressures, lags, self._delay(twin))
+        return np.hstack([pressures[self.rows], outputs[:, : len(self._layout.outputs["pose"].columns)]])
 
     def mounted(self, twins: Sequence[Any], row: int) -> Sequence[Any]:
         """The twins, mounted as the robot was at this row."""
         angles = self.trial.base_angle
         return twins if angles is None else [self.mechanics.mounted(twin, float(angles[row])) for twin in twins]
+
+    def _delay(self, twin: Any) -> float:
+        """How much later than the motion the logged poses are, in s. A ring-down starts when its release is seen."""
+        return 0.0 if self._released else float(twin.pose_sensor.delay + record_of(twin).clock_offset)
 
     def _sensed(self, twins: Sequence[Any], states: Array, positions: bool = True) -> Array:
         """The outputs in the sensors' frames, followed by the markers' positions."""
@@ -182,17 +189,6 @@ class AirReplay:
         assert commands is not None
         manual, in_force = commands is self._trial.duties, commands[self._in_force]
         return run_air(twins, self._first, in_force, self._swept, slots, sensed, manual, self._board, pulsed)
-
-
-def delay_of(twin: Any) -> float:
-    """How much later than the motion the poses in a twin's logs are, in s."""
-    return float(twin.pose_sensor.delay + record_of(twin).clock_offset)
-
-
-def residual_inputs(trial: Trial, lags: tuple[float, ...], delay: float, outputs: Array, rows: Any) -> Array:
-    """The inputs of a learned residual at these rows of a trial, given the physics' `outputs` at them."""
-    axes = len(trial.layout.outputs["pose"].columns)
-    return np.hstack([_lagged(trial.time, trial.pressures, lags, delay)[rows], outputs[:, :axes]])
 
 
 def _lagged(time: Array | None, pressures: Array, lags: tuple[float, ...], delay: float) -> Array:

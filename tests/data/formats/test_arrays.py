@@ -8,6 +8,7 @@ import pytest
 from scipy.io import savemat
 
 from softtwin.data.readers import matlab, read_table
+from softtwin.data.trials import load_trials
 from softtwin.errors import SofttwinError
 
 needs_matio = pytest.mark.skipif(not find_spec("matio"), reason="mat-io has no wheel for this computer")
@@ -210,3 +211,9 @@ def test_elements_may_share_a_clock_and_an_empty_one_is_named(read, save, caplog
     assert "element 1 of p lacks" in caplog.text
     with pytest.raises(SofttwinError, match=r"unknown column 'p\.5'"):
         read(path, columns={"time": "t [s]", "pressure": "p.5 [kPa]"})
+
+
+def test_a_mat_file_named_in_capitals_is_not_taken_for_a_recording(save):
+    path = save(time_s=T, pressure_kPa=P, tip_angle_deg=P)
+    (trial,) = load_trials(path.rename(path.with_name("LOG.MAT")), "bend")
+    assert trial.pressures[:, 0] == pytest.approx(1e3 * P)

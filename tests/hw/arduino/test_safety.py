@@ -8,15 +8,11 @@ from softtwin.hw.board.driver import SerialBoard
 from softtwin.hw.board.protocol import Message, Type
 from softtwin.hw.config import Setup
 from tests.hw.arduino.emulator import BENCHES, BUS_HUNG, BUS_UNANSWERED, BUS_WORKS, emulated_rig, needs_emulator
+from tests.hw.test_faults import run
 
 pytestmark = needs_emulator
 
 DEADLINE = 150
-
-
-def run(rig, steps=25, share=0.4):
-    setpoints = share * rig.spec.max_pressure * np.array([[1.0, 0.6, 0.6]])[:, : rig.spec.chambers]
-    return [rig.step(setpoints) for _ in range(steps)][-1]
 
 
 def pressurized(rig):

@@ -17,8 +17,8 @@ from softtwin.rig import STEP
 from softtwin.sim.ensemble import Ensemble
 
 _MEMBERS = 64
-_MORE, _MORE_DELAY = 1.6, 0.1
-"""How far the members reach beyond the heaviest payload and the twin's delay (a factor), and further delay in s."""
+_EXCESS, _EXTRA_DELAY = 1.6, 0.1
+"""The factor by which members may exceed the heaviest payload and the twin's delay, and a further delay in s."""
 
 _POSE_NOISE, _PRESSURE_NOISE = 0.001, 0.005
 """The least noise of the pose and of a pressure, as shares of `Model.motion` and of the pressure limit."""
@@ -85,9 +85,9 @@ class Observer:
         """Draw the members that every episode starts from, with their bounds and their process noise."""
         axes, chambers, random = self._layout.pose_size, self._layout.chambers, np.random.default_rng(0)
         lightest, usual_delay = model.lightest, model.twin.pose_sensor.delay * rate
-        longest_delay = _MORE * usual_delay + _MORE_DELAY * rate
+        longest_delay = _EXCESS * usual_delay + _EXTRA_DELAY * rate
         drawn, nominal = model.copies(_MEMBERS, rate), Ensemble(model.twin, 1, control_rate=rate)
-        drawn.rig.set_load(payload=random.permutation(np.linspace(lightest, _MORE * model.heaviest, _MEMBERS)))
+        drawn.rig.set_load(payload=random.permutation(np.linspace(lightest, _EXCESS * model.heaviest, _MEMBERS)))
         nominal.rig.set_load(payload=(lightest + model.heaviest) / 2)
         poses = np.r_[nominal.rig.reset(0).pose, drawn.rig.reset(0).pose[1:]]
         rows = self._first_rows = np.r_[nominal.read(), drawn.read()[1:]]

@@ -17,9 +17,9 @@ from softtwin.checks import Array, Mask
 from softtwin.rig import STEP
 
 _HORIZON, _LONGEST, _FEWEST_STEPS, _FEWEST_MOVES = 1.8, 2.0, 15, 4
-"""The horizon in rise times, its most seconds, its fewest steps of the twin, and its fewest moves."""
+"""The horizon in rise times, its upper limit in s, and its lower limits in the twin's steps and in moves."""
 _KNOTS_PER_LAG, _KNOTS, _LAST_KNOT = 2.5, (7, 15), 0.75
-"""The knots for each `Model.lag` of the horizon, their least and most, and the last one's place in the horizon."""
+"""The knots for each `Model.lag` of the horizon, the limits on their number, and the last one's share of it."""
 _SMOOTHNESS = 0.022
 _DAMPING = 0.035
 """The weight of the distance from the last plan, about which the twin was linearised."""
@@ -30,7 +30,7 @@ Without it, a reference that is out of reach causes chatter. It fades for small 
 direction in which the robot is weak, such as along a trunk.
 """
 _PERTURBATIONS = 0.03, 0.2
-"""The least and the most change of an action in the differences. It grows with that error, to cross a dead zone."""
+"""The least and the most finite-difference step of an action. It grows with the error left, to cross a dead zone."""
 _POSTURE = 2e-5
 """The weight that draws spare actions to their usual level. Without it, a trunk's shape drifts behind its tip."""
 _HIGHEST, _PRESSURE_PENALTY = 1.02, 30.0

@@ -11,14 +11,14 @@ from softtwin.agents.control.mpc.model import Estimate, Model
 from softtwin.checks import Array, Mask
 
 _MOST_EXACT = 2
-"""The most actions for which every hat is played."""
+"""The most actions for which each hat function gets its own copy of the twin."""
 
 
 class Predictor:
     """Plays the plans of `size` robots.
 
     Args:
-        hats: their values in each move, of shape (moves, knots).
+        hats: the value of each hat function in each move, of shape (moves, knots).
         step, steps_per_move: the twin's step in s, and how many of those a move lasts.
         renewed: the number of step responses that each call renews, where those are used.
     """

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softtwin.checks import Array
-from softtwin.data.readers.cells import NUMBER
+from softtwin.data.readers.cells import NUMBER, as_float
 from softtwin.data.readers.streams import pose_columns, quaternions, unique
 from softtwin.data.readers.table import Column, Table, key
 from softtwin.errors import InvalidValueError
@@ -82,7 +82,7 @@ def motive(sections: list[Section], source: str) -> Table:
     columns = [Column("frame", values[:, 0]), Column("time", values[:, 1], "s")]
     for label, (name, position, kind) in zip(unique((pose[0] for pose in poses), source), poses, strict=True):
         columns += pose_columns(label, position, settings["length_units"].lower(), turns.get((kind, name)))
-    return Table(source, columns + others, _number(settings["export_frame_rate"]), lines=section.lines)
+    return Table(source, columns + others, _rate(settings["export_frame_rate"]), lines=section.lines)
 
 
 def vicon(sections: list[Section], source: str) -> Table:
@@ -96,7 +96,7 @@ def vicon(sections: list[Section], source: str) -> Table:
         rate = [cell for cell in starts if NUMBER.fullmatch(cell)][-1]
         units = section.head[at + 1] if at + 1 < len(section.head) else [""] * len(axes)
         section.check(source, _width(axes))
-        rates.append(_number(rate))
+        rates.append(_rate(rate))
         frame, part = values[:, 0], np.nan_to_num(values[:, 1])
         time = ((frame - first) * (part.max() + 1) + part) / rates[-1] if len(sections) > 1 or part.any() else None
         if time is not None and not (steady := np.diff(time) > 0).all():
@@ -145,7 +145,7 @@ def qualisys(sections: list[Section], source: str) -> Table:
     section = sections[0]
     head, values = section.head, section.values
     settings = {key(row[0]): row[1:] for row in head}
-    rate, is_6d = _number(settings["frequency"][0]), "body_names" in settings
+    rate, is_6d = _rate(settings["frequency"][0]), "body_names" in settings
     names = unique(filter(None, settings["body_names" if is_6d else "marker_names"]), source)
     labels = [key(label) for label in head[-1]]
     frame, time = values[:, 0], values[:, 1]
@@ -178,7 +178,7 @@ def trc(sections: list[Section], source: str) -> Table:
     section = sections[0]
     head, values, at = section.head, section.values, section.row("datarate")
     settings = dict(zip(map(key, head[at]), head[at + 1], strict=True))
-    rate, names = _number(settings["datarate"]), list(filter(None, head[section.row("frame#")][2:]))
+    rate, names = _rate(settings["datarate"]), list(filter(None, head[section.row("frame#")][2:]))
     filled = np.flatnonzero(np.isfinite(values).any(axis=0))[-1] - 1
     if filled % 3:
         section.check(source, 2 + 3 * len(names))
@@ -199,7 +199,7 @@ def _width(row: list[str]) -> int:
     return max((index + 1 for index, cell in enumerate(row) if cell), default=0)
 
 
-def _number(cell: str) -> float:
-    if not (rate := float(cell.replace(",", "."))) > 0:
+def _rate(cell: str) -> float:
+    if not (rate := as_float(cell)) > 0:
         raise ValueError(f"the rate is {cell}")
     return rate

@@ -5,13 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from softtwin.data.readers.cells import NUMBER
-from softtwin.data.readers.table import is_clock_name, key, split_unit
+from softtwin.data.readers.cells import NUMBER, as_float
+from softtwin.data.readers.table import Label, is_clock_name, key, split_unit
 from softtwin.data.readers.text.dialect import BLANKS, QUANTITY, SEPARATORS, SETTING_WEIGHT, Dialect, Kind, kind_of
 from softtwin.errors import InvalidValueError
 from softtwin.units import USUAL_UNIT
-
-Label = tuple[str, str | None]
 
 _LEFTOVER_ROWS = 8
 """Up to this many rows above the header are leftovers in a serial buffer. More are a run of their own."""
@@ -284,7 +282,7 @@ def _read_labview(header: Header, settings: dict[str, list[str]]) -> None:
         else (f"{name} ({unit})", other)
         for (name, unit), other in zip(header.labels, units, strict=False)
     ]
-    steps = [float(cell.replace(",", ".")) for cell in settings.get("delta_x", []) if NUMBER.fullmatch(cell)]
+    steps = [as_float(cell) for cell in settings.get("delta_x", []) if NUMBER.fullmatch(cell)]
     if header.kinds[0] != "empty":
         counts_rows = all(re.fullmatch(r"\d+(?:[.,]0*)?", row[0]) for row in header.rows)
         header.timed = not counts_rows  # LabVIEW counts the rows if it does not know their times.

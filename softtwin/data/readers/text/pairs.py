@@ -8,15 +8,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from softtwin.data.readers.cells import MISSING, TextCells
+from softtwin.data.readers.cells import MISSING, TextCells, as_float
 from softtwin.data.readers.memory import check_memory
-from softtwin.data.readers.table import Column, Table, split_unit
+from softtwin.data.readers.table import Column, Label, Table, split_unit
 from softtwin.data.readers.text.dialect import STAMP
 from softtwin.data.readers.text.omissions import Omissions, is_cut, lacks_decimals
 from softtwin.errors import InvalidValueError
 from softtwin.units import USUAL_UNIT
-
-Label = tuple[str, str | None]
 
 _WORD = r"[^\W\d][\w./]*"
 _NAME = rf"(?<!\w)({_WORD}(?:[ -]{_WORD})*(?: \d\d?)?(?: ?[\[(][^\[\]():=]*[\])])?)[\"']? *[:=][ \t\"']*"
@@ -93,7 +91,7 @@ def read_pairs(blocks: Iterable[str], sample: Sequence[str], source: str, decima
                     column.append(np.nan)
             for label, cell in zip(form, cells, strict=True):
                 missing = cell.lower() in MISSING
-                values[label, seen[label]][-1] = np.nan if missing else float(cell.replace(",", "."))
+                values[label, seen[label]][-1] = np.nan if missing else as_float(cell)
             seen.update(form)
         stamps += [(first, "\n".join(times))] * any(times)
         check_memory(8 * len(lines) * len(values))

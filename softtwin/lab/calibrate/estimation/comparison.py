@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softtwin.checks import Array
-from softtwin.data.trials import Trial
+from softtwin.data.trials import Trial, any_timed
 from softtwin.sim.replay import AirReplay, Replay
 
 _MAX_ROWS = 8000
@@ -40,7 +40,7 @@ class Comparison:
         """The part that each sample belongs to: its run if there are enough runs, or else a stretch of its run."""
         sizes = [len(rows) for rows in self.rows]
         count = np.arange(sum(sizes))
-        if all(trial.time is None for trial in self.trials):  # Tables are sorted, so each part takes from all over.
+        if not any_timed(self.trials):  # Tables are sorted, so each part takes from all over.
             return count % _STRETCHES
         if len(sizes) >= 3 and max(sizes) <= sum(sizes) / 2:
             return np.repeat(np.arange(len(sizes)) % _STRETCHES, sizes)
@@ -53,8 +53,7 @@ class Comparison:
         Leaving out one long stretch would mostly test how a model extrapolates to the motion of that stretch.
         """
         count = np.arange(len(self.measured))
-        timed = any(trial.time is not None for trial in self.trials)
-        return (count * 4 * _STRETCHES // len(count) if timed else count) % _STRETCHES
+        return (count * 4 * _STRETCHES // len(count) if any_timed(self.trials) else count) % _STRETCHES
 
 
 def motion_of(twin: Any, trials: Sequence[Trial], air: Any = None, rough: bool = False) -> Comparison:
@@ -65,9 +64,8 @@ def motion_of(twin: Any, trials: Sequence[Trial], air: Any = None, rough: bool =
     for trial, chosen in zip(trials, rows, strict=True):
         markers = np.full((len(chosen), count, 3), np.nan)
         if count and trial.markers is not None:
-            markers[..., : len(twin.calibration.markers[0])] = trial.markers[
-                chosen, :, : len(twin.calibration.markers[0])
-            ]
+            axes = len(twin.calibration.markers[0])
+            markers[..., :axes] = trial.markers[chosen, :, :axes]
         parts.append(np.hstack([trial.outputs[chosen], markers.reshape(len(chosen), -1)]))
     sizes = [len(channel.columns) for channel in trials[0].layout.outputs.values()] + [3 * count]
     return Comparison(trials, rows, replays, np.vstack(parts), np.repeat(np.arange(len(sizes)), sizes))

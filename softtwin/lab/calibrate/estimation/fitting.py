@@ -117,7 +117,7 @@ class Fit:
 
     @property
     def motion(self) -> float:
-        """The same mean of the measurements' own standard deviations."""
+        """The geometric mean of the measurements' standard deviations, which `error` is compared with."""
         centered = self.data.measured[:, self._used] - np.nanmean(self.data.measured[:, self._used], axis=0)
         sizes = [
             np.sqrt(np.nanmean(centered[:, self.data.groups[self._used] == k] ** 2))
@@ -185,7 +185,7 @@ class Fit:
         A long step leaves a curved valley of the loss. So each is tried once more, with a correction for the part of
         its residuals that the Jacobian did not predict.
         """
-        x, hessian = self._x, jacobian.T @ jacobian + np.eye(len(self._x))
+        x, hessian = self._x, hessian_of(jacobian)
         gradient = jacobian.T @ residuals + x
         outward = np.select([x <= self._low, x >= self._high], [-1, 1])
         free = outward * gradient >= 0  # A parameter that presses on its bound stays there.
@@ -280,6 +280,12 @@ def best_of(fits: Sequence[Fit], margin: float = 1.0) -> Fit:
             least = min(fit.solve(iterations, 4e-3).error for fit in fits)
             fits = [fit for fit in fits if fit.error <= max(behind, margin) * least]
     return fits[0].solve()
+
+
+def hessian_of(jacobian: Array, jitter: float = 0.0) -> Array:
+    """The Gauss-Newton Hessian JᵀJ + I of the data and the priors. The diagonal of JᵀJ grows by the share `jitter`."""
+    product = jacobian.T @ jacobian
+    return np.asarray(product + np.diag(1 + jitter * np.diag(product)))
 
 
 def smoothed(power: ArrayLike) -> Array:

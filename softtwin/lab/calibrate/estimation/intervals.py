@@ -19,7 +19,7 @@ import numpy as np
 from scipy import stats
 
 from softtwin.checks import Array
-from softtwin.lab.calibrate.estimation.fitting import Fit, Linearized, Unknown, smoothed
+from softtwin.lab.calibrate.estimation.fitting import Fit, Linearized, Unknown, hessian_of, smoothed
 from softtwin.lab.calibrate.estimation.selection import ABSORBED, REPLAY_ERROR
 
 _DETERMINED = 0.05
@@ -83,12 +83,12 @@ def estimates_of(
 
 
 def _variances(fit: Fit, linear: Linearized, free: Any, refit: bool) -> tuple[Array, Array]:
-    """The variance of each free parameter while the others are held, and how far each moves for one deviation of each.
+    """The variance of each free parameter, and how far it moves for one standard deviation of each held one.
 
     With `refit`, the move to the optimum of all the free parameters counts as an error too.
     """
     jacobian = linear.jacobian[:, free]
-    inverse: Any = np.linalg.inv(jacobian.T @ jacobian + np.eye(free.sum()))
+    inverse: Any = np.linalg.inv(hessian_of(jacobian))
     influences = inverse @ (jacobian.T @ linear.jacobian[:, ~free])
     scatter = np.maximum(_spectral(linear, jacobian, inverse), _between_parts(linear, fit.data.stretches, free))
     excused = (REPLAY_ERROR * fit.motion / fit.error) ** 2 * (linear.residuals @ linear.residuals)
@@ -99,7 +99,7 @@ def _variances(fit: Fit, linear: Linearized, free: Any, refit: bool) -> tuple[Ar
         moves = (free & (linear.x > linear.low) & (linear.x < linear.high))[free]
         own = jacobian[:, moves]
         gradient = own.T @ linear.residuals + linear.x[free][moves]
-        variance[moves] += np.linalg.solve(own.T @ own + np.eye(moves.sum()), gradient) ** 2
+        variance[moves] += np.linalg.solve(hessian_of(own), gradient) ** 2
     return variance, influences
 
 
@@ -108,7 +108,7 @@ def _deviations(linear: Linearized) -> Array:
     jacobian, residuals = (
         each / np.sqrt(1 + ABSORBED**2 * linear.pattern) for each in (linear.jacobian, linear.residuals)
     )
-    inverse = np.linalg.inv(jacobian.T @ jacobian + np.eye(len(linear.x)))
+    inverse = np.linalg.inv(hessian_of(jacobian))
     return np.asarray(np.sqrt(np.diag(inverse) + (inverse @ jacobian.T @ residuals) ** 2).clip(max=1.0))
 
 

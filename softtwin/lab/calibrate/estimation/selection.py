@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from softtwin.checks import Array
-from softtwin.lab.calibrate.estimation.fitting import Fit, Linearized, Unknown
+from softtwin.lab.calibrate.estimation.fitting import Fit, Linearized, Unknown, hessian_of
 from softtwin.lab.calibrate.parameter_paths import value_at, with_values
 
 _WORTHWHILE = 0.93
@@ -22,7 +22,7 @@ REPLAY_ERROR = 4e-3
 ABSORBED = 0.25
 """The error that a fit is taken to absorb in each direction, as a fraction of the pattern that it leaves."""
 _CLEARLY = 0.85
-"""The fraction to which a term must bring an error that is as small as that."""
+"""The fraction to which a term must bring an error that is already below `REPLAY_ERROR`."""
 _OPEN = 0.25
 """The fraction of its prior's variance that a parameter keeps if the data leave it open."""
 _TOLERATED = 1.03
@@ -36,17 +36,17 @@ class Extension:
 
     name: str
     unknowns: Sequence[Unknown]
-    """Its sizes, which have no effect at the twin's values."""
+    """The parameters that set the term's size. At the twin's values, the term has no effect."""
     shapes: Sequence[Unknown] = ()
-    """Its times and widths, which matter only once it has a size."""
+    """The term's time constants and widths, which matter only once it has a size."""
     values: Mapping[str, Any] = field(default_factory=dict)
     """The starting values of the `shapes`."""
     worthwhile: float = _WORTHWHILE
-    """The fraction of the loss to which it must bring the fit in order to stay."""
+    """The fraction of the loss to which the term must bring the fit in order to stay."""
 
     @property
     def parameters(self) -> list[Unknown]:
-        """Its sizes and its shapes."""
+        """All the term's parameters: its `unknowns` and its `shapes`."""
         return [*self.unknowns, *self.shapes]
 
 
@@ -191,8 +191,7 @@ def _least_loss(linear: Linearized, names: Sequence[str]) -> float:
 
 
 def _hessian(jacobian: Array) -> Array:
-    product = jacobian.T @ jacobian
-    return np.asarray(product + np.diag(1 + 1e-13 * np.diag(product)))
+    return hessian_of(jacobian, jitter=1e-13)  # Otherwise, rounding could make it indefinite.
 
 
 def _covariance(linear: Linearized) -> Array:
