@@ -74,6 +74,7 @@ class VirtualRig(HardwareRig):
         bench: the simulated board, valves, robot and sensors. `bench.inject("sensor-wire")` begins a fault.
     """
 
+    cameras: FrameGroups | None
     _bench_type = Bench
 
     def __init__(
