@@ -8,9 +8,11 @@ MuJoCo chain of capsules. MuJoCo's integrator, friction cone, links and step are
 chain of capsules has ridges. Each robot of the batch has pressures of its own.
 """
 
+import time
+
 import numpy as np
 
-from benchmarks.mujoco_contact import CONES, chain_among
+from benchmarks.mujoco_contact import CONES, chain_among, tips_with_coulomb_friction
 from benchmarks.sweep import ENOUGH, Setting, quickest, sweep, tip_error
 from benchmarks.timing import Row, print_rows, race
 from softtwin.physics import Beam, Capsule, Plane, Segment, Sphere, Trunk
@@ -23,7 +25,8 @@ SCENES = {
     "beam, a peg": (BEAM, [Sphere((0.08, 0.035), 0.015, 0.3)]),
     "beam, floor and ceiling": (BEAM, [Plane((0, 0.06), (0, -1), 0.4), Plane((0, -0.012), (0, 1), 0.4)]),
     "trunk, a post": (TRUNK, [Capsule((-0.055, -0.2, 0.2), (-0.045, 0.2, 0.18), 0.012, 0.3)]),
-    "trunk, a wall": (TRUNK, [Plane((-0.07, 0, 0), (1, 0.2, 0), 0.4)]),
+    "trunk, a smooth wall": (TRUNK, [Plane((-0.07, 0, 0), (1, 0.2, 0))]),
+    "trunk, a rough wall": (TRUNK, [Plane((-0.07, 0, 0), (1, 0.2, 0), 0.4)]),
 }
 CONVERGED = {Beam: ((48, 2e-5), (32, 4e-5)), Trunk: ((16, 2.5e-5), (12, 5e-5))}
 """The links and the step of the converged chain, and of a coarser one that shows how well it has converged."""
@@ -72,10 +75,11 @@ def motion(name, robot, obstacles):
 
     exact, coarser = (make(Setting("discrete, elliptic", *each))() for each in CONVERGED[type(robot)])
     error = tip_error(exact)
-    kinds = [f"{integrator}, {cone}" for integrator in ("discrete", "Euler", "implicitfast") for cone in CONES]
+    cones = CONES if any(each.friction for each in obstacles) else ["pyramidal"]
+    kinds = [f"{integrator}, {cone}" for integrator in ("discrete", "Euler", "implicitfast") for cone in cones]
     tried = sweep(make, error, kinds, LINKS[type(robot)], STEP, ENOUGH, 0.12 * seconds)
     peer = quickest(tried, max(ENOUGH, min(each.error for each in tried)))
-    alone, batch, theirs = race(lambda: ours(one), lambda: ours(many), peer.run, rounds=5)
+    alone, batch, theirs = race(lambda: ours(one), lambda: ours(many), peer.run, rounds=5, clock=time.process_time)
     errors = (
         f"{100 * error(ours(one)):.2f} % L, {100 * peer.error:.2f} % L; converged to {100 * error(coarser):.2f} % L"
     )
@@ -86,3 +90,8 @@ def motion(name, robot, obstacles):
 def main():
     statics()
     print_rows(row for name, scene in SCENES.items() for row in motion(name, *scene))
+    trunk, (wall,) = SCENES["trunk, a rough wall"]
+    pressure = pressures(trunk, BATCH)[:, 0]
+    error = tip_error(tips_with_coulomb_friction(trunk, wall, pressure, STEP))
+    ours = trunk.simulate(pressure, STEP, obstacles=wall).tip / trunk.length
+    print(f"On the rough wall, a chain with exact Coulomb friction is {100 * error(ours):.2f} % L from the twin.")

@@ -42,5 +42,34 @@ def chain_among(robot, obstacles, payload, setting, cone="elliptic"):
     return chain
 
 
+def tips_with_coulomb_friction(trunk, plane, pressure, dt, links=8, step=1e-5, stiffness=1e6):
+    """The path of a chain's tip, over L, where a stiff spring with Coulomb's friction replaces MuJoCo's contact.
+
+    Only the round tip touches the plane. MuJoCo's own friction is a convex relaxation, which also pushes a sliding
+    contact off the surface at the friction coefficient times its speed.
+    """
+    chain, radius = MujocoTrunk(trunk, 0.0, links, step), trunk.segments[-1].radius * trunk.segments[-1].taper
+    model, data, normal, tips = chain.model, chain.data, np.array(plane.normal), []
+    damping, held, velocity = np.sqrt(stiffness * model.body_mass[-1]) / 2, np.zeros(3), np.zeros(6)
+    for data.ctrl[:] in pressure:
+        for _ in range(round(dt / step)):
+            mujoco.mj_step1(model, data)
+            point, data.qfrc_applied[:] = data.site_xpos[0] - radius * normal, 0.0
+            if (depth := (plane.point - point) @ normal) > 0:
+                mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_SITE, 0, velocity, 0)
+                slip = velocity[3:] - radius * np.cross(velocity[:3], normal)
+                push = max(stiffness * depth - damping * (slip @ normal), 0.0)
+                held = held - 0.3 * stiffness * step * (slip - (slip @ normal) * normal)
+                held *= min(plane.friction * push / max(np.linalg.norm(held), 1e-300), 1.0)
+                force, link = push * normal + held, model.site_bodyid[0]
+                mujoco.mj_applyFT(model, data, force, np.zeros(3), point, link, data.qfrc_applied)
+            else:
+                held = np.zeros(3)
+            mujoco.mj_step2(model, data)
+        mujoco.mj_kinematics(model, data)
+        tips.append(data.site_xpos[0] / trunk.length)
+    return np.array(tips)
+
+
 def _in_space(vector):
     return np.pad(vector, (0, 3 - len(vector)))

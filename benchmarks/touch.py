@@ -3,7 +3,8 @@
 Each plant is a twin's rig with creep, hysteresis and its own air, and with its stiffness, gain and mass each drawn
 evenly within the spread. It goes through three pressures beside one obstacle with friction, and is measured 1.5 s
 after each: the rig's pressure sensor, and nine markers with Gaussian noise, fitted at order 3. A bend sensor has the
-same noise, in rad for each unit of length. A contact counts if its force is over a tenth of EI/L².
+same noise, in rad for each unit of length. A contact counts if its force is over a tenth of EI/L². Where there are two
+figures, the first is for forces up to EI/L², and the second is for larger ones. Errors are medians.
 """
 
 import numpy as np
@@ -21,11 +22,11 @@ def trials(twin, spread, scenes, seed, size=8):
     s, varied = np.linspace(0, beam.length, 9), Randomization(stiffness=spread, gain=spread, mass=spread)
     while len(rows) < 3 * scenes:
         free, place = beam.equilibrium(highest * rng.uniform(0.3, 0.7)), beam.length * min(rng.uniform(0.4, 1.3), 1)
-        inward, size_ = free.transform(place)[:2, 1], beam.length * rng.uniform(0.03, 0.15)
+        inward, radius = free.transform(place)[:2, 1], beam.length * rng.uniform(0.03, 0.15)
         if place == beam.length:
             obstacle = Plane(free.position(place), -inward, rng.uniform(0, 0.5))
         else:
-            obstacle = Sphere(free.position(place) + size_ * inward, size_, rng.uniform(0, 0.5))
+            obstacle = Sphere(free.position(place) + radius * inward, radius, rng.uniform(0, 0.5))
         if obstacle.distance(np.vstack([beam.equilibrium().position(s), [0, 0]])).min() < 0.01 * beam.length:
             continue
         rig = twin.rig(size, varied, 10, [obstacle])
@@ -58,7 +59,7 @@ def outcomes(beam, found, noise, spread, markers, seed=0):
 def main(first_seed=0):
     twins = [BendTwin(), *(random_twin(first_seed + 3 * k) for k in range(7))]
     print(
-        "| Sensor | Noise | Spread | False alarms | Found: light, firm | Force error: light, firm | Within 2 errors | Place |"
+        "| Sensor | Noise | Spread | False alarms | Found | Force error | Within 2 errors | Place error |"
     )
     print("|---" * 8 + "|")
     for spread in (0.03, 0.2):

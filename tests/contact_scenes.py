@@ -65,7 +65,7 @@ def crossings(obstacles, points):
 
 
 def random_motion(twin, obstacles, size, steps, seed, control_rate=50):
-    """The centre lines (steps, size, POINTS, 2 or 3) of a twin's rig whose setpoints jump at random, often to a limit."""
+    """The centre lines (steps, size, POINTS, 2 or 3) of a rig whose setpoints jump at random, often to a limit."""
     rng, air = np.random.default_rng(seed), twin.pneumatics
     rig, s = twin.rig(size, None, control_rate, obstacles), radii(getattr(twin, "beam", None) or twin.trunk)[0]
     rig.reset(seed)

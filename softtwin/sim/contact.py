@@ -13,7 +13,7 @@ from softtwin.physics.beam import contact as beams
 from softtwin.physics.beam.contact import advance_among as advance_beam
 from softtwin.physics.contact.obstacles import Obstacles
 from softtwin.physics.contact.result import Contacts
-from softtwin.physics.contact.solver import ContactSolver, unresolved
+from softtwin.physics.contact.solver import ContactSolver
 from softtwin.physics.curves.legendre import grid
 from softtwin.physics.trunk import contact as trunks
 from softtwin.physics.trunk.contact import advance_among as advance_trunk
@@ -21,8 +21,8 @@ from softtwin.sim import bend, trunk
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.twin import TwinRig
 
-_MARGIN = 0.7
-"""The share of what a grid resolves that the shapes at rest may use, because impacts bend a body more sharply."""
+_MARGIN = 1.3
+"""How much further than at rest a grid lets a body bend, as it does when it swings or strikes."""
 _TOO_SHARP = 6.0
 """The multiple of what a trunk's grid resolves at which its pose means nothing."""
 _PROBES = 16
@@ -48,7 +48,7 @@ class TouchingRig(TwinRig):
         """Take the first grid with `fewest` nodes that resolves these modes (shapes, segments, terms, strains)."""
         for solver, tail in grids:
             self._solver = solver
-            if solver.count >= fewest and not unresolved(at_rest[:, :, : solver.count], _MARGIN * tail).any():
+            if solver.count >= fewest and solver.resolves(_MARGIN * at_rest[:, :, : solver.count], tail).all():
                 break
         self._workspace = workspace_of(self._solver.workspace)
         self._seconds_each = self._solver.seconds_each, 10 * self._solver.seconds_each
@@ -101,7 +101,7 @@ class TouchingBendRig(TouchingRig, bend.BendRig):
         return self.beam.base_angle + bends, body["gain"][:, None] * bends
 
     def _bodies(self) -> Any:
-        return dynamic(self.body), self._solver.grid, 0.0, self._solver.scene
+        return dynamic(self.body), self._solver.grid, 0.0, self._solver.scene_for(self.body)
 
 
 class TouchingTrunkRig(TouchingRig, trunk.TrunkRig):
@@ -123,4 +123,4 @@ class TouchingTrunkRig(TouchingRig, trunk.TrunkRig):
         return body["tip"], body["swept"]
 
     def _bodies(self) -> Any:
-        return dynamic(self.body), self._rod, _TOO_SHARP * trunks.MOTION_GRIDS[self._count], self._solver.scene
+        return dynamic(self.body), self._rod, _TOO_SHARP * trunks.MOTION_GRIDS[self._count], self._solver.scene_for(self.body)

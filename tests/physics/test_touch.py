@@ -22,7 +22,8 @@ def test_an_exact_twin_and_shape_give_the_force_and_its_place(obstacle, material
     force = shapes.contacts.total_force[1]
     assert touch.touching.tolist() == [False, True] and not touch.force[0].any()
     assert np.linalg.norm(touch.force[1] - force) < min(3 * touch.force_error[1], 0.25 * np.linalg.norm(force))
-    assert touch.arc_length[1] == pytest.approx(place := shapes.contacts.arc_length[1, 0], abs=0.015)
+    place = shapes.contacts.arc_length[1, 0]
+    assert touch.arc_length[1] == pytest.approx(place, abs=0.015)
     known = estimate_touch(beam, 90e3, measured(shapes[1]), 0.01, noise=2e-5, uncertainty=1e-3, at=place)
     assert np.linalg.norm(known.force - force) < 0.06 * np.linalg.norm(force)
 

@@ -5,9 +5,9 @@ Once the shape is known, statics is linear in a force F at the arc length a:
     EI (κ − κ₀) − c P − the weights' moment = (r(a) − r(s)) × F   for s < a, and 0 beyond.
 
 The left side is also off by the sensor's noise, and by errors in the twin's gain, stiffness, weight and rest shape. All
-are taken as Gaussian, so each place and usual size of the force gives a linear regression in closed form. Its evidence weighs it against the others,
-and against there being no contact. An error in the gain bends the whole beam alike and a force does not, so the shape
-tells the two apart.
+are taken as Gaussian, so each place and usual size of the force gives a linear regression in closed form. Its evidence
+weighs it against the others, and against there being no contact. An error in the gain bends the whole beam alike and a
+force does not, so the shape tells the two apart.
 """
 
 from typing import NamedTuple
@@ -34,6 +34,8 @@ _FRICTION, _TIP_SLANT = 0.25, 0.4
 """The usual share of a force that lies along the beam: at its side, and at its tip."""
 _REST_BEND = 0.2
 """The doubt about the bend at rest in rad, for each unit of `uncertainty`."""
+_LEAST_NOISE = 3e-4
+"""The error, over the length, that the cells and the places leave in a perfect measurement."""
 _PIECE = 2048
 
 
@@ -81,7 +83,7 @@ def estimate_touch(
         raise InvalidValueError(f"the shape is {shape.length:g} m long, and the beam is {beam.length:g} m long")
     pressure, payload = checks.finite("pressure", pressure), checks.finite("payload", payload, 0.0)
     checks.finite("the shape's curvature", shape.modes)
-    spread = 2e-3 if noise is None else checks.positive("noise", noise) / beam.length
+    spread = 2e-3 if noise is None else max(checks.positive("noise", noise) / beam.length, _LEAST_NOISE)
     uncertainty = checks.positive("uncertainty", uncertainty)
     places = _PLACES if shape.order else _PLACES[-1:]
     if at is not None:

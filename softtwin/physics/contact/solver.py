@@ -5,6 +5,7 @@ and together from zero, on a body that is too viscous for its inertia to count. 
 motion does, passes through nothing, and ends only where the body is stable.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
@@ -13,7 +14,7 @@ import numpy as np
 
 from softtwin import checks
 from softtwin.checks import Array, Mask
-from softtwin.compiled import Batch
+from softtwin.compiled import WIDTH, Batch
 from softtwin.compiled.batch import Indices, pieces
 from softtwin.compiled.dynamic import dynamic, run_with_workspace
 from softtwin.errors import InvalidValueError, SolverError
@@ -31,6 +32,9 @@ _START_OVERLAP = 5e-3
 """The overlap, over the body's length, up to which a motion may start. The body is eased out of it."""
 _REST_OVERLAP = 1e-3
 """The most that an equilibrium may overlap an obstacle, over the body's length."""
+
+_TANGENT_ERROR = 8e-4
+"""How far the centre line that contact sees may be from the body's, over its length."""
 
 _VISCOUS = 1e6
 """The damping time, in s, of a body on its way to an equilibrium."""
@@ -99,6 +103,19 @@ class ContactSolver(ABC):
         bodies = Batch(self.layout, size)
         bodies.write(**self.fields | loads)
         return bodies
+
+    def scene_for(self, bodies: Batch) -> Scene:
+        """Return the scene that a kernel takes with these bodies."""
+        return self.scene._replace(alone=bodies.size == 1 < WIDTH)
+
+    def resolves(self, modes: Array, tail: float) -> Mask:
+        """Return which shapes (..., segments, count, strains) this grid represents, given the largest `tail`.
+
+        Contact sees the polynomial through the nodes' tangents, which misses a segment that turns too far.
+        """
+        count, turns = self.count, np.linalg.norm(modes[..., 0, :2], axis=-1).max(axis=-1)
+        error = 0.18 / (count * modes.shape[-3]) * (turns / 2) ** count / math.prod(np.arange(1.0, 2 * count, 2))
+        return np.asarray(~unresolved(modes, tail) & (error < _TANGENT_ERROR))
 
     def now(self, bodies: Batch) -> Solution:
         """Return the bodies' modes and contacts as one sample, and bring their `overlap` up to date."""
@@ -175,7 +192,7 @@ class ContactSolver(ABC):
         shape = pressures.shape[:2]
         modes, table = np.empty((*shape, *self._modes)), np.zeros((self._slots, *shape, COLUMNS))
         samples = Samples(pressures, dt, modes.reshape(*shape, -1), np.zeros(shape, np.int64), table)
-        arguments = self.grid, self.scene, dynamic(bodies), samples
+        arguments = self.grid, self.scene_for(bodies), dynamic(bodies), samples
         seconds = len(pressures) * self.seconds_each
         if run_with_workspace(type(self).play_kernel, self.workspace, bodies.size, seconds, *arguments):
             raise SolverError(
@@ -231,13 +248,13 @@ def refined(
     undamped: bool = False,
 ) -> tuple[Array, Contacts]:
     """Solve each body on the first grid that resolves it and has its `fewest` nodes. `shape` is (samples, ...)."""
-    pending, found = np.ones(int(np.prod(shape[1:])), bool), []
+    pending, found = np.ones(math.prod(shape[1:]), bool), []
     for solver, tail in grids:
         for robots in pieces(pending & (fewest <= solver.count), 256):
             modes, table = solve(solver, robots)
             # Without damping the shortest waves persist on any grid, so only the mean shape can be resolved.
-            pending[robots] = unresolved(modes.mean(axis=0, keepdims=True) if undamped else modes, tail).any(axis=0)
-            done = ~pending[robots]
+            done = solver.resolves(modes.mean(axis=0, keepdims=True) if undamped and len(modes) else modes, tail).all(axis=0)
+            pending[robots] = ~done
             found.append(((slice(None), robots[done]), modes[:, done], table[:, done]))
         if not pending.any():
             break

@@ -30,7 +30,7 @@ from softtwin.compiled import (
     subroutine,
     where,
 )
-from softtwin.compiled.maths import lane
+from softtwin.compiled.maths import lane, with_lane
 from softtwin.compiled.vectors import added, inner, vector
 from softtwin.physics.contact.detection import inspect_step, pair_in, survey
 from softtwin.physics.contact.forces import MARGIN, solve_with_contact
@@ -127,13 +127,18 @@ def _extrapolate(
     """Set `work.halves` to the state after a step, and `work.whole` to the difference between the two crossings."""
     step, recovery, allowed = limits
     everywhere, impact = step > 0.0, 0.0 * step
-    for substep in range(3):
+    # One robot leaves the other lanes idle, so the last of them takes the whole step beside the first half.
+    first = 1 if scene.alone else 0
+    for substep in range(first, 3):
         state, length = (work.whole, step) if substep == 0 else (work.halves, 0.5 * step)
+        both = scene.alone and substep == 1
+        if both:
+            length = with_lane(length, lane(step, 0), WIDTH - 1)
         if substep < 2:
             _copy(state, body.state, everywhere)
             _copy(work.trial_forces, body.contact_forces, everywhere)
         model[2](grid, body, work, length, state)
-        if substep == 0:
+        if substep == first:
             for i in range(len(work.tangents)):
                 work.first_tangents[i] = work.tangents[i]
         # An overlap is removed at a finite rate, because a shorter step would otherwise throw the body out faster.
@@ -141,6 +146,11 @@ def _extrapolate(
         gap_error = share * allowed * (_GAP_ERROR * scene.length)
         impact = maximum(impact, solve_with_contact(scene, body, work, state[_RATE], length, (share, gap_error)))
         model[3](grid, work, length, state)
+        if both:
+            impact = 0.0 * step + max(lane(impact, 0), lane(impact, WIDTH - 1))
+            _spread(work.whole, state, WIDTH - 1)
+            _spread(state, state, 0)
+            _spread(work.trial_forces, work.trial_forces, 0)
     # An impact makes the velocity jump, and to extrapolate across that jump would make the body rebound.
     smooth = impact * step < allowed * (_IMPACT * scene.length)
     for row in range(3):
@@ -154,6 +164,14 @@ def _copy(target: Lanes2D, source: Lanes2D, lanes: Flags) -> None:
     for row in range(target.shape[0]):
         for i in range(target.shape[1]):
             target[row, i] = where(lanes, source[row, i], target[row, i])
+
+
+@inlined
+def _spread(target: Lanes2D, source: Lanes2D, index: int) -> None:
+    """Set every lane of `target` to one lane of `source`."""
+    for row in range(target.shape[0]):
+        for i in range(target.shape[1]):
+            target[row, i] = lane(source[row, i], index)
 
 
 class Samples(NamedTuple):

@@ -34,7 +34,7 @@ STATIC_GRIDS = {7: 0.08, 12: 0.3, 18: 3.0}
 """For each node count of a segment, the size of the last two modes up to which a shape is right to about 0.02 % L."""
 MOTION_GRIDS = {3: 1.2, 4: 0.8, 6: 1.0, 9: 1.5, 14: 6.0}
 """For each node count of a segment, the size of the last two modes up to which a motion is right to about 0.1 % L."""
-_FEWEST_NODES = 8
+_FEWEST_NODES = 6
 """The smallest number of nodes in all the segments together."""
 
 Tip = Literal["slides", "pinned"] | None
