@@ -58,9 +58,7 @@ def outcomes(beam, found, noise, spread, markers, seed=0):
 
 def main(first_seed=0):
     twins = [BendTwin(), *(random_twin(first_seed + 3 * k) for k in range(7))]
-    print(
-        "| Sensor | Noise | Spread | False alarms | Found | Force error | Within 2 errors | Place error |"
-    )
+    print("| Sensor | Noise | Spread | False alarms | Found | Force error | Within 2 errors | Place error |")
     print("|---" * 8 + "|")
     for spread in (0.03, 0.2):
         found = [trials(twin, spread, 8, first_seed + k) for k, twin in enumerate(twins)]

@@ -123,4 +123,9 @@ class TouchingTrunkRig(TouchingRig, trunk.TrunkRig):
         return body["tip"], body["swept"]
 
     def _bodies(self) -> Any:
-        return dynamic(self.body), self._rod, _TOO_SHARP * trunks.MOTION_GRIDS[self._count], self._solver.scene_for(self.body)
+        return (
+            dynamic(self.body),
+            self._rod,
+            _TOO_SHARP * trunks.MOTION_GRIDS[self._count],
+            self._solver.scene_for(self.body),
+        )

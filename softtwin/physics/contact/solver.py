@@ -253,7 +253,9 @@ def refined(
         for robots in pieces(pending & (fewest <= solver.count), 256):
             modes, table = solve(solver, robots)
             # Without damping the shortest waves persist on any grid, so only the mean shape can be resolved.
-            done = solver.resolves(modes.mean(axis=0, keepdims=True) if undamped and len(modes) else modes, tail).all(axis=0)
+            done = solver.resolves(modes.mean(axis=0, keepdims=True) if undamped and len(modes) else modes, tail).all(
+                axis=0
+            )
             pending[robots] = ~done
             found.append(((slice(None), robots[done]), modes[:, done], table[:, done]))
         if not pending.any():
