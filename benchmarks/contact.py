@@ -8,8 +8,6 @@ MuJoCo chain of capsules. MuJoCo's integrator, friction cone, links and step are
 chain of capsules has ridges. Each robot of the batch has pressures of its own.
 """
 
-import time
-
 import numpy as np
 
 from benchmarks.mujoco_contact import CONES, chain_among, tips_with_coulomb_friction
@@ -79,7 +77,7 @@ def motion(name, robot, obstacles):
     kinds = [f"{integrator}, {cone}" for integrator in ("discrete", "Euler", "implicitfast") for cone in cones]
     tried = sweep(make, error, kinds, LINKS[type(robot)], STEP, ENOUGH, 0.12 * seconds)
     peer = quickest(tried, max(ENOUGH, min(each.error for each in tried)))
-    alone, batch, theirs = race(lambda: ours(one), lambda: ours(many), peer.run, rounds=5, clock=time.process_time)
+    alone, batch, theirs = race(lambda: ours(one), lambda: ours(many), peer.run, rounds=5)
     errors = (
         f"{100 * error(ours(one)):.2f} % L, {100 * peer.error:.2f} % L; converged to {100 * error(coarser):.2f} % L"
     )

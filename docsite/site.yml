@@ -59,6 +59,7 @@ nav:
           - simulating.md
           - design.md
           - trunk.md
+          - contact.md
           - mujoco.md
           - gripper.md
           - bullet.md

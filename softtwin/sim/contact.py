@@ -101,7 +101,7 @@ class TouchingBendRig(TouchingRig, bend.BendRig):
         return self.beam.base_angle + bends, body["gain"][:, None] * bends
 
     def _bodies(self) -> Any:
-        return dynamic(self.body), self._solver.grid, 0.0, self._solver.scene_for(self.body)
+        return dynamic(self.body), self._solver.grid, 0.0, self._solver.scene
 
 
 class TouchingTrunkRig(TouchingRig, trunk.TrunkRig):
@@ -127,5 +127,5 @@ class TouchingTrunkRig(TouchingRig, trunk.TrunkRig):
             dynamic(self.body),
             self._rod,
             _TOO_SHARP * trunks.MOTION_GRIDS[self._count],
-            self._solver.scene_for(self.body),
+            self._solver.scene,
         )

@@ -129,8 +129,8 @@ class BeamSolver(ContactSolver):
     loads = "pressure", "gravity", "force"
 
     def __init__(self, beam: "Beam", obstacles: Obstacles, count: int) -> None:
-        unit, heading = legendre.grid(count)[0], np.array([np.cos(beam.base_angle), np.sin(beam.base_angle)])
-        grid = AnyGrid(*(np.array(unit[name]) for name in AnyGrid._fields))
+        unit, heading = legendre.grid(count), np.array([np.cos(beam.base_angle), np.sin(beam.base_angle)])
+        grid = AnyGrid(*(np.array(unit[name][0]) for name in AnyGrid._fields))
         scene = scene_of([Piece(beam.length, count, beam.radius)], beam.bending_stiffness, heading, obstacles)
         fields, nudge = beam.fields(moving=False), ("rest_curvature", NUDGE / beam.length)
         super().__init__(grid, scene, obstacles, fields, (1, count, 1), nudge, unknowns=count, chambers=1)

@@ -26,7 +26,7 @@ from softtwin.physics.material import stiffness_change
 from softtwin.physics.runs import broadcast_rows, flattened
 
 _CELLS, _MARKERS, _HIGHEST_ORDER = 48, 8, 5
-_PLACES = np.linspace(0.25, 1.0, 13)
+_PLACES = np.linspace(0.25, 1.0, 49)
 """The fractions of the length at which a contact is sought. One that is nearer the clamp hardly bends the beam."""
 _FORCES = np.array([0.5, 1.5, 5.0])
 """The sizes of a light, a middling and a firm force, in units of EI/L². Each is as likely."""
@@ -36,7 +36,7 @@ _REST_BEND = 0.2
 """The doubt about the bend at rest in rad, for each unit of `uncertainty`."""
 _LEAST_NOISE = 3e-4
 """The error, over the length, that the cells and the places leave in a perfect measurement."""
-_PIECE = 2048
+_PIECE = 256
 
 
 class Touch(NamedTuple):
@@ -145,9 +145,10 @@ def _regress(
     forces, design = (np.concatenate([size * each for size in _FORCES], axis=1) for each in (forces, design))
     places, odds = np.tile([places, odds], len(_FORCES))
     precision, pull = np.eye(2) + design.swapaxes(2, 3) @ design, design.swapaxes(2, 3) @ misfit
-    covariance = np.linalg.inv(precision)
+    determinant = precision[..., 0, 0] * precision[..., 1, 1] - precision[..., 0, 1] ** 2
+    covariance = precision[..., ::-1, ::-1] * [[1, -1], [-1, 1]] / determinant[..., None, None]
     mean = covariance @ pull
-    evidence = 0.5 * ((pull * mean).sum(axis=(2, 3)) - np.log(np.linalg.det(precision)))
+    evidence = 0.5 * ((pull * mean).sum(axis=(2, 3)) - np.log(determinant))
     evidence += np.log(odds)
     total = np.logaddexp.reduce(evidence, axis=1)
     shares, each = np.exp(evidence - total[:, None]), (forces * mean[..., 0]).sum(axis=-1)

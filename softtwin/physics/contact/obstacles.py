@@ -62,7 +62,7 @@ class Plane(Obstacle):
     """Direction from the surface into free space. It is stored with a length of one."""
 
     def __init__(self, point: ArrayLike, normal: ArrayLike, friction: float = 0.0, **others: Any) -> None:
-        super().__init__(point=point, normal=normal, friction=friction, **others)
+        Parameters.__init__(self, point=point, normal=normal, friction=friction, **others)
 
     def distance(self, points: ArrayLike) -> Array:
         """Return how far points of shape (..., dimensions) are from the surface, in m. Inside it is negative."""
@@ -84,7 +84,7 @@ class Sphere(Obstacle):
     radius: Length
 
     def __init__(self, center: ArrayLike, radius: float | str, friction: float = 0.0, **others: Any) -> None:
-        super().__init__(center=center, radius=radius, friction=friction, **others)
+        Parameters.__init__(self, center=center, radius=radius, friction=friction, **others)
 
     def distance(self, points: ArrayLike) -> Array:
         """Return how far points of shape (..., dimensions) are from the surface, in m. Inside it is negative."""
@@ -103,7 +103,7 @@ class Capsule(Obstacle):
     def __init__(
         self, start: ArrayLike, end: ArrayLike, radius: float | str, friction: float = 0.0, **others: Any
     ) -> None:
-        super().__init__(start=start, end=end, radius=radius, friction=friction, **others)
+        Parameters.__init__(self, start=start, end=end, radius=radius, friction=friction, **others)
 
     def distance(self, points: ArrayLike) -> Array:
         """Return how far points of shape (..., dimensions) are from the surface, in m. Inside it is negative."""

@@ -71,8 +71,6 @@ class Scene(NamedTuple):
     length: float
     compliance: float
     """The body's L³/EI, in m/N."""
-    alone: bool = False
-    """Whether all lanes, of several, hold the same robot."""
 
 
 class Touching(FlexibleRecord):

@@ -14,7 +14,7 @@ import numpy as np
 
 from softtwin import checks
 from softtwin.checks import Array, Mask
-from softtwin.compiled import WIDTH, Batch
+from softtwin.compiled import Batch
 from softtwin.compiled.batch import Indices, pieces
 from softtwin.compiled.dynamic import dynamic, run_with_workspace
 from softtwin.errors import InvalidValueError, SolverError
@@ -104,10 +104,6 @@ class ContactSolver(ABC):
         bodies.write(**self.fields | loads)
         return bodies
 
-    def scene_for(self, bodies: Batch) -> Scene:
-        """Return the scene that a kernel takes with these bodies."""
-        return self.scene._replace(alone=bodies.size == 1 < WIDTH)
-
     def resolves(self, modes: Array, tail: float) -> Mask:
         """Return which shapes (..., segments, count, strains) this grid represents, given the largest `tail`.
 
@@ -192,7 +188,7 @@ class ContactSolver(ABC):
         shape = pressures.shape[:2]
         modes, table = np.empty((*shape, *self._modes)), np.zeros((self._slots, *shape, COLUMNS))
         samples = Samples(pressures, dt, modes.reshape(*shape, -1), np.zeros(shape, np.int64), table)
-        arguments = self.grid, self.scene_for(bodies), dynamic(bodies), samples
+        arguments = self.grid, self.scene, dynamic(bodies), samples
         seconds = len(pressures) * self.seconds_each
         if run_with_workspace(type(self).play_kernel, self.workspace, bodies.size, seconds, *arguments):
             raise SolverError(

@@ -31,6 +31,7 @@ from softtwin.compiled import (
     where,
 )
 from softtwin.compiled.maths import lane, with_lane
+from softtwin.compiled.memory import holds_one_robot, is_alike
 from softtwin.compiled.vectors import added, inner, vector
 from softtwin.physics.contact.detection import inspect_step, pair_in, survey
 from softtwin.physics.contact.forces import MARGIN, solve_with_contact
@@ -88,6 +89,7 @@ def steps_with_contact(
     tolerance = where(body.tolerance > 0.0, body.tolerance, _TOLERANCE * damping_ratio)
     remaining, longest = 0.0 * bend + duration, longest_step(body)
     body.step = where(body.step > 0.0, body.step, 0.25 * recovery)
+    alone = WIDTH > 1 and is_alike(remaining) and holds_one_robot(body)
     for _ in range(_SPARE_STEPS + int(lane_sum(remaining / recovery) / (WIDTH * _SHORTEST_MEAN_STEP))):
         busy = remaining > 0.0
         if not any_lane(busy):
@@ -97,7 +99,7 @@ def steps_with_contact(
         steps = maximum(-floor(-remaining / minimum(body.step, longest)), 1.0)
         step = where(busy, remaining / steps, 1e-3 * recovery)
         allowed = tolerance * (minimum(bend + size(grid, body.state, no_rates), 1.0) + 1e-6)
-        _extrapolate(model, grid, scene, body, work, (step, recovery, where(busy, allowed, 1e100)))
+        _extrapolate(model, grid, scene, body, work, (step, recovery, where(busy, allowed, 1e100)), alone)
         error = size(grid, work.whole, no_rates) / allowed
         place(grid, body, work, work.halves)
         overlap, crossed = inspect_step(scene, body, work)
@@ -123,15 +125,19 @@ def _extrapolate(
     body: _Body,
     work: _Work,
     limits: tuple[Lanes, Lanes, Lanes],
+    alone: bool,
 ) -> None:
-    """Set `work.halves` to the state after a step, and `work.whole` to the difference between the two crossings."""
+    """Set `work.halves` to the state after a step, and `work.whole` to the difference between the two crossings.
+
+    `limits` are the step, the time in which an overlap is removed, and the error that is allowed.
+    """
     step, recovery, allowed = limits
     everywhere, impact = step > 0.0, 0.0 * step
     # One robot leaves the other lanes idle, so the last of them takes the whole step beside the first half.
-    first = 1 if scene.alone else 0
+    first = 1 if alone else 0
     for substep in range(first, 3):
         state, length = (work.whole, step) if substep == 0 else (work.halves, 0.5 * step)
-        both = scene.alone and substep == 1
+        both = alone and substep == 1
         if both:
             length = with_lane(length, lane(step, 0), WIDTH - 1)
         if substep < 2:
