@@ -1,7 +1,8 @@
 """A million control steps of random setpoints, on the twins of random robots among random obstacles.
 
 Each scene has four planes, spheres or capsules in the robot's way, with a friction of 0, 0.3 or 1. Pegs are from 0.1
-to 20 % of the length in radius. Every step is judged from 97 points of the shape alone.
+to 20 % of the length in radius. Every step is judged from 97 points of the shape alone. A tip that whips round
+a peg within one step looks like a crossing, so a run that seems to have one is judged again at 200 Hz.
 """
 
 import time
@@ -33,7 +34,9 @@ def main(offset=0, share=1.0):
             points = random_motion(twin, obstacles, SIZE, steps, seed)
             gaps = np.min([(each.distance(points[::10]) - radii(robot)[1]).min(-1) for each in obstacles], axis=0)
             near, lost = 10 * (gaps < 2e-3 * robot.length).sum(), (~np.isfinite(points)).any(axis=(2, 3)).sum()
-            totals += steps * SIZE, near, lost, crossings(obstacles, points).sum()
+            if crossed := crossings(obstacles, points).sum():
+                crossed = crossings(obstacles, random_motion(twin, obstacles, SIZE, steps, seed, finer=4)).sum()
+            totals += steps * SIZE, near, lost, crossed
             worst = max(worst, deepest(robot, obstacles, points))
         figures = (
             f"{totals[0]:,} | {100 * totals[1] / totals[0]:.0f} % | {totals[2]} | {totals[3]} | {100 * worst:.3f} % L"

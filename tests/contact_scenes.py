@@ -64,14 +64,18 @@ def crossings(obstacles, points):
     return crossed
 
 
-def random_motion(twin, obstacles, size, steps, seed, control_rate=50):
-    """The centre lines (steps, size, POINTS, 2 or 3) of a rig whose setpoints jump at random, often to a limit."""
+def random_motion(twin, obstacles, size, steps, seed, finer=1):
+    """The centre lines (steps, size, POINTS, 2 or 3) of a rig whose setpoints jump at random, often to a limit.
+
+    With `finer`, each step of 20 ms is taken and sampled in this many parts.
+    """
     rng, air = np.random.default_rng(seed), twin.pneumatics
-    rig, s = twin.rig(size, None, control_rate, obstacles), radii(getattr(twin, "beam", None) or twin.trunk)[0]
+    rig, s = twin.rig(size, None, 50 * finer, obstacles), radii(getattr(twin, "beam", None) or twin.trunk)[0]
     rig.reset(seed)
     shares, holds, points = np.zeros((size, rig.chambers)), rng.choice([1, 5, 25], (size, 1)), []
     for _ in range(steps):
         shares = np.where(rng.random((size, 1)) * holds < 1, rng.uniform(-0.5, 1.5, shares.shape).clip(0, 1), shares)
-        rig.step(air.min_pressure + shares * (air.max_pressure - air.min_pressure))
-        points.append(rig.shape().position(s))
+        for _ in range(finer):
+            rig.step(air.min_pressure + shares * (air.max_pressure - air.min_pressure))
+            points.append(rig.shape().position(s))
     return np.array(points)
