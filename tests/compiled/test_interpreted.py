@@ -36,7 +36,7 @@ def results():
         "beam statics": points,
         "beam contact": beam.contact(60e3, (0.0, 0.03), (0.0, -1.0)).force,
         "beam motion": beam.simulate([[60e3, 0.0]] * 2, 0.02).angle(beam.length),
-        "obstacles": beam.simulate([30e3], 0.02, obstacles=Sphere((0.1, 0.011), 0.01, 0.5)).position(beam.length),
+        "obstacles": beam.simulate([60e3], 0.02, obstacles=Sphere((0.1, 0.011), 0.01, 0.5)).position(beam.length),
         "spiral fit": fit_spiral(points, arcs).modes,
         "arm statics": Arm().equilibrium([40e3, 0, 10e3]),
         "arm motion": Arm().simulate([[40e3, 0, 10e3]] * 2, 0.02),

@@ -33,15 +33,17 @@ def survey(scene: Scene, body: Touching, work: ContactWorkspace, reach: Lanes) -
         cubic = middle, middle, middle, middle
         bound = reach + (interval.radius + 0.5 * abs(interval.flare)) + half_span * interval.span
         for k in range(len(scene.targets)):
-            obstacle, flat = body.obstacles[k], scene.targets[k].flat
-            away, _ = _away(obstacle, flat, middle)
+            obstacle, is_plane = body.obstacles[k], scene.targets[k].is_plane
+            away, _ = _away(obstacle, is_plane, middle)
             clear = bound + obstacle[RADIUS]
-            close = inner(away, vector(obstacle, AXIS)) < clear if flat else inner(away, away) < clear * clear
+            close = inner(away, vector(obstacle, AXIS)) < clear if is_plane else inner(away, away) < clear * clear
             if j < scene.targets[k].first or not any_lane(close):
                 continue
             if not known:
                 cubic, known = _cubic(scene, work, j, middle), True
-            u, point, normal, distance, bluntness = _nearest(interval, cubic, obstacle, flat, _CENTRING / scene.length)
+            u, point, normal, distance, bluntness = _nearest(
+                interval, cubic, obstacle, is_plane, _CENTRING / scene.length
+            )
             gap = distance - obstacle[RADIUS] - (interval.radius + interval.flare * u)
             near = close & (gap < reach)
             if not any_lane(near):
@@ -87,7 +89,7 @@ def inspect_step(scene: Scene, body: Touching, work: ContactWorkspace) -> tuple[
         _, j, k = pair_in(scene, work, slot)
         interval, near, u = scene.intervals[j], work.near[slot] > 0.0, work.along[slot]
         deepest = where(near, maximum(deepest, -work.gap[slot]), deepest)
-        if not scene.targets[k].flat:
+        if not scene.targets[k].is_plane:
             moved, normal = zero, vector(work.frame[slot], 0)
             sideways = zero
             for i in range(interval.nodes):
@@ -104,7 +106,7 @@ def _thinnest(scene: Scene, body: Touching) -> Lanes:
     """Return a lower bound on the distance from the centre line to a sphere's centre or a capsule's axis."""
     obstacle, own = body.overlap * 0.0 + scene.length, scene.length
     for k in range(len(scene.targets)):
-        if not scene.targets[k].flat:
+        if not scene.targets[k].is_plane:
             obstacle = where(body.obstacles[k, RADIUS] < obstacle, body.obstacles[k, RADIUS], obstacle)
     for j in range(len(scene.intervals)):
         own = min(own, scene.intervals[j].radius)
@@ -124,7 +126,7 @@ def _cubic(scene: Scene, work: ContactWorkspace, j: int, middle: Vector) -> Cubi
 
 
 @inlined
-def _away(obstacle: Lanes1D, flat: bool, point: Vector) -> tuple[Vector, Flags]:
+def _away(obstacle: Lanes1D, is_plane: bool, point: Vector) -> tuple[Vector, Flags]:
     """Return the vector to `point` from a plane's point, or from the nearest point of a capsule's axis.
 
     The flags say where the point is beside that axis, and not beyond its ends.
@@ -132,12 +134,12 @@ def _away(obstacle: Lanes1D, flat: bool, point: Vector) -> tuple[Vector, Flags]:
     away, axis = added(point, -1.0, vector(obstacle, ORIGIN)), vector(obstacle, AXIS)
     along = inner(away, axis)
     beside = (along > 0.0) & (along < obstacle[EXTENT])
-    return (away if flat else added(away, -clip(along, 0.0, obstacle[EXTENT]), axis)), beside
+    return (away if is_plane else added(away, -clip(along, 0.0, obstacle[EXTENT]), axis)), beside
 
 
 @inlined
 def _nearest(
-    interval: Interval, cubic: Cubic, obstacle: Lanes1D, flat: bool, centring: float
+    interval: Interval, cubic: Cubic, obstacle: Lanes1D, is_plane: bool, centring: float
 ) -> tuple[Lanes, Vector, Vector, Lanes, Lanes]:
     """Find the point of an interval that is nearest to an obstacle, by Newton's method.
 
@@ -151,8 +153,8 @@ def _nearest(
         u = clip(target, interval.lowest, 0.5)
         point = added(cubic[0], u, added(cubic[1], u, added(cubic[2], u, cubic[3])))
         tangent = added(cubic[1], u, added(scaled(2.0, cubic[2]), 3.0 * u, cubic[3]))
-        away, beside = _away(obstacle, flat, point)
-        if flat:
+        away, beside = _away(obstacle, is_plane, point)
+        if is_plane:
             distance, curving = inner(away, axis), 0.0 * u
         else:
             distance = sqrt(inner(away, away) + 1e-30 * square)

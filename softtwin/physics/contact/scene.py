@@ -56,7 +56,7 @@ class Target(Constants):
     """
 
     first = 0
-    flat = pinned = False
+    is_plane = pinned = False
 
 
 class Scene(NamedTuple):
@@ -134,7 +134,7 @@ def scene_of(pieces: Sequence[Piece], stiffness: float, heading: Array, obstacle
 
     length, targets = sum(piece.length for piece in pieces), Target.table(len(obstacles))
     starts = (intervals["middle"] - intervals["span"] / 2)[:-1]
-    targets["flat"] = [isinstance(each, Plane) for each in obstacles]
+    targets["is_plane"] = [isinstance(each, Plane) for each in obstacles]
     for index, each in enumerate(obstacles):
         radius, rounding = pieces[0].radius, 1e-7 * length
         at_base, ahead = each.distance(np.outer([0, 2 * radius], heading))
