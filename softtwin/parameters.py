@@ -13,10 +13,10 @@ from pydantic.fields import FieldInfo
 
 from softtwin.errors import FileError, InvalidValueError, unknown
 from softtwin.files import FilePath, atomic
+from softtwin.files.inputs import MAX_TOML_BYTES
 from softtwin.units import Unit
 
 FORMAT_VERSION = 1
-MAX_FILE_BYTES = 1 << 20
 
 Length = Annotated[float, Unit("m", "mm"), Field(gt=0)]
 Mass = Annotated[float, Unit("kg", "g"), Field(ge=0)]
@@ -99,8 +99,8 @@ class Parameters(pydantic.BaseModel):
 def read_toml(path: FilePath) -> dict[str, Any]:
     """Read a TOML file as a dictionary."""
     try:
-        if Path(path).stat().st_size > MAX_FILE_BYTES:
-            raise InvalidValueError(f"{path} is larger than the {MAX_FILE_BYTES >> 20} MiB limit for TOML")
+        if Path(path).stat().st_size > MAX_TOML_BYTES:
+            raise InvalidValueError(f"{path} is larger than the {MAX_TOML_BYTES >> 20} MiB limit for TOML")
         return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from None

@@ -19,6 +19,8 @@ _HOME = Path(__file__).parents[1]
 _IMPORT = re.compile(
     r"from[ \t]+(\.*)([\w.]*)[ \t]+import\b[ \t]*(\((?:#.*|[^)#])*\)|[\w \t,]*)|import[ \t]([\w \t,.]+)"
 )
+_TYPES_ONLY = re.compile(r"^if TYPE_CHECKING:\r?\n(?:[ \t].*\n|\r?\n)*", re.MULTILINE)
+"""A block of imports that never run."""
 
 compiled_packages = {"softtwin"}
 """The top-level packages that define kernels or helpers. Their sources count even if they are installed libraries."""
@@ -49,7 +51,8 @@ def _scan(file: Path) -> tuple[bytes, tuple[Path, ...]]:
     """Return a file's hash, and the source files that its import statements name."""
     source, ours = file.read_bytes(), _is_ours(file)
     modules: list[Path] = []
-    for dots, module, names, plain in _IMPORT.findall(re.sub(r"\\\r?\n", " ", source.decode(errors="replace"))):
+    text = _TYPES_ONLY.sub("", re.sub(r"\\\r?\n", " ", source.decode(errors="replace")))
+    for dots, module, names, plain in _IMPORT.findall(text):
         for name in re.findall(r"[\w.]+", plain):  # `import a.b` also gives access to all that `a` holds.
             top, *parts = name.split(".")
             for root in _roots(top, ours):

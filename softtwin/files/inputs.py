@@ -23,7 +23,7 @@ FilePath = str | os.PathLike[str]
 OUTPUTS = ("out", "view", "overlay", "picture")
 """The names of the arguments that say where to write. Any other argument that names a file is an input."""
 
-_MAX_TOML_BYTES = 1 << 20
+MAX_TOML_BYTES = 1 << 20
 _PLUGIN = re.compile(r"([\w.]+):[^\W\d][\w.]*")
 
 _Arguments = ParamSpec("_Arguments")
@@ -99,7 +99,7 @@ def _paths_in(value: Any) -> Iterator[FilePath]:
 def _named_in(path: Path) -> list[Path]:
     """Return each string in a TOML file as a path relative to its folder. A rig's file names its twin in this way."""
     with suppress(OSError, ValueError):  # The file's own reader reports what is wrong with it.
-        if path.suffix.lower() == ".toml" and path.stat().st_size <= _MAX_TOML_BYTES:
+        if path.suffix.lower() == ".toml" and path.stat().st_size <= MAX_TOML_BYTES:
             folder = path.resolve().parent
             return [folder / text for text in _paths_in(tomllib.loads(path.read_text(encoding="utf-8-sig")))]
     return []
