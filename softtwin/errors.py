@@ -35,7 +35,7 @@ class MissingExtraError(SofttwinError, ImportError):
 
 
 def unknown(what: str, name: object, choices: Iterable[str]) -> InvalidValueError:
-    """The error for a name that is not among `choices`; it lists them and suggests the nearest."""
+    """Return the error for a name that is not among `choices`. It lists them, and suggests the nearest."""
     choices = list(choices)
     nearest = difflib.get_close_matches(str(name), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""

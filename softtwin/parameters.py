@@ -19,10 +19,15 @@ from softtwin.units import Unit
 FORMAT_VERSION = 1
 
 Length = Annotated[float, Unit("m", "mm"), Field(gt=0)]
+"""A length above zero, in m. Files show it in mm."""
 Mass = Annotated[float, Unit("kg", "g"), Field(ge=0)]
+"""A mass in kg. Files show it in g."""
 Duration = Annotated[float, Unit("s", "ms"), Field(ge=0)]
+"""A time in s. Files show it in ms."""
 Angle = Annotated[float, Unit("rad", "deg")]
+"""An angle in rad. Files show it in degrees."""
 Pressure = Annotated[float, Unit("Pa", "kPa"), Field(ge=0)]
+"""A gauge pressure of zero or more, in Pa. Files show it in kPa."""
 
 
 class Parameters(pydantic.BaseModel):
@@ -50,7 +55,7 @@ class Parameters(pydantic.BaseModel):
         raise _FrozenError(f"{type(self).__name__} is immutable: use replace({name}=...) for a changed copy")
 
     def replace(self, **changes: Any) -> Self:
-        """A validated copy with `changes`. A dict changes part of a nested group: `beam={"length": 0.1}`."""
+        """Return a validated copy with `changes`. A dict changes part of a nested group: `beam={"length": 0.1}`."""
         values = dict(self)
         for name, change in changes.items():
             group = values.get(name)

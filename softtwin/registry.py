@@ -60,7 +60,7 @@ class _Lazy(Generic[T]):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Robot:
-    """All that the jobs know of one kind of robot. The first five fields are required.
+    """A robot's record, which holds all that softtwin knows of one kind of robot. The first five fields are required.
 
     A class or a function may be given by its name, as "package.module:object", so that registering loads nothing.
     """
@@ -223,14 +223,14 @@ def is_robot(name: str) -> bool:
 
 
 def find_robot(name: str) -> Robot:
-    """The robot of this name."""
+    """Return the record of the robot with this name."""
     if not is_robot(name):
         raise unknown("robot", name, _robots)
     return _robots[name]
 
 
 def find_task(name: str) -> Task:
-    """The task with this id. The namespace, the version and the letter case may be left out.
+    """Return the record of the task with this id. The namespace, the version and the letter case may be left out.
 
     As in Gymnasium, "package.module:Point" first imports the module that registers the task.
     """

@@ -33,7 +33,7 @@ def checked_control_rate(control_rate: float) -> float:
 
 @dataclass(frozen=True)
 class RigSpec:
-    """What a task must know about a rig."""
+    """The description of a rig: its robot, sizes, limits and control rate."""
 
     robot: str
     """The kind of robot, such as "bend" or "arm"."""
@@ -64,7 +64,10 @@ class RigSpec:
 
 
 class Reading(NamedTuple):
-    """What a rig reports. Arrays have the batch as their first axis, and never change afterwards. Ages are in s."""
+    """The measurements that a rig reports after a step or a reset.
+
+    Arrays have the batch as their first axis, and never change afterwards. Ages are in s.
+    """
 
     time: Array
     """Seconds since the reset, of shape (B,)."""
@@ -87,7 +90,7 @@ class Reading(NamedTuple):
 
 
 class TrueState(NamedTuple):
-    """What only a simulator knows. Every array has the batch as its first axis."""
+    """The exact state of a simulated rig. Every array has the batch as its first axis."""
 
     pose: Array
     velocity: Array
@@ -97,11 +100,11 @@ class TrueState(NamedTuple):
 
 @runtime_checkable
 class Rig(Protocol):
-    """A batch of robots with their valves and sensors."""
+    """The interface of a batch of robots with their valves and sensors, whether simulated or real."""
 
     @property
     def spec(self) -> RigSpec:
-        """What the rig is."""
+        """The description of this rig."""
 
     def reset(self, seed: Any = None, mask: Mask | None = None) -> Reading:
         """Bring the robots in `mask`, or all, to rest and vented.
@@ -130,7 +133,7 @@ class SimulatedRig(Rig, Protocol):
 
 
 def hold(rig: Rig, seconds: float) -> AbstractContextManager[None]:
-    """A block, such as a learner's update, in which hardware keeps its last setpoints for up to `seconds`.
+    """Return a context in which hardware keeps its last setpoints for up to `seconds`, as during a learner's update.
 
     A rig whose time stands still between steps needs nothing, so the same code runs on all.
     """

@@ -29,7 +29,7 @@ class RobotRecord(Record):
 
 @dataclass(frozen=True)
 class ObservationLayout:
-    """Where each part of an observation is. Poses are divided by `scale`, and pressures span [−1, 1]."""
+    """The slices that locate each part of an observation. Poses are divided by `scale`, and pressures span [−1, 1]."""
 
     pose_size: int
     chambers: int

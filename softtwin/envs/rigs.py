@@ -41,7 +41,7 @@ def open_rig(
     control_rate: float | None = None,
     obstacles: Obstacles = (),
 ) -> Rig:
-    """The rig for `size` robots of this kind: a name, a twin's or a hardware TOML file, parameters, or a `Rig`.
+    """Open a rig of `size` robots from a name, a twin's or a rig's TOML file, parameters, or a `Rig`.
 
     An engine's name, a colon and a twin's file, as in "mujoco:robot.toml", runs that twin in that engine.
 

@@ -18,7 +18,10 @@ except ImportError as error:
 
 
 class SB3VecEnv(EnvAdapter, VecEnv):
-    """A task as SB3 wants it: an ended episode resets in the same step. It takes `gym.make`'s settings."""
+    """A task as a Stable-Baselines3 vector env, which resets in the step that ends an episode.
+
+    It takes the settings of `gym.make`.
+    """
 
     metadata = METADATA
 
@@ -82,7 +85,7 @@ class SB3VecEnv(EnvAdapter, VecEnv):
         return [self._viewer.frame(env) for env in range(self.num_envs)]
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        """An attribute, which all envs share."""
+        """Return an attribute, which all envs share."""
         return [getattr(self, attr_name) for _ in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
@@ -101,7 +104,7 @@ class SB3VecEnv(EnvAdapter, VecEnv):
         return [getattr(self, method_name)(*args, **kwargs)] * self.num_envs
 
     def env_is_wrapped(self, wrapper_class: Any, indices: VecEnvIndices = None) -> list[bool]:
-        """Never: there are no single envs inside. Use `VecMonitor` and the other vector wrappers."""
+        """Return False for each env. There are no single envs inside, so use `VecMonitor` and other vector wrappers."""
         return [False for _ in self._get_indices(indices)]
 
     def _require_all(self, indices: VecEnvIndices) -> None:

@@ -54,7 +54,7 @@ class Score(NamedTuple):
 
 
 class TaskEnv(RobotBatch):
-    """A batch of `size` robots at one task. To define a task, subclass it and call `softtwin.register_task`.
+    """The base class of tasks, which run a batch of `size` robots. Register yours with `softtwin.register_task`.
 
     A subclass writes `reward`, and where it needs them `start`, `observe`, `update` and `terminate`, in NumPy. Every
     array has `size` rows. The observation is the pose, its velocity, the pressures and the last action, followed by
@@ -126,7 +126,7 @@ class TaskEnv(RobotBatch):
 
     @classmethod
     def score(cls, robot: Robot) -> Score:
-        """How controllers are judged. The default is the mean return of the episodes."""
+        """Return the `Score` that controllers are judged by. The default is the mean return of the episodes."""
         return Score("mean_return", "Mean return", maximize=True)
 
     def samples(self, channels: Channels) -> Array:
@@ -144,7 +144,7 @@ class TaskEnv(RobotBatch):
         return f"{score.title} {scores[score.key]:.4g}"
 
     def describe_unsettled(self, scores: Mapping[str, float]) -> str:
-        """What `describe` says, for a run whose robot did not come to rest."""
+        """Describe the results of a run whose robot did not come to rest."""
         return self.describe(scores)
 
     def sketch(self, index: int, pose: Array) -> "Sketch":
@@ -346,7 +346,7 @@ class TaskEnv(RobotBatch):
 def open_task(
     task: str, size: int = 1, rig: RigChoice | None = None, estimator: Estimator | None = None, **settings: Any
 ) -> Any:
-    """The `TaskEnv` of a registered task, for `size` robots. It takes `gym.make`'s settings."""
+    """Open a registered task for `size` robots, and return its `TaskEnv`. It takes the settings of `gym.make`."""
     record = find_task(task)
     if missing := sorted(record.env.__abstractmethods__):
         raise InvalidValueError(f"the task {record.env.__name__} must define the method {missing[0]}")

@@ -112,7 +112,7 @@ class Tracking(TaskEnv):
     def settings_for(
         cls, rig: RigChoice | None = None, estimator: Estimator | None = None, **given: Any
     ) -> TaskSettings:
-        """The settings in an env's arguments. A user's own reference is not among them."""
+        """Return the settings among an env's arguments. A user's own reference is not one of them."""
         return super().settings_for(rig, **given | {"reference": None} if is_own(given.get("reference")) else given)
 
     @property
@@ -141,11 +141,11 @@ class Tracking(TaskEnv):
         return self._scores[:, 0]
 
     def info(self, reading: Reading) -> Info:
-        """The reference."""
+        """Return the reference, as an entry of Gymnasium's `info`."""
         return {"reference": self.reference, **super().info(reading)}
 
     def recorded(self) -> Channels:
-        """The reference."""
+        """Return the reference, as a channel of a recording."""
         return {"reference": self.reference, **self.episode}
 
     @classmethod

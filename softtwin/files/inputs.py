@@ -19,6 +19,7 @@ from typing import Any, ParamSpec, TypeVar
 from softtwin.errors import FileError
 
 FilePath = str | os.PathLike[str]
+"""The path of a file, as text or as a path object."""
 
 OUTPUTS = ("out", "view", "overlay", "picture")
 """The names of the arguments that say where to write. Any other argument that names a file is an input."""

@@ -30,7 +30,7 @@ _STICKING = 3.0
 
 
 class Material(Parameters):
-    """How a robot departs from a linear spring driven by pressure. The defaults are ideal.
+    """A robot's creep, hysteresis and nonlinear response to pressure. The defaults give an ideal linear spring.
 
     With x = p / 100 kPa, a pressure acts as
 

@@ -34,7 +34,10 @@ from softtwin.sim.twin import Twin, TwinRig
 
 
 class BendTwin(Twin):
-    """The actuator of Mei et al., on a pressure regulator. Its material, air, sensors and camera are assumed."""
+    """The twin of a bending actuator, which by default is that of Mei et al. on a pressure regulator.
+
+    Its material, air, sensors and camera are assumed.
+    """
 
     robot: Literal["bend"] = "bend"
     beam: Beam = Beam(

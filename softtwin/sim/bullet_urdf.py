@@ -17,7 +17,9 @@ JOINTS = (1, 0)
 LINK, TIP = 1, 2
 
 Vector = Annotated[tuple[float, float, float], Unit("m", "mm")]
+"""Three lengths in m, along x, y and z."""
 Share = Annotated[float, Field(ge=0, le=1)]
+"""A fraction from 0 to 1."""
 
 
 class Solid(Parameters):

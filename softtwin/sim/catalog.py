@@ -18,7 +18,7 @@ def default_twin(robot: str) -> Twin:
 
 
 def load_twin(path: FilePath) -> Twin:
-    """The twin that a TOML file describes. What the file leaves out keeps its default."""
+    """Read a twin from a TOML file. A key that the file leaves out keeps its default."""
     return twin_from_table(read_toml(path), path)
 
 
@@ -41,7 +41,7 @@ def twin_from_text(text: str, source: object) -> Twin | None:
 
 
 def twin_of(parameters: Parameters) -> Twin:
-    """A twin as it is, or a robot's mechanics, such as a `Beam`, with that robot's default air and sensors."""
+    """Wrap a robot's mechanics, such as a `Beam`, in a twin with default air and sensors. A twin stays as it is."""
     if isinstance(parameters, Twin):
         return parameters
     for twin in map(default_twin, robots()):

@@ -18,7 +18,7 @@ _SCALED = (
 
 
 class Randomization(Parameters):
-    """How far each parameter may vary. A spread x scales it by a uniform factor from 1 − x to 1 + x."""
+    """The spreads of domain randomisation. A spread x scales its parameter by a uniform factor from 1 − x to 1 + x."""
 
     stiffness: Spread = 0.2
     gain: Spread = 0.2
@@ -41,7 +41,7 @@ class Randomization(Parameters):
     """The most that is added to the task's payload. If left out, the task chooses."""
 
     def apply(self, fields: dict[str, Any], seeds: Keys) -> dict[str, Any]:
-        """`fields` with one value for each seed in place of those that are randomised."""
+        """Return `fields` with each randomised parameter replaced by one value for each seed."""
         scaled = dict(fields)
         for name in filter(fields.__contains__, _SCALED):
             scaled[name] = np.multiply.outer(self._factors(name, seeds), fields[name])

@@ -80,7 +80,7 @@ class Twin(Parameters):
         control_rate: float = CONTROL_RATE,
         obstacles: Iterable[Obstacle] | None = None,
     ) -> "TwinRig":
-        """A batch of `size` simulated robots, which takes `control_rate` steps a second.
+        """Make a rig of `size` simulated robots, which takes `control_rate` steps a second.
 
         An actuator or a trunk can be among fixed `obstacles`. The rig's `contacts()` then gives their forces.
         """
@@ -92,7 +92,7 @@ class Twin(Parameters):
     def filmed(
         self, size: int = 1, randomization: Randomization | None = None, control_rate: float = CONTROL_RATE
     ) -> FilmedRig:
-        """A batch of `size` simulated robots with their cameras."""
+        """Make a rig of `size` simulated robots, with their cameras."""
         return self.film(self.rig(size, randomization, control_rate), randomization is not None)
 
     def linearize(
@@ -299,7 +299,7 @@ class TwinRig(ABC):
         self._ready = state.ready
 
     def close(self) -> None:
-        """A twin holds nothing that needs releasing."""
+        """Do nothing, because a twin holds nothing that needs releasing."""
         self._ready = False
 
     def set_load(

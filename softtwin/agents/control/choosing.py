@@ -25,7 +25,7 @@ BUILT_IN = {**Tracking.controllers, **TaskEnv.controllers}
 
 
 def controller_for(choice: ControllerChoice, env: Any) -> Controller:
-    """The controller for an env.
+    """Make a controller for an env, from its name, its file or its class.
 
     `choice` is a name such as "mpc", a policy's file, or a controller. It may also be a class or a function that
     makes one from the env's `TaskEnv`, given as it is or as "package.module:Class". A name may end in a setting, as

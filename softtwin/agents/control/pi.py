@@ -32,11 +32,11 @@ class Gains(NamedTuple):
     """The gains of a PI controller, for a pose in rad or m. Each is one number, or one for each env of a batch."""
 
     kp: ArrayLike
-    """The action for each unit of error. Behind a lag, a small negative value damps a resonance."""
+    """The proportional gain. Where the pose lags, a small negative value damps a resonance."""
     ki: ArrayLike
-    """The action for each unit of the error's integral."""
+    """The integral gain."""
     kd: ArrayLike = 0.0
-    """The action against each unit of the measured rate."""
+    """The gain on the measured velocity, which the action opposes."""
     filter_time: ArrayLike = 0.0
     """The time constant in s of the low-pass filter on the terms of kp and kd."""
 

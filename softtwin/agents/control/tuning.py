@@ -45,17 +45,17 @@ _CAMERA_NOISE = 0.005
 
 
 def pi_for(env: Any) -> PI:
-    """A PI controller for an env, tuned on the twin of its rig."""
+    """Make a PI controller for an env, tuned on the twin of its rig."""
     return _controller(task_of(env), feedforward=False)
 
 
 def feedforward_for(env: Any) -> PI:
-    """PI with feedforward for an env, tuned on the twin of its rig."""
+    """Make a PI controller with feedforward for an env, tuned on the twin of its rig."""
     return _controller(task_of(env), feedforward=True)
 
 
 def tune_pi(task: str, rig: Any = "twin", **settings: Any) -> Gains:
-    """The gains that `pi_for` finds for a task on a twin."""
+    """Return the gains that `pi_for` would choose for a task on a twin."""
     with closing(open_task(task, 1, rig, **settings)) as opened:
         return pi_for(opened).gains
 

@@ -103,7 +103,7 @@ class Table:
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
 
     def text(self, name: str) -> TextCells | None:
-        """A column's cells if any of them are text, and else None."""
+        """Return a column's cells if any of them are text, and otherwise None."""
         cells = self[name].cells
         if isinstance(cells, TextCells):
             return cells

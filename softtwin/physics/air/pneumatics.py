@@ -140,7 +140,7 @@ class Pump(Parameters):
 
 
 class PressureLoop(Parameters):
-    """The loop on the board (Hofer et al., equations 11 to 13). A regulator uses only the slew limit.
+    """The board's PI pressure loop (Hofer et al., equations 11 to 13). A regulator uses only its slew limit.
 
     Gains that are left out are set from the chamber's volume and the valve's conductance.
     """
@@ -158,7 +158,7 @@ class PressureLoop(Parameters):
 
 
 class Pneumatics(Parameters):
-    """Everything between a pressure setpoint and a chamber. All chambers of a robot are alike."""
+    """The air system between a pressure setpoint and a chamber. All chambers of a robot are alike."""
 
     max_pressure: Annotated[Pressure, Field(gt=0)] = 90e3
     """Highest setpoint."""

@@ -45,7 +45,9 @@ class Residual(Parameters):
 
 
 class Arm(Parameters):
-    """The arm of Hofer et al. They publish no dimensions or constants, so every default is assumed.
+    """A spherical arm: a rigid link on a two-axis joint, which three bellows tilt.
+
+    It follows Hofer et al., who publish no dimensions or constants, so every default is assumed.
 
     Its pose is (α, β), and the link points along (sin β cos α, −sin α, cos β cos α). A bellow pushes the
     link away from its own side. The default material is ideal.

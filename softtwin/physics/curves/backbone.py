@@ -23,7 +23,7 @@ MAX_TURNING = 1e3
 
 
 class Backbone:
-    """A batch of curves in space, each a row of segments with a straight, rigid connector after each.
+    """The shape of a trunk: a batch of curves in space, each a row of segments with a rigid connector after each.
 
     A curve leaves the origin along +z. Its frame R turns as dR/ds = R [κx, κy, twist]×, and it advances by
     (1 + extension) along that frame's z. The arc length s is that of the unstretched curve, connectors included.

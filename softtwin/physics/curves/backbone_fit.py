@@ -93,7 +93,7 @@ def fit_backbone(
     connectors: ArrayLike = 0.0,
     noise: float | None = None,
 ) -> BackboneFit:
-    """Fit the most likely backbone to some markers. What they leave open stays smooth, untwisted and unstretched.
+    """Fit a trunk's shape to markers. Where they leave it open, it stays smooth, untwisted and unstretched.
 
     Args:
         points: in m, in the base's frame, of shape (..., M, 3). A hidden marker is NaN, or exactly (0, 0, 0).

@@ -22,7 +22,7 @@ _QUADRATURE = np.column_stack(legendre.gauss(_NODES))
 
 
 class Spiral:
-    """A batch of curves of one length, each with curvature κ(s) = Σ κₖ sᵏ.
+    """The shape of an actuator: a batch of planar curves of one length, each with curvature κ(s) = Σ κₖ sᵏ.
 
     Order 0 is a circular arc and order 1 is an Euler spiral. The angle is θ₀ + ∫ κ ds, counter-clockwise
     from +x and never wrapped. Index a spiral like an array of its batch shape.

@@ -39,7 +39,9 @@ _FEWEST_NODES = 6
 
 
 class Trunk(Parameters):
-    """One to six `Segment`s, clamped at the origin and pointing along +z. It is a rod that does not shear:
+    """A continuum arm of one to six soft segments, clamped at the origin and pointing along +z.
+
+    It is a rod that does not shear:
 
         EI (κ + τ dκ/dt) = the chambers' moment + the moment of the loads beyond s, inertia included,
 

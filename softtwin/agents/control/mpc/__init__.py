@@ -20,7 +20,7 @@ _SMOOTHING = 0.1, 30.0
 
 
 class MPC:
-    """Plans the actions that keep a robot, or each robot of a batch, on its reference and within its pressure limits.
+    """A model predictive controller that keeps each robot on its reference and within its pressure limits.
 
     An ensemble Kalman filter fits the twin to the robot as it runs. The twin then plays the last plan, and a
     Gauss-Newton step improves it. The horizon and the weights follow from the twin's step responses.
@@ -51,7 +51,7 @@ class MPC:
             self.reset()
 
     def reset(self, mask: Mask | None = None) -> None:
-        """Start afresh with the robots in `mask`, or with all. They are vented and at rest."""
+        """Restart the robots in `mask`, or all of them, from vented and at rest."""
         mask = checks.mask(mask, self._size)
         self._running = self._running and not mask.all()
         for part in (self._observer, self._preview, self._planner):

@@ -71,7 +71,7 @@ class _Fits:
 
 
 class FittedSpiral(Spiral):
-    """A spiral that knows how well it fits, and whether another fits as well."""
+    """The result of `fit_spiral`: a spiral with its residual, and any other curve that fits as well."""
 
     __slots__ = ("_fits", "_indices", "_residual")
     _fits: _Fits
