@@ -50,10 +50,10 @@ def test_without_an_object_mujoco_agrees_with_the_twin():
 
 def test_the_pull_out_force_of_a_cylinder_is_that_of_sliding_fingertips():
     twin = GripperTwin().replace(gripper={"finger": {"material": Material()}})
-    pressures, frictions = np.array([35e3, 60e3, 60e3]), np.array([0.5, 0.3, 0.9])
-    found = softtwin.grasp(twin, pressures, 0.08, 0.01, frictions, "cylinder", depth=0.13)
-    normals = [sliding_grip(twin.gripper, p, 0.04, mu) for p, mu in zip(pressures, frictions, strict=True)]
-    np.testing.assert_allclose(found.pull_out_force, 3 * frictions * normals, rtol=0.04)
+    pressures, frictions = np.array([30e3, 60e3, 100e3]), np.array([1.0, 0.3, 0.9])
+    found = softtwin.grasp(twin, pressures, 0.07, 0.01, frictions, "cylinder")
+    normals = [sliding_grip(twin.gripper, p, 0.035, mu) for p, mu in zip(pressures, frictions, strict=True)]
+    np.testing.assert_allclose(found.pull_out_force, 3 * frictions * normals, rtol=0.02)
 
 
 def test_an_object_is_held_if_it_is_well_below_its_pull_out_force_and_not_above_it():

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 MOST_TRIALS = 10_000
 _DIAMETERS, _MASSES = 5, 7
 """The size of the grid of objects that is tried by default."""
+_NARROWER = {"cylinder": 0.75, "cube": 0.55}
+"""The factors on that grid's diameters, for the shapes whose edges need more room than a sphere."""
 _PULL_SPEED, _PULL_STEPS = 0.1, 5
 """The finger lengths that an object is pulled in the time allowed for closing, and the steps that a force averages."""
 _MOST_FRICTION, _HEAVIEST, _FURTHEST = 5.0, 1e3, 10.0
@@ -89,7 +91,7 @@ def grasp(
     shape = shape or usual_shape(twin.gripper)
     if shape not in get_args(Shape):
         raise unknown("shape", shape, get_args(Shape))
-    cases = _cases(twin, pressure, diameter, mass, friction)
+    cases = _cases(twin, shape, pressure, diameter, mass, friction)
     pressures, diameters, masses, frictions = (each.ravel() for each in cases)
     if depth is not None and checks.positive("depth", depth) > (most := _FURTHEST * twin.gripper.finger.length):
         raise InvalidValueError(f"depth must be at most {most:g} m for this gripper, got {depth:g}")
@@ -112,7 +114,12 @@ def grasp(
 
 
 def _cases(
-    twin: GripperTwin, pressure: ArrayLike, diameter: ArrayLike | None, mass: ArrayLike | None, friction: ArrayLike
+    twin: GripperTwin,
+    shape: Shape,
+    pressure: ArrayLike,
+    diameter: ArrayLike | None,
+    mass: ArrayLike | None,
+    friction: ArrayLike,
 ) -> list[Array]:
     """The pressure, diameter, mass and friction of every trial, checked and broadcast."""
     highest, given = (
@@ -122,7 +129,10 @@ def _cases(
     values = {name: checks.finite(name, value, 0.0) for name, value in given.items() if value is not None}
     if diameter is None or mass is None:
         usual = objects_for(twin)
-        grids = {"diameter": np.linspace(*usual.diameter, _DIAMETERS), "mass": np.geomspace(*usual.mass, _MASSES)}
+        grids = {
+            "diameter": _NARROWER.get(shape, 1.0) * np.linspace(*usual.diameter, _DIAMETERS),
+            "mass": np.geomspace(*usual.mass, _MASSES),
+        }
         for name in (name for name in grids if given[name] is None):
             values = {key: each[..., None] for key, each in values.items()} | {name: grids[name]}
     batch = checks.common_shape(**{name: each.shape for name, each in values.items()})

@@ -67,6 +67,8 @@ class ObjectRig(MujocoGripper):
         pace: the seconds that a trial allows for closing.
     """
 
+    _lends_rate = False  # At each new contact the loan adds energy, which can keep a fingertip hopping for ever.
+
     def __init__(
         self, twin: GripperTwin, size: int, randomization: Randomization | None, options: SceneOptions
     ) -> None:
