@@ -18,7 +18,7 @@ from softtwin.envs import open_task
 from softtwin.physics import Material
 from softtwin.sim import GripperTwin
 
-OBJECTS, SEED = 300, 90_000
+OBJECTS, SEED = 300, 120_000
 COARSE = range(10, 101, 10)
 """The constant pressures that are all tried, in % of the highest. The baseline is then found to 1 %."""
 

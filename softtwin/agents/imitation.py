@@ -33,8 +33,10 @@ _TRIAL_SPREAD = 0.15
 """The standard deviation of a trial's action about the teacher's estimate."""
 _KEPT_ROUNDS, _BATCH = 16, 32
 """The rounds of episodes that the policy remembers, and the episodes in one of its updates."""
-_EASIER_QUANTILE = 0.25
-"""The share by which the quantile is lower at first. An extreme one has too few samples beyond it to learn from."""
+_SURE = 0.03
+"""What is added to the teacher's estimate, at which only half of the episodes would succeed."""
+_WIDEST = 0.5
+"""The distance from the usual need beyond which the margin stops growing."""
 _SLOW = 0.005
 """The observed velocity up to which the policy's input is linear. Slip is far slower than free motion."""
 
@@ -64,12 +66,17 @@ class Student(torch.nn.Module):
 
     def forward(self, observation: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
         """The actions for one observation of each robot, and the next history."""
+        needs, history = self.estimate(observation, history)
+        return self.action_for(needs), history
+
+    def estimate(self, observation: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
+        """The estimated need of each action, and the next history."""
         output, cell = torch.lstm_cell(self._inputs(observation), history.chunk(2, 1), *self.memory.parameters())
-        return self.action_for(self.last(output)).repeat(1, self.actions), torch.cat([output, cell], 1)
+        return self.last(output).clamp(-1, 1).repeat(1, self.actions), torch.cat([output, cell], 1)
 
     def action_for(self, need: Tensor) -> Tensor:
         """The action for an estimated need."""
-        return (need + self.margin * (need - self.usual_need)).clamp(-1, 1)
+        return (need + self.margin * (need - self.usual_need).clamp(max=_WIDEST)).clamp(-1, 1)
 
     def _inputs(self, observations: Tensor) -> Tensor:
         velocity = observations[..., self.velocity]
@@ -135,7 +142,10 @@ class Imitation(BaseAlgorithm):
         torch.manual_seed(self.seed)
         (nominal := self.task.twin.rig()).reset(0)
         self._usual = _plants(nominal)
-        self.policy, self.teacher = Student(self.task.layout, self._recipe.width, self._recipe.margin), Teacher(self._start()[1].shape[1])
+        self.policy, self.teacher = (
+            Student(self.task.layout, self._recipe.width, self._recipe.margin),
+            Teacher(self._start()[1].shape[1]),
+        )
         self.optimizer = torch.optim.AdamW(self.policy.parameters(), betas=(0.9, 0.98))
 
     def _start(self) -> tuple[Tensor, Tensor]:
@@ -166,28 +176,27 @@ class Imitation(BaseAlgorithm):
 
     @torch.no_grad()
     def _drive(self, noise: float) -> tuple[Tensor, Tensor, Tensor]:
-        """A round under the policy, with an offset for each episode. Return the observations, masks and labels."""
+        """A round at the estimated needs, with noise and no margin. Return the observations, masks and labels."""
         first, hidden = self._start()
         history, offsets = torch.zeros(len(first), self.policy.history_size), noise * torch.randn(len(first), 1)
 
         def act(observations: Tensor) -> Tensor:
-            actions, history[:] = self.policy(observations, history)
+            actions, history[:] = self.policy.estimate(observations, history)
             return torch.clamp(actions + offsets, -1, 1)
 
         observations, running, successes = self._run(first, act)
         self.logger.record("rollout/success_rate", successes.float().mean().item())
-        return observations, running, self.teacher(hidden).clamp(-1, 1)[None]
+        return observations, running, self.teacher(hidden).clamp(-1, 1)[None] + _SURE
 
     def _imitate(self, left: float, observations: Tensor, running: Tensor, needs: Tensor) -> None:
         """Improve the policy on whole episodes, with this share of its training left."""
         recipe = self._recipe
         self.optimizer.param_groups[0]["lr"] = recipe.learning_rate * min(2 * left + 0.02, 1)
         self.policy.usual_need[:] = needs.median()
-        quantile = recipe.quantile * (1 - _EASIER_QUANTILE * left)
         for _ in range(math.ceil(recipe.epochs * self.task.size / _BATCH)):
             chosen = torch.randint(needs.shape[1], (_BATCH,))
             short = needs[:, chosen] - self.policy.sequence(observations[:, chosen])
-            loss = (torch.maximum(quantile * short, (quantile - 1) * short) * running[:, chosen]).mean()
+            loss = (torch.maximum(recipe.quantile * short, (recipe.quantile - 1) * short) * running[:, chosen]).mean()
             self.optimizer.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(self.policy.parameters(), 0.1)

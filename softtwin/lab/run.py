@@ -127,11 +127,12 @@ def run(
             stack.enter_context(task.record(out, overwrite, seed, controller=name_of(controller)))
             stack.callback(task.close)  # Ramp down before the file is finished, which takes a while.
         progress = stack.enter_context(tqdm(total=steps, desc="Running", unit="step", delay=1, disable=None))
+        counts_successes = task.score(task.robot).key == "success_rate"
         total, count, done, missed, review = 0.0, 0, 0, 0, Review(task)
         for channels in roll_out(task, agent, steps, seed, viewer):
             review.add(channels)
-            # An episode that the run cuts short is left out, because only its failures would be counted.
-            if steps - done + channels["step"][0, 0] > task.least_steps:
+            # A success rate leaves out an episode that the run cuts short, because it could only fail.
+            if not counts_successes or steps - done + channels["step"][0, 0] > task.least_steps:
                 samples = samples_of(task, channels)
                 total, count = total + float(samples.sum()), count + samples.size
             done += len(channels["time"])

@@ -139,7 +139,7 @@ def test_a_policy_trains_and_its_file_acts_as_it_did_in_training(tmp_path):
     assert light_and_rough < heavy_and_smooth
     export_policy(model, tmp_path / "grasp.onnx")
     policy, seen = Policy(tmp_path / "grasp.onnx", model.task), 0.3 * torch.randn(20, 2, 8)
-    expected = model.policy.action_for(model.policy.sequence(seen)).detach()
+    expected = model.policy.action_for(model.policy.sequence(seen).clamp(-1, 1)).detach()
     np.testing.assert_allclose([policy(each.numpy())[:, 0] for each in seen], expected, atol=1e-4)
 
 

@@ -59,7 +59,7 @@ class Grasp(TaskEnv):
             "width": 48,
             "learning_rate": 5e-3,
             "exploration": 0.08,
-            "quantile": 0.96,
+            "quantile": 0.975,
             "margin": 0.35,
         },
     }
