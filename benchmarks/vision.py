@@ -1,8 +1,7 @@
-"""The arm's estimators: accuracy beside the paper's network, the guard, a new build, and control. About 30 minutes."""
+"""The arm's estimators: accuracy beside the paper's network, the guard, a new build, and control. About 15 minutes."""
 
 import math
 import tempfile
-import time
 from contextlib import closing
 from itertools import count, product
 from pathlib import Path
@@ -47,21 +46,14 @@ def error(model, unseen):
     return "{rmse_deg:.3f} deg, {doubted_pct:.1f} % doubted".format(**evaluate(model, unseen))
 
 
-def one_build(folder):
-    learnt, unseen = data(folder / "one.h5", 10_000), data(folder / "one-test.h5", 2560, seed=1)
-    trained = train(learnt, folder / "one.onnx", epochs=10)
-    print(f"One build: {error(trained.out, unseen)}", flush=True)
-    return trained.out
-
-
-def changes(model, paper, unseen, every=1):
+def changes(model, paper, unseen):
     """Score both models under each change of picture, and count the samples that the first one's guard doubts.
 
     Every sample has its own build and counts by itself, although a rig averages three before it stops.
     """
     ours, theirs, rng = VisionEstimator(model), VisionEstimator(paper), np.random.default_rng(0)
     with FrameSet(unseen) as frames:
-        images, poses = frames.images[::every], frames.poses()[::every]
+        images, poses = frames.images[:], frames.poses()
     print(f"| {len(poses):,} samples each | Default | Paper | Doubted | Highest score |\n|---|---|---|---|---|")
     for name, change in CHANGES.items():
         pictures = np.concatenate([changed(part, change, rng) for part in np.array_split(images, len(images) // 16)])
@@ -135,10 +127,9 @@ def runtime(model, paper):
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        one_build(folder)
         learnt = data(folder / "train.h5", 69_000, randomize=True)
         unseen = data(folder / "test.h5", 6750, seed=1, randomize=True)  # With 16 changes, that is an hour at 30 Hz.
-        model = train(learnt, folder / "default.onnx", clock=time.process_time).out
+        model = train(learnt, folder / "default.onnx", epochs=13).out
         paper = train(learnt, folder / "paper.onnx", network="paper", recipe=PAPER_AT_ITS_BEST, seconds=3600).out
         changes(model, paper, unseen)
         hidden_flips(model, unseen)
