@@ -23,7 +23,7 @@ _MIN_UNEXPLAINED = 0.65
 """The least limit on the share of a thumbnail that the components leave unexplained. Noise leaves about 0.9."""
 _FLIP_RATIO = 2.5
 """How many times better a flipped thumbnail must be explained, for its camera to count as flipped."""
-_MIN_DISAGREEMENT, _DISAGREEMENT_MARGIN = math.radians(5), 6.5
+_MIN_DISAGREEMENT, _DISAGREEMENT_MARGIN = math.radians(8), 6.5
 """The least limit on the cameras' disagreement, and the limit as a multiple of its median on held-out samples."""
 
 
