@@ -106,7 +106,9 @@ def _backward(start: int, stop: int, frames: Images, pixels: NDArray[np.uint8], 
             for channel in range(pooled.shape[2]):
                 gradient, pixel = pooled[sample, cell, channel], pixels[sample, cell, channel]
                 if gradient != 0:
-                    _add_patch(frames[sample], int(np.intp(pixel[0])), int(np.intp(pixel[1])), gradient, each[sample, channel])
+                    _add_patch(
+                        frames[sample], int(np.intp(pixel[0])), int(np.intp(pixel[1])), gradient, each[sample, channel]
+                    )
     return 0
 
 
