@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from softtwin import checks
 from softtwin.errors import InvalidValueError, unknown
-from softtwin.parameters import Length, Parameters
 from softtwin.physics.beam.model import Beam
-from softtwin.physics.design.base import Design, mean_area
+from softtwin.physics.design.base import Design, checked_design, checked_length, joined, mean_area
 from softtwin.physics.design.half_round import HalfRound
 from softtwin.physics.design.pneunet import PneuNet
 from softtwin.physics.design.tube import Tube
 from softtwin.physics.gripper import Gripper
 from softtwin.physics.trunk.model import Trunk
+from softtwin.physics.trunk.segment import Segment
 
 Body = tuple[Design, float]
 """A design, and the length that is cast of it in m."""
@@ -24,43 +23,47 @@ _MEASURABLE = {"mass", "radius"}
 """The fields that a design gives, and that a measured value may replace."""
 
 
-class _Size(Parameters):
-    length: Length
-
-
 def bodies_of(designs: Any, lengths: Any) -> list[Body]:
     """Pair one design or several with one length or several."""
-    designs = list(designs) if isinstance(designs, list | tuple) else [designs]
-    lengths = [_Size(length=each).length for each in (lengths if np.ndim(lengths) else [lengths])]
-    if wrong := [type(each).__name__ for each in designs if not isinstance(each, Design)]:
-        raise InvalidValueError(f"a design must be a Tube, a HalfRound or a PneuNet, got a {wrong[0]}")
-    (count,) = checks.common_shape(design=(len(designs),), length=(len(lengths),))
-    return [(designs[k % len(designs)], lengths[k % len(lengths)]) for k in range(count)]
+    designs = [checked_design(each) for each in (designs if isinstance(designs, list | tuple) else [designs])]
+    lengths = [checked_length(each) for each in (lengths if np.ndim(lengths) else [lengths])]
+    if len(designs) == 1:
+        designs *= len(lengths)
+    elif len(lengths) == 1:
+        lengths *= len(designs)
+    elif len(designs) != len(lengths):
+        raise InvalidValueError(f"give one length, or one for each of the {len(designs)} designs; got {len(lengths)}")
+    return list(zip(designs, lengths, strict=True))
 
 
-def bodies_in(tables: Any) -> list[Body]:
-    """Read a file's `[design]` table, or its `[[design]]` tables."""
-    bodies = []
-    for table in tables if isinstance(tables, list) else [tables]:
+def bodies_in(tables: Any, twin: Any) -> list[Body]:
+    """Read the `[design]` table, or the `[[design]]` tables, of a file for this kind of twin."""
+    name, part = _mechanics(twin)
+    place = f"[{name}.finger]" if isinstance(part, Gripper) else f"[{name}]"
+    place, body = (f"[[{name}.segments]]", Segment) if isinstance(part, Trunk) else (place, Beam)
+    bodies, tables = [], tables if isinstance(tables, list) else [tables]
+    for number, table in enumerate(tables, start=1):
         try:
-            if not isinstance(table, Mapping) or not {"kind", "length"} <= table.keys():
-                raise InvalidValueError(f"it must be a table with a length and a kind: {', '.join(_KINDS)}")
+            if not isinstance(table, Mapping) or "kind" not in table:
+                raise InvalidValueError(f"it must be a table with a kind: {', '.join(_KINDS)}")
             values = dict(table)
             if (kind := str(values.pop("kind"))) not in _KINDS:
                 raise unknown("kind", kind, _KINDS)
-            length = _Size(length=values.pop("length")).length
+            if "length" not in values:
+                raise InvalidValueError("length is missing")
+            length = checked_length(values.pop("length"))
+            # A radius here is more likely a misnamed dimension, for which the design suggests its own keys.
+            if misplaced := [key for key in values if key in body.model_fields and key != "radius"]:
+                raise InvalidValueError(f"{misplaced[0]} belongs under {place}")
             bodies.append((_KINDS[kind](**values), length))
         except InvalidValueError as error:
-            raise InvalidValueError(f"design: {error}") from None
+            raise InvalidValueError(f"design{f' {number}' if len(tables) > 1 else ''}: {error}") from None
     return bodies
 
 
 def designed(default: Any, bodies: Sequence[Body], changes: Mapping[str, Any]) -> Any:
     """Return the twin `default` with these bodies' mechanics, chamber volume and pressure limit, and `changes`."""
-    parts = ((name, part) for name, part in default if isinstance(part, Beam | Gripper | Trunk))
-    name, part = next(parts, ("", None))
-    if part is None:
-        raise InvalidValueError(f"the {default.robot} robot is not made of beams or segments, so it takes no design")
+    name, part = _mechanics(default)
     if not bodies or (len(bodies) > 1 and not isinstance(part, Trunk)):
         raise InvalidValueError(f"give one design, or one for each segment of a trunk; got {len(bodies)}")
     own, tapers = _group(changes, name), [1.0]
@@ -91,6 +94,13 @@ def designed(default: Any, bodies: Sequence[Body], changes: Mapping[str, Any]) -
     return twin.replace(**{key: value for key, value in changes.items() if key != name})
 
 
+def _mechanics(twin: Any) -> tuple[str, Beam | Gripper | Trunk]:
+    for name, part in twin:
+        if isinstance(part, Beam | Gripper | Trunk):
+            return name, part
+    raise InvalidValueError(f"the {twin.robot} robot is not made of beams or segments, so it takes no design")
+
+
 def _group(changes: Mapping[str, Any], name: str) -> dict[str, Any]:
     if not isinstance(group := changes.get(name, {}), Mapping):
         raise InvalidValueError(f"beside a design, {name} must be a table of changes, got a {type(group).__name__}")
@@ -103,4 +113,4 @@ def _joined(fields: dict[str, Any], given: Mapping[str, Any], name: str) -> dict
         raise InvalidValueError(
             f"the design gives {', '.join(both)}: delete {'them' if both[1:] else 'it'} from {name}"
         )
-    return fields | dict(given)
+    return joined(fields, given)

@@ -71,7 +71,7 @@ class Twin(Parameters):
     def _from_values(cls, values: dict[str, Any]) -> Self:
         if "design" not in values or "design" in cls.model_fields:
             return super()._from_values(values)
-        return designed(cls(), bodies_in(values.pop("design")), values)  # type: ignore[call-arg]
+        return designed(cls(), bodies_in(values.pop("design"), cls()), values)  # type: ignore[call-arg]
 
     def rig(
         self,

@@ -24,6 +24,7 @@ inner_radius = "8 mm"
 wall = "2 mm"
 silicone = "Dragon Skin 10"
 """
+TWO_SEGMENTS = 'robot = "trunk"\n' + 2 * FILE.partition("\n")[2].replace("[design]", "[[design]]")
 
 
 @pytest.fixture
@@ -100,11 +101,30 @@ def test_a_silicone_gives_what_is_left_out():
         ({"silicone": "Dragonskin 30"}, "Did you mean 'Dragon Skin 30'"),
         ({"reinforced": False}, "working_pressure"),
         ({"reinforced": False, "working_pressure": 9e4}, "balloons"),
+        ({"reinforced": False, "working_pressure": 30}, 'did you mean "30 kPa"'),
+        ({"outer_radius": 10}, 'outer_radius is 10 m.*did you mean "10 mm"'),
     ],
 )
 def test_an_impossible_tube_is_refused(changes, message):
     with pytest.raises(InvalidValueError, match=message):
         TUBE.replace(**changes)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Beam.from_design(HALF, 70), 'did you mean "70 mm"'),
+        (lambda: Beam.from_design(HALF, 0.07, base_angle=-90), 'did you mean "-90 deg"'),
+        (lambda: Segment.from_design(HALF, 0.07, mass=12), 'did you mean "12 g"'),
+        (lambda: BendTwin.from_design(HALF, 0.07, beam={"mass": 12}), 'did you mean "12 g"'),
+        (lambda: Beam.from_design("70 mm", HALF), "a design must be"),
+        (lambda: Beam.from_design(PneuNet(**RUBBER), "4 mm"), "less than one chamber"),
+        (lambda: TrunkTwin.from_design([THREE] * 2, [0.1] * 3), "each of the 2 designs"),
+    ],
+)
+def test_a_slip_in_the_arguments_is_named(make, message):
+    with pytest.raises(InvalidValueError, match=message):
+        make()
 
 
 def test_a_files_design_fills_the_twin_and_limits_its_pressure(tmp_path):
@@ -126,8 +146,10 @@ def test_a_files_design_fills_the_twin_and_limits_its_pressure(tmp_path):
         (FILE.replace("half-round", "halfround"), "Did you mean 'half-round'"),
         (FILE.replace("bend", "arm"), "takes no design"),
         (BendTwin().to_toml() + FILE.partition("\n")[2], "delete them from beam"),
+        (FILE + 'base_angle = "90 deg"', r"base_angle belongs under \[beam\]"),
+        (TWO_SEGMENTS + "taper = 0.8", r"design 2: taper belongs under \[\[trunk.segments"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_faulty_design_table_is_named(text, message, tmp_path):
     with pytest.raises(InvalidValueError, match=message):
@@ -151,6 +173,12 @@ def test_a_trunk_takes_a_design_for_each_segment_and_a_gripper_one_for_all_finge
 def test_a_design_is_drawn(design):
     (axes,) = softtwin.plot(design).axes
     assert np.ptp(axes.get_ylim()) == pytest.approx(2e3 * design.section().radius, rel=0.25)
+
+
+def test_designs_are_drawn_side_by_side():
+    (axes,) = softtwin.plot({"tube": TUBE, "half": HALF}).axes
+    tube, _, half, _ = (patch.get_xy()[:, 0] for patch in axes.patches)
+    assert tube.max() < half.min() and np.ptp(half) == pytest.approx(20) and len(axes.get_legend().texts) == 2
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,13 +22,11 @@ from softtwin.physics.contact.result import Contact, Contacts
 from softtwin.physics.contact.solver import equilibrium_among, motion_among
 from softtwin.physics.curves import legendre
 from softtwin.physics.curves.spiral import Spiral
+from softtwin.physics.design.base import Design, checked_design, joined
 from softtwin.physics.material import Material
 from softtwin.physics.runs import Run, Source, State, flattened, resized
 from softtwin.physics.solvers.stepping import is_undamped
 from softtwin.units import Unit
-
-if TYPE_CHECKING:
-    from softtwin.physics.design.base import Design
 
 
 class Beam(Parameters):
@@ -61,12 +59,12 @@ class Beam(Parameters):
     material: Material = Material()
 
     @classmethod
-    def from_design(cls, design: "Design", length: float | str, **others: Any) -> Self:
+    def from_design(cls, design: Design, length: float | str, **others: Any) -> Self:
         """Make a first guess of a beam from its cross-section and material: a `Tube`, a `HalfRound` or a `PneuNet`.
 
         The design gives the radius, mass, stiffness and gain. `others` are further fields, or replace those.
         """
-        return cls(**design.beam_fields(length) | others)
+        return cls(**joined(checked_design(design).beam_fields(length), others))
 
     def equilibrium(
         self,

@@ -100,6 +100,11 @@ class Spiral:
         return self._modes.shape[:-1]
 
     @property
+    def tip(self) -> Array:
+        """The far end's position in m, of shape (..., 2)."""
+        return self.position(self.length)
+
+    @property
     def contacts(self) -> Contacts:
         """The forces of the obstacles that `equilibrium` or `simulate` was given, and where they act."""
         return (self._source and self._source.contacts) or Contacts.none(self.shape, 2)

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from pydantic import Field, model_validator
 from softtwin import checks
 from softtwin.checks import Array
 from softtwin.errors import InvalidValueError, unknown
-from softtwin.parameters import Parameters
+from softtwin.parameters import Length, Parameters, unit_of
 from softtwin.physics.design.silicones import SILICONES, Silicone
 from softtwin.units import Unit
 
@@ -20,6 +21,10 @@ INEXTENSIBLE = 100
 """How many times stiffer a strain-limiting layer is assumed to make a body in extension."""
 
 _LEAST_MODULUS = 1e3
+_WIDEST, _LONGEST = 0.5, 5.0
+"""The limits in m of a cross-section's dimensions and of a length. A size beyond them was meant in mm."""
+_MOST_MASS = 100
+"""How many times the design's mass a weighed one may be. A mass beyond that was meant in g."""
 
 
 class Section(NamedTuple):
@@ -71,7 +76,8 @@ class Design(Parameters):
     def rubber(self) -> Silicone:
         """The modulus and the density in use."""
         if self.silicone is not None and self.silicone not in SILICONES:
-            raise unknown("silicone", self.silicone, SILICONES)
+            error = unknown("silicone", self.silicone, SILICONES)
+            raise InvalidValueError(f"{error}. For another rubber, give its modulus and density instead")
         named = SILICONES.get(self.silicone or "", Silicone(0.0, 0.0))
         return Silicone(self.modulus or named.modulus, self.density or named.density)
 
@@ -85,7 +91,7 @@ class Design(Parameters):
 
     def chamber_volume(self, length: float | str) -> float:
         """Return the volume in m³ of one chamber of this length, at rest."""
-        return self.section().chamber_area * _metres(length)
+        return self.section().chamber_area * checked_length(length)
 
     def highest_pressure(self, length: float | str) -> float:
         """Return the pressure in Pa up to which the guess means anything.
@@ -96,11 +102,11 @@ class Design(Parameters):
         section = self.section()
         bending = section.moment / section.bending[1]
         stretch = section.force / section.axial + 2 * section.radius * bending
-        return self.rubber.modulus / max(bending * _metres(length) / (1.5 * math.pi), stretch / 0.5)
+        return self.rubber.modulus / max(bending * checked_length(length) / (1.5 * math.pi), stretch / 0.5)
 
     def beam_fields(self, length: float | str) -> dict[str, Any]:
         """Return the fields of a `Beam` of this length, which the first chamber bends."""
-        section, (modulus, density), length = self.section(), self.rubber, _metres(length)
+        section, (modulus, density), length = self.section(), self.rubber, checked_length(length)
         return {
             "length": length,
             "radius": section.radius,
@@ -135,6 +141,40 @@ class Design(Parameters):
             )
         return self
 
+    @model_validator(mode="after")
+    def _is_in_metres(self) -> Self:
+        for name, size in self:
+            if size and (unit := unit_of(type(self).model_fields[name])) and unit.si == "m":
+                _check_size(name, size, _WIDEST)
+        return self
+
+
+class _Size(Parameters):
+    length: Length
+
+
+def checked_length(length: Any) -> float:
+    """Return the length of a body in m, from a number or from text with a unit."""
+    metres = _Size(length=length).length
+    _check_size("length", metres, _LONGEST)
+    return metres
+
+
+def checked_design(design: Any) -> Design:
+    """Return `design`, if it is one."""
+    if not isinstance(design, Design):
+        raise InvalidValueError(f"a design must be a Tube(...), a HalfRound(...) or a PneuNet(...), got {design!r:.80}")
+    return design
+
+
+def joined(fields: dict[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the user's fields to a design's. It refuses a bare number that was plainly meant in degrees or in grams."""
+    limits = {"base_angle": (math.tau, "rad", "deg"), "mass": (_MOST_MASS * fields["mass"], "kg", "g")}
+    for name, (most, si, meant) in limits.items():
+        if isinstance(value := others.get(name), int | float) and abs(value) > most:
+            raise InvalidValueError(f'{name} = {value:g} would be in {si}: did you mean "{value:g} {meant}"?')
+    return fields | dict(others)
+
 
 def mean_area(taper: float) -> float:
     """Return the mean cross-section of a tapered body, as a fraction of that at its base."""
@@ -148,5 +188,8 @@ def arc(radius: float, center: tuple[float, float] = (0.0, 0.0), start: float = 
     return np.asarray(center + radius * np.column_stack([np.cos(angles), np.sin(angles)]))
 
 
-def _metres(length: float | str) -> float:
-    return checks.positive("length", Unit("m", "mm").parse(length) if isinstance(length, str) else length)
+def _check_size(name: str, metres: float, limit: float) -> None:
+    if metres >= limit:
+        raise InvalidValueError(
+            f'{name} is {metres:g} m, and a design takes less than {limit:g} m: did you mean "{metres:g} mm"?'
+        )

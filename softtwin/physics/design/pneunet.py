@@ -6,7 +6,7 @@ moment is the share of the pressure on a chamber's end wall that reaches the spi
 formulas' two constants were fitted to finite elements.
 """
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -71,6 +71,15 @@ class PneuNet(Design):
         chambers = [_box(x + wall, x + length - wall, self.floor, self.height - self.outer_wall) for x in starts]
         channel = _box(0, end, self.floor, self.floor + self.channel)
         return Drawing(rubber, [*chambers, channel], [np.array([(0, 0), (end, 0)])])
+
+    def beam_fields(self, length: float | str) -> dict[str, Any]:
+        """Return the fields of a `Beam` of this length, which is that of all the chambers and their gaps."""
+        fields = super().beam_fields(length)
+        if fields["length"] < self.chamber_length:
+            raise InvalidValueError(
+                f"a length of {1e3 * fields['length']:g} mm is less than one chamber: give that of the whole row"
+            )
+        return fields
 
     @model_validator(mode="after")
     def _can_be_cast(self) -> Self:

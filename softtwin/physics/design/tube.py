@@ -97,20 +97,27 @@ class Tube(Design):
     def _can_be_cast(self) -> Self:
         if self.bore_offset + self.bore_radius >= self.outer_radius * (1 - 1e-9):
             raise InvalidValueError(
-                "the bore breaks through the wall: bore_offset + bore_radius must be below outer_radius"
+                f"the bore breaks through the wall: bore_offset + bore_radius is "
+                f"{1e3 * (self.bore_offset + self.bore_radius):g} mm, and must be below the outer_radius of "
+                f"{1e3 * self.outer_radius:g} mm"
             )
-        if self.bores > 1 and self.bore_offset * math.sin(math.pi / self.bores) <= self.bore_radius:
+        if self.bores > 1 and (room := self.bore_offset * math.sin(math.pi / self.bores)) <= self.bore_radius:
             raise InvalidValueError(
-                f"the {self.bores} bores overlap: give a larger bore_offset or a smaller bore_radius"
+                f"the {self.bores} bores overlap: give a larger bore_offset, or a bore_radius below {1e3 * room:.3g} mm"
             )
         if self.reinforced != (self.working_pressure is None):
             raise InvalidValueError(
                 "give working_pressure together with reinforced=False: a plain tube bends only as its bore swells, so "
                 "its gain depends on the pressure"
             )
-        if self.working_pressure and self.working_pressure > _MOST_SWELLING * (limit := self._ballooning_pressure()):
+        pressure, limit = self.working_pressure, self._ballooning_pressure()
+        if pressure and pressure > _MOST_SWELLING * limit:
             raise InvalidValueError(
                 f"this plain tube balloons at about {limit / 1e3:.3g} kPa: working_pressure must be below "
                 f"{_MOST_SWELLING * limit / 1e3:.3g} kPa"
+            )
+        if pressure and pressure < 1e-3 * limit:
+            raise InvalidValueError(
+                f'a working_pressure of {pressure:g} Pa does not swell this tube: did you mean "{pressure:g} kPa"?'
             )
         return self

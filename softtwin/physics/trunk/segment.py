@@ -3,7 +3,7 @@
 import functools
 import math
 from itertools import accumulate
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
@@ -13,12 +13,10 @@ from softtwin.compiled import Batch
 from softtwin.errors import InvalidValueError
 from softtwin.parameters import Length, Mass, Parameters
 from softtwin.physics.curves import legendre
+from softtwin.physics.design.base import Design, checked_design, joined
 from softtwin.physics.runs import ROWS, State, resized
 from softtwin.physics.trunk.rod import RATE, RIGID, Node, Pair, Rod
 from softtwin.units import Unit
-
-if TYPE_CHECKING:
-    from softtwin.physics.design.base import Design
 
 PerChamber = float | tuple[float, ...]
 
@@ -70,12 +68,12 @@ class Segment(Parameters):
     """
 
     @classmethod
-    def from_design(cls, design: "Design", length: float | str, **others: Any) -> Self:
+    def from_design(cls, design: Design, length: float | str, **others: Any) -> Self:
         """Make a first guess of a segment from the cross-section at its base, such as a `Tube` with three bores.
 
         The design gives the radius, mass, stiffnesses, chambers and gains. `others` add to those or replace them.
         """
-        return cls(**design.segment_fields(length, others.get("taper", 1.0)) | others)
+        return cls(**joined(checked_design(design).segment_fields(length, others.get("taper", 1.0)), others))
 
     @model_validator(mode="after")
     def _gains_fit_the_chambers(self) -> Self:
