@@ -14,8 +14,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import softtwin
-from softtwin import Arm, Beam, Trunk, animate, fit_spiral, load_twin, plot
+from softtwin import Arm, Beam, Trunk, animate, fit_spiral, plot
+from softtwin.data.mapping import Mapping
 from softtwin.errors import FileError, InvalidValueError
+from softtwin.lab.importing.log import import_log
+from softtwin.lab.plotting.films import Player
+from softtwin.lab.plotting.scene import Scene
 from softtwin.physics import Capsule, Gripper, Plane, Segment, Sphere
 
 BEAM = Beam(radius=0.01, gravity=0)
@@ -59,7 +63,7 @@ def test_the_nearer_solid_hides_the_farther(gravity):
 
 @pytest.mark.parametrize("path", ROBOTS, ids=lambda path: path.stem)
 def test_a_twins_workspace_is_inside_the_axes(path):
-    (axes,) = plot(load_twin(path)).axes
+    (axes,) = plot(path).axes
     (cloud,) = [each for each in axes.collections if len(each.get_offsets()) > 100]
     for values, limits in zip(cloud.get_offsets().T, (axes.get_xlim(), axes.get_ylim()), strict=True):
         assert min(limits) < values.min() and values.max() < max(limits)
@@ -68,7 +72,7 @@ def test_a_twins_workspace_is_inside_the_axes(path):
 def test_a_motion_leaves_its_tips_path_and_a_batch_does_not():
     motion = BEAM.simulate(np.full((30, 2), [4e4, 8e4]), 0.02)
     paths = [line.get_xydata() for line in plot(motion[5:, 1]).axes[0].lines if len(line.get_xdata())]
-    np.testing.assert_allclose(paths, [1e3 * motion[5:, 1].position(BEAM.length)])
+    np.testing.assert_allclose(paths, [1e3 * motion[5:, 1].tip])
     assert not any(len(line.get_xdata()) for line in plot(motion[-1]).axes[0].lines)
 
 
@@ -116,6 +120,7 @@ def test_it_draws_into_the_callers_axes_with_legends_and_colour_bars():
         (BEAM, {"robot": Trunk()}, "not a shape of a Trunk"),
         (BEAM, {"values": [1, 2]}, "values must have shape"),
         (BEAM, {"view": "3d", "ax": Figure().add_subplot()}, "projection"),
+        ([BEAM, "run.h5"], {}, "others of its kind"),
         ([], {}, "from 1 to"),
     ],
 )
@@ -155,6 +160,43 @@ def test_a_recording_is_plotted_and_filmed(tmp_path):
     softtwin.run("BendTrack", seconds=1.0, out=tmp_path / "run.h5")
     assert plot(tmp_path / "run.h5").axes[0].get_ylabel() == "tip_angle (deg)"
     assert len(frames_of(animate(tmp_path / "run.h5", tmp_path / "run.mp4", speed=2).path)[0]) in (25, 26)
+
+
+def test_recordings_share_their_plots(tmp_path):
+    paths = {name: tmp_path / f"{name}.h5" for name in ("pi", "pi-ff")}
+    results = [softtwin.run("BendTrack", name, seconds=1.0, out=path) for name, path in paths.items()]
+    angle = plot(paths).axes[0]
+    assert [(line.get_color(), line.get_ls()) for line in angle.lines] == [
+        (color, style) for color in ("C0", "C1") for style in ("--", "-")
+    ]
+    np.testing.assert_array_equal(angle.lines[-1].get_ydata(), plot(paths["pi-ff"]).axes[0].lines[-1].get_ydata())
+    with pytest.raises(InvalidValueError, match="out="):
+        plot(results[0])
+
+
+def test_an_imported_log_is_filmed_on_the_given_robot(tmp_path):
+    (tmp_path / "log.csv").write_text("t,p,a\n" + "".join(f"{k / 50},{k},{90 + k / 10}\n" for k in range(20)))
+    columns = {"time": "t [s]", "pressure": "p [kPa]", "tip_angle": "a [deg]"}
+    import_log(tmp_path / "log.csv", tmp_path / "log.h5", Mapping(columns=columns))
+    with Image.open(animate(tmp_path / "log.h5", tmp_path / "a.gif", robot=Beam(base_angle="90 deg"))) as gif:
+        pixels = np.asarray(gif.convert("RGB")).astype(int)
+    rows, columns = np.nonzero(pixels[..., 2] - pixels[..., 0] > 100)
+    assert np.ptp(rows) > 5 * np.ptp(columns)
+    with pytest.raises(InvalidValueError, match="not 'arm'"):
+        animate(tmp_path / "log.h5", tmp_path / "b.gif", robot=Arm())
+
+
+def test_a_films_trail_passes_through_the_samples_that_it_leaves_out():
+    shapes = BEAM.equilibrium(np.linspace(0, 1e5, 21))
+    scene = Scene(shapes)
+    Player(scene, 0.02 * np.arange(21), np.array([0, 10, 20])).draw(1)
+    np.testing.assert_allclose(scene.stage.axes.lines[-1].get_xydata(), 1e3 * shapes[:11].tip)
+
+
+def test_values_colour_the_results_of_a_list():
+    axes, _ = plot([BEAM.equilibrium(each) for each in (0.0, 3e4, 6e4)], values=[0, 1, 4]).axes
+    colors = [patch.get_facecolor() for patch in axes.patches[::2]]
+    np.testing.assert_allclose(colors, matplotlib.colormaps["viridis"]([0, 0.25, 1]))
 
 
 def test_a_figure_shows_in_a_notebook_without_pyplot():

@@ -1,6 +1,7 @@
 """What a picture needs to know of a result: its solids, its tips, its times and which way is up."""
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,6 +29,16 @@ Mechanics = Beam | Arm | Trunk | Gripper
 _SLENDER = 0.01
 """The radius of a curve whose robot is not known, as a fraction of its length."""
 _WORKSPACE_POINTS = 1500
+_HINTS = {
+    "ndarray": ". For an array of the arm's poses, give robot=arm",
+    "RunResult": '. It holds only scores, so record the run with out="run.h5", and draw that file',
+}
+
+
+def spread(shape: tuple[int, ...], most: int) -> tuple[Any, ...]:
+    """Return an index of at most `most` members of a batch, evenly spread from its first to its last."""
+    size = math.prod(shape)
+    return np.unravel_index(np.linspace(0, size - 1, min(size, most)).round().astype(int), shape)
 
 
 def _no_points(index: Index) -> Array:
@@ -80,10 +91,9 @@ def bodies_of(result: Any, robot: Mechanics | Twin | None = None) -> Bodies:
     elif robot is not None:
         raise InvalidValueError(f"a {type(result).__name__} is not a shape of a {type(mechanics).__name__}")
     else:
-        hint = ". For an array of the arm's poses, give robot=arm" if isinstance(result, np.ndarray) else ""
         raise InvalidValueError(
             f"cannot draw a {type(result).__name__}: give a result of equilibrium, simulate or fit_spiral, a robot, a "
-            f"twin, an obstacle, a design or a recording{hint}"
+            f"twin, an obstacle, a design or a recording{_HINTS.get(type(result).__name__, '')}"
         )
     if 0 in bodies.shape:
         raise InvalidValueError(f"there is nothing to draw: the batch has the shape {bodies.shape}")

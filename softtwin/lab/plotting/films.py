@@ -3,7 +3,6 @@
 import base64
 import itertools
 import math
-import os
 import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,20 +12,21 @@ from typing import Any
 
 import imageio_ffmpeg
 import numpy as np
-from numpy.typing import NDArray
+from matplotlib.colors import to_rgb
+from numpy.typing import ArrayLike, NDArray
 from tqdm import tqdm
 
 from softtwin import checks
 from softtwin.checks import Array
-from softtwin.data import Recording
 from softtwin.errors import FileError, InvalidValueError
 from softtwin.files import FilePath, atomic, check_free
-from softtwin.lab.plotting.bodies import Bodies, Mechanics
+from softtwin.lab.plotting.bodies import Bodies, Mechanics, spread
 from softtwin.lab.plotting.recordings import film_recording, opened
-from softtwin.lab.plotting.scene import MOST_BODIES, PATH, Scene
+from softtwin.lab.plotting.scene import MOST_BODIES, MOST_TIPS, PATH, Scene, is_recording, loaded
 from softtwin.lab.plotting.stage import Backdrop
 from softtwin.physics.contact.obstacles import Obstacle
 from softtwin.sim import Twin
+from softtwin.sim.catalog import twin_of
 
 Frame = NDArray[np.uint8]
 
@@ -67,37 +67,44 @@ def animate(
     path: FilePath,
     dt: float | None = None,
     *,
-    robot: Mechanics | Twin | None = None,
+    robot: Mechanics | Twin | FilePath | None = None,
     obstacles: Sequence[Obstacle] | Obstacle = (),
     view: str | None = None,
     color: Any = None,
+    values: ArrayLike | None = None,
+    label: str | None = None,
     speed: float = 1.0,
     overwrite: bool = False,
 ) -> Film:
     """Write a motion as an MP4 or a GIF that plays in real time, and return a `Film`, which shows in a notebook.
 
-    A film has at most 50 frames a second, so it leaves out samples of a finer motion. `robot`, `obstacles`, `view` and
-    `color` are those of `plot`.
+    A film has at most 50 frames a second, so it leaves out samples of a finer motion. `obstacles`, `view`, `color`,
+    `values` and `label` are those of `plot`.
 
     Args:
         motion: a result of `simulate`; any batch of shapes, whose first axis then counts as time; a list or a dict of
             motions that are equally long; or a recording or its path.
         path: the file to write, which ends in .mp4 or .gif.
         dt: the time between samples, in s. A result of `simulate` and a recording know their own.
+        robot: as for `plot`. For a recording, it replaces the twin that the file holds. An imported log holds none.
         speed: how many times faster than real time it plays. Give 0.1 for slow motion.
         overwrite: whether to replace a file that exists.
     """
     suffix, speed = _suffix(path), checks.positive("speed", speed)
     dt = None if dt is None else checks.positive("dt", dt)
     check_free(path, overwrite)
-    if isinstance(motion, Recording | str | os.PathLike):
+    if is_recording(motion := loaded(motion)):
         with opened(motion) as recording:
             if dt is None and "time" not in recording:
                 raise InvalidValueError(f"{recording.path} has no times: give dt, the time between its rows in s")
             times = recording["time"][:] if dt is None else dt * np.arange(len(recording), dtype=float)
             rows, rate = _schedule(times, speed, suffix)
-            return write_film(path, film_recording(recording, rows), len(rows), rate, overwrite)
-    scene = Scene(motion, None, robot, obstacles, view, color, None)
+            twin = None if robot is None else twin_of(loaded(robot))
+            return write_film(path, film_recording(recording, rows, twin), len(rows), rate, overwrite)
+    scene = Scene(motion, None, robot, obstacles, view, color, values, label)
+    if color is None and values is None and len(scene.bodies) == 1 and (batch := scene.bodies[0].shape[1:]):
+        cycle = np.array([to_rgb(f"C{number}") for number in range(MOST_BODIES)])
+        scene.colors = [np.broadcast_to(np.resize(cycle, (*batch, 3)), scene.colors[0].shape)]
     times = _times(scene.bodies, dt)
     rows, rate = _schedule(times, speed, suffix)
     return write_film(path, _frames(scene, times, rows), len(rows), rate, overwrite)
@@ -131,9 +138,12 @@ def _suffix(path: FilePath) -> str:
 
 def _times(motions: list[Bodies], dt: float | None) -> Array:
     """Return the times of the samples that the motions share."""
-    if len(lengths := {each.shape[:1] for each in motions}) != 1 or () in lengths:
-        shapes = ", ".join(str(each.shape) for each in motions) or "no shapes"
-        raise InvalidValueError(f"a film needs shapes over time, as many for each motion, got the batch {shapes}")
+    if not motions or not all(each.shape for each in motions):
+        raise InvalidValueError("a film needs a result of simulate, or a batch of shapes. To draw one shape, use plot")
+    if len(lengths := sorted({each.shape[0] for each in motions})) > 1:
+        raise InvalidValueError(
+            f"the motions have from {lengths[0]} to {lengths[-1]} samples: cut them alike, as in motion[:{lengths[0]}]"
+        )
     if (robots := sum(math.prod(each.shape[1:]) for each in motions)) > MOST_BODIES:
         raise InvalidValueError(
             f"a film shows up to {MOST_BODIES} robots, got {robots:,}: index it, as in motion[:, 0]"
@@ -142,7 +152,7 @@ def _times(motions: list[Bodies], dt: float | None) -> Array:
         return dt * np.arange(1, motions[0].shape[0] + 1, dtype=float)
     known = [each.times for each in motions if each.times is not None]
     if not known:
-        raise InvalidValueError("these shapes have no times: give dt, the time between them in s")
+        raise InvalidValueError("these shapes have no times: give dt, the time between them in s, or use simulate")
     if not np.allclose(known, known[0]):
         raise InvalidValueError("the motions are sampled at different times: simulate them with the same dt")
     return known[0]
@@ -177,15 +187,17 @@ class Player:
     """Draws a scene's motions frame by frame. `rows` gives each frame's sample, and `trail` is the tips' in s."""
 
     def __init__(self, scene: Scene, times: Array, rows: NDArray[np.intp], trail: float = 2.0) -> None:
-        self._stage, self._times, self._rows, self._trail = scene.stage, times[rows], rows, trail
+        # A trail also passes through the samples that no frame shows.
+        self._samples = np.union1d(rows, spread((len(times),), MOST_TIPS)[0])
+        self._stage, self._times, self._rows, self._trail = scene.stage, times[self._samples], rows, trail
         self._robots = [
-            (bodies, at, color if len(scene.bodies) > 1 or not at else f"C{number}", bodies.tips((rows, *at)))
-            for bodies, color in zip(scene.bodies, scene.colors, strict=True)
-            for number, at in enumerate(np.ndindex(bodies.shape[1:]))
+            (bodies, at, colors, bodies.tips((self._samples, *at)))
+            for bodies, colors in zip(scene.bodies, scene.colors, strict=True)
+            for at in np.ndindex(bodies.shape[1:])
         ]
         forces = []
         for bodies, at, _, tips in self._robots:
-            extremes = rows[np.ravel([tips.argmin(axis=0), tips.argmax(axis=0)])]
+            extremes = self._samples[np.ravel([tips.argmin(axis=0), tips.argmax(axis=0)])]
             for row in np.union1d(rows[:: 1 + len(rows) // 60], extremes):
                 scene.stage.include(np.array([solid.bounds() for solid in bodies.solids((row, *at))]))
             forces += [bodies.forces((row, *at)) for row in rows]
@@ -195,10 +207,12 @@ class Player:
     def draw(self, frame: int) -> None:
         """Add the bodies, trails, markers and forces of one frame to the stage."""
         stage, row = self._stage, self._rows[frame]
-        recent = abs(self._times[: frame + 1] - self._times[frame]) <= self._trail
-        for bodies, at, color, tips in self._robots:
+        now = np.searchsorted(self._samples, row)
+        recent = abs(self._times[: now + 1] - self._times[now]) <= self._trail
+        for bodies, at, colors, tips in self._robots:
+            color = colors[(row, *at)]
             stage.solids(bodies.solids((row, *at)), color)
-            for trail in np.moveaxis(tips[: frame + 1][recent], 1, 0):
-                stage.line(trail, color=PATH if len(self._robots) == 1 else color, lw=1.1)
+            for trail in np.moveaxis(tips[: now + 1][recent], 1, 0):
+                stage.line(trail, color=PATH if len(self._robots) == 1 else 0.8 * color, lw=1.1)
             stage.markers(bodies.markers((row, *at)), color)
             stage.arrows(bodies.forces((row, *at)), self._scale)

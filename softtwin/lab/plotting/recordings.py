@@ -1,23 +1,28 @@
 """A recording's traces over time, and its frames: the robot's sketch beside what its cameras saw."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
+from softtwin.checks import Array
 from softtwin.data import Recording
 from softtwin.data.recording import Arrays
 from softtwin.envs.drawing import SIZE, Sketch, sketch_of
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
+from softtwin.lab.plotting.scene import Named
 from softtwin.lab.reports.plots import legend_above, literal, stacked_panels
-from softtwin.lab.view.traces import color_of, traces
+from softtwin.lab.view.traces import Traces, color_of, traces
 from softtwin.registry import find_robot, is_robot
 from softtwin.sim import Twin
 from softtwin.sim.catalog import sensor_of, twin_from_text
@@ -25,7 +30,7 @@ from softtwin.sim.catalog import sensor_of, twin_from_text
 MOST_POINTS = 10_000
 """The most rows that a line shows."""
 
-_MOST_LABELS = 4
+_MOST_LABELS, _LEGEND_COLUMNS = 9, 5
 
 
 def opened(recording: Recording | FilePath) -> AbstractContextManager[Recording]:
@@ -39,41 +44,84 @@ def stored_twin(recording: Recording) -> Twin | None:
     return twin_from_text(header.parameters, recording.path) if is_robot(header.robot) else None
 
 
-def plot_recording(source: Recording | FilePath, axes: Any = None) -> Figure:
-    """Plot each axis of a recording's pose, and each other quantity, over time."""
-    with opened(source) as recording:
-        rows = np.s_[: len(recording) : math.ceil(len(recording) / MOST_POINTS) or 1]
-        names = [name for name in recording.units if recording[name].dtype.kind in "biuf" and recording[name].ndim < 3]
-        channels = {"time": np.arange(len(recording))[rows]} | {name: recording[name][rows] for name in names}
-        if not len(recording) or (figure := plot_traces(recording, channels, axes)) is None:
-            raise InvalidValueError(f"{recording.path} has no poses, pressures or other quantities to plot")
-        return figure
+class _Traces(NamedTuple):
+    """A recording's plots. The times and the lines have a NaN between episodes, so that no line joins two."""
+
+    plots: Traces
+    times: Array
+    timed: bool
+
+    def draw(self, axes: Axes, values: Array, color: str, dashed: bool = False) -> Any:
+        style = "." if not self.timed else "--" if dashed else "-"
+        return axes.plot(self.times, values, style, color=color, lw=1, ms=3)[0]
 
 
-def plot_traces(recording: Recording, channels: Arrays, axes: Any = None) -> Figure | None:
-    """Plot some rows of a recording, if they hold anything to plot. Fewer `axes` than plots take the first ones."""
-    plots = traces(recording.header.robot, recording.units, channels)
-    if not (plots := {title: lines for title, lines in plots.items() if np.any(list(lines.values()))}):
-        return None
-    timed = "time" in recording
-    # A gap between episodes keeps the lines from joining across a reset.
+def plot_recordings(named: Named, axes: Any = None) -> Figure:
+    """Plot each axis of the pose, and each other quantity, over time. Several recordings share those plots."""
+    found = []
+    for name, source in named:
+        with opened(source) as recording:
+            rows = np.s_[: len(recording) : math.ceil(len(recording) / MOST_POINTS) or 1]
+            keys = [key for key in recording.units if recording[key].dtype.kind in "biuf" and recording[key].ndim < 3]
+            channels = {"time": np.arange(len(recording))[rows]} | {key: recording[key][rows] for key in keys}
+            if not len(recording) or not (own := _traces(recording, channels)).plots:
+                raise InvalidValueError(f"{recording.path} has no poses, pressures or other quantities to plot")
+            found.append((name or literal(Path(recording.path).name), own))
+    return _plot_one(own, axes) if len(found) == 1 else _plot_several(found, axes)
+
+
+def plot_traces(recording: Recording, channels: Arrays) -> Figure | None:
+    """Plot some rows of a recording, if they hold anything to plot."""
+    found = _traces(recording, channels)
+    return _plot_one(found, None) if found.plots else None
+
+
+def _traces(recording: Recording, channels: Arrays) -> _Traces:
     starts = np.flatnonzero(np.diff(channels.get("episode", [0]))) + 1
     starts = starts if 4 * len(starts) < len(channels["time"]) else starts[:0]
-    times = np.insert(channels["time"].astype(float), starts, np.nan)
-    if axes is None:
-        _, axes = stacked_panels(len(plots))
-    axes = np.ravel(axes)[: len(plots)]
-    for each, (title, lines) in zip(axes, plots.items(), strict=False):
-        style = "-" if timed else "."
-        drawn = [
-            each.plot(times, np.insert(values, starts, np.nan), style, color=color_of(label, position), lw=1, ms=3)[0]
-            for position, (label, values) in enumerate(lines.items())
-        ]
+    plots = {
+        title: {label: np.insert(values, starts, np.nan) for label, values in lines.items()}
+        for title, lines in traces(recording.header.robot, recording.units, channels).items()
+        if np.any(list(lines.values()))
+    }
+    return _Traces(plots, np.insert(channels["time"].astype(float), starts, np.nan), "time" in recording)
+
+
+def _labelled(axes: Any, titles: Sequence[str], timed: bool) -> dict[str, Any]:
+    """Return new or given axes by their plots' titles. Fewer axes than plots take the first ones."""
+    axes = np.ravel(stacked_panels(len(titles))[1] if axes is None else axes)[: len(titles)]
+    if not len(axes) or not all(isinstance(each, Axes) for each in axes):
+        raise InvalidValueError("ax must be Matplotlib axes, or a list of them with one for each plot")
+    for each, title in zip(axes, titles, strict=False):
         each.set_ylabel(title, parse_math=False)
-        if 1 < len(lines) <= _MOST_LABELS:
-            legend_above(each, drawn, [literal(label) for label in lines], ncols=_MOST_LABELS)
     axes[-1].set_xlabel("time (s)" if timed else "row")
-    figure: Figure = axes[0].figure.figure
+    return dict(zip(titles, axes, strict=False))
+
+
+def _plot_one(found: _Traces, axes: Any) -> Figure:
+    for title, each in _labelled(axes, list(found.plots), found.timed).items():
+        lines = found.plots[title]
+        drawn = [found.draw(each, lines[label], color_of(label, position)) for position, label in enumerate(lines)]
+        if 1 < len(lines) <= _MOST_LABELS:
+            legend_above(each, drawn, [literal(label) for label in lines], ncols=_LEGEND_COLUMNS)
+    figure: Figure = each.figure.figure
+    return figure
+
+
+def _plot_several(found: list[tuple[str, _Traces]], axes: Any) -> Figure:
+    """Give each recording one colour. Its reference is dashed, and its true pose stands for the measured one."""
+    if len({own.timed for _, own in found}) > 1:
+        raise InvalidValueError("only some of these recordings have times, so they cannot share a plot")
+    titles = list(dict.fromkeys(title for _, own in found for title in own.plots))
+    panels = _labelled(axes, titles, found[0][1].timed)
+    for number, (_, own) in enumerate(found):
+        for title, each in panels.items():
+            for label, values in (lines := own.plots.get(title, {})).items():
+                if label != "measured" or "true" not in lines:
+                    own.draw(each, values, f"C{number}", dashed=label == "reference")
+    swatches = [Line2D([], [], color=f"C{number}") for number in range(len(found))]
+    legend_above(panels[titles[0]], swatches, [name for name, _ in found], ncols=_LEGEND_COLUMNS)
+    figure: Figure = each.figure.figure
     return figure
 
 
@@ -82,11 +130,13 @@ def can_film(recording: Recording) -> bool:
     return "images" in recording or _pose_channel(recording) is not None
 
 
-def film_recording(recording: Recording, rows: Iterable[int]) -> Iterator[NDArray[np.uint8]]:
-    """Yield an RGB frame for each row. Where the pose is missing, the robot's part of the frame says so."""
+def film_recording(recording: Recording, rows: Iterable[int], twin: Twin | None = None) -> Iterator[NDArray[np.uint8]]:
+    """Yield an RGB frame for each row, of `twin` or else of the recording's own. The frame says what is missing."""
     if not can_film(recording):
         raise InvalidValueError(f"{recording.path} has neither the poses of a known robot nor images to show")
-    twin, poses = stored_twin(recording), _pose_channel(recording)
+    if twin and twin.robot != recording.header.robot:
+        raise InvalidValueError(f"{recording.path} is of the robot {recording.header.robot!r}, not {twin.robot!r}")
+    twin, poses = twin or stored_twin(recording), _pose_channel(recording)
     robot = find_robot(recording.header.robot) if poses else None
     rig, described = SimpleNamespace(spec=SimpleNamespace(twin=twin)), twin or (robot and robot.default_twin())
     for row in rows:
@@ -97,6 +147,8 @@ def film_recording(recording: Recording, rows: Iterable[int]) -> Iterator[NDArra
                 sketch = sketch_of(robot, described, rig, 0, *sensor_of(twin).to_body(pair))
             else:
                 (sketch := Sketch((0, 0), 1)).text("no pose", SIZE // 2 - 25, SIZE // 2)
+            if twin is None:
+                sketch.text("drawn as the default robot: the file has no twin", 10, SIZE - 10)
             parts.insert(0, sketch.pixels)
         frame = np.hstack(parts)
         stamp = f"{recording['time'][row]:.2f} s" if "time" in recording else f"row {row}"

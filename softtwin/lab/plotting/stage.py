@@ -34,6 +34,8 @@ def new_axes(projection: str | None = None) -> Axes:
     if projection:
         axes.set_proj_type("ortho")  # type: ignore[attr-defined]
         axes.tick_params(pad=0, grid_color="#dfe2e6", grid_linewidth=0.6)
+        axes.tick_params("z", pad=4)  # type: ignore[arg-type]
+        axes.zaxis.labelpad = 8  # type: ignore[attr-defined]
         for name in "xyz":
             getattr(axes, f"{name}axis").set_pane_color("#f7f8fa")
     else:
@@ -73,6 +75,21 @@ class Stage:
         if not (found or self._flat):
             self.axes.add_artist(self.surfaces)
 
+    @property
+    def figure(self) -> Figure:
+        """The whole figure, even if the axes are in a part of one."""
+        figure: Figure = self.axes.figure.figure
+        return figure
+
+    def swatch(self, name: str | None, color: Any) -> Any:
+        """Enter a body in the legend, and return its colour. Without a `color`, it takes the next of the axes'."""
+        return self.axes.plot(*np.empty((len(self._columns), 0)), color=color, lw=4, label=name)[0].get_color()
+
+    def legend(self) -> None:
+        """Add the legend: above new axes, and where there is room in the caller's."""
+        above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 3} if self.is_new else {}
+        self.axes.legend(frameon=False, fontsize="small", handlelength=1.2, columnspacing=1.2, **above)
+
     def include(self, points: Array) -> None:
         """Make room for these points."""
         if (points := points.reshape(-1, 3)).size:
@@ -111,9 +128,10 @@ class Stage:
             self.line(points, ls="", marker="o", ms=4, mfc="white", color=0.6 * np.array(to_rgb(color)))
 
     def dots(self, points: Array, **style: Any) -> None:
-        """Draw a cloud of points behind the solids."""
+        """Draw a cloud of points: over flat bodies, and behind shaded ones."""
         self.include(points)
-        self.axes.scatter(*self._placed(points).T, linewidths=0, zorder=1.5, rasterized=len(points) > 5000, **style)
+        style["zorder"] = 2.5 if self._flat else 1.5
+        self.axes.scatter(*self._placed(points).T, linewidths=0, rasterized=len(points) > 5000, **style)
 
     def obstacles(self, obstacles: Obstacles) -> None:
         """Draw obstacles. Planes wait for `finish`, which knows how much of them is in view."""
@@ -142,7 +160,7 @@ class Stage:
         for foot, normal in feet:
             self._draw_wall(foot, normal, size)
         low, high = MM * np.min(self._corners, axis=0), MM * np.max(self._corners, axis=0)
-        margin = np.maximum(0.04 * MM * size, (0.4 * (high - low).max() - (high - low)) / 2)
+        margin = np.maximum(0.04 * MM * size, ((0.4 if self._plane else 0.55) * (high - low).max() - (high - low)) / 2)
         limits = np.array([low - margin, high + margin])[:, self._columns]
         for name, column in zip("xyz", self._columns, strict=False):
             getattr(self.axes, f"set_{name}label")(f"{'xyz'[column]} (mm)")
@@ -194,13 +212,14 @@ class Stage:
             # Two axes are turned over, so that the frame stays right-handed.
             getattr(axes, f"set_{name}lim")(ends[::-1] if self._hangs and name != "x" else ends)
             getattr(axes, f"{name}axis").set_major_locator(
-                MaxNLocator(max(2, round(5 * span / spans.max())), steps=[1, 2, 5, 10], min_n_ticks=1)
+                MaxNLocator(max(3, round(5 * span / spans.max())), steps=[1, 2, 5, 10], min_n_ticks=2)
             )
         if self._planar and self.is_new:
             axes.view_init(20, 25, vertical_axis="y")
         elif self.is_new:
             axes.view_init(20, -60)
-        axes.set_box_aspect(spans, zoom=0.88)
+        # Matplotlib fixes the box's diagonal, so a tall box must shrink to leave room for its labels.
+        axes.set_box_aspect(spans, zoom=min(0.88, 0.63 * np.linalg.norm(spans) / spans.max()))
         axes.computed_zorder = False
 
 
