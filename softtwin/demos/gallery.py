@@ -1,22 +1,21 @@
 """The film of all four robots that opens the demo's report. The README's docs/demo.gif is a copy of it."""
 
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from softtwin.agents import controller_for
 from softtwin.checks import Array
-from softtwin.envs import open_task
+from softtwin.demos.episodes import played
 from softtwin.lab.plotting.films import Player, write_film
 from softtwin.lab.plotting.scene import Scene
 from softtwin.lab.plotting.stage import Backdrop
 from softtwin.lab.reports.html import Picture
 from softtwin.physics import Beam, Gripper, Sphere
 from softtwin.physics.runs import resized
+from softtwin.registry import Task
 from softtwin.rig import STEP
 from softtwin.robots import arm, trunk
 from softtwin.sim import ArmTwin, TrunkTwin
@@ -77,7 +76,7 @@ def _arm(axes: Any) -> Scene:
     def eight(time: Array) -> Array:
         return np.radians(np.stack([11 * np.sin(2 * _RATE * time), 22 * np.sin(_RATE * time)], axis=-1))
 
-    poses = _followed(arm.TRACK.id, eight, lambda task: task.reading.true_pose[0])
+    poses = _followed(arm.TRACK, eight, lambda task: task.reading.true_pose[0])
     scene = Scene(poses, axes, robot=ArmTwin(), color=_BLUE)
     scene.stage.line(ArmTwin().arm.tip(eight(_TIMES)), color="#c3c7cd", lw=1)
     return scene
@@ -90,7 +89,7 @@ def _trunk(axes: Any) -> Scene:
         tip = 0.105 * np.exp(1j * _RATE * time) + 0.04 * np.exp(-2j * _RATE * time)
         return np.stack([tip.real, tip.imag, 0.325 - 2.2 * abs(tip) ** 2], axis=-1)
 
-    modes = _followed(trunk.TRACK.id, flower, lambda task: task.rig.shape().modes[0])
+    modes = _followed(trunk.TRACK, flower, lambda task: task.rig.shape().modes[0])
     scene = Scene(body.backbone(modes), axes, robot=body, color=_BLUE)
     scene.stage.line(flower(_TIMES), color="#c3c7cd", lw=1)
     return scene
@@ -107,12 +106,7 @@ def _gripper(axes: Any) -> Scene:
     return Scene(gripper.shape(np.stack(fingers, axis=1)), axes, obstacles=Sphere(center, radius), color=_BLUE)
 
 
-def _followed(task_id: str, reference: Callable[[Array], Array], read: Callable[[Any], Array]) -> Array:
+def _followed(task: Task, reference: Callable[[Array], Array], read: Callable[[Any], Array]) -> Array:
     """Run MPC on a reference, and return what `read` takes from the task after each step."""
-    with closing(open_task(task_id, reference=reference, episode_seconds=_TIMES[-1] + 1)) as task:
-        controller, (observations, _) = controller_for("mpc", task), task.reset(0)
-        samples = []
-        for _ in _TIMES:
-            observations, _, _ = task.step(controller(observations))
-            samples.append(np.array(read(task)))
-    return np.array(samples)
+    steps = played(task, "mpc", 0, len(_TIMES), reference=reference, episode_seconds=_TIMES[-1] + 1)
+    return np.array([np.array(read(opened)) for opened in steps])

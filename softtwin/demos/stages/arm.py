@@ -1,24 +1,21 @@
 """The demo's stage for the arm's cameras: what they see, an estimator, and control by vision."""
 
 import tempfile
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.stats import binned_statistic_2d
 
-from softtwin.agents import pi_for
 from softtwin.agents.vision import VisionEstimator
 from softtwin.agents.vision.frames import CAMERA_NAMES, FrameSet
 from softtwin.checks import Array
 from softtwin.data import Recording
-from softtwin.envs import open_task
+from softtwin.demos.episodes import arm_angles, played
 from softtwin.errors import MissingExtraError
 from softtwin.lab.reports.html import Picture, Section, Table
 from softtwin.lab.reports.plots import panels
 from softtwin.lab.run import run
-from softtwin.rig import STEP
 from softtwin.robots import arm
 from softtwin.robots.arm.collect import GRID, collect
 from softtwin.robots.arm.evaluate import estimates, rmse_deg
@@ -115,14 +112,11 @@ def _error_map(poses: Array, errors: Array) -> Picture:
 
 def _estimation_plot(estimator: VisionEstimator, seed: int) -> Picture:
     """Plot the paper's Figure 8: the estimator's output while motion capture closes the loop."""
-    rows, ages = [], []
+    rows, ages, twin = [], [], ArmTwin()
     for kind in ("steps", "ramps"):
-        with closing(open_task(arm.TRACK.id, 1, ArmTwin().filmed(1, Randomization()), reference=kind)) as tracking:
-            controller, (observations, _) = pi_for(tracking), tracking.reset(seed)
-            for _ in range(tracking.episode_steps):
-                observations, _, info = tracking.step(controller(observations))
-                rows.append([estimator(tracking.reading.images)[0], info["true_pose"][0]])
-                ages.append(np.asarray(tracking.reading.images_age))
+        for task in played(arm.TRACK, "pi", seed, rig=twin.filmed(1, Randomization()), reference=kind):
+            rows.append(np.array([estimator(task.reading.images)[0], np.asarray(task.reading.true_pose)[0]]))
+            ages.append(np.array(task.reading.images_age))
     estimated, true = np.swapaxes(rows, 0, 1)
     return _traces(
         [estimated, true],
@@ -138,11 +132,5 @@ def _control_plot(path: Path) -> Picture:
 
 
 def _traces(poses: list[Array], caption: str) -> Picture:
-    figure, axes = panels(2, height=4.2, sharex=True)
-    for axis, (each, name) in enumerate(zip(axes, "αβ", strict=True)):
-        for pose, (label, style) in zip(poses, _LINES.items(), strict=False):
-            each.plot(STEP * np.arange(1, len(pose) + 1), np.degrees(pose[:, axis]), label=label, lw=1.3, **style)
-        each.set_ylabel(f"{name} (°)")
-    axes[-1].set_xlabel("time (s)")
-    axes[0].legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False)
-    return Picture.of_figure(figure, caption)
+    lines = {label: (pose, style | {"lw": 1.3}) for pose, (label, style) in zip(poses, _LINES.items(), strict=False)}
+    return arm_angles(lines, caption)

@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
-from softtwin.demos.stages.tracking import film
+from softtwin.demos.episodes import FRAME_SECONDS, film
 from softtwin.errors import MissingExtraError
 from softtwin.lab.reports.html import Picture, Section, Table
 from softtwin.lab.run import run
-from softtwin.rig import STEP
 from softtwin.robots import gripper
 
 _TITLE = "The gripper closes and grasps"
-_OBJECTS, _SHARES, _STEPS_PER_FRAME = 16, (0.25, 0.5, 1.0), 4
+_OBJECTS, _SHARES = 16, (0.25, 0.5, 1.0)
 
 
 def grasping(folder: Path, seed: int) -> Section:
@@ -18,10 +17,10 @@ def grasping(folder: Path, seed: int) -> Section:
     tracked = run(gripper.TRACK.id, "pi-ff", seconds=10.0, seed=seed, out=folder / "gripper-run.h5")
     free = f"The gripper's three fingers share one air line, and track a bend within {tracked.rmse_deg:.2f}° RMS."
     try:
-        frames = film(gripper.GRASP, "constant", seed, _STEPS_PER_FRAME)
+        frames = film(gripper.GRASP, "constant", seed)
     except MissingExtraError as error:
-        frames = film(gripper.TRACK, "pi-ff", seed, _STEPS_PER_FRAME, reference="ramps")
-        picture = Picture.of_frames(frames, _STEPS_PER_FRAME * STEP, "Ramps, in real time. Orange is the reference.")
+        frames = film(gripper.TRACK, "pi-ff", seed, reference="ramps")
+        picture = Picture.of_frames(frames, FRAME_SECONDS, "Ramps, in real time. Orange is the reference.")
         skipped = f"Grasping is skipped: {error}"
         return Section(_TITLE, [free, picture, skipped], f"{free} {skipped}")
     rows, seconds = [], gripper.GRASP.env.settings.episode_seconds
@@ -37,7 +36,7 @@ def grasping(folder: Path, seed: int) -> Section:
             free,
             "In MuJoCo it closes on an object of unknown size, mass and friction. The support then sinks, and the palm "
             "shakes. More pressure squeezes harder, and the task is to hold the object with the least squeeze.",
-            Picture.of_frames(frames, _STEPS_PER_FRAME * STEP, "One grasp at full pressure, in real time."),
+            Picture.of_frames(frames, FRAME_SECONDS, "One grasp at full pressure, in real time."),
             Table(["Constant pressure, of the highest", "Held", "Objects", "Mean squeeze"], rows),
             "softtwin train policy Grasp learns to choose the pressure from the fingers' bends.",
         ],

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from softtwin.data import Recording
+from softtwin.demos.episodes import arm_angles
 from softtwin.errors import RigError
 from softtwin.hw.board.toolchain import host_library
 from softtwin.hw.virtual import VirtualRig
-from softtwin.lab.reports.html import Picture, Section, Table
-from softtwin.lab.reports.plots import panels
+from softtwin.lab.reports.html import Section, Table
 from softtwin.lab.run import run
 from softtwin.robots import arm
 
@@ -31,24 +31,16 @@ def on_the_rig(folder: Path, seed: int) -> Section:
     host_library()  # Without a C compiler, fail before doing any work.
     model = folder / "vision.onnx"
     estimator = model if model.exists() else None
-    figure, axes = panels(len(arm.ROBOT.axes), height=4.2, sharex=True)
-    rows, poses = [], []
+    rows, lines = [], {}
     for rig, style in _RIGS.items():
         path = folder / f"arm-on-{rig}.h5"
         result = run(arm.TRACK.id, "pi", rig, _SECONDS, seed, path, estimator=estimator, reference="ramps")
         rows.append([f'rig="{rig}"', f"{result.rmse_deg:.2f}°", path.name])
         with Recording(path) as recording:
-            time, reference = recording["time"][:], np.degrees(recording["reference"][:])
-            poses.append(np.degrees(recording["true_pose"][:]))
-        for each, angle in zip(axes, poses[-1].T, strict=True):
-            each.plot(time, angle, label=rig, **style)
-    for each, name, wanted in zip(axes, arm.ROBOT.axes, reference.T, strict=True):
-        each.plot(time, wanted, color="C1", linewidth=1.2, label="reference", zorder=1)
-        each.set_ylabel(f"{name} (°)")
-    axes[-1].set_xlabel("time (s)")
-    axes[0].legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False)
+            lines[rig], reference = (recording["true_pose"][:], style), recording["reference"][:]
+    lines["reference"] = reference, {"color": "C1", "linewidth": 1.2, "zorder": 1}
     sensor = "the vision estimator" if estimator else "the pose sensor"
-    difference = np.sqrt(np.mean((poses[0] - poses[1]) ** 2))
+    difference = np.degrees(np.sqrt(np.mean((lines["twin"][0] - lines["virtual"][0]) ** 2)))
     faults = [[text, *_inject(name)] for name, text in _FAULTS.items()]
     return Section(
         "Run the same code on a rig",
@@ -56,7 +48,7 @@ def on_the_rig(folder: Path, seed: int) -> Section:
             f"PI control on {sensor} runs twice, with only the argument rig changed. The virtual rig is the real "
             "serial driver and the firmware's C core, with the twin as their plant. No hardware is involved.",
             Table(["Rig", "RMS tracking error", "Recording"], rows),
-            Picture.of_figure(figure, f"The two runs are {difference:.3f}° RMS apart (simulated)."),
+            arm_angles(lines, f"The two runs are {difference:.3f}° RMS apart (simulated)."),
             "A fault vents the rig, and the error names its cause.",
             Table(["Fault", "Told to vent after", "Error"], faults),
         ],

@@ -1,28 +1,23 @@
 """The demo's stages for the bending actuator and the arm under PI control, and a data set of randomised twins."""
 
-from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from softtwin.agents import controller_for
 from softtwin.checks import Array
 from softtwin.data import Recording
-from softtwin.envs import open_task
-from softtwin.envs.drawing import draw
+from softtwin.demos.episodes import FRAME_SECONDS, film
 from softtwin.envs.references import KINDS
 from softtwin.envs.tracking import squared_errors
+from softtwin.lab.plotting import plot
 from softtwin.lab.reports.html import Picture, Section, Table
-from softtwin.lab.reports.plots import panels, tracking_plot
+from softtwin.lab.reports.plots import panels, stacked_panels
 from softtwin.lab.run import run
-from softtwin.registry import Task
-from softtwin.rig import STEP
+from softtwin.registry import Task, find_robot
 from softtwin.robots import arm, bend
 
 _ROBOTS = {"Bending actuator": bend.TRACK, "Spherical arm": arm.TRACK}
 _EPISODES = 96
-_STEPS_PER_FRAME = 3
 
 
 def closed_loop(folder: Path, seed: int) -> Section:
@@ -32,9 +27,10 @@ def closed_loop(folder: Path, seed: int) -> Section:
         path = folder / f"{task.robot}-run.h5"
         result = run(task.id, "pi-ff", seed=seed, out=path)
         rows.append([name, f"{result.seconds:g} s", f"{result.rmse_deg:.2f}°", path.name])
-        with Recording(path) as recording:
-            plots.append(Picture.of_figure(tracking_plot(recording), f"{name}: three episodes of 10 s."))
-    films = (film(task, "pi-ff", seed, _STEPS_PER_FRAME, reference="ramps") for task in _ROBOTS.values())
+        figure, axes = stacked_panels(len(find_robot(task.robot).axes) + 1)
+        plot(path, ax=axes)
+        plots.append(Picture.of_figure(figure, f"{name}: three episodes of 10 s."))
+    films = (film(task, "pi-ff", seed, reference="ramps") for task in _ROBOTS.values())
     frames = [np.hstack(pair) for pair in zip(*films, strict=True)]
     return Section(
         "The actuator and the arm track references",
@@ -42,7 +38,7 @@ def closed_loop(folder: Path, seed: int) -> Section:
             "PI with feedforward runs at 50 Hz over the simulated valves, air, materials and sensors. The actuator "
             "carries a payload that its controller does not know. All figures are simulated, on twins whose "
             "parameters are assumed or inferred, not measured.",
-            Picture.of_frames(frames, _STEPS_PER_FRAME * STEP, "Ramps, in real time. Orange is the reference."),
+            Picture.of_frames(frames, FRAME_SECONDS, "Ramps, in real time. Orange is the reference."),
             Table(["Robot", "Duration", "RMS tracking error", "Recording"], rows),
             *plots,
         ],
@@ -80,15 +76,3 @@ def _record_episodes(task: Task, path: Path, seed: int) -> Array:
     with Recording(path) as recording:
         channels = {name: recording[name][:] for name in ("pose", "true_pose", "reference")}
     return squared_errors(channels).reshape(_EPISODES, -1).mean(axis=1)
-
-
-def film(task: Task, controller: str, seed: int, steps_per_frame: int, **settings: Any) -> list[np.ndarray]:
-    """Run one episode, and return its frames."""
-    with closing(open_task(task.id, **settings)) as opened:
-        act, (observations, _) = controller_for(controller, opened), opened.reset(seed)
-        frames = []
-        for step in range(opened.episode_steps):
-            observations, _, _ = opened.step(act(observations))
-            if step % steps_per_frame == 0:
-                frames.append(draw(opened, 0))
-    return frames

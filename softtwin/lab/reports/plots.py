@@ -1,15 +1,10 @@
-"""Figures that pyplot does not hold, and the plot of a tracking run."""
+"""Figures that pyplot does not hold, with their panels and legends."""
 
 import io
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
-
-from softtwin.data import Recording
-from softtwin.registry import find_robot
-from softtwin.units import SHOWN
 
 
 class ShownFigure(Figure):
@@ -52,29 +47,3 @@ def legend_above(axes: Any, *entries: Any, ncols: int = 3, **style: Any) -> None
 def literal(label: str) -> str:
     """Escape a label, so that Matplotlib does not read its dollar signs as mathematics."""
     return label.replace("$", r"\$")
-
-
-def tracking_plot(recording: Recording) -> Figure:
-    """Plot each axis of a recorded run against its reference, with the pressures below."""
-    robot = find_robot(recording.header.robot)
-    unit, factor = SHOWN[robot.unit]
-    time, episode = recording["time"][:], recording["episode"][:]
-    pose_name = "true_pose" if "true_pose" in recording else "pose"
-    # A gap between episodes keeps the lines from joining across a reset.
-    starts = np.flatnonzero(np.diff(episode)) + 1
-    time, reference, pose, pressures = (
-        np.insert(values, starts, np.nan, axis=0)
-        for values in (time, recording["reference"][:], recording[pose_name][:], recording["pressures"][:])
-    )
-    names = robot.axis_names(pose.shape[1])
-    figure, axes = panels(len(names) + 1, height=1.9 * (len(names) + 1), sharex=True)
-    for index, name in enumerate(names):
-        axes[index].plot(time, factor * reference[:, index], color="C1", linewidth=1.2, label="reference")
-        axes[index].plot(time, factor * pose[:, index], color="C0", label=pose_name.replace("_", " "))
-        axes[index].set_ylabel(f"{name.replace('_', ' ')} ({unit})")
-    for index, name in enumerate(robot.chamber_names(pressures.shape[1])):
-        axes[-1].plot(time, pressures[:, index] / 1e3, color=f"C{index + 2}", linewidth=1, label=name)
-    axes[-1].set(xlabel="time (s)", ylabel="pressure (kPa)")
-    for each in (axes[0], axes[-1]):
-        each.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False)
-    return figure
