@@ -108,6 +108,11 @@ _REMEDIES = {
         "Check board.polarity or board.pins, the tubes and the supply. If it oscillates, lower the twin's loop.kp."
     ),
 }
+_COARSE_VALVES = (
+    "By the twin, the valves are too large for the chamber. Add a small bottle or a restrictor to its line, and enter "
+    "that in the twin's pneumatics.chamber.volume or pneumatics.valve.conductance. If the twin sets loop.tolerance, "
+    "lower it."
+)
 
 
 def _at_rest(rig: HardwareRig, cameras: FrameGroups | None) -> Iterator[Finding]:
@@ -166,6 +171,10 @@ def _loops(rig: HardwareRig) -> Iterator[Finding]:
     # Large solenoid valves rest far from the setpoint, but a chamber that stays empty must still fail.
     air = rig.setup.twin.pneumatics
     allowed = np.clip(1.1 * air.tolerance() * (air.valve.kind == "solenoid"), 0.25 * level, 0.6 * level)
+    if board.valve == "fill-and-vent" and air.tolerance() >= level:
+        detail = f"the board ignores errors of up to {kpa(air.tolerance())}, so it cannot hold a test's {kpa(level)}"
+        yield Finding("valve size", False, detail, _COARSE_VALVES)
+        return
     pulses = []
     for chamber, setpoints in enumerate(level * np.eye(rig.spec.chambers)):
         name, before, expected = chamber_name(chamber), rig.reset(), twin.reset(0)

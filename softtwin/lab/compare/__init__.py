@@ -81,6 +81,8 @@ def compare(
     """
     episodes = checks.whole("episodes", episodes, 1, MAX_EPISODES)
     seeds = range(checks.whole("seed", seed, 0, MAX_SEED - episodes), seed + episodes)
+    if "rig" in settings:
+        raise InvalidValueError("compare takes a list of rigs: give rigs=[...] in place of rig")
     task = find_task(env)
     controllers = list(task.env.controllers) if controllers is None else controllers
     rigs = [task.env.default_rig] if rigs is None else rigs

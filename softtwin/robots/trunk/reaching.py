@@ -22,7 +22,7 @@ TOLERANCE = 0.02
 
 _MARGIN = 0.1
 """The share of the pressure range, at each end, that goals leave for other payloads."""
-_DISTANCE = "{error_mm:.2f} mm from the goal, {error_pct:.2f} % of the length,"
+_DISTANCE = "{error_mm:.2f} mm from the goal ({error_pct:.2f} % of the length)"
 _TUNING_SEED = 1 << 40
 _SCORED_SECONDS = 0.5
 """The time at the end of an episode over which the distance is scored."""

@@ -80,7 +80,7 @@ class TrunkTrack(TrunkTask, Tracking):
 
     def describe(self, scores: Mapping[str, float]) -> str:
         """The RMS distance, in words."""
-        return "RMS tracking error {error_mm:.2f} mm, {error_pct:.2f} % of the length,".format(**scores)
+        return "RMS tracking error {error_mm:.2f} mm ({error_pct:.2f} % of the length)".format(**scores)
 
     def _declared(self) -> Envelope:
         return super()._declared().replace(low=(), high=())

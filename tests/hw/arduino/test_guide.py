@@ -66,6 +66,13 @@ def test_the_starting_twin_drives_valves_that_open_in_ten_milliseconds(tmp_path)
     assert [each for each in examine(rig.setup, rig.pressure, rig.pose, None, rig.clock) if not each.passed] == []
 
 
+def test_the_doctor_says_that_the_valves_are_too_large_for_a_small_chamber(tmp_path):
+    (path := tmp_path / "start.toml").write_text(re.search("```toml\n(.*?)```", TUTORIAL, re.DOTALL)[1])
+    rig = VirtualRig(load_twin(path).replace(pneumatics={"chamber": {"volume": "2.8 mL"}}))
+    (failure,) = [each for each in examine(rig.setup, rig.pressure, rig.pose, None, rig.clock) if not each.passed]
+    assert failure.check == "valve size" and "chamber.volume" in failure.remedy
+
+
 @pytest.mark.parametrize("dump_opens", [True, False])
 def test_with_a_three_way_valves_exhaust_plugged_the_doctor_tests_the_dump_valve(dump_opens, monkeypatch):
     if not dump_opens:
