@@ -21,6 +21,7 @@ from numba import types
 from numba.core import cgutils, event
 from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
 from numba.core.compiler import Compiler
+from numba.core.registry import CPUDispatcher
 from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_global
 from numba.extending import (
@@ -78,6 +79,18 @@ class KernelCompiler(Compiler):
         finally:
             if collecting:
                 gc.enable()
+
+
+class Kernel(CPUDispatcher):
+    """A compiled function that notes the address of its machine code, for each signature, as soon as that is loaded.
+
+    Numba finds code by a name that is unique only within the process that compiled it. So a kernel that comes from the
+    cache later, such as another closure of the same function, can take that name over.
+    """
+
+    def add_overload(self, compiled: Any) -> None:
+        compiled.library.kernel_address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        super().add_overload(compiled)
 
 
 class _UnoptimisedLibrary(JITCodeLibrary):
@@ -372,8 +385,7 @@ def native_address(function: Any, *arguments: Any) -> int:
     """Compile a kernel for these arguments, and return the address of its machine code."""
     signature = tuple(map(numba.typeof, arguments))
     function.compile(signature)
-    compiled = function.overloads[signature]
-    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+    return int(function.overloads[signature].library.kernel_address)
 
 
 def _first(context: Any, builder: Any, kind: Any, array: Any) -> Any:

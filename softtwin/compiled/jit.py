@@ -9,12 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
 from numba.extending import overload, register_jitable
 
 from softtwin.compiled.cache_key import cache_key, compiled_packages
-from softtwin.compiled.extension import INTERPRETED, HelperCompiler, KernelCompiler, on_compile
+from softtwin.compiled.extension import INTERPRETED, HelperCompiler, Kernel, KernelCompiler, on_compile
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,7 +28,11 @@ def kernel(function: Function) -> Function:
     file = Path(_tracked(function).__code__.co_filename).absolute()
     if cached := file.is_file():
         function.__qualname__ += "_" + cache_key(file)  # Numba names the cache's files after the function.
-    return cast(Function, numba.njit(cache=cached, nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)(function))
+    options = {"nopython": True, "nogil": True, "boundscheck": None, **_OPTIONS}
+    compiled = Kernel(function, targetoptions=options, pipeline_class=KernelCompiler)
+    if cached:
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:

@@ -14,7 +14,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from softtwin.compiled.extension import ROW, WIDTH, address_of, native_address, pack_call, row_at
+from softtwin.compiled.extension import ROW, WIDTH, Kernel, address_of, native_address, pack_call, row_at
 from softtwin.compiled.jit import kernel
 from softtwin.compiled.threads import BLOCKS, CHECKS, CHUNK, POOL, STAGES, THREADS, Row, helpers, share
 
@@ -24,8 +24,8 @@ _SECONDS_PER_CHUNK = 5e-6
 _REPLACED = 24
 """The column of a job's first row that counts the arrays to replace. Four columns for each of them follow."""
 
-_addresses: dict[int, int] = {}
-"""The address of each compiled kernel, under that of its unpacker."""
+_addresses: dict[tuple[Callable[..., int], int], int] = {}
+"""The address of each kernel's machine code, under the kernel and the unpacker that stands for its arguments' types."""
 
 
 class PerThread(NamedTuple):
@@ -45,9 +45,9 @@ class Stage:
 
     def run(self, size: int) -> int:
         """Run it over the blocks of `size` robots, and return its largest status."""
-        threads = _threads(size, self.seconds_each) if size > WIDTH and hasattr(self.function, "py_func") else 1
+        threads = _threads(size, self.seconds_each) if size > WIDTH and isinstance(self.function, Kernel) else 1
         if threads == 1:
-            return self.function(0, (size + WIDTH - 1) // WIDTH, *self.for_a_thread())
+            return self.function(0, _blocks(size), *self.for_a_thread())
         return _Job([self], size, threads).run(_share)
 
     def for_a_thread(self) -> tuple[Any, ...]:
@@ -96,21 +96,16 @@ class _Job:
         self._arguments = [[stage.for_a_thread() for stage in stages] for _ in range(threads)]
         for rows, given in zip(self.rows, self._arguments, strict=True):
             for row, stage, arguments in zip(rows[1:], stages, given, strict=True):
-                if (unpacker := _packer(stage.function)(row, arguments)) not in _addresses:
-                    _addresses[unpacker] = native_address(stage.function, 0, 0, *arguments)
-                row[1] = _addresses[unpacker]
-        blocks, chunk = (size + WIDTH - 1) // WIDTH, 1
+                if (key := (stage.function, _packer(stage.function)(row, arguments))) not in _addresses:
+                    _addresses[key] = native_address(stage.function, 0, 0, *arguments)
+                row[1] = _addresses[key]
+        blocks, chunk = _blocks(size), 1
         seconds = WIDTH * sum(stage.seconds_each for stage in stages)
         while chunk < blocks and chunk * seconds < _SECONDS_PER_CHUNK:
             chunk *= 2
         head = self.rows[0, 0]
-        head[BLOCKS], head[CHUNK], head[THREADS], head[STAGES], head[CHECKS] = (
-            blocks,
-            chunk,
-            threads,
-            len(stages),
-            checks,
-        )
+        head[BLOCKS], head[CHUNK], head[THREADS] = blocks, chunk, threads
+        head[STAGES], head[CHECKS] = len(stages), checks
 
     def run(self, function: Callable[..., int], *arrays: NDArray[Any]) -> int:
         pool = helpers(os.getpid())
@@ -119,8 +114,12 @@ class _Job:
         return function(self.address, *arrays)
 
 
+def _blocks(size: int) -> int:
+    return (size + WIDTH - 1) // WIDTH
+
+
 def _threads(size: int, seconds_each: float) -> int:
-    useful = min((size + WIDTH - 1) // WIDTH, int(size * seconds_each / _SECONDS_PER_THREAD))
+    useful = min(_blocks(size), int(size * seconds_each / _SECONDS_PER_THREAD))
     return min(useful, numba.get_num_threads()) if useful > 1 else 1
 
 

@@ -1,6 +1,8 @@
 """Kernels that threads share, or that are joined in a pipeline, run once on every block."""
 
 import os
+import subprocess
+import sys
 import threading
 import time
 
@@ -72,6 +74,36 @@ def test_several_python_threads_share_the_helpers():
     for thread in threads:
         thread.join()
     assert (tables == 500).all()
+
+
+CLOSURES = """
+import sys
+import numpy as np
+from softtwin.compiled import kernel
+from softtwin.compiled.pipeline import Stage, pipeline
+
+def filling(value):
+    def fill(start, stop, out):
+        out[0] = value
+        return 0
+    return kernel(fill)
+
+fills, out = {int(text): filling(int(text)) for text in sys.argv[1:]}, np.zeros(1)
+for fill in fills.values():
+    fill(0, 1, out)
+for value, fill in fills.items():
+    others = [np.zeros(1)] * 3
+    pipeline([Stage(fill, 1e-9, (out,))], 1, (out, *others))(out, *others)
+    assert out[0] == value
+"""
+
+
+@pytest.mark.slow
+def test_a_kernel_is_not_taken_for_a_cached_one_of_the_same_name(tmp_path):
+    script = tmp_path / "closures.py"
+    script.write_text(CLOSURES)
+    for values in (["1"], ["2", "1"]):  # Each process gives the first function that it compiles the same name.
+        subprocess.run([sys.executable, script, *values], check=True)
 
 
 def threads_that_work():
