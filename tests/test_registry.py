@@ -80,3 +80,9 @@ def test_a_broken_plug_in_is_named_and_stops_nothing_else(tmp_path):
     script = f"import sys; sys.path.append({str(tmp_path)!r}); import softtwin; print(*softtwin.registry.robots())"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert result.stdout.startswith("arm bend gripper trunk") and "absent_module cannot be loaded" in result.stderr
+
+
+def test_the_ids_are_those_of_all_built_in_tasks():
+    modules = [getattr(softtwin.robots, name) for name in ("arm", "bend", "gripper", "trunk")]
+    tasks = [each for module in modules for each in vars(module).values() if isinstance(each, registry.Task)]
+    assert sorted(softtwin.ENV_IDS) == sorted(task.id for task in tasks)

@@ -17,7 +17,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, silu
 
-from softtwin.agents.bptt import FIRST_SEED
+from softtwin.agents.bptt import first_seed_of
 from softtwin.checks import Array
 from softtwin.envs import ObservationLayout
 
@@ -150,7 +150,7 @@ class Imitation(BaseAlgorithm):
 
     def _start(self) -> tuple[Tensor, Tensor]:
         """Start new episodes. Return the observations, and what only the teacher sees, both of about ±1."""
-        observations, _ = self.task.reset(FIRST_SEED + ((self.seed or 0) % 2**20 << 34) + self.num_timesteps)
+        observations, _ = self.task.reset(first_seed_of(self.seed or 0) + self.num_timesteps)
         hidden = np.hstack([2 * self.task.episode["hidden"] - 1, 4 * (_plants(self.task.rig) / self._usual - 1)])
         return torch.as_tensor(observations), torch.tensor(hidden, dtype=torch.float32)
 

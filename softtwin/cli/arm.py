@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from softtwin.cli import groups
-from softtwin.cli.common import PATH, emit, json_option, output_options, seed_option
+from softtwin.cli.common import PATH, aligned, emit, json_option, output_options, seed_option
 
 
 @groups.collect_command("arm", samples=69_000, samples_help="Image triples; each takes 58 kB.")
@@ -84,9 +84,7 @@ def study(as_json: bool, **options: Any) -> None:
 
     result = study(**options)
     cells = [list(result.rows[0]), *([_cell(value) for value in row.values()] for row in result.rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    emit(asdict(result), "\n".join([*lines, f"({result.origin})"]), as_json)
+    emit(asdict(result), "\n".join([*aligned(cells), f"({result.origin})"]), as_json)
 
 
 @vision.command()

@@ -10,14 +10,16 @@ import click
 from softtwin.cli.common import (
     ERRORS,
     PATH,
+    aligned,
     emit,
+    gauge_option,
     output_options,
     pairs,
-    quantity,
     rig_option,
     seed_option,
     show_errors,
 )
+from softtwin.cli.values import ANGLE, LENGTH, MASS, PRESSURE
 from softtwin.files import check_free
 from softtwin.registry import robots
 
@@ -38,10 +40,10 @@ class _RobotCommand(click.Command):
 @rig_option
 @click.option("--out", type=PATH, required=True, help="The recording to write (.h5).")
 @click.option("--seconds", type=float, help="The duration. The default is 120, or more with over seven chambers.")
-@click.option("--max-pressure", callback=quantity("Pa"), help='A limit such as "40 kPa". Default: 80 % of the rig\'s.')
-@click.option("--max-angle", callback=quantity("rad"), help='From rest, as in "30 deg". Each robot has a default.')
-@click.option("--max-travel", callback=quantity("m"), help='For a pose that is a position, as in "20 mm".')
-@click.option("--payload", callback=quantity("kg"), default="0 g", show_default=True, help="The mass at the tip.")
+@click.option("--max-pressure", type=PRESSURE, help='A limit such as "40 kPa". Default: 80 % of the rig\'s.')
+@click.option("--max-angle", type=ANGLE, help='From rest, as in "30 deg". Each robot has a default.')
+@click.option("--max-travel", type=LENGTH, help='For a pose that is a position, as in "20 mm".')
+@click.option("--payload", type=MASS, default="0 g", show_default=True, help="The mass at the tip.")
 @seed_option
 @output_options
 def excite(as_json: bool, **options: Any) -> None:
@@ -69,7 +71,7 @@ def excite(as_json: bool, **options: Any) -> None:
 @click.option(
     "--residual/--no-residual", default=True, help="Allow further laws and a learned residual, where they help."
 )
-@click.option("--gauge", is_flag=True, help="The pressures are gauge pressures, although they look absolute.")
+@gauge_option
 @output_options
 def calibrate(out: Path, bound: dict[str, str], overwrite: bool, as_json: bool, **options: Any) -> None:
     """Fit a twin of any registered ROBOT to recordings, plain tables or static poses.
@@ -107,21 +109,14 @@ def calibrate(out: Path, bound: dict[str, str], overwrite: bool, as_json: bool, 
 
 
 def _table(result: Any) -> list[str]:
-    """The lines of a table of the fitted values and their intervals, with each column as wide as it needs."""
+    """The lines of a table of the fitted values and their intervals."""
     rows = [("Parameter", "Value", "95 % interval", "")]
     for name, each in result.estimates.items():
         if ".residual." not in name:
             value, interval = result.describe(name)
-            rows.append(
-                (
-                    name,
-                    value,
-                    "" if each.held else interval,
-                    "held" if each.held else "undetermined" * (not each.determined),
-                )
-            )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+            remark = "held" if each.held else "undetermined" * (not each.determined)
+            rows.append((name, value, "" if each.held else interval, remark))
+    return aligned(rows)
 
 
 COMMANDS = [excite, calibrate]

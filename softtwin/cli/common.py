@@ -3,14 +3,13 @@
 import functools
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from softtwin.plugins import load_named
-from softtwin.units import Unit
 
 PATH = click.Path(path_type=Path)
 RIGS = "twin, mujoco, bullet, virtual, the TOML file of a twin or of hardware, or mujoco:TWIN.toml."
@@ -60,6 +59,14 @@ reference_option = click.option(
 obstacles_option = click.option(
     "--obstacles", type=PATH, help="Fixed obstacles around a simulated actuator or trunk (.toml)."
 )
+estimator_option = click.option("--estimator", type=PATH, help="Sense the pose by camera, through this model (.onnx).")
+randomize_option = click.option("--randomize", is_flag=True, help="Draw a new plant for each episode.")
+gauge_option = click.option(
+    "--gauge", is_flag=True, help="The pressures are gauge pressures, although they look absolute."
+)
+corners_option = click.option(
+    "--corners", type=(int, int), default=(9, 6), show_default=True, help="The board's inner corners."
+)
 seed_option = click.option(
     "--seed", type=click.IntRange(0, 2**63 - 1), default=0, show_default=True, help="Fixes every random draw."
 )
@@ -96,9 +103,10 @@ def emit(result: Mapping[str, Any], text: str, as_json: bool) -> None:
     click.echo(json.dumps(result, default=str, allow_nan=False) if as_json else text)
 
 
-def quantity(si: str) -> Any:
-    """Make the callback that parses an option given as a number with its unit, to the SI unit `si`."""
-    return lambda context, option, text: None if text is None else Unit(si).parse(text)
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return the lines of a table of text, with each column as wide as it needs."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:

@@ -12,9 +12,11 @@ from softtwin.cli.common import (
     RIGS,
     control_rate_option,
     emit,
+    estimator_option,
     given,
     obstacles_option,
     output_options,
+    randomize_option,
     reference_option,
     seed_option,
     stacked,
@@ -28,7 +30,9 @@ _training_options = stacked(
         type=click.Choice(["bptt", "imitation", "ppo", "sac"], case_sensitive=False),
         help="[default: bptt to track a reference, imitation to grasp, else ppo]",
     ),
-    click.option("--steps", type=int, help="Of all envs together.  [default: tuned for the env; a few minutes]"),
+    click.option(
+        "--steps", type=int, help="The steps of all envs together.  [default: tuned for the env; a few minutes]"
+    ),
     control_rate_option,
 )
 
@@ -58,12 +62,12 @@ def train_policy(as_json: bool, **options: Any) -> None:
 @click.argument("env")
 @click.option("--controller", "controllers", multiple=True, help=f"{CONTROLLERS} Repeat it.")
 @click.option("--rig", "rigs", multiple=True, help=f"{RIGS} Repeat it.  [default: the task's own]")
-@click.option("--estimator", type=PATH, help="Sense the pose by camera, through this model (.onnx).")
+@estimator_option
 @click.option("--episodes", type=int, default=12, show_default=True, help="Episodes for each controller on each rig.")
 @reference_option
 @obstacles_option
 @control_rate_option
-@click.option("--randomize", is_flag=True, help="Draw a new plant for each episode.")
+@randomize_option
 @click.option("--out", type=PATH, help="Write a report (.html).")
 @workers_option
 @seed_option

@@ -5,27 +5,21 @@ from typing import Any
 
 import click
 
-from softtwin.cli.common import PATH, emit, given, json_option, quantity
-
-
-def _quantities(si: str) -> Any:
-    parse = quantity(si)
-    return lambda context, option, texts: [parse(context, option, text) for text in texts] or None
+from softtwin.cli.common import PATH, emit, given, json_option
+from softtwin.cli.values import LENGTH, MASS, PRESSURE
 
 
 @click.command()
 @click.argument("twin", type=PATH, required=False)
-@click.option("--pressure", required=True, callback=quantity("Pa"), help='In every finger, such as "50 kPa".')
-@click.option("--diameter", multiple=True, callback=_quantities("m"), help='Such as "80 mm". Repeat it.')
-@click.option("--mass", multiple=True, callback=_quantities("kg"), help='Such as "50 g". Repeat it.')
-@click.option("--friction", type=float, help="Between the fingers and the object.  [default: 0.6]")
+@click.option("--pressure", type=PRESSURE, required=True, help='The pressure in every finger, such as "50 kPa".')
+@click.option("--diameter", type=LENGTH, multiple=True, help='The size of an object, such as "80 mm". Repeat it.')
+@click.option("--mass", type=MASS, multiple=True, help='The mass of an object, such as "50 g". Repeat it.')
+@click.option("--friction", type=float, help="The friction between the fingers and the object.  [default: 0.6]")
 @click.option("--shape", help="sphere, cylinder, cube or bar.  [default: sphere; bar for two fingers]")
-@click.option(
-    "--depth", callback=quantity("m"), help="From the palm to the object's centre.  [default: 0.9 finger lengths]"
-)
+@click.option("--depth", type=LENGTH, help="From the palm to the object's centre.  [default: 0.9 finger lengths]")
 @json_option
 def grasp(
-    twin: Path | None, diameter: list[float] | None, mass: list[float] | None, as_json: bool, **options: Any
+    twin: Path | None, diameter: tuple[float, ...], mass: tuple[float, ...], as_json: bool, **options: Any
 ) -> None:
     """Print which objects a gripper holds at a pressure, and their pull-out forces.
 
@@ -39,8 +33,8 @@ def grasp(
     from softtwin.lab.reports.html import Table
     from softtwin.robots.gripper.grasping.holding import grasp
 
-    sizes = None if diameter is None else np.array(diameter)[:, None] if mass else diameter
-    found = grasp(twin or "mujoco", diameter=sizes, mass=mass, **given(options))
+    sizes = (np.array(diameter)[:, None] if mass else diameter) if diameter else None
+    found = grasp(twin or "mujoco", diameter=sizes, mass=mass or None, **given(options))
     names = "diameter", "mass", "fits", "held", "pull_out_force", "squeeze"
     # A range of diameters that was not given comes as the last axis.
     diameters, masses, fits, held, forces, squeezes = (

@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from softtwin.cli.common import PATH, emit, given, output_options, pairs, quantity
+from softtwin.cli.common import PATH, emit, given, output_options, pairs
+from softtwin.cli.values import TIME
 from softtwin.errors import InvalidValueError
 
 
@@ -33,7 +34,7 @@ def _names(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option("--take", type=int, help="The one trial to read from a MATLAB or NumPy file, counted from 0.")
 @click.option("--labels", type=PATH, help="The table that labels photos or videos.")
 @click.option("--tracker", type=PATH, help="The file from `markers learn` or `outline learn`, for an actuator.")
-@click.option("--delay", callback=quantity("s"), help='The video delay, as in "40 ms". By default it is estimated.')
+@click.option("--delay", type=TIME, help='The video delay, as in "40 ms". By default it is estimated.')
 @output_options
 def import_(
     files: tuple[Path, ...], out: Path | None, mapping: Path | None, overwrite: bool, as_json: bool, **options: Any

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from softtwin.cli.common import PATH, emit, json_option
+from softtwin.cli.common import PATH, corners_option, emit, json_option
 
 
 @click.command()
 @click.argument("photos", type=PATH)
-@click.option("--corners", type=(int, int), default=(9, 6), show_default=True, help="The board's inner corners.")
+@corners_option
 @json_option
 def lens(photos: Path, corners: tuple[int, int], as_json: bool) -> None:
     """Measure the lens of a tag's webcam.

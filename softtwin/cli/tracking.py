@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from softtwin.cli.common import PATH, emit, output_options, stacked
+from softtwin.cli.common import PATH, corners_option, emit, output_options, stacked
 from softtwin.cli.values import ANGLE, LENGTH
 from softtwin.files import check_outputs, together
 
@@ -15,7 +15,7 @@ learn_options = stacked(
     click.argument("photo", type=PATH),
     click.option("--base-angle", type=ANGLE, help="The clamp's direction.  [default: read from the photo]"),
     click.option("--board", type=PATH, help="A photo of a chessboard in the bending plane, to correct the lens."),
-    click.option("--corners", type=(int, int), default=(9, 6), show_default=True, help="The board's inner corners."),
+    corners_option,
     click.option("--square", type=LENGTH, help="The side of the board's squares."),
     click.option("--out", type=PATH, required=True, help="The tracker to write (.toml). Its overlay goes beside it."),
     output_options,

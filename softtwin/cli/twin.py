@@ -10,10 +10,12 @@ from softtwin.cli.common import (
     PATH,
     control_rate_option,
     emit,
+    estimator_option,
     given,
     json_option,
     obstacles_option,
     output_options,
+    randomize_option,
     reference_option,
     seed_option,
     task_rig_option,
@@ -39,7 +41,7 @@ def demo(out: Path, seed: int, overwrite: bool, as_json: bool) -> None:
 @click.command()
 @click.argument("env")
 @click.option("--controller", help=f"{CONTROLLERS}  [default: the task's first, such as pi]")
-@click.option("--estimator", type=PATH, help="Sense the pose by camera, through this model (.onnx).")
+@estimator_option
 @task_rig_option
 @click.option(
     "--seconds",
@@ -50,7 +52,7 @@ def demo(out: Path, seed: int, overwrite: bool, as_json: bool) -> None:
 @obstacles_option
 @control_rate_option
 @click.option("--envs", type=int, help="Simulated robots that run side by side.  [default: 1]")
-@click.option("--randomize", is_flag=True, help="Draw a new plant for each episode.")
+@randomize_option
 @click.option("--out", type=PATH, help="Write a recording (.h5), which is also a data set for offline learning.")
 @view_option
 @seed_option

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from softtwin.cli.common import PATH, emit, output_options, show_errors
+from softtwin.cli.common import PATH, emit, gauge_option, output_options, show_errors
 from softtwin.errors import InvalidValueError
 from softtwin.files import check_free
 from softtwin.units import SHOWN, Unit
@@ -38,7 +38,7 @@ def _threshold(context: click.Context, option: click.Parameter, text: str | None
 @click.option(
     "--threshold", callback=_threshold, help='Exit with status 3 above this error, as in "0.5 deg" or "4 mm".'
 )
-@click.option("--gauge", is_flag=True, help="The pressures are gauge pressures, although they look absolute.")
+@gauge_option
 @click.option("--out", type=PATH, help="The HTML report. The default, TWIN-validation.html, is replaced each time.")
 @output_options
 def validate(

@@ -110,12 +110,18 @@ def _less(a: Four, factor: Lanes, b: Four) -> Four:
 @inlined
 def solve(factors: Lanes2D, vector: Lanes1D) -> None:
     """Replace `vector` by the solution x of L D Lᵀ x = vector."""
+    solve_lower(factors, vector)
+    solve_transposed(factors, vector)
+
+
+@inlined
+def solve_lower(factors: Lanes2D, vector: Lanes1D) -> None:
+    """Replace `vector` by the solution x of L D x = vector."""
     for j in range(len(vector)):
         known = vector[j]
         for i in range(j + 1, len(vector)):
             vector[i] -= factors[i, j] * known
         vector[j] = known * factors[j, j]
-    solve_transposed(factors, vector)
 
 
 @inlined

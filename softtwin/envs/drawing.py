@@ -12,7 +12,7 @@ from softtwin.envs.task import TaskEnv
 from softtwin.physics import Arm, Capsule, Plane
 from softtwin.physics.contact.obstacles import Obstacles
 from softtwin.registry import Robot
-from softtwin.sim.cameras.filming import FilmedRig
+from softtwin.sim.cameras.filming import without_cameras
 from softtwin.units import SHOWN
 
 SIZE = 400
@@ -102,7 +102,7 @@ def draw(env: TaskEnv, index: int) -> NDArray[np.uint8]:
 
 def robot_sketch(env: TaskEnv, index: int, pose: Array, target: Array) -> Sketch:
     """The drawing of robot `index` of an env."""
-    rig = env.rig.rig if isinstance(env.rig, FilmedRig) else env.rig
+    rig = without_cameras(env.rig)
     return sketch_of(env.robot, env.twin, rig, index, *env.twin.pose_sensor.to_body([pose, target]))
 
 

@@ -1,5 +1,6 @@
 """Opening the drivers that a hardware file names, and the rig that uses them."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from softtwin.errors import InvalidValueError
@@ -29,18 +30,29 @@ _CAMERAS = {
 def open_hardware(path: FilePath, cameras: bool = False) -> HardwareRig:
     """Open the rig of a hardware file, vented. Its cameras are opened if asked for, or if the pose needs them."""
     setup = Setup.load(path)
-    hardware = setup.hardware
-    if hardware.pose.driver == "none" and not cameras:
+    if setup.hardware.pose.driver == "none" and not cameras:
         raise InvalidValueError(f"{path} has no pose sensor: set pose.driver, or give an estimator for its cameras")
     with ExitStack() as stack:
-        pressure = stack.enter_context(closing(open_pressure(setup)))
-        filmed = cameras or hardware.pose.is_filmed
-        frames = stack.enter_context(closing(open_cameras(setup))) if filmed else None
-        if pose := open_pose(setup, pressure, frames):
-            stack.callback(pose.close)
-        rig = HardwareRig(setup, pressure, pose, frames)
+        rig = HardwareRig(setup, *open_drivers(stack, setup, cameras))
         stack.pop_all()
     return rig
+
+
+def open_drivers(
+    stack: ExitStack, setup: Setup, cameras: bool, starting: Callable[[str], None] = lambda part: None
+) -> tuple[PressureDriver, Sensor | None, CameraGroup | None]:
+    """Open the valves, the pose sensor, and the cameras if they are asked for or the pose needs them.
+
+    `stack` closes them all. `starting` is called with the name of each part before that part is opened.
+    """
+    starting("link")
+    pressure = stack.enter_context(closing(open_pressure(setup)))
+    starting("cameras")
+    frames = stack.enter_context(closing(open_cameras(setup))) if cameras or setup.hardware.pose.is_filmed else None
+    starting("pose")
+    if pose := open_pose(setup, pressure, frames):
+        stack.callback(pose.close)
+    return pressure, pose, frames
 
 
 def open_pressure(setup: Setup) -> PressureDriver:

@@ -33,7 +33,7 @@ from softtwin.physics.sensors import PoseSensor
 from softtwin.rig import CONTROL_RATE, STEP, Reading, Rig, SimulatedRig
 from softtwin.sim import BendTwin
 from softtwin.sim.bend import BendRig
-from softtwin.sim.cameras.filming import FilmedRig
+from softtwin.sim.cameras.filming import FilmedRig, without_cameras
 from softtwin.sim.catalog import sensor_of
 
 Ask = Callable[[float], float]
@@ -161,7 +161,7 @@ class _Collector:
         self.rig, self.tracker, self.protocol, self._viewer = rig, tracker, protocol, viewer
         viewer.follow(rig.spec)
         # A twin is filmed only when a picture is wanted: the frames while it settles would take minutes.
-        self._stepped: Rig = rig.rig if isinstance(rig, FilmedRig) else rig
+        self._stepped: Rig = without_cameras(rig)
         self._plant = rig.bench.plant.rig if isinstance(rig, VirtualRig) else self._stepped
         # Compile now: a pause under pressure would make a real rig vent.
         for order in (2, 3):

@@ -14,6 +14,7 @@ from softtwin.errors import InvalidValueError
 from softtwin.parameters import Angle, Parameters
 from softtwin.physics.beam.model import Beam
 from softtwin.physics.curves.spiral import Spiral
+from softtwin.physics.runs import resized
 from softtwin.units import Unit
 
 FEWEST_FINGERS, MOST_FINGERS = 2, 6
@@ -118,10 +119,8 @@ class Gripper(Parameters):
         pressure = checks.vectors("pressure", pressure, self.lines) if pressure.ndim else pressure[None]
         fingers = enumerate(self.beams())
         modes = [beam.equilibrium(pressure[..., i % pressure.shape[-1]], payload).modes for i, beam in fingers]
-        stacked = np.zeros((*modes[0].shape[:-1], self.fingers, max(each.shape[-1] for each in modes)))
-        for i, each in enumerate(modes):
-            stacked[..., i, : each.shape[-1]] = each
-        return self.shape(stacked)
+        terms = max(each.shape[-1] for each in modes)
+        return self.shape(np.stack([resized(each, terms) for each in modes], axis=-2))
 
     def shape(self, modes: ArrayLike) -> "GripperShape":
         """Return the shape whose fingers have these `Spiral.modes`, of shape (..., fingers, count)."""

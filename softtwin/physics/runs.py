@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from softtwin import checks
 from softtwin.checks import Array
@@ -144,6 +145,15 @@ class Source:
 def flattened(array: Any, shape: tuple[int, ...], *each: int) -> Any:
     """Broadcast `array` over a batch of this shape, and return one row of shape `each` for each of its members."""
     return np.broadcast_to(array, shape + each).reshape(-1, *each)
+
+
+def tip_loads(
+    shape: tuple[int, ...], payload: ArrayLike, tip_force: ArrayLike, dimensions: int
+) -> tuple[tuple[int, ...], dict[str, Array]]:
+    """Check the loads, and broadcast them with the pressures' batch `shape`. Return that, and a row for each robot."""
+    payload, force = checks.finite("payload", payload, 0.0), checks.vectors("tip_force", tip_force, dimensions)
+    shape = checks.common_shape(pressure=shape, payload=payload.shape, tip_force=force.shape[:-1])
+    return shape, {"payload": flattened(payload, shape), "force": flattened(force, shape, dimensions)}
 
 
 def broadcast_rows(own: tuple[int, ...], shape: tuple[int, ...]) -> Indices:

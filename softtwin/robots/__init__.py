@@ -5,4 +5,5 @@ A folder's `__init__.py` registers the robot and its tasks, as a user's package 
 
 from softtwin.robots import arm, bend, gripper, trunk
 
-ENV_IDS = tuple(task.id for task in (bend.TRACK, arm.TRACK, arm.PUSH, trunk.REACH, gripper.TRACK, gripper.GRASP))
+_TASKS = bend.TRACK, arm.TRACK, arm.PUSH, trunk.REACH, trunk.TRACK, gripper.TRACK, gripper.GRASP
+ENV_IDS = tuple(task.id for task in _TASKS)

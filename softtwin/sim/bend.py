@@ -30,7 +30,7 @@ from softtwin.sim.cameras.filming import FilmedRig, Images
 from softtwin.sim.cameras.side.parameters import SideCamera
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.stepper import Model
-from softtwin.sim.twin import Twin, TwinRig
+from softtwin.sim.twin import Twin, TwinRig, require_damping
 
 
 class BendTwin(Twin):
@@ -115,12 +115,8 @@ MODEL = Model(_body, _move, _observe, _resolved, _sweep, _response)
 
 def beam_nodes(beam: Beam, twin: Twin) -> int:
     """The number of nodes on which a twin simulates one of its beams. An undamped beam is refused."""
-    if beam.is_undamped():
-        raise InvalidValueError(
-            f"damping_time = {beam.damping_time:g} s is too small for a twin: with a damping ratio "
-            "under 0.2 % the beam and its air would ring for ever. Beam.simulate can do without damping"
-        )
-    return beam.node_count(min(twin.pneumatics.max_pressure, twin.fitted_pressure))
+    require_damping(beam)
+    return beam.node_count(twin.usable_pressure)
 
 
 class BendRig(TwinRig):

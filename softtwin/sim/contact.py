@@ -19,16 +19,15 @@ from softtwin.physics.trunk import contact as trunks
 from softtwin.physics.trunk.contact import advance_among as advance_trunk
 from softtwin.sim import bend, trunk
 from softtwin.sim.randomization import Randomization
+from softtwin.sim.trunk import TOO_SHARP, set_pressures
 from softtwin.sim.twin import TwinRig
 
 _MARGIN = 1.3
 """How much further than at rest a grid lets a body bend, as it does when it swings or strikes."""
-_TOO_SHARP = 6.0
-"""The multiple of what a trunk's grid resolves at which its pose means nothing."""
 _PROBES = 16
 """The number of pressures at which the shapes at rest are found, to choose the grid."""
 _LOADED = np.arange(_PROBES) % 2
-"""Which of those carry a payload."""
+"""One for each of those shapes that carries a payload, and zero for the others."""
 
 
 class TouchingRig(TwinRig):
@@ -76,8 +75,7 @@ def _move_beam(body: tuple[Any, ...], pressures: Lanes1D, step: Real) -> bool:
 @inlined
 def _move_trunk(body: tuple[Any, ...], pressures: Lanes1D, step: Real) -> bool:
     record, rod, work, _, scene = body
-    for chamber in range(len(pressures)):
-        record.pressure[chamber] = pressures[chamber]
+    set_pressures(record, pressures)
     return advance_trunk(rod, scene, record, work, step)
 
 
@@ -88,9 +86,7 @@ class TouchingBendRig(TouchingRig, bend.BendRig):
 
     def _lay_out(self, twin: bend.BendTwin) -> np.dtype:
         beam, fewest = self.beam, bend.beam_nodes(self.beam, twin)
-        pressures = np.linspace(
-            twin.pneumatics.min_pressure, min(twin.pneumatics.max_pressure, twin.fitted_pressure), _PROBES
-        )
+        pressures = np.linspace(twin.pneumatics.min_pressure, twin.usable_pressure, _PROBES)
         at_rest = beam.equilibrium(pressures, beam.mass * _LOADED, obstacles=self.obstacles).modes[:, None, :, None]
         self._choose_solver(beams.beam_grids(beam, self.obstacles, beams.MOTION_GRIDS), at_rest, fewest)
         self._grid = grid(self._solver.count)
@@ -110,7 +106,7 @@ class TouchingTrunkRig(TouchingRig, trunk.TrunkRig):
     _model = trunk.MODEL._replace(body=_body, move=_move_trunk)
 
     def _lay_out(self, twin: trunk.TrunkTwin) -> np.dtype:
-        limits = twin.pneumatics.min_pressure, min(twin.pneumatics.max_pressure, twin.fitted_pressure)
+        limits = twin.pneumatics.min_pressure, twin.usable_pressure
         corners = np.random.default_rng(0).choice(limits, (_PROBES, self.chambers))
         at_rest = self.trunk.equilibrium(corners, self.trunk.mass / 2 * _LOADED, obstacles=self.obstacles).modes
         grids = trunks.trunk_grids(self.trunk, self.obstacles, trunks.MOTION_GRIDS)
@@ -123,9 +119,4 @@ class TouchingTrunkRig(TouchingRig, trunk.TrunkRig):
         return body["tip"], body["swept"]
 
     def _bodies(self) -> Any:
-        return (
-            dynamic(self.body),
-            self._rod,
-            _TOO_SHARP * trunks.MOTION_GRIDS[self._count],
-            self._solver.scene,
-        )
+        return dynamic(self.body), self._rod, TOO_SHARP * trunks.MOTION_GRIDS[self._count], self._solver.scene

@@ -95,38 +95,38 @@ _Body = tuple[_Words, _Words, BeamRecord, Grid, NDArray[np.intp], int, int]
 def _body(workspace: None, bodies: _Bodies, index: int) -> _Body:
     """A block of grippers, and a spare beam both as numbers and as a record.
 
-    Then come the grid, the table of `_places`, and the columns of that table at which `state` and `gain` start.
+    Then come the grid, the table of `_offsets`, and the columns of that table at which `state` and `gain` start.
     """
-    grippers, words, beams, grids, places, state, gain = bodies
-    return block(grippers, index), block(words, index), block(beams, index), grids[0], places, state, gain
+    grippers, words, beams, grids, offsets, state, gain = bodies
+    return block(grippers, index), block(words, index), block(beams, index), grids[0], offsets, state, gain
 
 
 @inlined
 def _take(body: _Body, finger: int) -> None:
     """Copy a finger into the spare beam."""
-    gripper, beam, _, _, places, _, _ = body
+    gripper, beam, _, _, offsets, _, _ = body
     for word in range(len(beam.values)):
-        beam.values[word] = gripper.values[places[finger, word]]
+        beam.values[word] = gripper.values[offsets[finger, word]]
 
 
 @inlined
 def _move(body: _Body, pressures: Lanes1D, step: Real) -> bool:
-    gripper, words, beam, unit, places, _, _ = body
-    for finger in range(len(places)):
+    gripper, words, beam, unit, offsets, _, _ = body
+    for finger in range(len(offsets)):
         _take(body, finger)
         line = finger % len(pressures)
         if not _beam_move((beam, unit), pressures[line : line + 1], step):
             return False
         for word in range(len(words.values)):
-            gripper.values[places[finger, word]] = words.values[word]
+            gripper.values[offsets[finger, word]] = words.values[word]
     return True
 
 
 @inlined
 def _bend(body: _Body, finger: int, row: int) -> Lanes:
     """A finger's bend for the row ANGLE, or its rate for the row RATE."""
-    gripper, _, _, unit, places, state, _ = body
-    first = places[finger, state + row * len(unit.tip)]
+    gripper, _, _, unit, offsets, state, _ = body
+    first = offsets[finger, state + row * len(unit.tip)]
     bend = unit.tip[0] * gripper.values[first]
     for i in range(1, len(unit.tip)):
         bend += unit.tip[i] * gripper.values[first + i]
@@ -136,11 +136,11 @@ def _bend(body: _Body, finger: int, row: int) -> Lanes:
 @inlined
 def _swept(body: _Body, row: int, out: Lanes1D) -> None:
     """Write the volume that each line has gained for the row ANGLE, or its rate for the row RATE."""
-    gripper, _, _, _, places, _, gain = body
+    gripper, _, _, _, offsets, _, gain = body
     for line in range(len(out)):
         out[line] = 0.0
-    for finger in range(len(places)):
-        out[finger % len(out)] += gripper.values[places[finger, gain]] * _bend(body, finger, row)
+    for finger in range(len(offsets)):
+        out[finger % len(out)] += gripper.values[offsets[finger, gain]] * _bend(body, finger, row)
 
 
 @inlined
@@ -223,11 +223,11 @@ class GripperRig(TwinRig):
 
     def _bodies(self) -> Any:
         beam = self._spare.blocks.dtype
-        places = _places(self.body.blocks.dtype, beam, self.pose_size)
+        offsets = _offsets(self.body.blocks.dtype, beam, self.pose_size)
         words = (
             each.blocks.view(_Words.layout(words=each.blocks.itemsize // _WORD)) for each in (self.body, self._spare)
         )
-        return *words, self._spare.blocks, self._grid, places, _first_word(beam, "state"), _first_word(beam, "gain")
+        return *words, self._spare.blocks, self._grid, offsets, _first_word(beam, "state"), _first_word(beam, "gain")
 
     def _velocity(self) -> Array:
         return np.asarray(self.body["state"][:, :, RATE] @ self._grid["tip"][0])
@@ -247,7 +247,7 @@ def _first_word(layout: Any, name: str) -> int:
     return int(layout.fields[name][1] // _WORD)
 
 
-def _places(gripper: Any, beam: Any, fingers: int) -> Indices:
+def _offsets(gripper: Any, beam: Any, fingers: int) -> Indices:
     """Where in a gripper's record each number of each finger's beam is, of shape (fingers, numbers)."""
     columns = []
     for name in beam.names:

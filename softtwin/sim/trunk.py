@@ -11,13 +11,14 @@ from softtwin import checks
 from softtwin.checks import Array
 from softtwin.compiled import Batch, DynamicBlocks, Lanes, Lanes1D, Real, inlined, on_arrays
 from softtwin.compiled.dynamic import dynamic, dynamic_block, workspace_of
-from softtwin.errors import InvalidValueError, SolverError
+from softtwin.errors import SolverError
 from softtwin.physics.air.coupling import Response
 from softtwin.physics.air.pneumatics import Chamber, Pneumatics, Regulator
 from softtwin.physics.contact.obstacles import Obstacles
 from softtwin.physics.curves.backbone import Backbone
 from softtwin.physics.material import Material
 from softtwin.physics.sensors import PositionSensor
+from softtwin.physics.solvers.stepping import MOVING_MASS
 from softtwin.physics.trunk.inverse import Reach, inverse_statics
 from softtwin.physics.trunk.model import MOTION_GRIDS, Trunk
 from softtwin.physics.trunk.motion import advance, response
@@ -37,8 +38,10 @@ from softtwin.physics.trunk.segment import rod_of
 from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.sim.randomization import Randomization
 from softtwin.sim.stepper import Model
-from softtwin.sim.twin import Twin, TwinRig
+from softtwin.sim.twin import Twin, TwinRig, require_damping
 
+TOO_SHARP = 6.0
+"""The multiple of what a trunk's grid resolves at which its pose means nothing."""
 _SLOW = 12.0
 """The natural frequency in rad/s below which intervals of 10 ms keep a trunk's motion right to 0.1 % of its length."""
 
@@ -63,8 +66,8 @@ class TrunkTwin(Twin):
 
         The goal is in the pose sensor's frame. The result's shape and distance are in the body's.
         """
-        air, goal = self.pneumatics, self.pose_sensor.to_body(checks.vectors("goal", goal, 3))
-        return inverse_statics(self.trunk, goal, min(air.max_pressure, self.fitted_pressure), payload, air.min_pressure)
+        goal = self.pose_sensor.to_body(checks.vectors("goal", goal, 3))
+        return inverse_statics(self.trunk, goal, self.usable_pressure, payload, self.pneumatics.min_pressure)
 
     def _rig(self, size: int, randomization: Randomization | None) -> "TrunkRig":
         return TrunkRig(self, size, randomization)
@@ -86,11 +89,7 @@ class TrunkRig(TwinRig):
         self.trunk, self.chambers = twin.trunk, twin.trunk.chambers
         self.body_state += ("memory",) * self.trunk.material.remembers
         self.trunk.require_mass()
-        if self.trunk.is_undamped():
-            raise InvalidValueError(
-                f"damping_time = {self.trunk.damping_time:g} s is too small for a twin: with a damping ratio "
-                "under 0.2 % the trunk and its air would ring for ever. Trunk.simulate can do without damping"
-            )
+        require_damping(self.trunk)
         layout = self._lay_out(twin)
         bounds = on_arrays(response)(self._rod, SimpleNamespace(**self._body_fields()), twin.pneumatics.max_pressure)
         super().__init__(twin, layout, size, randomization, bounds)
@@ -104,8 +103,7 @@ class TrunkRig(TwinRig):
 
     def _lay_out(self, twin: TrunkTwin) -> np.dtype:
         """Choose the grid, and return the layout of the mechanics on it."""
-        highest = min(twin.pneumatics.max_pressure, twin.fitted_pressure)
-        self._count = self.trunk.node_count(twin.pneumatics.min_pressure, highest)
+        self._count = self.trunk.node_count(twin.pneumatics.min_pressure, twin.usable_pressure)
         self._rod = rod_of(self.trunk.segments, self._count)
         nodes = len(self._rod.nodes)
         self._model, self._workspace = MODEL, workspace_of(workspace_layout(nodes))
@@ -118,12 +116,11 @@ class TrunkRig(TwinRig):
         return self.trunk.fields(self._count)
 
     def _settle(self, body: Batch) -> tuple[Array, Array]:
-        if np.isnan(settle_trunks(self._rod, body)).any():
-            raise SolverError("the trunk does not settle: its loads are far too large for its stiffness")
+        settle(self._rod, body)
         return body["tip"], body["swept"]
 
     def _bodies(self) -> Any:
-        return dynamic(self.body), self._rod, 6 * MOTION_GRIDS[self._count]
+        return dynamic(self.body), self._rod, TOO_SHARP * MOTION_GRIDS[self._count]
 
     def _velocity(self) -> Array:
         state, nodes = self.body["state"].reshape(self.spec.size, 3, -1, 4), self._rod.nodes
@@ -132,11 +129,17 @@ class TrunkRig(TwinRig):
         return np.asarray(nodes["span"] @ (swing + state[:, RATE, :, 3:] * tangents))
 
 
+def settle(rod: Rod, trunks: Batch) -> None:
+    """Put each trunk at rest in its equilibrium, or raise an error if one has none."""
+    if np.isnan(settle_trunks(rod, trunks)).any():
+        raise SolverError("the trunk does not settle: its loads are far too large for its stiffness")
+
+
 def natural_frequency(trunk: Trunk, payload: float = 0.0) -> float:
     """An estimate of a trunk's lowest natural frequency without gravity, in rad/s."""
     first = trunk.segments[0]
     stiffness = np.mean(first.bending_stiffness) * first.taper
-    return math.sqrt(3 * stiffness / (trunk.length**3 * (0.243 * trunk.mass + payload)))
+    return math.sqrt(3 * stiffness / (trunk.length**3 * (MOVING_MASS * trunk.mass + payload)))
 
 
 TrunkBody = tuple[TrunkRecord, Rod, Workspace, float]
@@ -151,10 +154,16 @@ def _body(
 
 
 @inlined
-def _move(body: TrunkBody, pressures: Lanes1D, step: Real) -> bool:
-    trunk, rod, workspace, _ = body
+def set_pressures(trunk: TrunkRecord, pressures: Lanes1D) -> None:
+    """Give a block of trunks the pressures for their next step."""
     for chamber in range(len(pressures)):
         trunk.pressure[chamber] = pressures[chamber]
+
+
+@inlined
+def _move(body: TrunkBody, pressures: Lanes1D, step: Real) -> bool:
+    trunk, rod, workspace, _ = body
+    set_pressures(trunk, pressures)
     return advance(rod, trunk, workspace, step)
 
 

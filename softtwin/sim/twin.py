@@ -23,9 +23,11 @@ from softtwin.parameters import Parameters
 from softtwin.physics.air.coupling import Bounds, is_stiff
 from softtwin.physics.air.flow import LAGS, SMALLEST_VOLUME, TICK, start_at
 from softtwin.physics.air.pneumatics import Pneumatics
+from softtwin.physics.beam.model import Beam
 from softtwin.physics.contact.obstacles import Obstacle, Obstacles, checked_obstacles
 from softtwin.physics.design.base import Design
 from softtwin.physics.sensors import PoseSensor, sensor_fields
+from softtwin.physics.trunk.model import Trunk
 from softtwin.rig import CONTROL_RATE, Reading, RigSpec, TrueState, checked_control_rate
 from softtwin.sim.calibration import Calibration
 from softtwin.sim.cameras.filming import FilmedRig
@@ -120,6 +122,11 @@ class Twin(Parameters):
         fitted = self.calibration and self.calibration.range
         return fitted.pressure[1] if fitted and fitted.pressure else np.inf
 
+    @property
+    def usable_pressure(self) -> float:
+        """The highest pressure in Pa that is within both `max_pressure` and the `fitted_pressure`."""
+        return min(self.pneumatics.max_pressure, self.fitted_pressure)
+
     def film(self, rig: Any, randomize: bool = False) -> FilmedRig:
         """Put this robot's cameras on a simulated rig. With `randomize`, their build varies between episodes."""
         raise InvalidValueError(f"the twin of the {self.robot} robot has no cameras")
@@ -136,6 +143,16 @@ class Twin(Parameters):
     def _rig_among(self, obstacles: Obstacles, size: int, randomization: Randomization | None) -> "TwinRig":
         raise InvalidValueError(
             f"the twin of the {self.robot} robot cannot touch obstacles: the actuator and the trunk can"
+        )
+
+
+def require_damping(body: Beam | Trunk) -> None:
+    """Refuse a twin's beam or trunk if it has almost no damping."""
+    if body.is_undamped():
+        kind = "Beam" if isinstance(body, Beam) else "Trunk"
+        raise InvalidValueError(
+            f"damping_time = {body.damping_time:g} s is too small for a twin: with a damping ratio "
+            f"under 0.2 % the {kind.lower()} and its air would ring for ever. {kind}.simulate can do without damping"
         )
 
 
@@ -242,7 +259,7 @@ class TwinRig(ABC):
     def _last_reading(self) -> Reading:
         out = np.empty(self.table_shape)
         run_blocks(report, self.spec.size, 1e-8, self.air.blocks, self._sensor.blocks, self._clock.rate, out)
-        return self._reading(out)
+        return self.reading_in(out)
 
     def step(self, setpoints: ArrayLike, during: Callable[[float], None] | None = None) -> Reading:
         """Apply setpoints of shape (B, chambers), in Pa gauge, for one control step.
@@ -275,7 +292,8 @@ class TwinRig(ABC):
 
     def reading_in(self, out: Array) -> Reading:
         """The reading in the table that a step has written."""
-        return self._reading(out)
+        setpoints, pressures, pose, true_pose = self.columns
+        return Reading(out[:, 0], out[setpoints], out[pressures], out[:, 1], out[pose], out[:, 2], out[true_pose])
 
     def fail(self) -> NoReturn:
         """Raise the error of a step that has diverged. A `reset` of the whole batch must follow."""
@@ -384,7 +402,7 @@ class TwinRig(ABC):
                 during((last - first) * self._clock.tick)
         if self._learned:
             self._residual(out).run(self.spec.size)
-        return self._reading(out)
+        return self.reading_in(out)
 
     def _failure(self) -> Exception:
         return SolverError(
@@ -432,10 +450,6 @@ class TwinRig(ABC):
 
     def _drawn(self, fields: dict[str, Any], seeds: Keys) -> dict[str, Any]:
         return self._randomization.apply(fields, seeds) if self._randomization else fields
-
-    def _reading(self, out: Array) -> Reading:
-        setpoints, pressures, pose, true_pose = self.columns
-        return Reading(out[:, 0], out[setpoints], out[pressures], out[:, 1], out[pose], out[:, 2], out[true_pose])
 
 
 @kernel

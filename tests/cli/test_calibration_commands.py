@@ -79,6 +79,11 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(line, words):
     assert sorted(path.name for path in Path().iterdir()) == ["bend.toml", "log.csv"]
 
 
+def test_a_quantity_without_its_unit_is_refused_by_the_options_name():
+    result = softtwin("excite bend --max-pressure 40kPa --max-angle 30 --out excite.h5")
+    assert result.exit_code == 2 and "--max-angle" in result.stderr and '"1.5 deg"' in result.stderr
+
+
 def test_an_exported_name_is_no_formula():
     with write_recording("log.h5", Header("", "real", notes={"marker_names": '["=1+1"]'}), {"markers": "m"}) as writer:
         writer.append({"markers": np.ones((2, 1, 3))})

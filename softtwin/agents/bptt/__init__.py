@@ -39,6 +39,11 @@ _SURROGATE_RATE, _SURROGATE_BATCH = 4e-3, 512
 _FIRST_STEPS, _FIRST_FITS = 150, 300
 
 
+def first_seed_of(seed: int) -> int:
+    """Return the seed of the first episode of the training that has this `seed`."""
+    return FIRST_SEED + (seed % 2**20 << 34)
+
+
 class BPTT(OnPolicyAlgorithm):
     """Trains the actor of an `ActorCriticPolicy` on a tracking task. It has no use for the critic.
 
@@ -65,7 +70,7 @@ class BPTT(OnPolicyAlgorithm):
             torch.nn.init.zeros_(weights)
         self._recipe, self._filters, self._rewards, self._middle = recipe, memory.filters, envs.rewards, task.idle / 2
         robots = self._robots = Robots(task, math.ceil(task.size / 3), recipe.extra_delay)
-        self._stressed, self._first_seed = torch.arange(robots.size) >= task.size, FIRST_SEED + (seed % 2**20 << 34)
+        self._stressed, self._first_seed = torch.arange(robots.size) >= task.size, first_seed_of(seed)
         self.surrogate = Surrogate(robots.outputs.shape[1], layout.action_size, robots.plants.shape[1])
         self.surrogate_optimizer = Soap(self.surrogate.parameters(), _SURROGATE_RATE)
 

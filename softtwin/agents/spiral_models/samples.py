@@ -105,7 +105,7 @@ class Samples:
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """Read what `save` or `softtwin collect bend` wrote, or a table or recording with markers along the body."""
-        if h5py.is_hdf5(path) and Path(path).suffix != ".mat":
+        if h5py.is_hdf5(path) and Path(path).suffix.lower() != ".mat":
             with Recording(path) as recording:
                 header = recording.header
                 if header.robot != "bend" or not ("tracker" in header.notes or "body_markers" in recording):

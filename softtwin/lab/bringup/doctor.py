@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -18,7 +18,7 @@ from softtwin.hw.board.response import PULSE, advised_response_time, measure_lag
 from softtwin.hw.cameras.group import FrameGroups
 from softtwin.hw.config import Setup
 from softtwin.hw.drivers import Clock, PressureDriver, Sensor
-from softtwin.hw.opening import open_cameras, open_pose, open_pressure
+from softtwin.hw.opening import open_drivers
 from softtwin.hw.rig import HardwareRig
 from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.bringup.cameras import examine_cameras
@@ -57,19 +57,14 @@ def doctor(path: FilePath | VirtualRig) -> Iterator[Finding]:
     hardware, passed = setup.hardware, True
     approval.record(setup, False)
     with ExitStack() as stack:
+        parts: list[str] = []
         try:
-            part = "link"
-            pressure = stack.enter_context(closing(open_pressure(setup)))
-            part = "cameras"
-            filmed = hardware.cameras.driver != "none" or hardware.pose.is_filmed
-            cameras = stack.enter_context(closing(open_cameras(setup))) if filmed else None
-            part = "pose"
-            pose = open_pose(setup, pressure, cameras)
+            drivers = open_drivers(stack, setup, hardware.cameras.driver != "none", parts.append)
         except SofttwinError as error:
-            yield Finding(part, False, str(error))
+            yield Finding(parts[-1], False, str(error))
             return
         stack.pop_all()
-    for finding in examine(setup, pressure, pose, cameras, Clock()):
+    for finding in examine(setup, *drivers, Clock()):
         passed &= finding.passed
         yield finding
     approval.record(setup, passed)

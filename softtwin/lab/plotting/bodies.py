@@ -148,7 +148,7 @@ def _workspace(twin: Twin) -> Any:
         shares[0] = 0
     else:
         shares = np.linspace(0, 1, 101)
-    highest = min(air.max_pressure, twin.fitted_pressure)
+    highest = twin.usable_pressure
     return mechanics.equilibrium(air.min_pressure + shares * (highest - air.min_pressure))
 
 

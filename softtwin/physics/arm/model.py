@@ -15,7 +15,7 @@ from softtwin.parameters import Length, Mass, Parameters
 from softtwin.physics.arm.motion import arm_layout, play, settle
 from softtwin.physics.arm.poses import with_source
 from softtwin.physics.material import Material, stiffening
-from softtwin.physics.runs import Run, Source, State, flattened
+from softtwin.physics.runs import Run, Source, State, flattened, tip_loads
 from softtwin.units import Unit
 
 BELLOWS = 3
@@ -99,7 +99,7 @@ class Arm(Parameters):
             tip_force: a push of fixed direction in the base's frame, in N, of shape (..., 3).
         """
         pressure = checks.vectors("pressure", pressure, BELLOWS)
-        shape, loads = self._loads(pressure.shape[:-1], payload, tip_force)
+        shape, loads = tip_loads(pressure.shape[:-1], payload, tip_force, 3)
         arms = self._batch(loads)
         settle_arms(arms, flattened(pressure, shape, BELLOWS).copy())
         return with_source(arms["pose"].reshape(*shape, 2), Source(self))
@@ -124,7 +124,7 @@ class Arm(Parameters):
         pressure, dt = checks.vectors("pressure", pressure, BELLOWS), checks.positive("dt", dt)
         if pressure.ndim == 1:
             raise InvalidValueError(f"pressure must have shape (T, 3) or (T, B, 3), got shape {pressure.shape}")
-        shape, loads = self._loads(pressure.shape[1:-1], payload, tip_force)
+        shape, loads = tip_loads(pressure.shape[1:-1], payload, tip_force, 3)
         run = Run.of(self, shape, pressure, dt, loads, start)
         return with_source(self._integrate(run).reshape(len(pressure), *run.shape, 2), Source(self, run))
 
@@ -157,14 +157,6 @@ class Arm(Parameters):
             "rest": self.rest_pose,
             "pose": self.rest_pose,
         }
-
-    def _loads(
-        self, shape: tuple[int, ...], payload: ArrayLike, force: ArrayLike
-    ) -> tuple[tuple[int, ...], dict[str, Array]]:
-        """Return the batch shape, and the fields that hold the loads, with one row for each of its members."""
-        payload, force = checks.finite("payload", payload, 0.0), checks.vectors("tip_force", force, 3)
-        shape = checks.common_shape(pressure=shape, payload=payload.shape, tip_force=force.shape[:-1])
-        return shape, {"payload": flattened(payload, shape), "force": flattened(force, shape, 3)}
 
     def _batch(self, loads: dict[str, Array]) -> Batch:
         arms = Batch(arm_layout(BELLOWS), len(loads["payload"]))

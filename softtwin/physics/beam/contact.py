@@ -12,8 +12,8 @@ from softtwin.compiled.dynamic import dynamic_block
 from softtwin.compiled.linear import dot
 from softtwin.physics.beam.motion import (
     ANGLE,
-    RATE,
     BeamRecord,
+    accelerate,
     equations,
     scales,
     state_size,
@@ -87,9 +87,7 @@ def _equations(grid: Grid, beam: TouchingBeam, work: BeamWorkspace, step: Lanes,
 
 @inlined
 def _accelerate(grid: Grid, work: BeamWorkspace, step: Lanes, state: Lanes2D) -> None:
-    for i in range(len(grid.nodes)):
-        state[RATE, i] += step * work.torques[i]
-        state[ANGLE, i] += step * state[RATE, i]
+    accelerate(grid, work.torques, step, state)
 
 
 @subroutine

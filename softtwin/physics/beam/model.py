@@ -24,7 +24,8 @@ from softtwin.physics.curves import legendre
 from softtwin.physics.curves.spiral import Spiral
 from softtwin.physics.design.base import Design, checked_design, joined
 from softtwin.physics.material import Material
-from softtwin.physics.runs import Run, Source, State, flattened, resized
+from softtwin.physics.runs import Run, Source, State, flattened, resized, tip_loads
+from softtwin.physics.solvers.grids import shapes_to_resolve
 from softtwin.physics.solvers.stepping import is_undamped
 from softtwin.units import Unit
 
@@ -149,8 +150,8 @@ class Beam(Parameters):
 
     def fields(self, moving: bool = True) -> dict[str, float]:
         """Return the parameters under their names in `BeamRecord`. A beam that is `moving` needs a mass."""
-        if moving and self.mass == 0:
-            raise InvalidValueError("mass must be above zero for a beam to move; equilibrium does not need it")
+        if moving:
+            self.require_mass()
         return {
             "length": self.length,
             "mass": self.mass,
@@ -167,6 +168,11 @@ class Beam(Parameters):
         """Return whether the beam has almost no damping."""
         return is_undamped(self.damping_time, self.bending_stiffness, self.mass, self.length)
 
+    def require_mass(self) -> None:
+        """Refuse a beam that cannot move."""
+        if self.mass == 0:
+            raise InvalidValueError("mass must be above zero for a beam to move; equilibrium does not need it")
+
     def node_count(self, max_pressure: float) -> int:
         """Return the fewest nodes that resolve the beam at rest up to this pressure, with a payload of its own mass."""
         modes = self.equilibrium(np.linspace(0, max_pressure, 9), self.mass).modes
@@ -177,15 +183,14 @@ class Beam(Parameters):
         self, shape: tuple[int, ...], payload: ArrayLike, tip_force: ArrayLike, samples: int = 1
     ) -> tuple[tuple[int, ...], dict[str, Array]]:
         """Return the batch shape, and the fields that hold the loads, with one row for each of its members."""
-        payload, tip_force = checks.finite("payload", payload, 0.0), checks.vectors("tip_force", tip_force, 2)
-        shape = checks.common_shape(pressure=shape, payload=payload.shape, tip_force=tip_force.shape[:-1])
+        shape, loads = tip_loads(shape, payload, tip_force, 2)
         checks.result_size((samples, *shape, NODE_COUNTS[0]))
-        return shape, {"payload": flattened(payload, shape), "force": flattened(tip_force, shape, 2)}
+        return shape, loads
 
     def _integrate(self, run: Run) -> tuple[Array, Contacts | None]:
         """Return the modes and contacts of a run. A beam that a grid cannot resolve goes to a finer one."""
         if run.obstacles:
-            self.fields()
+            self.require_mass()
             modes, contacts = motion_among(beam_grids(self, run.obstacles, MOTION_GRIDS), run, self.is_undamped())
             return modes[..., 0, :, 0], contacts
         samples, size, _ = run.pressure.shape
@@ -199,9 +204,7 @@ class Beam(Parameters):
             else:
                 modes = resized(modes, count)
                 modes[:, robots] = found
-            # Without damping the shortest waves persist on any grid, so only the mean shape can be resolved.
-            judged = found.mean(axis=0, keepdims=True) if self.is_undamped() and samples else found
-            pending[robots] = unresolved(judged).any(axis=0)
+            pending[robots] = unresolved(shapes_to_resolve(found, self.is_undamped())).any(axis=0)
             if not pending.any():
                 return modes, None
         raise SolverError("the beam bends too sharply to follow: its loads are too large, or damping_time too small")

@@ -33,7 +33,7 @@ from softtwin.physics.material import (
     stress,
 )
 from softtwin.physics.runs import State, resized
-from softtwin.physics.solvers.stepping import STACK, FlexibleRecord, controlled_steps, smooth_step
+from softtwin.physics.solvers.stepping import MOVING_MASS, STACK, FlexibleRecord, controlled_steps, smooth_step
 
 ANGLE, RATE, RELAXED = range(3)
 """The rows of a beam's `state`."""
@@ -131,7 +131,7 @@ def advance(grid: Grid, beam: BeamRecord, pressure: Lanes, duration: Real) -> bo
 def scales(beam: BeamRecord, moment: Lanes) -> tuple[Lanes, Lanes]:
     """Return about the beam's lowest frequency in rad/s, and about how far its loads can bend it."""
     frequency = sqrt(
-        3.0 * beam.stiffness / (beam.length * beam.length * beam.length * (beam.payload + 0.243 * beam.mass))
+        3.0 * beam.stiffness / (beam.length * beam.length * beam.length * (beam.payload + MOVING_MASS * beam.mass))
     )
     loads = abs(beam.force[0]) + abs(beam.force[1]) + abs(beam.gravity) * (beam.payload + 0.5 * beam.mass)
     return frequency, (abs(moment) + loads * beam.length) * beam.length / beam.stiffness
@@ -202,12 +202,18 @@ def _euler(grid: Grid, beam: BeamRecord, moment: Lanes, step: Lanes, substeps: i
         equations(grid, beam, moment, step, state, (terms, matrix, torques))
         factorise(matrix, pivots, 0.0)
         solve(matrix, torques)
-        for i in range(count):
-            state[RATE, i] += step * torques[i]
-            state[ANGLE, i] += step * state[RATE, i]
+        accelerate(grid, torques, step, state)
     for row in range(3):
         for i in range(count):
             out[row, i] = state[row, i]
+
+
+@inlined
+def accelerate(grid: Grid, accelerations: Lanes1D, step: Lanes, state: Lanes2D) -> None:
+    """Finish an Euler step, from the accelerations that solve its `equations`."""
+    for i in range(len(grid.nodes)):
+        state[RATE, i] += step * accelerations[i]
+        state[ANGLE, i] += step * state[RATE, i]
 
 
 @inlined

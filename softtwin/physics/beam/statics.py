@@ -34,7 +34,7 @@ _NODE_COUNTS = (10, 20, 48)
 _TAIL = 2e-3
 """The size of the last two Legendre terms below which a shape is right to about 1e-7 L."""
 _KINKED_TAIL = 3e-3
-"""The same for each node if the stiffness changes with the bend. That law is less smooth, and gives about 1e-4 L."""
+"""The size of those terms, for each node, that gives about 1e-4 L if the stiffness changes with the bend."""
 _LONGEST_STEP_BY_WALL = 0.2
 """The longest step beside a wall, in rad. It keeps the tip from stepping through the wall and out again."""
 _SOFTEST_WALL, _STIFFEST_WALL = 500.0, 2e4

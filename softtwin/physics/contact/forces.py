@@ -8,7 +8,7 @@ Gaps are linearised before they close. Every obstacle is convex, so that keeps a
 """
 
 from softtwin.compiled import Lanes, Lanes1D, any_lane, inlined, maximum, minimum, sqrt, subroutine, where
-from softtwin.compiled.linear import factorise_by_fours, solve_transposed
+from softtwin.compiled.linear import factorise_by_fours, solve_lower, solve_transposed
 from softtwin.compiled.vectors import Vector, added, cross, inner, put, scaled, vector
 from softtwin.physics.contact.detection import pair_in, survey, weights_at
 from softtwin.physics.contact.friction import NN, T11, T22, contact_force, moved_by
@@ -43,17 +43,12 @@ def solve_with_contact(
         count += _constrain(scene, body, work, rates, (slot, count), step, (limits[0], travel))
     factorise_by_fours(work.matrix, work.pivots, 0.0)
 
-    z, matrix = work.torques, work.matrix
-    for j in range(len(z)):
-        known = z[j]
-        for i in range(j + 1, len(z)):
-            z[i] -= matrix[i, j] * known
-        z[j] = known * matrix[j, j]
+    solve_lower(work.matrix, work.torques)
     for slot in range(count):
         _eliminate(work, slot)
         _push(work, slot, vector(work.load[slot], 0))
     _sweep(scene, body, work, count, limits[1] / (step * step))
-    solve_transposed(matrix, z)
+    solve_transposed(work.matrix, work.torques)
 
     zero = impact = 0.0 * step
     for pair in range(len(work.trial_forces)):
@@ -222,7 +217,7 @@ def _sweep(scene: Scene, body: Touching, work: ContactWorkspace, count: int, all
 
 @inlined
 def _push(work: ContactWorkspace, slot: int, force: Vector) -> None:
-    """Add the effect of a force at a slot to z."""
+    """Add the effect of a force at a slot to z, which `work.torques` holds."""
     for i in range(len(work.torques)):
         work.torques[i] += work.matrix[i, i] * inner(_row(work, slot, i), force)
 

@@ -23,6 +23,7 @@ from softtwin.physics.contact.result import ARC_LENGTH, COLUMNS, FORCE, OBSTACLE
 from softtwin.physics.contact.scene import ContactWorkspace, Scene, Touching, obstacle_rows
 from softtwin.physics.contact.stepping import Samples
 from softtwin.physics.runs import Run, State
+from softtwin.physics.solvers.grids import shapes_to_resolve, unresolved
 
 _MOST_SLOTS = 256
 """The most pairs that can be near at once, in all the robots of a block together."""
@@ -55,9 +56,10 @@ class ContactSolver(ABC):
     """One body among its obstacles, on one grid. A subclass supplies the mechanics.
 
     Attributes:
-        layout: that of the body's record, with the fields of `Touching`.
-        workspace: the layout of the kernels' workspace.
+        layout: the layout of the body's record, which has the fields of `Touching`.
         fields: the values of that record's parameters.
+        workspace: the layout of the kernels' workspace.
+        modes_shape: the shape (segments, count, strains) of one body's modes.
     """
 
     record: ClassVar[type[Touching]]
@@ -65,7 +67,7 @@ class ContactSolver(ABC):
     loads: ClassVar[tuple[str, ...]]
     """The fields that rise from zero on the way to an equilibrium."""
     play_kernel: ClassVar[Callable[..., int]]
-    """It takes the range of blocks, a workspace, the grid, the scene, the bodies and the `Samples`."""
+    """The kernel that moves the bodies. It takes a workspace, the grid, the scene, the bodies and the `Samples`."""
 
     def __init__(
         self,
@@ -80,7 +82,7 @@ class ContactSolver(ABC):
         """`modes` is the shape of one body's modes, and `sizes` are its record's. `nudge` adds NUDGE to a field."""
         self.grid, self.scene, self.obstacles = grid, scene, obstacles
         self.fields = {**fields, "obstacles": obstacle_rows(obstacles, scene)}
-        self._modes, self._nudge, self.count = modes, nudge, modes[1]
+        self.modes_shape, self._nudge, self.count = modes, nudge, modes[1]
         unknowns, pairs = sizes["unknowns"], len(scene.intervals) * len(obstacles)
         self.layout = self.record.layout(obstacles=len(obstacles), pairs=pairs, **sizes)
         self._slots = min(pairs, _MOST_SLOTS)
@@ -138,7 +140,7 @@ class ContactSolver(ABC):
                 f"the body starts {1e3 * overlap:.3g} mm inside an obstacle: move the obstacle, or give as `start` a "
                 "result of `equilibrium` among the same obstacles"
             )
-        modes, tables = checks.result((len(pressures), bodies.size, *self._modes)), []
+        modes, tables = checks.result((len(pressures), bodies.size, *self.modes_shape)), []
         chunk = max(_CHUNK_BYTES // (8 * COLUMNS * self._slots * bodies.size), 1)
         for first in range(0, len(pressures), chunk):
             own = np.s_[first : first + chunk]
@@ -186,7 +188,7 @@ class ContactSolver(ABC):
 
     def _play(self, bodies: Batch, pressures: Array, dt: float) -> Solution:
         shape = pressures.shape[:2]
-        modes, table = np.empty((*shape, *self._modes)), np.zeros((self._slots, *shape, COLUMNS))
+        modes, table = np.empty((*shape, *self.modes_shape)), np.zeros((self._slots, *shape, COLUMNS))
         samples = Samples(pressures, dt, modes.reshape(*shape, -1), np.zeros(shape, np.int64), table)
         arguments = self.grid, self.scene, dynamic(bodies), samples
         seconds = len(pressures) * self.seconds_each
@@ -217,7 +219,7 @@ def equilibrium_among(
         solver.write_state(bodies, vented.of(robots))
         return solver.settle(bodies, ["pressure"])
 
-    modes, contacts = refined(grids, solve, (1, *shape))
+    modes, contacts = _refined(grids, solve, (1, *shape))
     return modes[0], contacts[0]
 
 
@@ -233,10 +235,11 @@ def motion_among(grids: Grids, run: Run, undamped: bool) -> tuple[Array, Contact
         run.ends.append((robots, bodies))
         return solver.play(bodies, run.pressure.take(robots, axis=1), run.dt)
 
-    return refined(grids, solve, (len(run.pressure), *run.shape), 0 if run.start is None else run.start.nodes, undamped)
+    fewest = 0 if run.start is None else run.start.nodes
+    return _refined(grids, solve, (len(run.pressure), *run.shape), fewest, undamped)
 
 
-def refined(
+def _refined(
     grids: Grids,
     solve: Callable[[ContactSolver, Indices], Solution],
     shape: tuple[int, ...],
@@ -248,27 +251,19 @@ def refined(
     for solver, tail in grids:
         for robots in pieces(pending & (fewest <= solver.count), 256):
             modes, table = solve(solver, robots)
-            # Without damping the shortest waves persist on any grid, so only the mean shape can be resolved.
-            done = solver.resolves(modes.mean(axis=0, keepdims=True) if undamped and len(modes) else modes, tail).all(
-                axis=0
-            )
+            done = solver.resolves(shapes_to_resolve(modes, undamped), tail).all(axis=0)
             pending[robots] = ~done
             found.append(((slice(None), robots[done]), modes[:, done], table[:, done]))
         if not pending.any():
             break
     else:
         raise SolverError("the body bends too sharply around the obstacles to follow: its loads are too large")
-    modes = checks.result((shape[0], len(pending), *solver._modes))
+    modes = checks.result((shape[0], len(pending), *solver.modes_shape))
     modes.fill(0.0)
     for index, part, _ in found:
         modes[*index, :, : part.shape[3]] = part
     table = _joined([(index, part) for index, _, part in found], modes.shape[:2])
     return modes.reshape(shape + modes.shape[2:]), solver.contacts(table.reshape(shape + table.shape[2:]))
-
-
-def unresolved(modes: Array, tail: float) -> Mask:
-    """Return where the last two modes of a segment are larger than `tail`, for modes of a `Solution`."""
-    return np.asarray(~(abs(modes[..., -2:, :]).sum(axis=(-1, -2)) <= tail).all(axis=-1))
 
 
 def _joined(parts: list[tuple[tuple[Any, ...], Array]], shape: tuple[int, ...]) -> Array:

@@ -189,7 +189,7 @@ class Samples(NamedTuple):
     counts: NDArray[np.int64]
     """The number of contacts."""
     contacts: Array
-    """Their rows of `result.Contacts`, behind a first axis that counts them."""
+    """The rows of `result.Contacts`, with one more axis in front, which counts each robot's contacts."""
 
 
 @inlined

@@ -25,6 +25,8 @@ from softtwin.physics.material import MEMORIES, MaterialRecord
 ORDER = 8
 """The largest number of substeps in a step."""
 STACK = ORDER + 1
+MOVING_MASS = 0.243
+"""The share of a cantilever's mass that, as a point at its tip, gives the frequency of its first mode."""
 _CAUTIOUS_ORDER = 6
 """The largest order for a body with little damping, or with hysteresis, which is updated only between the steps."""
 

@@ -25,7 +25,7 @@ from softtwin.physics.trunk.rod import (
     store_modes,
     update_outputs,
 )
-from softtwin.physics.trunk.segment import pieces_of, rod_of, write_state
+from softtwin.physics.trunk.segment import pieces_of, rod_of, usable_grids, write_state
 
 if TYPE_CHECKING:
     from softtwin.physics.trunk.model import Trunk
@@ -34,8 +34,6 @@ STATIC_GRIDS = {7: 0.08, 12: 0.3, 18: 3.0}
 """For each node count of a segment, the size of the last two modes up to which a shape is right to about 0.02 % L."""
 MOTION_GRIDS = {3: 1.2, 4: 0.8, 6: 1.0, 9: 1.5, 14: 6.0}
 """For each node count of a segment, the size of the last two modes up to which a motion is right to about 0.1 % L."""
-_FEWEST_NODES = 6
-"""The smallest number of nodes in all the segments together."""
 
 Tip = Literal["slides", "pinned"] | None
 
@@ -138,9 +136,8 @@ def trunk_grids(
     trunk: "Trunk", obstacles: Obstacles, tails: Mapping[int, float], tip: Tip = None
 ) -> Iterator[tuple[TrunkSolver, float]]:
     """Yield a trunk's solvers from the coarsest of these grids to the finest, each with its largest tail."""
-    for count, tail in tails.items():
-        if count * len(trunk.segments) >= _FEWEST_NODES:
-            yield trunk_solver(trunk, obstacles, count, tip), tail
+    for count, tail in usable_grids(trunk.segments, tails).items():
+        yield trunk_solver(trunk, obstacles, count, tip), tail
 
 
 def held_at_tip(

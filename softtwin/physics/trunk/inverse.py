@@ -88,9 +88,8 @@ def inverse_statics(
         tips = rough(low + span * samples, np.median(payloads[missed]))
         nearest = np.argsort((tips**2).sum(axis=1) - 2 * goals[missed] @ tips.T, axis=1)[:, :_RESTARTS]
         ends, misfits = descend(missed.repeat(_RESTARTS), samples[nearest.ravel()], rough, 10 * _PROGRESS)
-        best = np.nan_to_num(misfits, nan=np.inf).reshape(-1, _RESTARTS).argmin(axis=1) + _RESTARTS * np.arange(
-            len(missed)
-        )
+        best = np.nan_to_num(misfits, nan=np.inf).reshape(-1, _RESTARTS).argmin(axis=1)
+        best += _RESTARTS * np.arange(len(missed))
         again, its_misfit = descend(missed, ends[best], exact, _PROGRESS)
         better = its_misfit < misfit[missed]
         fractions[missed[better]], misfit[missed[better]] = again[better], its_misfit[better]

@@ -17,16 +17,17 @@ from softtwin.errors import InvalidValueError, SolverError
 from softtwin.parameters import Duration, Parameters
 from softtwin.physics.contact.obstacles import Obstacle, checked_obstacles, checked_planes
 from softtwin.physics.contact.result import Contact, Contacts
-from softtwin.physics.contact.solver import equilibrium_among, motion_among, unresolved
+from softtwin.physics.contact.solver import equilibrium_among, motion_among
 from softtwin.physics.curves import legendre
 from softtwin.physics.curves.backbone import MAX_SEGMENTS, Backbone
 from softtwin.physics.material import Material
 from softtwin.physics.runs import ROWS, Run, Source, State, flattened, starting_state
+from softtwin.physics.solvers.grids import shapes_to_resolve, unresolved
 from softtwin.physics.solvers.stepping import is_undamped
 from softtwin.physics.trunk import contact as among
 from softtwin.physics.trunk.motion import play
 from softtwin.physics.trunk.rod import RATE, SHORTEST, TrunkRecord, workspace_layout
-from softtwin.physics.trunk.segment import Segment, rod_of, segment_fields, total_mass, write_state
+from softtwin.physics.trunk.segment import Segment, rod_of, segment_fields, total_mass, usable_grids, write_state
 from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.units import Unit
 
@@ -34,8 +35,6 @@ STATIC_GRIDS = {7: 2e-3, 12: 5e-4, 22: 1e-2}
 """For each node count of a segment, the size of the last two modes up to which a shape is right to about 1e-6 L."""
 MOTION_GRIDS = {3: 1.2, 4: 0.5, 6: 0.6, 9: 0.7, 14: 1.5}
 """For each node count of a segment, the size of the last two modes up to which a motion is right to about 0.1 % L."""
-_FEWEST_NODES = 6
-"""The smallest number of nodes in all the segments together."""
 
 
 class Trunk(Parameters):
@@ -207,7 +206,7 @@ class Trunk(Parameters):
     def node_count(self, min_pressure: float, max_pressure: float) -> int:
         """Return the fewest nodes for motion that resolve it at rest, at these pressures and carrying half its mass."""
         corners = np.random.default_rng(0).choice([min_pressure, max_pressure], (32, self.chambers))
-        modes, grids = self.equilibrium(corners, self.mass / 2).modes, self._usable(MOTION_GRIDS)
+        modes, grids = self.equilibrium(corners, self.mass / 2).modes, usable_grids(self.segments, MOTION_GRIDS)
         return next((n for n, tail in grids.items() if not unresolved(modes[..., :n, :], tail).any()), max(grids))
 
     def layout(self, count: int) -> np.dtype:
@@ -280,9 +279,6 @@ class Trunk(Parameters):
     def _at_rest(self, shapes: Backbone) -> tuple[tuple[int, ...], Array]:
         return shapes.shape, shapes.modes.reshape(-1, *shapes.modes.shape[-3:]).swapaxes(2, 3)
 
-    def _usable(self, grids: dict[int, float]) -> dict[int, float]:
-        return {count: tail for count, tail in grids.items() if count * len(self.segments) >= _FEWEST_NODES}
-
     def _refined(
         self,
         solve: Callable[[int, Batch, Indices], Array],
@@ -297,8 +293,8 @@ class Trunk(Parameters):
         `solve(count, trunks, robots)` returns the flat modes of a group of trunks, of shape (T, B, -1).
         """
         pending, segments = np.ones(len(loads["payload"]), bool), len(self.segments)
-        modes = np.zeros((samples, len(pending), segments, 1, 4))
-        for count, tail in self._usable(grids).items():
+        modes, undamped = np.zeros((samples, len(pending), segments, 1, 4)), samples > 1 and self.is_undamped()
+        for count, tail in usable_grids(self.segments, grids).items():
             if not pending.any():
                 break
             coarse, modes = modes, checks.result((samples, len(pending), segments, count, 4))
@@ -308,9 +304,7 @@ class Trunk(Parameters):
                 trunks.write(**self.fields(count), **{name: load[robots] for name, load in loads.items()})
                 found = solve(count, trunks, robots)
                 modes[:, robots] = found = found.reshape(samples, len(robots), segments, count, 4)
-                # Without damping the shortest waves persist on any grid, so only the mean shape can be resolved.
-                judged = found.mean(axis=0, keepdims=True) if samples > 1 and self.is_undamped() else found
-                pending[robots] = unresolved(judged, tail).any(axis=0)
+                pending[robots] = unresolved(shapes_to_resolve(found, undamped), tail).any(axis=0)
         if pending.any():
             raise SolverError(failure)
         return _unsqueezed(modes)

@@ -21,7 +21,7 @@ from softtwin.physics.material import (
     stiffening,
     stress,
 )
-from softtwin.physics.solvers.stepping import controlled_steps, smooth_step
+from softtwin.physics.solvers.stepping import MOVING_MASS, controlled_steps, smooth_step
 from softtwin.physics.trunk.rod import (
     RATE,
     RELAXED,
@@ -90,7 +90,7 @@ def prepare(rod: Rod, trunk: TrunkRecord, workspace: Workspace) -> tuple[Lanes, 
         compliance += node.lever * node.lever * softness
         bend += softness * (sqrt(inner(drive, drive)) + sqrt(inner(force, force)) * (node.lever / node.span))
         bend += node.share * abs(workspace.drive[4 * i + 3]) / trunk.stiffness[4 * i + 3]
-    return 1.0 / sqrt(compliance * (trunk.payload + 0.243 * trunk.mass)), bend
+    return 1.0 / sqrt(compliance * (trunk.payload + MOVING_MASS * trunk.mass)), bend
 
 
 @subroutine

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -21,6 +22,8 @@ from softtwin.units import Unit
 PerChamber = float | tuple[float, ...]
 
 _GAINS = ("moment_per_pressure", "twist_per_pressure", "force_per_pressure")
+_FEWEST_NODES = 6
+"""The smallest number of nodes in all the segments together."""
 
 
 class Segment(Parameters):
@@ -120,6 +123,11 @@ def pieces_of(segments: tuple[Segment, ...], count: int) -> list[_Piece]:
             radius = each.radius * each.taper
             pieces.append(_Piece(index, each.connector_length, each.connector_mass, radius, 1.0, 1, True))
     return pieces
+
+
+def usable_grids(segments: tuple[Segment, ...], grids: Mapping[int, float]) -> dict[int, float]:
+    """Return those `grids` that give a trunk enough nodes. Each key is the node count of one segment."""
+    return {count: tail for count, tail in grids.items() if count * len(segments) >= _FEWEST_NODES}
 
 
 def total_mass(segments: tuple[Segment, ...]) -> float:

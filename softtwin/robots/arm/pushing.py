@@ -26,7 +26,7 @@ from softtwin.rig import Reading, Rig
 from softtwin.robots.arm.actions import LOWER_PRESSURE
 from softtwin.sim import ArmTwin, twin_of
 from softtwin.sim.bullet_urdf import LINK_RADIUS, Solid
-from softtwin.sim.cameras.filming import FilmedRig
+from softtwin.sim.cameras.filming import without_cameras
 
 if TYPE_CHECKING:
     from softtwin.envs.drawing import Sketch
@@ -138,7 +138,7 @@ class ArmPush(TaskEnv):
     @property
     def scene(self) -> Any:
         """The rig that holds the puck, without any cameras around it."""
-        return self.rig.rig if isinstance(self.rig, FilmedRig) else self.rig
+        return without_cameras(self.rig)
 
     @property
     def estimated(self) -> bool:

@@ -11,7 +11,7 @@ _PIECES = 24
 
 
 class BendTrack(Tracking):
-    """The actuator's tip follows an angle, under a payload that it is not told.
+    """The actuator's tip follows an angle, under a payload that it is not told of.
 
     On the default twin the angle is from 0° to 90°, and the payloads are the paper's.
     """

@@ -43,12 +43,8 @@ class TrunkProbe(Probe):
         for _ in range(_CHECKED_POSES):
             picked.add(farthest := int(gaps.argmax()))
             gaps = np.minimum(gaps, np.linalg.norm(poses - poses[farthest], axis=1))
-        chosen, found, (low, high), sensor = (
-            sorted(picked),
-            np.zeros(len(poses)),
-            self.pressure_range,
-            self.twin.pose_sensor,
-        )
+        chosen, found = sorted(picked), np.zeros(len(poses))
+        (low, high), sensor = self.pressure_range, self.twin.pose_sensor
         nearest = inverse_statics(self.twin.trunk, sensor.to_body(poses[chosen]), high, payload, low).shape.tip
         found[chosen] = np.linalg.norm(sensor.to_sensor(nearest) - poses[chosen], axis=1)
         return found

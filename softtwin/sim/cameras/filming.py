@@ -147,3 +147,8 @@ class FilmedRig:
         if self._images is not None:  # A held frame is handed out again, not copied, so nobody may change it.
             self._images.flags.writeable = False
         return reading._replace(images=self._images, images_age=ages)
+
+
+def without_cameras(rig: Any) -> Any:
+    """Return the rig that a `FilmedRig` films, or any other rig as it is."""
+    return rig.rig if isinstance(rig, FilmedRig) else rig

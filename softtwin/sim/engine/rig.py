@@ -140,8 +140,8 @@ class EngineRig(TwinRig):
             status |= self._tracker.follow(self.air, clock, first, last, engine.positions())
         return status
 
-    def _reading(self, out: Array) -> Reading:
-        reading = super()._reading(out)
+    def reading_in(self, out: Array) -> Reading:
+        reading = super().reading_in(out)
         if not self._tracker:
             return reading
         return reading._replace(bodies=self._tracker.positions[:, 0].copy(), bodies_age=reading.pose_age)

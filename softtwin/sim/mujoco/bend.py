@@ -21,7 +21,7 @@ class MujocoBend(ChainRig, BendRig):
     @staticmethod
     def build(base: mujoco.MjsBody, twin: BendTwin, links: int | None = None) -> list[Chain]:
         """Add the beam to `base`, which takes the beam's frame."""
-        beam, highest = twin.beam, min(twin.pneumatics.max_pressure, twin.fitted_pressure)
+        beam, highest = twin.beam, twin.usable_pressure
         base.quat = upright((0.0, -beam.gravity or -1.0, 0.0))
         if links is None:
             bend = abs(beam.equilibrium(np.linspace(0, highest, 5)).modes[:, 0]).max()

@@ -58,7 +58,7 @@ def export_mjcf(
         geom.friction, geom.solref = _FRICTION, _SOLREF
 
     air, names = whole.pneumatics, find_robot(whole.robot).chamber_names(len(chambers.motors))
-    highest = min(air.max_pressure, whole.fitted_pressure)
+    highest = whole.usable_pressure
     (gain, misfit), lag = _straight_line(chambers, highest), _filling_time(whole, highest)
     for motor, name in zip(chambers.motors, names, strict=True):
         motor.name, motor.ctrlrange, motor.gainprm = name, (air.min_pressure, highest), gain * motor.gainprm

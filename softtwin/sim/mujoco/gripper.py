@@ -21,7 +21,7 @@ class MujocoGripper(ChainRig, GripperRig):
     @staticmethod
     def build(base: mujoco.MjsBody, twin: GripperTwin, links: int | None = None) -> list[Chain]:
         """Add the palm and the fingers to `base`, which takes the gripper's world frame. The palm has no mass."""
-        gripper, highest = twin.gripper, min(twin.pneumatics.max_pressure, twin.fitted_pressure)
+        gripper, highest = twin.gripper, twin.usable_pressure
         radius, chains = gripper.finger_radius, []
         palm = {"fromto": np.r_[-2 * radius * gripper.axis, np.zeros(3)], "size": (gripper.base_radius + radius, 0, 0)}
         base.add_geom(name="palm", type=mujoco.mjtGeom.mjGEOM_CYLINDER, density=0.0, **palm, **SURFACE)

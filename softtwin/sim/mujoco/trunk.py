@@ -19,7 +19,7 @@ class MujocoTrunk(ChainRig, TrunkRig):
         trunk, air = twin.trunk, twin.pneumatics
         base.quat = upright(trunk.gravity)
         if links is None:
-            limits = air.min_pressure, min(air.max_pressure, twin.fitted_pressure)
+            limits = air.min_pressure, twin.usable_pressure
             modes = trunk.equilibrium(np.random.default_rng(0).choice(limits, (16, trunk.chambers))).modes
             bend = np.linalg.norm(modes[:, :, 0, :3], axis=-1).max(axis=0).sum()
             links = links_for(bend, len(trunk.segments), refinement_for(trunk))

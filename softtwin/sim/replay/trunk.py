@@ -10,14 +10,13 @@ from softtwin.checks import Array
 from softtwin.compiled import Batch, Lanes1D, inlined, store
 from softtwin.compiled.dynamic import dynamic, run_with_workspace
 from softtwin.data.layouts import Layout, bend_angles
-from softtwin.errors import InvalidValueError, SolverError
+from softtwin.errors import InvalidValueError
 from softtwin.physics import Trunk
 from softtwin.physics.trunk.motion import fixed_step
 from softtwin.physics.trunk.rod import RELAXED, STRAIN, Rod, update_outputs, workspace_layout
 from softtwin.physics.trunk.segment import rod_of
-from softtwin.physics.trunk.statics import settle_trunks
 from softtwin.sim.replay.mechanics import Drive, Mechanics, compile_replay, record_of, stacked, tubes
-from softtwin.sim.trunk import MODEL, TrunkBody, natural_frequency
+from softtwin.sim.trunk import MODEL, TrunkBody, natural_frequency, set_pressures, settle
 
 _PHASE_PER_STEP = 0.4
 """The most of the trunk's own oscillation, in rad, that one step may cover. The steps are of second order."""
@@ -45,8 +44,7 @@ class TrunkMechanics(Mechanics):
         trunks = Batch(trunk.layout(count), len(twins) * len(payload))
         trunks.write(**stacked([twin.trunk.fields(count) for twin in twins], len(payload)))
         trunks.write(payload=np.repeat(payload, len(twins)), pressure=np.repeat(pressures, len(twins), axis=0))
-        if np.isnan(settle_trunks(rod, trunks)).any():
-            raise SolverError("the trunk does not settle: its loads are far too large for its stiffness")
+        settle(rod, trunks)
         states = np.hstack([trunks["tip"], trunks["heading"], trunks["swept"]])
         if record_of(twins[0]).markers:
             states = np.hstack([states, trunks["state"][:, STRAIN]])
@@ -107,8 +105,7 @@ def _rod(trunk: Trunk) -> Rod:
 @inlined
 def _move(body: TrunkBody, pressures: Lanes1D, step: float) -> None:
     trunk, rod, workspace, _ = body
-    for chamber in range(len(pressures)):
-        trunk.pressure[chamber] = pressures[chamber]
+    set_pressures(trunk, pressures)
     fixed_step(rod, trunk, workspace, step)
 
 

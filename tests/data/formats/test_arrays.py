@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy.io import savemat
 
+from softtwin.agents.spiral_models.samples import Samples
 from softtwin.data.readers import matlab, read_table
 from softtwin.data.trials import load_trials
 from softtwin.errors import SofttwinError
@@ -217,3 +218,5 @@ def test_a_mat_file_named_in_capitals_is_not_taken_for_a_recording(save):
     path = save(time_s=T, pressure_kPa=P, tip_angle_deg=P)
     (trial,) = load_trials(path.rename(path.with_name("LOG.MAT")), "bend")
     assert trial.pressures[:, 0] == pytest.approx(1e3 * P)
+    with pytest.raises(SofttwinError, match="fewer than two markers"):
+        Samples.load(path.with_name("LOG.MAT"))

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softtwin.compiled import WIDTH, inlined, kernel, run_blocks
+from softtwin.compiled.pipeline import PerThread
 from softtwin.compiled.random import Keys, mix
 
 Floats = NDArray[np.float32]
@@ -57,8 +58,8 @@ class Raster:
         """
         count, (down, across) = len(layers), self._tiles
         tiles = np.empty((count, down * across, _TILE), np.uint8)
-        scratch = np.empty((count // WIDTH + 1, 2, _TILE), f32)
-        run_blocks(_draw, count, 2e-7 * down * across, layers, sensors, keys, self._rays, noise_table(), scratch, tiles)
+        scratch = PerThread(lambda: np.empty((2, _TILE), f32))
+        run_blocks(_draw, count, 2e-7 * down * across, scratch, layers, sensors, keys, self._rays, noise_table(), tiles)
         rows = tiles.view(np.uint64).reshape(count, down, across, _SIDE).swapaxes(2, 3).copy().view(np.uint8)
         return np.ascontiguousarray(rows.reshape(count, down * _SIDE, across * _SIDE)[:, : self._height, : self._width])
 
@@ -73,15 +74,15 @@ def noise_table() -> Floats:
 def _draw(
     start: int,
     stop: int,
+    scratch: Floats,
     layers: Floats,
     sensors: Floats,
     keys: Keys,
     rays: Floats,
     gaussians: Floats,
-    scratch: Floats,
     tiles: NDArray[np.uint8],
 ) -> int:
-    light, uncovered = scratch[start, 0], scratch[start, 1]
+    light, uncovered = scratch[0], scratch[1]
     for image in range(start * WIDTH, min(stop * WIDTH, len(tiles))):
         stack, (slope_x, slope_y, noise) = layers[image], _row(sensors, image)
         for tile in range(len(rays)):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from softtwin.checks import Array
 from softtwin.compiled import WIDTH, inlined, kernel, run_blocks
+from softtwin.compiled.pipeline import PerThread
 from softtwin.sim.cameras.bellow.raster import Floats, f32, noise_table
 from softtwin.sim.cameras.filming import Images
 
@@ -32,7 +33,7 @@ def vary_response(images: Images, rng: np.random.Generator) -> Images:
     offsets = rng.integers(len(noise) - width, size=(draws.count, height))
 
     frames, reach = np.ascontiguousarray(images).reshape(-1, height, width), spread.shape[1] // 2
-    scratch = np.empty((len(frames) // WIDTH + 1, 2, height + 2 * reach + 1, width + 2 * reach), f32)
+    scratch = PerThread(lambda: np.empty((2, height + 2 * reach + 1, width + 2 * reach), f32))
     varied = np.empty_like(frames)
     stages = (
         draws.effect(-0.15, 0.15, rarity=2).ravel().astype(f32),
@@ -43,7 +44,7 @@ def vary_response(images: Images, rng: np.random.Generator) -> Images:
         noise,
         offsets,
     )
-    run_blocks(_respond, len(frames), 3e-9 * height * width, frames, *stages, scratch, varied)
+    run_blocks(_respond, len(frames), 3e-9 * height * width, scratch, frames, *stages, varied)
     return varied.reshape(images.shape)
 
 
@@ -108,6 +109,7 @@ def _tone_curves(draws: _Draws) -> Floats:
 def _respond(
     start: int,
     stop: int,
+    scratch: Floats,
     frames: Images,
     distortions: Floats,
     spots: Floats,
@@ -116,11 +118,10 @@ def _respond(
     tones: Floats,
     noise: Floats,
     offsets: NDArray[np.int64],
-    scratch: Floats,
     varied: Images,
 ) -> int:
     (_, height, width), reach = frames.shape, spread.shape[1] // 2
-    scene, focused = scratch[start, 0], scratch[start, 1]
+    scene, focused = scratch[0], scratch[1]
     for image in range(start * WIDTH, min(stop * WIDTH, len(frames))):
         frame = frames[image]
         if distortions[image]:
