@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 JOBS = [
     ("run ArmTrack --seconds {n} --out run{k}.h5", 300),
@@ -12,6 +13,9 @@ JOBS = [
     ("run ArmTrack --controller mpc --seconds {n}", 20),
     ("run ArmTrack --rig virtual --seconds {n}", 20),
     ("run ArmTrack --rig bullet --seconds {n}", 20),
+    ("run BendTrack --rig mujoco --seconds {n}", 20),
+    ("run BendTrack --obstacles scene.toml --seconds {n}", 20),
+    ("run GripperTrack --seconds {n}", 20),
     ("compare ArmTrack --controller pi --controller pi-ff --episodes {n}", 6),
     ("show run{k}.h5 --out run{k}.html", None),
     ("excite arm --rig twin --seconds {n} --out excite{k}.h5", 120),
@@ -29,6 +33,7 @@ JOBS = [
     ("train policy ArmTrack --algorithm ppo --steps {n} --out policy{k}.onnx", 100_000),
 ]
 """A job with no size of its own reads the file of an earlier one."""
+SCENE = 'obstacles = [{kind = "sphere", center = ["80 mm", "40 mm"], radius = "15 mm", friction = 0.4}]'
 
 
 def seconds(line, folder):
@@ -41,6 +46,7 @@ def seconds(line, folder):
 def main():
     print("| `softtwin …` | Small | Ten times |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "scene.toml").write_text(SCENE, "utf-8")
         for line, size in JOBS:
             small, large = (line.format(n=factor * (size or 0), k=k) for factor, k in ((1, ""), (10, "10")))
             times = [seconds(small, folder), seconds(large, folder)]
