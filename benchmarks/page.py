@@ -23,6 +23,7 @@ SECTIONS = {
     "learning": "Learning and control",
     "fit": "Spiral fit",
     "render": "Bellow cameras",
+    "features": "Contact, MuJoCo and pictures",
     "scale": "Start-up and large batches",
     "workers": "Workers",
     "commands": "Commands",

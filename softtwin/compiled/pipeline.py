@@ -118,9 +118,18 @@ def _blocks(size: int) -> int:
     return (size + WIDTH - 1) // WIDTH
 
 
+def thread_limit() -> int:
+    """Return the most threads that a job may use, which NUMBA_NUM_THREADS or `numba.set_num_threads` can lower."""
+    try:
+        numba.threading_layer()
+    except ValueError:  # Asking would start OpenMP, which resets PyTorch's number of threads.
+        return int(numba.config.NUMBA_NUM_THREADS)
+    return int(numba.get_num_threads())
+
+
 def _threads(size: int, seconds_each: float) -> int:
     useful = min(_blocks(size), int(size * seconds_each / _SECONDS_PER_THREAD))
-    return min(useful, numba.get_num_threads()) if useful > 1 else 1
+    return min(useful, thread_limit()) if useful > 1 else 1
 
 
 @functools.cache

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 from matplotlib.figure import Figure
 from tqdm import tqdm
@@ -84,7 +83,6 @@ def train(
     settings.setdefault("randomize", spreads)
 
     threads = torch.get_num_threads()
-    numba.get_num_threads()  # Its first call starts OpenMP, which would undo the next line.
     torch.set_num_threads(1)  # More threads gain little on so small a network, and change the result.
     try:
         model = learner(task.id, algorithm, recipe, seed, steps, **settings)

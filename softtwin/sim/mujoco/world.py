@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import mujoco
-import numba
 import numpy as np
 from mujoco.batch import MODEL_FIELDS, Batch, SimulationError
 from numpy.typing import ArrayLike
 
 from softtwin.checks import Array
 from softtwin.compiled.batch import Indices
+from softtwin.compiled.pipeline import thread_limit
 from softtwin.errors import SolverError
 
 _JOINTS_PER_THREAD = 200
@@ -43,7 +43,7 @@ class World:
         self._arguments = model, size, joints, tracked
         self.model, self._tracked = model, tracked
         self.moving: Indices | None = None  # The robots that a step moves, or None for all.
-        threads = max(min(numba.get_num_threads(), size, size * model.nv // _JOINTS_PER_THREAD), 1)
+        threads = max(min(thread_limit(), size, size * model.nv // _JOINTS_PER_THREAD), 1)
         self.batch = Batch(model, size, threads, persistent=bool(model.flex_ipc.any()))  # IPC contact needs that.
         self.table: Array = self.batch.state
         self.sensors: Array = self.batch.bind("sensordata")
