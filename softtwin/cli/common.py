@@ -12,7 +12,7 @@ import click
 from softtwin.plugins import load_named
 
 PATH = click.Path(path_type=Path)
-RIGS = "twin, mujoco, bullet, virtual, the TOML file of a twin or of hardware, or mujoco:TWIN.toml."
+RIGS = "twin, mujoco, bullet, virtual, the TOML file of a twin or of hardware, mujoco:TWIN.toml or virtual:TWIN.toml."
 CONTROLLERS = "pi, pi-ff, mpc, mpc:smoothing=3 (less air), a policy's file (.onnx), or your package.module:Class."
 
 Decorator = Callable[[Any], Any]

@@ -22,7 +22,7 @@ from softtwin.sim import Randomization, Twin, load_twin, twin_of
 
 
 class TwinInEngine(NamedTuple):
-    """A twin that is to run in an outside engine. It is what a rig such as "mujoco:robot.toml" stands for."""
+    """A twin that is to run in an outside engine or on the virtual rig, as "mujoco:robot.toml" asks."""
 
     engine: str
     twin: Twin
@@ -44,13 +44,14 @@ def open_rig(
     """Open a rig of `size` robots from a name, a twin's or a rig's TOML file, parameters, or a `Rig`.
 
     An engine's name, a colon and a twin's file, as in "mujoco:robot.toml", runs that twin in that engine.
+    "virtual:robot.toml" puts it on the virtual rig.
 
     Without a `control_rate` in Hz, a rig that is already built keeps its own, and any other runs at 50 Hz.
     """
     record, choice = find_robot(robot), twin_in(choice)
-    if isinstance(choice, str) and choice in record.engines:
+    if isinstance(choice, str) and choice in (*record.engines, "virtual"):
         choice = TwinInEngine(choice, record.default_twin())
-    if isinstance(choice, TwinInEngine):
+    if isinstance(choice, TwinInEngine) and choice.engine != "virtual":
         engines = find_robot(choice.twin.robot).engines
         if choice.engine not in engines:
             raise InvalidValueError(f'the rig "{choice.engine}" does not run the {choice.twin.robot!r} robot')
@@ -65,10 +66,8 @@ def open_rig(
         twin = twin_of(choice) if isinstance(choice, Parameters) else record.default_twin()
         rig = twin.rig(size, randomization, obstacles=obstacles)
         rig = twin.film(rig, randomization is not None) if cameras else rig
-    elif isinstance(choice, str | PathLike):
-        if obstacles:
-            raise InvalidValueError(f"the rig {str(choice)!r} cannot place obstacles: only a twin or a simulator can")
-        rig = _open_single(choice, robot, size, randomization, cameras)
+    elif isinstance(choice, str | PathLike | TwinInEngine):
+        rig = _open_single(choice, robot, size, randomization, cameras, obstacles)
     elif not isinstance(choice, Rig):
         missing = ", ".join(name for name in ("spec", "reset", "step", "close") if not hasattr(choice, name))
         raise InvalidValueError(f"rig must be a name, a file, parameters or a Rig; {choice!r} lacks {missing}")
@@ -112,7 +111,8 @@ def is_toml(choice: Any) -> bool:
 def engine_in(choice: Any) -> str:
     """The engine that a rig such as "mujoco:robot.toml" names, or an empty string for any other rig."""
     engine, colon, _ = str(choice).partition(":") if isinstance(choice, str | PathLike) else ("", "", "")
-    return engine if colon and any(engine in robot.engines for robot in robots().values()) else ""
+    known = engine == "virtual" or any(engine in robot.engines for robot in robots().values())
+    return engine if colon and known else ""
 
 
 def twin_in(choice: Any) -> Any:
@@ -134,9 +134,17 @@ def stand_in(choice: Any) -> Any:
     return setup.twin
 
 
-def _open_single(choice: FilePath, robot: str, size: int, randomization: Randomization | None, cameras: bool) -> Rig:
+def _open_single(
+    choice: FilePath | TwinInEngine,
+    robot: str,
+    size: int,
+    randomization: Randomization | None,
+    cameras: bool,
+    obstacles: Obstacles,
+) -> Rig:
     """The virtual rig or real hardware. Their drivers are loaded only here, to keep the twin's start quick."""
-    if choice != "virtual" and not is_toml(choice):
+    name = choice.engine if isinstance(choice, TwinInEngine) else str(choice)
+    if name != "virtual" and not is_toml(choice):
         if able := [name for name, each in robots().items() if choice in each.engines]:
             raise InvalidValueError(
                 f'the rig "{choice}" is the {" or ".join(able)}, and this task needs the {robot!r} robot'
@@ -146,10 +154,12 @@ def _open_single(choice: FilePath, robot: str, size: int, randomization: Randomi
     from softtwin.hw.opening import open_hardware
     from softtwin.hw.virtual import VirtualRig
 
+    if obstacles:
+        raise InvalidValueError(f"the rig {name!r} cannot place obstacles: only a twin or a simulator can")
     if size != 1:
-        raise InvalidValueError(f"the rig {str(choice)!r} is one robot, and cannot run a batch of {size}")
-    if choice == "virtual":
-        return VirtualRig(robot, cameras=cameras, randomization=randomization)
+        raise InvalidValueError(f"the rig {name!r} is one robot, and cannot run a batch of {size}")
+    if isinstance(choice, TwinInEngine):
+        return VirtualRig(choice.twin, cameras=cameras, randomization=randomization)
     if randomization:
         raise InvalidValueError("randomize needs a twin or the virtual rig, not hardware")
     if (actual := Setup.load(choice).hardware.robot) != robot:

@@ -1,7 +1,6 @@
 """The settings that `gym.make` takes for every task. A task adds its own in a subclass."""
 
 from collections.abc import Mapping
-from os import PathLike
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -9,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from softtwin.envs.envelope import Envelope
 from softtwin.errors import InvalidValueError
 from softtwin.parameters import Duration, Parameters, Pressure
-from softtwin.physics.contact.obstacles import Obstacles, checked_obstacles, load_obstacles
+from softtwin.physics.contact.obstacles import Obstacles, checked_obstacles
 from softtwin.rig import CONTROL_RATE, MAX_CONTROL_RATE, MIN_CONTROL_RATE
 from softtwin.sim.randomization import Randomization
 from softtwin.units import Unit
@@ -59,8 +58,6 @@ class TaskSettings(Parameters):
     @field_validator("obstacles", mode="before")
     @classmethod
     def _listed(cls, given: Any) -> Any:
-        if isinstance(given, str | PathLike):
-            return load_obstacles(given)
         is_table = isinstance(given, list | tuple) and all(isinstance(each, Mapping) for each in given)
         return given if is_table else checked_obstacles(given)
 

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
+from os import PathLike
 from typing import Any
 
 from softtwin.errors import InvalidValueError
@@ -51,6 +52,15 @@ def twin_of(parameters: Parameters) -> Twin:
     raise InvalidValueError(
         f"a {type(parameters).__name__} does not describe a robot: give a twin, a Beam, an Arm or a Trunk"
     )
+
+
+def twin_from(given: Parameters | FilePath) -> Twin:
+    """The twin that is given as itself, as its file, or as a robot's mechanics."""
+    if isinstance(given, Parameters):
+        return twin_of(given)
+    if isinstance(given, str | PathLike):
+        return load_twin(given)
+    raise InvalidValueError(f"give a twin, its file, a Beam, an Arm or a Trunk, not a {type(given).__name__}")
 
 
 def sensor_of(twin: object) -> PoseSensor:

@@ -11,7 +11,7 @@ import softtwin  # noqa: F401
 from softtwin.cli import main
 from softtwin.envs.settings import TaskSettings
 from softtwin.errors import InvalidValueError
-from softtwin.physics import Capsule, Material, Plane, Sphere
+from softtwin.physics import Beam, Capsule, Material, Plane, Sphere
 from softtwin.sim import BendTwin, TrunkTwin
 
 PEG = [Sphere((0.08, 0.03), 0.015, friction=0.4), Plane((0, -0.01), (0, 1))]
@@ -105,3 +105,8 @@ def test_a_command_reads_obstacles_from_a_file(tmp_path):
 def test_obstacles_that_cannot_be_placed_are_refused(task, settings, message):
     with pytest.raises(InvalidValueError, match=message):
         gym.make(f"softtwin/{task}-v0", **settings)
+
+
+def test_statics_takes_a_file_of_obstacles(tmp_path):
+    (tmp_path / "peg.toml").write_text('[[obstacles]]\nkind = "sphere"\ncenter = ["80 mm", "40 mm"]\nradius = "15 mm"')
+    assert Beam().equilibrium(9e4, obstacles=tmp_path / "peg.toml").contacts.touching

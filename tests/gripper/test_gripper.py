@@ -122,3 +122,13 @@ def test_a_hidden_gripper_is_calibrated_from_its_own_recording(tmp_path):
     softtwin.excite("gripper", tmp_path / "log.h5", hidden, seconds=30)
     finger = softtwin.calibrate("gripper", tmp_path / "log.h5", GripperTwin(), residual=False).twin.gripper.finger
     assert (finger.bending_stiffness, finger.moment_per_pressure) == pytest.approx((8e-3, 7e-7), rel=0.05)
+
+
+def test_a_twins_file_runs_on_the_virtual_rig(tmp_path):
+    GripperTwin.from_actuator(BendTwin(), fingers=2, shared_line=False).save(tmp_path / "two.toml")
+    rigs = [f"{kind}{tmp_path}/two.toml" for kind in ("", "virtual:")]
+    twin, virtual = softtwin.compare("GripperTrack", ["pi"], rigs, episodes=1, episode_seconds=1.5)
+    assert (virtual.rig, virtual.origin) == ("virtual:two.toml", "virtual")
+    assert virtual.scores["rmse_deg"] == pytest.approx(twin.scores["rmse_deg"], abs=1.5)
+    with pytest.raises(InvalidValueError, match="needs the 'bend' robot"):
+        gym.make("softtwin/BendTrack-v0", rig=rigs[1])

@@ -217,6 +217,22 @@ def test_a_body_may_be_mounted_on_a_plane_but_not_clamped_inside_an_obstacle():
         BEAM.equilibrium(obstacles=Plane((0, -0.002), (0, 1)))
 
 
+def test_an_obstacle_in_mm_is_pointed_out_once(caplog):
+    for _ in range(2):
+        BEAM.equilibrium(50e3, obstacles=[PEG, Sphere((60, 40), 20)])
+    assert caplog.text.count("obstacles[1] is 52.1 m from a body that is 0.15 m long") == 1
+    with pytest.raises(InvalidValueError, match="Sizes are in m"):
+        BEAM.equilibrium(obstacles=Sphere((0.06, 0.04), 20))
+
+
+def test_the_blocked_force_of_a_beam_is_that_of_a_propped_cantilever():
+    beam, pressures = Beam(gravity=0.0, base_angle=np.pi / 2), np.array([-2e3, 0.0, 2e3])
+    propped = 1.5 * beam.moment_per_pressure * pressures / beam.length
+    np.testing.assert_allclose(beam.blocked_force(pressures), np.outer(propped, [-1, 0]), rtol=1e-3, atol=1e-9)
+    sagging = Beam().blocked_force([[0.0], [30e3]], payload=[0.0, 0.02])
+    assert abs(sagging[0]).max() < 1e-6 and (sagging[1, :, 1] > 0.1).all()
+
+
 def test_empty_batches_and_motions_have_empty_contacts():
     assert BEAM.equilibrium(np.zeros(0), obstacles=PEG).contacts.total_force.shape == (0, 2)
     assert BEAM.simulate(np.zeros((0, 3)), 0.02, obstacles=PEG).contacts.total_force.shape == (0, 3, 2)

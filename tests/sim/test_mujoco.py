@@ -95,6 +95,39 @@ def test_a_task_among_obstacles_moves_as_on_the_twin(robot, obstacles, tmp_path)
     assert near < 0.01 and free > 0.1
 
 
+@pytest.mark.parametrize(
+    "beam",
+    [Beam(base_angle=-np.pi / 2), Beam(base_angle=np.pi / 2), Beam(bending_stiffness=0.05)],
+    ids=["hanging", "upright", "stiff"],
+)
+def test_a_finger_rests_on_a_rough_peg_with_the_twins_force_and_neither_hops_nor_creeps(beam):
+    twin = BendTwin().replace(beam=beam.replace(damping_time=0.03))
+    free = beam.equilibrium(20e3)
+    inward = np.array([-np.sin(free.angle(0.12)), np.cos(free.angle(0.12))])
+    pegs = [Plane((0.3, 0), (-1, 0)), Sphere(free.position(0.12) + 0.015 * inward, 0.015, friction=0.4)]
+    rigs = twin.rig(obstacles=pegs), MujocoRig(twin, obstacles=pegs)
+    poses = [(rig.reset(0), held(rig, 60e3, 150).true_pose)[1] for rig in rigs]
+    expected, found = (rig.contacts() for rig in rigs)
+    size = np.linalg.norm(expected.total_force)
+    assert size > 0.3 and poses[1] == pytest.approx(poses[0], abs=0.004)
+    np.testing.assert_allclose(found.force_by_obstacle, expected.force_by_obstacle, atol=0.05 * size)
+    np.testing.assert_allclose(found.total_force, rigs[1].contact_force()[:, :2], atol=1e-9)
+    assert found.arc_length[0, 0] == pytest.approx(expected.arc_length[0, 0], abs=0.004)
+
+
+def test_the_contacts_of_a_trunk_on_a_turned_mount_are_in_its_own_frame():
+    wall, flange = Plane((-0.04, -0.02, 0), (1, 0.3, 0), friction=0.5), '<site name="f" pos="1 2 3" euler="0 0 70"/>'
+    rig = MujocoRig(Trunk(), 2, scene=scene(flange), mount="f", links=6, obstacles=wall)
+    rig.reset(0)
+    assert not rig.contacts().touching.any()
+    for _ in range(60):
+        rig.step([[8e4, 0, 0, 6e4, 0, 0], [0] * 6])
+    found = rig.contacts()
+    assert found.touching.tolist() == [True, False] and abs(wall.distance(found[0].point)).max() < 1e-4
+    np.testing.assert_allclose(found.total_force, rig.contact_force(), atol=1e-9)
+    np.testing.assert_allclose(found.force @ wall.normal, found.normal_force, atol=1e-9)
+
+
 def test_a_coarser_chain_is_further_from_the_twin_by_the_square_of_its_elements():
     coarse, fine = (disagreement(BendTwin(), seconds=0.8, links=links) for links in (4, 8))
     assert 3 < coarse / fine < 5
@@ -232,7 +265,9 @@ def test_divergence_is_an_error_and_a_reset_recovers(tmp_path, monkeypatch):
         ({"scene": scene('<geom type="box" size="1 1 1"/>')}, "deep in the scene"),
         ({"links": 1}, "links"),
         ({"longest_step": 0.0}, "longest_step"),
-        ({"twin": "bend"}, "give a twin"),
+        ({"twin": 3}, "give a twin"),
+        ({"scene": scene('<geom type="plane" size="1 1 1"/>')}, "7.5 mm deep in the scene at its clamp"),
+        ({"obstacles": Plane((0, 0.03), (0, 1))}, "its normal must point into free space"),
     ],
 )
 def test_bad_input_is_named(options, message):

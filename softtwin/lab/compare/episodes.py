@@ -66,7 +66,8 @@ def play(
         workers, out = 1 if workers is None else workers, None
 
     names = ("twin", *robot.engines)
-    simulators = {at: rig for at, rig in enumerate(rigs) if isinstance(rig, Parameters | TwinInEngine) or rig in names}
+    kinds = [rig.engine if isinstance(rig, TwinInEngine) else rig for rig in rigs]
+    simulators = {at: rig for at, rig in enumerate(rigs) if isinstance(rig, Parameters) or kinds[at] in names}
     others = {at: rig for at, rig in enumerate(rigs) if at not in simulators}
 
     def played(group: Mapping[int, Any], workers: Workers, out: FilePath | None) -> Iterator[tuple[Episode, Arrays]]:

@@ -121,6 +121,17 @@ class Beam(Parameters):
         force = table[:, [REACTION]] * table[:, NORMAL_X : NORMAL_X + 2] * self.bending_stiffness / self.length**2
         return Contact(self._spiral(modes, shape), force.reshape(*shape, 2))
 
+    def blocked_force(self, pressure: ArrayLike, payload: ArrayLike = 0.0) -> Array:
+        """Return the force in N, of shape (..., 2), of the tip on a smooth plate that keeps it from curling.
+
+        The plate lies along the tip where it rests vented, as a load cell's does. The tip may slide back along it.
+        """
+        pressure, vented = checks.finite("pressure", pressure), self.equilibrium(0.0, payload)
+        angle, side = vented.angle(self.length), np.where(pressure * self.moment_per_pressure < 0, -1.0, 1.0)
+        checks.common_shape(pressure=pressure.shape, payload=vented.shape)
+        normal = side[..., None] * np.stack([np.sin(angle), -np.cos(angle)], axis=-1)
+        return -self.contact(pressure, vented.position(self.length), normal, payload).force
+
     def simulate(
         self,
         pressure: ArrayLike,

@@ -77,6 +77,8 @@ def estimate_touch(
             hysteresis are added to it.
         at: the arc length of the contact in m, if it is known.
     """
+    if not isinstance(beam, Beam):
+        raise InvalidValueError(f"beam must be a Beam, such as a twin's `beam`, got a {type(beam).__name__}")
     if not isinstance(shape, Spiral):
         raise InvalidValueError(f"shape must be a Spiral, such as fit_spiral returns, got a {type(shape).__name__}")
     if abs(shape.length / beam.length - 1) > 0.02:

@@ -1,8 +1,11 @@
 """The fixed, rigid obstacles that a soft body can touch: planes, spheres and capsules."""
 
+import functools
+import logging
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
+from os import PathLike
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -18,6 +21,8 @@ from softtwin.units import Unit
 
 MAX_OBSTACLES = 256
 MAX_FRICTION = 10.0
+_FAR = 10.0
+"""The distance from the clamp, in lengths of the body, past which an obstacle was probably given in mm."""
 
 Point = Annotated[tuple[float, ...], Unit("m", "mm")]
 
@@ -127,10 +132,14 @@ def load_obstacles(path: FilePath) -> Obstacles:
     return found
 
 
-def checked_obstacles(obstacles: Iterable[Obstacle] | Obstacle | None, dimensions: int | None = None) -> Obstacles:
-    """Return one obstacle or several as a tuple, once each is known to have vectors of this size."""
+def checked_obstacles(
+    obstacles: Iterable[Obstacle] | Obstacle | FilePath | None, dimensions: int | None = None
+) -> Obstacles:
+    """Return one obstacle, several, or those of a file as a tuple, once each is known to have vectors of this size."""
     if obstacles is None:
         return ()
+    if isinstance(obstacles, str | PathLike):
+        obstacles = load_obstacles(obstacles)
     found: Any = (obstacles,) if isinstance(obstacles, Obstacle) or not np.iterable(obstacles) else tuple(obstacles)
     if len(found) > MAX_OBSTACLES:
         raise InvalidValueError(f"{len(found):,} obstacles are past the limit of {MAX_OBSTACLES}")
@@ -139,9 +148,38 @@ def checked_obstacles(obstacles: Iterable[Obstacle] | Obstacle | None, dimension
             raise InvalidValueError(f"obstacles[{index}] must be a Plane, a Sphere or a Capsule, got {each!r}")
         if dimensions not in (None, each.dimensions):
             raise InvalidValueError(
-                f"obstacles[{index}] has vectors of {each.dimensions} components, and this robot needs {dimensions}"
+                f"obstacles[{index}] has vectors of {each.dimensions} components, and this robot needs {dimensions}: "
+                + ("x along the level and y up" if dimensions == 2 else "x, y, and z along the straight trunk")
             )
     return found
+
+
+@functools.lru_cache(32)  # So one scene is warned of once.
+def check_placement(obstacles: Obstacles, radius: float, heading: tuple[float, ...], length: float) -> tuple[bool, ...]:
+    """Refuse obstacles in the clamp of a body that leaves it along `heading`. Return which ones it is mounted on."""
+    mounted, rounding = [], 1e-7 * length
+    distances = [each.distance(np.outer([0, 2 * radius], heading)) for each in obstacles]
+    for index, (each, (at_base, ahead)) in enumerate(zip(obstacles, distances, strict=True)):
+        mounted.append(bool(at_base < radius - rounding))
+        if mounted[-1] and (at_base < -rounding or ahead < at_base + radius):
+            if at_base < -rounding and isinstance(each, Plane):
+                hint = "The clamp is on the plane's solid side: its normal must point into free space"
+            elif -at_base > _FAR * length:
+                hint = "Sizes are in m, unless they have a unit"
+            else:
+                hint = f"The origin is on the centre line, and the body's radius there is {1e3 * radius:.3g} mm"
+            raise InvalidValueError(
+                f"obstacles[{index}] overlaps the clamp at the origin by {1e3 * (radius - at_base):.5g} mm, and the "
+                f"clamp cannot give way. {hint}"
+            )
+    if far := [index for index, (at_base, _) in enumerate(distances) if at_base > _FAR * length]:
+        logging.getLogger("softtwin").warning(
+            "obstacles[%d] is %.3g m from a body that is %.3g m long. Positions are in m, unless they have a unit",
+            far[0],
+            distances[far[0]][0],
+            length,
+        )
+    return tuple(mounted)
 
 
 def checked_planes(point: ArrayLike, normal: ArrayLike, dimensions: int) -> tuple[Array, Array]:

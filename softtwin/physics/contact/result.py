@@ -11,7 +11,8 @@ from softtwin.physics.contact.obstacles import Obstacles
 
 OBSTACLE, WEIGHT, ARC_LENGTH, NORMAL_FORCE, POINT, FORCE, COLUMNS = 0, 1, 2, 3, 4, 7, 10
 """The columns of a table of contacts. The weight is the size of the force, and is zero in a row that is unused."""
-
+_PLACES = 401
+"""The number of points on a centre line among which the nearest to a contact is sought."""
 
 Shape = TypeVar("Shape")
 
@@ -101,3 +102,21 @@ class Contacts:
 
     def __repr__(self) -> str:
         return f"Contacts(shape={self.shape}, most={self._table.shape[-2]}, obstacles={len(self.obstacles)})"
+
+
+def contacts_on(body: Any, obstacles: Obstacles, points: Array, forces: Array, normal_forces: Array) -> Contacts:
+    """Return the `Contacts` of a batch of shapes, given `points` and `forces` of shape (bodies, most, 2 or 3).
+
+    Each belongs to the nearest obstacle and the nearest place on the centre line. One with no force is left out.
+    """
+    dimensions, s = points.shape[-1], np.linspace(0, body.length, _PLACES)
+    used = np.s_[:, : np.flatnonzero((normal_forces > 0).any(axis=0)).max(initial=-1) + 1]
+    points, forces, normal_forces, line = points[used], forces[used], normal_forces[used], body.position(s)
+    table = np.zeros((*normal_forces.shape, COLUMNS))
+    table[..., OBSTACLE] = np.argmin([abs(each.distance(points)) for each in obstacles], axis=0)
+    table[..., ARC_LENGTH] = s[((line**2).sum(axis=-1)[:, None] - 2 * points @ line.swapaxes(1, 2)).argmin(axis=-1)]
+    table[..., WEIGHT], table[..., NORMAL_FORCE] = np.linalg.norm(forces, axis=-1), normal_forces
+    table[..., POINT : POINT + dimensions], table[..., FORCE : FORCE + dimensions] = points, forces
+    table[normal_forces <= 0] = 0.0
+    order = np.where(normal_forces > 0, table[..., ARC_LENGTH], np.inf).argsort(axis=1)
+    return Contacts(np.take_along_axis(table, order[..., None], axis=1), dimensions, obstacles)[:]

@@ -14,8 +14,7 @@ import numpy as np
 
 from softtwin.checks import Array
 from softtwin.compiled import Constants, Lanes, Lanes1D, Lanes2D, Lanes3D, Record, Table
-from softtwin.errors import InvalidValueError
-from softtwin.physics.contact.obstacles import Capsule, Obstacles, Plane, Sphere
+from softtwin.physics.contact.obstacles import Capsule, Obstacles, Plane, Sphere, check_placement
 from softtwin.physics.curves import legendre
 from softtwin.physics.solvers.stepping import FlexibleRecord
 
@@ -135,17 +134,8 @@ def scene_of(pieces: Sequence[Piece], stiffness: float, heading: Array, obstacle
     length, targets = sum(piece.length for piece in pieces), Target.table(len(obstacles))
     starts = (intervals["middle"] - intervals["span"] / 2)[:-1]
     targets["is_plane"] = [isinstance(each, Plane) for each in obstacles]
-    for index, each in enumerate(obstacles):
-        radius, rounding = pieces[0].radius, 1e-7 * length
-        at_base, ahead = each.distance(np.outer([0, 2 * radius], heading))
-        if at_base >= radius - rounding:
-            continue
-        if at_base < -rounding or ahead < at_base + radius:
-            raise InvalidValueError(
-                f"obstacles[{index}] overlaps the clamp at the origin by {1e3 * (radius - at_base):.3g} mm, and the "
-                f"clamp cannot give way. The body's radius there is {1e3 * radius:.3g} mm"
-            )
-        targets["first"][index] = (starts < 2 * radius).sum()  # The body is mounted on it, and is flat at that end.
+    mounted = check_placement(obstacles, pieces[0].radius, tuple(heading), length)
+    targets["first"] = np.multiply(mounted, (starts < 2 * pieces[0].radius).sum())  # The body is flat at its mount.
     return Scene(intervals, basis, spans, targets, length, length**3 / stiffness)
 
 

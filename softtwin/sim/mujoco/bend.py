@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 
+from softtwin.physics.contact.obstacles import check_placement
 from softtwin.physics.curves.spiral import Spiral
 from softtwin.sim.bend import BendRig, BendTwin
 from softtwin.sim.mujoco.chain_rig import ChainRig
@@ -34,8 +35,9 @@ class MujocoBend(ChainRig, BendRig):
 
     def _as_built(self, twin: BendTwin) -> BendTwin:
         """Among obstacles, a beam with no radius is as thin as the twin's. Elsewhere it gets an assumed one."""
-        thin = self.obstacles and not twin.beam.radius
-        return twin.replace(beam={"radius": _THINNEST * twin.beam.length}) if thin else twin
+        beam = twin.beam
+        check_placement(self.obstacles, beam.radius, (np.cos(beam.base_angle), np.sin(beam.base_angle)), beam.length)
+        return twin.replace(beam={"radius": _THINNEST * beam.length}) if self.obstacles and not beam.radius else twin
 
     def _rest_shapes(self) -> list[Spiral]:
         return [BendRig.shape(self)]

@@ -10,7 +10,8 @@ of second order and damps the shortest waves. The contact solver sees the same i
 
 MuJoCo would take the centrifugal and Coriolis forces from v, which is half a step old. So each joint is lent the
 further rate (v − v⁻) / 2 for the step, and this is taken back afterwards. A joint that carries a contact gets no such
-loan, because the contact solver must see the true rate.
+loan, because the contact solver must see the true rate. Nor does one that has just done so: at each landing the loan
+would add energy, and keep the body hopping for ever.
 """
 
 from collections.abc import Sequence
@@ -41,8 +42,10 @@ from softtwin.physics.trunk.rod import RATE, RELAXED, SHORTEST, STRAIN, Node, Pa
 from softtwin.sim.engine.exchange import Exchange, Joints, drive_joint, read_joint, set_joint
 from softtwin.sim.mujoco.chains import Chain, rest_strains
 
-_IMPLICIT_SPRING = 0.3
+IMPLICIT_SPRING = 0.3
 """The share β. From ¼ up, a spring of any stiffness is stable."""
+_CALM_STEPS = 50.0
+"""The steps after a joint's last contact in which it is lent no rate."""
 _SHARPEST_HINGE = 2.0
 """The angle of one hinge, in rad, past which a chain no longer represents its robot."""
 
@@ -51,15 +54,16 @@ class ChainRecord(FlexibleRecord):
     """The chains of one robot, in the fields of a `TrunkRecord`, so that the trunk's laws apply to them.
 
     Each element is a node. `ahead` are the strains half a step on, as MuJoCo holds them, and `earlier` their rates one
-    step ago. `lent` are the rates that the joints have been lent. `midway` is each chamber's swept volume at the middle
-    of the last step. `seen` is the last position of the tip that MuJoCo gave.
+    step ago. `lent` are the rates that the joints have been lent, and `waiting` the steps until they may be again.
+    `midway` is each chamber's swept volume at the middle of the last step. `seen` is the last position of the tip that
+    MuJoCo gave.
     """
 
     mass = Lanes()
     coupling = Lanes1D("segments")
     gain = pressure = swept = midway = Lanes1D("chambers")
     action = residual = Lanes2D("chambers", 4)
-    stiffness = rest = drive = ahead = earlier = lent = Lanes1D("unknowns")
+    stiffness = rest = drive = ahead = earlier = lent = waiting = Lanes1D("unknowns")
     tip = tip_rate = seen = Lanes1D(3)
 
 
@@ -131,7 +135,7 @@ class Tables:
     def armature(self, stiffness: Array, damping_time: Array, stiffening: Array, step: float) -> Array:
         """The armature A of each joint, of shape (robots, joints), for each robot's values of these parameters."""
         springs = stiffness[:, self.hinges["strain"]] * self.hinges["weight"] / self.hinges["unit"] ** 2
-        return np.asarray(springs * (step * (0.75 * damping_time + _IMPLICIT_SPRING * step * stiffening))[:, None])
+        return np.asarray(springs * (step * (0.75 * damping_time + IMPLICIT_SPRING * step * stiffening))[:, None])
 
 
 ChainBody = tuple[Any, Rod, Table[Hinge], Any, Array, Array, int, Array, Any]
@@ -191,7 +195,8 @@ def _give(body: ChainBody, pressures: Lanes1D, joints: Joints, step: float) -> N
             remember(chain, strain, chain.memory, k, step, chain.remembers > 0.0)
         drive_joint(joints, joint, (chain.drive[k] - chain.stiffness[k] * resisted) * (hinge.weight / hinge.unit))
         free = load(reactions, joints[2], dofs[joint]) == 0.0
-        chain.lent[k] = where(free, 0.5 * hinge.unit * (rate - chain.earlier[k]), 0.0)
+        chain.waiting[k] = where(free, chain.waiting[k] - 1.0, _CALM_STEPS)
+        chain.lent[k] = where(chain.waiting[k] < 0.0, 0.5 * hinge.unit * (rate - chain.earlier[k]), 0.0)
         held_rate, position = read_joint(joints, joint)
         set_joint(joints, joint, held_rate + chain.lent[k], position)
         chain.state[RELAXED, k] += 2.0 * creeping

@@ -14,13 +14,22 @@ from softtwin.compiled import Batch, on_arrays
 from softtwin.compiled.batch import Indices
 from softtwin.compiled.dynamic import dynamic
 from softtwin.compiled.random import Keys
+from softtwin.errors import InvalidValueError
+from softtwin.physics.contact.result import Contacts, contacts_on
 from softtwin.physics.curves import legendre
 from softtwin.physics.material import stiffening
 from softtwin.physics.trunk.rod import RATE, STRAIN
-from softtwin.sim.mujoco.chain_laws import EXCHANGE, Tables, response
+from softtwin.sim.mujoco.chain_laws import EXCHANGE, IMPLICIT_SPRING, Tables, response
 from softtwin.sim.mujoco.chains import Chain, lowest_frequency, refinement_for
 from softtwin.sim.mujoco.rig import Chambers, MujocoRig
-from softtwin.sim.mujoco.scene import BASE, LONGEST_STEP, add_tracking
+from softtwin.sim.mujoco.scene import (
+    BASE,
+    LONGEST_STEP,
+    add_obstacle_sensors,
+    add_tracking,
+    depth_near,
+    obstacle_forces,
+)
 
 _PHASE_PER_STEP = 0.1
 """The phase of the slowest mode in one step, in rad, at a damping ratio of 1. It shrinks with that ratio's root."""
@@ -30,6 +39,8 @@ _PLAIN_ARMATURE = 0.5
 """The armature of a plain model's joint, as a share of its damping times MuJoCo's default step."""
 _LEAST_GAS = 0.5
 """The share of a chamber's volume down to which the step resolves its gas. In less room the gas is softened."""
+_CLAMP, _DEEPEST_CLAMP = 2.5, 0.1
+"""How far from its base a chain cannot give way, and how deep in the scene it may be there. Both are in its radii."""
 
 
 class ChainRig(MujocoRig):
@@ -45,6 +56,7 @@ class ChainRig(MujocoRig):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        self._check_clamps()
         self._chain = Batch(self._tables.layout, self.spec.size)
         first = [self.model.body(f"{BASE}/{chain.name}/0").id for chain in self._chains]
         spans = [np.arange(len(chain.elements) + 1) for chain in self._chains]
@@ -66,7 +78,7 @@ class ChainRig(MujocoRig):
         tables = Tables(built)
         for joint in map(spec.joint, tables.joints):
             joint.armature = LONGEST_STEP * (
-                _PLAIN_ARMATURE * joint.damping[0] + 0.3 * LONGEST_STEP * joint.stiffness[0]
+                _PLAIN_ARMATURE * joint.damping[0] + IMPLICIT_SPRING * LONGEST_STEP * joint.stiffness[0]
             )
         hinges, loads, motors = tables.hinges, tables.loads_per_pressure(), []
         for line, torques in enumerate(loads * hinges["weight"] / hinges["unit"]):
@@ -77,6 +89,24 @@ class ChainRig(MujocoRig):
             motors[-1].gear[0] = gear
         strains = abs(loads) / tables.fields["stiffness"][hinges["strain"]]
         return Chambers(motors, built[0].material, strains[:, hinges["strain"] % 4 < 2].max())
+
+    def contacts(self) -> Contacts:
+        """The true forces of the `obstacles` in the last step, and where they act, for a batch of shape (B,)."""
+        if not self.obstacles:
+            raise InvalidValueError("this rig has no obstacles: contact_force() gives the force of its scene")
+        points, forces, normal = obstacle_forces(self.world)
+        own = np.s_[..., : self._dimensions]
+        return contacts_on(self.shape(), self.obstacles, points[own], forces[own], normal)  # type: ignore[attr-defined]
+
+    def _check_clamps(self) -> None:
+        """Refuse a scene that is in the way of a chain where it is clamped."""
+        for chain in self._chains:
+            radius = chain.segments[0].radius
+            if (depth := depth_near(self.model, chain.name, _CLAMP * radius)) > _DEEPEST_CLAMP * radius:
+                raise InvalidValueError(
+                    f"the robot is {1e3 * depth:.3g} mm deep in the scene at its clamp, which cannot give way: move "
+                    f"the scene, or give a mount that is clear of it. The robot's radius is {1e3 * radius:.3g} mm"
+                )
 
     @abstractmethod
     def _rest_shapes(self) -> Sequence[Any]:
@@ -98,6 +128,8 @@ class ChainRig(MujocoRig):
 
     def _add_sensors(self, spec: mujoco.MjSpec) -> None:
         super()._add_sensors(spec)
+        if self.obstacles:
+            add_obstacle_sensors(spec, 2 * len(self._chains[0].elements) + 4 * len(self.obstacles))
         if not self._chains[0].planar:
             add_tracking(spec, f"{BASE}/tip", f"{BASE}/{self._tips[0][0]}")
 

@@ -13,7 +13,7 @@ from softtwin.parameters import Parameters
 from softtwin.physics.material import Material, secant_change
 from softtwin.registry import find_robot
 from softtwin.rig import MAX_CONTROL_RATE
-from softtwin.sim.catalog import load_twin, twin_of
+from softtwin.sim.catalog import twin_from
 from softtwin.sim.mujoco.rig import Chambers, rig_class
 from softtwin.sim.mujoco.scene import compiled
 from softtwin.sim.twin import Twin
@@ -46,7 +46,7 @@ def export_mjcf(
         twin: a twin, its file, or a `Beam`, an `Arm` or a `Trunk`.
         links: the number of elements in a beam, or in each segment of a trunk. The default follows from the robot.
     """
-    whole = twin_of(twin) if isinstance(twin, Parameters) else load_twin(twin)
+    whole = twin_from(twin)
     if Path(out).suffix.lower() != ".xml":
         raise InvalidValueError(f"a MuJoCo model is written to a file that ends in .xml, not to {out}")
     check_free(out, overwrite)

@@ -17,13 +17,14 @@ from softtwin.compiled import Batch
 from softtwin.compiled.batch import Indices
 from softtwin.compiled.random import Keys, Seed, seeds_for
 from softtwin.errors import InvalidValueError, SolverError
+from softtwin.files import FilePath
 from softtwin.parameters import Parameters
 from softtwin.physics.air.flow import start_at
 from softtwin.physics.contact.obstacles import Obstacle, checked_obstacles
 from softtwin.physics.material import Material
 from softtwin.registry import find_robot, robots
 from softtwin.rig import Reading
-from softtwin.sim.catalog import twin_of
+from softtwin.sim.catalog import twin_from
 from softtwin.sim.engine.rig import SHORTEST_STEP, EngineRig
 from softtwin.sim.engine.tracker import Tracker
 from softtwin.sim.mujoco.scene import (
@@ -39,6 +40,7 @@ from softtwin.sim.mujoco.scene import (
     fingerprint,
     free_bodies,
     gravity_in_base,
+    in_base,
     open_scene,
     require_options,
     suit_surfaces,
@@ -82,7 +84,7 @@ class MujocoRig(EngineRig):
     sensor's delay, and with its noise at the tip. A reset puts the scene at its first keyframe, if it has one.
 
     Args:
-        twin: a twin, or a `Beam`, an `Arm` or a `Trunk`.
+        twin: a twin, its file, or a `Beam`, an `Arm` or a `Trunk`.
         scene: a `mujoco.MjSpec`, which is copied, or the path of an MJCF file.
         mount: the scene's site or body that carries the robot. The default is the origin. In that frame, z is up.
         links: the number of elements in a beam, or in each segment of a trunk. The default follows from the robot.
@@ -106,14 +108,12 @@ class MujocoRig(EngineRig):
     _weightless = False
     """Whether `_settle` leaves out gravity and the loads."""
 
-    def __new__(cls, twin: Parameters | None = None, *_: Any, **__: Any) -> Self:
-        if cls is MujocoRig and not isinstance(twin, Parameters):
-            raise InvalidValueError(f"give a twin, a Beam, an Arm or a Trunk, not a {type(twin).__name__}")
-        return super().__new__(rig_class(twin_of(twin)) if cls is MujocoRig and twin else cls)
+    def __new__(cls, twin: Any = None, *_: Any, **__: Any) -> Self:
+        return super().__new__(rig_class(twin_from(twin)) if cls is MujocoRig else cls)
 
     def __init__(
         self,
-        twin: Parameters,
+        twin: Parameters | FilePath,
         size: int = 1,
         randomization: Randomization | None = None,
         scene: Scene | None = None,
@@ -122,7 +122,7 @@ class MujocoRig(EngineRig):
         longest_step: float | None = None,
         obstacles: Iterable[Obstacle] | None = None,
     ) -> None:
-        whole, size = twin_of(twin), checks.whole("the number of robots in MuJoCo", size, 1, MAX_SIZE)
+        whole, size = twin_from(twin), checks.whole("the number of robots in MuJoCo", size, 1, MAX_SIZE)
         self.obstacles, gravity = checked_obstacles(obstacles, self._dimensions), self.gravity_of(whole)
         self._alone, self._chosen_step = scene is None and not self.obstacles, longest_step is not None
         robot = mujoco.MjSpec()
@@ -180,8 +180,7 @@ class MujocoRig(EngineRig):
         """The sum of the forces of the scene on each robot in the last step, in N and in the base's frame: (B, 3)."""
         if self._alone:
             return np.zeros((self.spec.size, 3))
-        sensors = self.world.sensor(f"{BASE}/force").data, self.world.sensor(f"{BASE}/turn").data
-        return np.asarray(Rotation.from_quat(sensors[1].copy(), scalar_first=True).inv().apply(-sensors[0]))
+        return in_base(self.world, -self.world.sensor(f"{BASE}/force").data)
 
     def reset(self, seed: Seed | None = None, mask: Mask | None = None) -> Reading:
         """Put the robots in `mask`, or all, vented and at rest under their loads, and their scenes at the start.
@@ -287,7 +286,7 @@ class MujocoRig(EngineRig):
             add_contact_sensors(spec)
 
     def _as_built(self, twin: Any) -> Any:
-        """The twin that `build` is given."""
+        """The twin that `build` is given, once the obstacles are known to suit it."""
         return twin
 
     @abstractmethod

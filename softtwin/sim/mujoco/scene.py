@@ -9,6 +9,7 @@ from typing import TypeAlias
 import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
 
 from softtwin.checks import Array
 from softtwin.errors import FileError, InvalidValueError, unknown
@@ -21,6 +22,8 @@ BASE = "softtwin"
 """The name of the robot's base in a scene. The names of all its other parts start with this and a slash."""
 LONGEST_STEP = 0.002
 """The longest step that a rig chooses by itself, in s. It is MuJoCo's default."""
+_NO_CREEP = 1e5
+"""The `impratio` among obstacles. A stiff robot that creeps by only some µm loses the force of its friction."""
 
 
 def _firmest_contact(step: float) -> tuple[float, float]:
@@ -41,9 +44,9 @@ def upright(gravity: ArrayLike) -> Array:
     return quat * [1, -1, -1, -1]
 
 
-def hold_firmly(spec: mujoco.MjSpec) -> None:
-    """Choose the friction cones with which an object does not creep out of a grasp."""
-    spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, 10.0
+def hold_firmly(spec: mujoco.MjSpec, ratio: float = 10.0) -> None:
+    """Choose the friction cones with which an object does not creep out of a grasp. `ratio` is MuJoCo's `impratio`."""
+    spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, ratio
 
 
 def open_scene(scene: Scene | None, gravity: float) -> mujoco.MjSpec:
@@ -51,7 +54,7 @@ def open_scene(scene: Scene | None, gravity: float) -> mujoco.MjSpec:
     if scene is None:
         spec = mujoco.MjSpec()
         spec.option.gravity = 0.0, 0.0, -gravity
-        hold_firmly(spec)
+        hold_firmly(spec, _NO_CREEP)
         return spec
     if isinstance(scene, mujoco.MjSpec):
         spec = scene.copy()
@@ -129,6 +132,48 @@ def add_contact_sensors(spec: mujoco.MjSpec) -> None:
     for name, data, reduction in (("force", fields.mjCONDATA_FORCE, net), ("gap", fields.mjCONDATA_DIST, least)):
         spec.add_sensor(name=f"{BASE}/{name}", type=kinds.mjSENS_CONTACT, intprm=(1 << int(data), reduction, 1), **base)
     spec.add_sensor(name=f"{BASE}/turn", type=kinds.mjSENS_FRAMEQUAT, **base)
+
+
+def add_obstacle_sensors(spec: mujoco.MjSpec, most: int) -> None:
+    """Add sensors of the `most` strongest contacts between the obstacles and the robot, and of where its base is."""
+    fields, kinds, frame = mujoco.mjtConDataField, mujoco.mjtSensor, mujoco.mjtObj.mjOBJ_XBODY
+    wanted = fields.mjCONDATA_FORCE, fields.mjCONDATA_POS, fields.mjCONDATA_NORMAL, fields.mjCONDATA_TANGENT
+    pair = {"objtype": frame, "objname": f"{BASE}/obstacles", "reftype": frame, "refname": BASE}
+    numbers = sum(1 << int(each) for each in wanted), 2, most  # The data, sorted by force, and the most contacts.
+    spec.add_sensor(name=f"{BASE}/contacts", type=kinds.mjSENS_CONTACT, intprm=numbers, **pair)
+    spec.add_sensor(name=f"{BASE}/place", type=kinds.mjSENS_FRAMEPOS, objtype=frame, objname=BASE)
+
+
+def in_base(world: mujoco.batch.Batch, vectors: Array) -> Array:
+    """Vectors of shape (B, ..., 3), turned from the world's axes to those of each robot's base."""
+    turns = Rotation.from_quat(world.sensor(f"{BASE}/turn").data.copy(), scalar_first=True).as_matrix()
+    return np.asarray(np.einsum("b...i,bij->b...j", vectors, turns))
+
+
+def obstacle_forces(world: mujoco.batch.Batch) -> tuple[Array, Array, Array]:
+    """The obstacles' contacts in the base's frame: their points and forces (B, most, 3), and their normal forces."""
+    data = world.sensor(f"{BASE}/contacts").data
+    parts, point, normal, tangent = np.moveaxis(data.reshape(len(data), -1, 4, 3), 2, 0)
+    force = parts[..., :1] * normal + parts[..., 1:2] * tangent + parts[..., 2:] * np.cross(normal, tangent)
+    return in_base(world, point - world.sensor(f"{BASE}/place").data[:, None]), in_base(world, force), parts[..., 0]
+
+
+def depth_near(model: mujoco.MjModel, name: str, reach: float) -> float:
+    """How deep the robot's part `name` starts in the scene within `reach` of its origin, in m.
+
+    Free bodies do not count, because they can be moved before the first step.
+    """
+    data, part = at_start(model), f"{BASE}/{name}/"
+    mujoco.mj_fwdKinematics(model, data)
+    mujoco.mj_collision(model, data)
+    names = [model.body(index).name for index in range(model.nbody)]
+    free = np.isin(model.body_rootid, model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE])
+    ours = np.array([each.startswith(part) for each in names])
+    fixed = ~free & [not each.startswith(f"{BASE}/") for each in names]
+    first, second = model.geom_bodyid[data.contact.geom].T
+    near = np.linalg.norm(data.contact.pos - data.body(part[:-1]).xpos, axis=1) < reach
+    counted = near & (data.contact.geom >= 0).all(axis=1) & (ours[first] & fixed[second] | fixed[first] & ours[second])
+    return float(-data.contact.dist[counted].min(initial=0.0))
 
 
 def free_bodies(spec: mujoco.MjSpec) -> list[str]:

@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 
+from softtwin.physics.contact.obstacles import check_placement
 from softtwin.physics.curves.backbone import Backbone
 from softtwin.sim.mujoco.chain_rig import ChainRig
 from softtwin.sim.mujoco.chains import Chain, add_trunk, links_for, refinement_for
@@ -28,6 +29,10 @@ class MujocoTrunk(ChainRig, TrunkRig):
     def shape(self) -> Backbone:
         """The true shapes now, as a backbone of shape (B,)."""
         return self.trunk.backbone(self._chain_modes(0))
+
+    def _as_built(self, twin: TrunkTwin) -> TrunkTwin:
+        check_placement(self.obstacles, twin.trunk.segments[0].radius, (0.0, 0.0, 1.0), twin.trunk.length)
+        return twin
 
     def _rest_shapes(self) -> list[Backbone]:
         return [TrunkRig.shape(self)]
