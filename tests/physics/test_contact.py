@@ -219,7 +219,7 @@ def test_a_body_may_be_mounted_on_a_plane_but_not_clamped_inside_an_obstacle():
 
 def test_an_obstacle_in_mm_is_pointed_out_once(caplog):
     for _ in range(2):
-        BEAM.equilibrium(50e3, obstacles=[PEG, Sphere((60, 40), 20)])
+        BEAM.equilibrium(50e3, obstacles=[*PEG, Sphere((60, 40), 20)])
     assert caplog.text.count("obstacles[1] is 52.1 m from a body that is 0.15 m long") == 1
     with pytest.raises(InvalidValueError, match="Sizes are in m"):
         BEAM.equilibrium(obstacles=Sphere((0.06, 0.04), 20))
