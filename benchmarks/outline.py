@@ -59,6 +59,10 @@ def tip_angle(tracker, image):
         return np.nan
 
 
+def error(tracker, image, angle):
+    return (tip_angle(tracker, image) - np.degrees(angle) + 180) % 360 - 180
+
+
 def speed():
     twin = BendTwin().replace(camera={"bare": True})
     tracker = tracker_of(twin)
@@ -71,6 +75,7 @@ def speed():
 
 def drawn(seeds=range(200, 205), bends=(0.3, 1.3, 2.3, 3.3, 4.3)):
     print("| Drawn body | Tracked | RMS error | Worst |\n|---|---|---|---|")
+    covers, random = [], np.random.default_rng(0)
     for kind in KINDS:
         errors = []
         for bench in (Bench(kind, seed) for seed in seeds):
@@ -80,11 +85,16 @@ def drawn(seeds=range(200, 205), bends=(0.3, 1.3, 2.3, 3.3, 4.3)):
                 errors += [np.nan] * len(bends)
                 continue
             for bend in bends:
-                image, angle = bench.picture(bend, bench.random.uniform(-1, 1) * min(bend, 1.5))
-                errors.append((tip_angle(tracker, image) - np.degrees(angle) + 180) % 360 - 180)
+                skew = bench.random.uniform(-1, 1) * min(bend, 1.5)
+                image, angle = bench.picture(bend, skew)
+                errors.append(error(tracker, image, angle))
+                covers.append(error(tracker, bench.with_tip_covered(image, bend, skew, random), angle))
         tracked = f"{np.isfinite(errors).sum()} of {len(errors)}"
         print(f"| {kind} | {tracked} | {rms(errors):.1f}° | {np.nanmax(np.abs(errors)):.1f}° |")
-    print()
+    print(
+        f"\nWith a small cover on the tip, {np.isnan(covers).sum()} of {len(covers)} pictures are refused, and "
+        f"{(np.abs(covers) > 5).sum()} pass with an error of over 5°. The worst is {np.nanmax(np.abs(covers)):.0f}°.\n"
+    )
 
 
 def held_out_errors(samples, is_timed):

@@ -76,6 +76,15 @@ class Bench:
         image = cv2.add(cv2.transform(image, np.diag(exposure)), random.integers(-4, 5, image.shape, np.int8), dtype=0)
         return cv2.imdecode(cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 85])[1], 1), angles[-1]
 
+    def with_tip_covered(self, image, bend, skew, random):
+        """A copy of a picture with a disc of skin, black or white on its tip, about as wide as the body."""
+        centre = self.midline(bend, skew)[0][-1] + self.half_width * random.uniform(0, 1.4) * np.exp(
+            6.3j * random.random()
+        )
+        radius = round(self.half_width * random.uniform(0.5, 1.5))
+        colour = [(200, 150, 120), (20, 20, 20), (240, 240, 240)][random.integers(3)]
+        return cv2.circle(image.copy(), (round(centre.real), round(centre.imag)), radius, colour, cv2.FILLED)
+
     def learn(self, bend=0.1):
         """A tracker from three clicks, each off by up to a third of the half width."""
         clicks = self.midline(bend)[0][[0, -1, 120]]

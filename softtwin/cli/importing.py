@@ -60,31 +60,31 @@ def import_(
             raise click.UsageError("Missing option '--out'.")
         _list_columns(files[0], rules, as_json)
         return
-    if labels:
-        from softtwin.lab.importing.footage import import_footage
-
-        result = import_footage(files, labels, out, rules, tracker, delay, overwrite)
-    elif (
-        len(files) > 1
-        or (files[0].is_dir() and not is_bag(files[0]))
-        or files[0].suffix.lower() in (".mp4", ".avi", ".mov", ".mkv")
-    ):
+    is_video = files[0].suffix.lower() in (".mp4", ".avi", ".mov", ".mkv")
+    if not labels and (len(files) > 1 or (files[0].is_dir() and not is_bag(files[0])) or is_video):
         raise InvalidValueError("give one log; photo folders and videos need --labels")
-    else:
-        from softtwin.lab.importing.log import import_log
+    try:
+        if labels:
+            from softtwin.lab.importing.footage import import_footage
 
-        try:
+            result = import_footage(files, labels, out, rules, tracker, delay, overwrite)
+        else:
+            from softtwin.lab.importing.log import import_log
+
             result = import_log(files[0], out, rules, overwrite)
-        except MappingError as error:
-            click.echo(error.advice, err=True)
-            raise
+    except MappingError as error:
+        click.echo(error.advice, err=True)
+        raise
     pace = f"frames at {result.rate_hz:.4g} Hz" if result.rate_hz else "static poses (there is no time column or rate)"
     lines = [f"{result.frames:,} {pace}: {', '.join(result.channels)}; {result.missing_pct:.2g} % missing"]
     if result.duration_s is not None:
         lines += [f"Duration: {result.duration_s:,.6g} s" + f" in {result.episodes} trials" * (result.episodes > 1)]
         lines[-1] += f", of which {result.gaps_s:,.6g} s are in {result.gaps:,} gap(s)" * bool(result.gaps)
     lines += [f"Markers: {', '.join(result.markers)}"] * bool(result.markers)
-    lines += [] if result.delay is None else [f"The second clock is {result.delay:.4f} s ahead"]
+    if result.delay is not None and labels:
+        lines += [f"The video starts at {-result.delay:z.3f} s on the labels' clock"]
+    elif result.delay is not None:
+        lines += [f"The second clock is {result.delay:.4f} s ahead"]
     emit(asdict(result), "\n".join([*lines, f"Wrote {out}. Check it in {result.plot}"]), as_json)
 
 

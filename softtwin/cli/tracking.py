@@ -56,7 +56,9 @@ def write_tracker(
         tracker.save(out, overwrite)
         write_image(picture, overlay(tracker, image, pixels, curve), overwrite)
     result = {"out": out, "overlay": picture, "residual_mm": 1e3 * float(curve.residual)}
-    emit(result, f"Wrote {out}. The curve misses its points by {result['residual_mm']:.2f} mm: see {picture}", as_json)
+    x, y = pixels[0]
+    text = f"Wrote {out}. Check in {picture} that the base, at ({x:.0f}, {y:.0f}), is at the clamp, and that the curve"
+    emit(result, f"{text} follows the body to its tip", as_json)
 
 
 def write_table(tracker: Any, source: Path, out: Path, overlay: Path | None, overwrite: bool, as_json: bool) -> None:

@@ -61,6 +61,11 @@ class Trial:
     """The duties of solenoid valves: the fill valve's less the vent valve's. They are timed as the setpoints are."""
     air: str = ""
     """The TOML text of the pneumatics that the rig's board took its gains from."""
+    clamp_in_picture: float | None = None
+    """The direction of an actuator's clamp in the pictures, if a tracker measured the motion.
+
+    It is not the mounting, because the camera may be tilted, or see the actuator from its other side.
+    """
 
     def __len__(self) -> int:
         return len(self.pressures)
@@ -79,6 +84,11 @@ class Trial:
     def moves(self) -> bool:
         """Whether any motion was measured."""
         return bool(np.isfinite(self.outputs).any())
+
+    @property
+    def is_filmed(self) -> bool:
+        """Whether a tracker measured the motion in pictures, whose clock is not that of the pressures."""
+        return self.clamp_in_picture is not None
 
     @property
     def is_driven(self) -> bool:
@@ -175,11 +185,13 @@ def load_trials(path: FilePath, robot: str) -> list[Trial]:
             }
             if "tracker" in recording.header.notes and "markers" in recording:
                 channels |= _tracked_channels(recording)
+                if (clamp := channels.pop("base_angle", np.empty(0))).size:
+                    metadata["clamp_in_picture"] = float(np.nanmedian(clamp))
             log = Log(str(path), recording.header.robot, channels)
             header = recording.header
             if "action" in recording:  # An env's recording has no row for the moment of a reset.
                 first_steps = recording["step"][:] == 1 if "step" in recording else np.ones(len(recording), bool)
-            metadata = {"origin": header.origin, "parameters": header.parameters, "air": header.notes.get("air", "")}
+            metadata |= {"origin": header.origin, "parameters": header.parameters, "air": header.notes.get("air", "")}
             if "pressures_age" in recording and len(recording):
                 metadata["pressures_age"] = float(np.median(recording["pressures_age"][:]))
                 metadata["setpoints_age"] = header.dt  # Only a rig's own recordings have ages.

@@ -17,7 +17,7 @@ _POSES = {
     **dict.fromkeys(MOCAP_SYSTEMS, "softtwin.hw.mocap.driver:MocapPose"),
     "aruco": "softtwin.hw.tags.driver:TagPose",
     "board": "softtwin.hw.drivers:BoardPose",
-    **dict.fromkeys(TRACKERS, "softtwin.hw.markers.driver:TrackedPose"),
+    **dict.fromkeys(TRACKERS, "softtwin.hw.tracking.driver:TrackedPose"),
     "virtual": "softtwin.hw.virtual.streams:StreamedPose",
 }
 _CAMERAS = {

@@ -9,11 +9,11 @@ import numpy as np
 from softtwin.checks import Array
 from softtwin.data.readers.images import Image
 from softtwin.files import FilePath
-from softtwin.hw.markers.base import Tracker
 from softtwin.hw.markers.overlay import overlay as draw_markers
 from softtwin.hw.markers.tracker import MarkerTracker
 from softtwin.hw.outline.setup import learn_outline
 from softtwin.hw.outline.tracker import OutlineTracker
+from softtwin.hw.tracking.base import Tracker
 from softtwin.parameters import read_toml
 from softtwin.physics import Spiral
 from softtwin.sim.bend import BendTwin

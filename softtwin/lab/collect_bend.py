@@ -22,9 +22,9 @@ from softtwin.envs.recorder import stack_rows
 from softtwin.envs.rigs import RigChoice, open_rig
 from softtwin.errors import FileError, InvalidValueError, RigError
 from softtwin.files import FilePath, check_free, protects_inputs
-from softtwin.hw.markers.base import MissingMarkersError, Tracker
 from softtwin.hw.markers.blobs import Image
 from softtwin.hw.trackers import tracker_of
+from softtwin.hw.tracking.base import MissingMarkersError, Tracker
 from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.parallel.shards import Workers, map_shards
 from softtwin.lab.protocol_bend import Protocol, Sweep

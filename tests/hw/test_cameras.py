@@ -18,8 +18,8 @@ from softtwin.hw.cameras.group import CameraGroup, FrameGroups
 from softtwin.hw.cameras.opencv import OpenCVCamera
 from softtwin.hw.config import Cameras, Hardware, Setup
 from softtwin.hw.drivers import Sample
-from softtwin.hw.markers.driver import TrackedPose
 from softtwin.hw.trackers import tracker_of
+from softtwin.hw.tracking.driver import TrackedPose
 from softtwin.lab.bringup import setup as rig_setup
 from softtwin.lab.bringup.template import write_template
 from softtwin.sim import BendTwin

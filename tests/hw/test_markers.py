@@ -10,6 +10,7 @@ from softtwin.errors import FileError, InvalidValueError
 from softtwin.hw.markers.overlay import overlay
 from softtwin.hw.markers.setup import calibrate_lens, learn_tracker
 from softtwin.hw.markers.tracker import MarkerTracker, MissingMarkersError
+from softtwin.robots.bend.track import track
 from softtwin.sim import BendTwin
 from softtwin.sim.cameras.side.pictures import SidePictures
 from tests import references_markers as hard
@@ -213,6 +214,43 @@ def test_a_moved_base_is_refused_unless_the_tracker_expects_it():
     with pytest.raises(MissingMarkersError, match=r"base marker is not in its place, but a spot like it is 2\d mm"):
         clamped.measure(image := bench.picture(line, markers))
     assert abs(free.measure(image).pixels - hard.pairs(markers)).max() < 1
+
+
+def test_a_camera_that_has_turned_about_the_base_is_refused():
+    bench, tracker = learned()
+    image, base = bench.picture(*bench.pose(1.5)[:2]), (bench.base.real, bench.base.imag)
+    slightly, clearly = (
+        cv2.warpAffine(image, cv2.getRotationMatrix2D(base, turn, 1), bench.size, borderMode=cv2.BORDER_REPLICATE)
+        for turn in (0.3, 4)
+    )
+    tracker.measure(slightly)
+    with pytest.raises(MissingMarkersError, match=r"camera has turned by (3\.[7-9]|4\.[0-3]) deg"):
+        tracker.measure(clearly)
+    with pytest.raises(InvalidValueError, match="damaged"):
+        tracker.replace(learned={"backdrop": "abc"}).measure(image)
+
+
+def test_a_forgotten_marker_on_the_tip_is_noticed():
+    _, setup, clicks, _ = hard.trials(hard.CASES["One colour"], 0, 0)
+    with pytest.raises(InvalidValueError, match="go on to another marker"):
+        learn_tracker(setup, clicks[:-1], hard.LENGTH)
+
+
+def test_markers_given_from_the_tip_to_the_base_are_noticed_in_a_series(tmp_path):
+    for index, pressure in enumerate((10e3, 12e3, 14e3)):
+        write_image(tmp_path / f"photos/{index}.png", TWIN.photograph(pressure))
+    tracker = learn_tracker(TWIN.photograph(10e3), TRACKER.lens.to_pixels(true_markers(10e3, 0))[::-1], L)
+    with pytest.raises(InvalidValueError, match="its base is at the clamp"):
+        track(tracker, tmp_path / "photos", tmp_path / "markers.csv")
+    assert not (tmp_path / "markers.csv").exists()
+
+
+def test_a_fit_of_a_grown_body_has_the_angle_that_was_measured():
+    bench, tracker = learned("A body that grows by 15 %", seed=2)
+    found = [tracker.measure(bench.picture(*bench.pose(3.0)[:2])) for _ in range(4)]
+    assert max(each.shape.length for each in found) > 1.05 * tracker.length
+    angles = tracker.fit([each.markers for each in found]).angle(tracker.length)
+    np.testing.assert_allclose(angles, [each.shape.angle(each.shape.length) for each in found], atol=0.02)
 
 
 @pytest.mark.parametrize(

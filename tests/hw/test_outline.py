@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 import softtwin
 from softtwin.agents.spiral_models.samples import Samples
 from softtwin.cli import main
+from softtwin.data.mapping import Log
 from softtwin.data.readers.images import write_image
 from softtwin.data.trials import load_trials
 from softtwin.errors import InvalidValueError
@@ -106,6 +107,16 @@ def test_a_picture_that_does_not_show_the_body_is_refused(kind, case):
     assert np.isnan(tracker.locate(image)).all()
 
 
+def test_a_covered_corner_of_the_tip_is_refused():
+    bench, tracker = learned("plain")
+    (points, angles), (image, _) = bench.midline(1.5), bench.picture(1.5)
+    corner = points[-1] + 1j * np.exp(-1j * angles[-1]) * bench.half_width
+    x, y = round(corner.real), round(corner.imag)
+    wall = bench.picture(1.5, shown=0)[0][y, x].tolist()
+    with pytest.raises(MissingBodyError, match="hides the body's tip"):
+        tracker.measure(cv2.circle(image, (x, y), round(1.3 * bench.half_width), wall, cv2.FILLED))
+
+
 def test_a_body_that_leaves_the_picture_is_refused():
     rest, lens = TWIN.beam.equilibrium(0.0), TWIN.camera.lens(TWIN.beam)
     tracker = learn_outline(
@@ -139,6 +150,14 @@ def test_a_slight_shake_a_dimmer_light_and_a_small_cover_change_nothing():
 def test_pixels_that_are_not_on_a_body_are_refused(base, tip, body, message):
     with pytest.raises(InvalidValueError, match=message):
         learn_outline(TWIN.photograph(0.0), base, tip, body, 0.15)
+
+
+def test_a_length_in_millimetres_and_a_lens_of_another_size_are_refused():
+    setup = TWIN.photograph(0.0), (237, 238), (473, 271), (355, 250)
+    with pytest.raises(InvalidValueError, match="length is in m"):
+        learn_outline(*setup, 150)
+    with pytest.raises(InvalidValueError, match="lens is for pictures of 800 by 480"):
+        learn_outline(*setup, 0.15, TWIN.camera.lens(TWIN.beam).replace(width=800))
 
 
 def test_a_body_that_hardly_stands_out_is_refused_at_the_setup():
@@ -197,8 +216,8 @@ def test_photos_and_their_pressures_calibrate_a_twin(tmp_path):
 def test_a_video_keeps_its_times_and_setpoints_for_the_calibration(tmp_path):
     time = np.arange(20) / 10
     video = cv2.VideoWriter(str(tmp_path / "bend.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 10, (640, 480))
-    for pressure in 3e4 * time[:-1]:
-        video.write(TWIN.photograph(pressure)[..., ::-1])
+    for frame, pressure in enumerate(3e4 * time[:-1]):
+        video.write(TWIN.photograph(pressure)[..., ::-1] * (frame != 7))
     video.release()
     rows, header = np.outer(time, (1, 3e4, 3.1e4)), "time [s],pressure [Pa],setpoint [Pa]"
     np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header=header, comments="")
@@ -206,4 +225,24 @@ def test_a_video_keeps_its_times_and_setpoints_for_the_calibration(tmp_path):
     import_footage([tmp_path / "bend.avi"], tmp_path / "log.csv", tmp_path / "set.h5", tracker=tracker, delay=0.0)
     (trial,) = load_trials(tmp_path / "set.h5", "bend")
     np.testing.assert_allclose(np.column_stack([trial.time, trial.pressures, trial.setpoints]), rows[:-1], atol=1e-3)
-    np.testing.assert_allclose(trial.outputs[:, 0], TWIN.beam.equilibrium(3e4 * time[:-1]).angle(0.15), atol=0.04)
+    angles = TWIN.beam.equilibrium(3e4 * time[:-1]).angle(0.15)
+    angles[7] = np.nan  # The black frame keeps its pressure.
+    np.testing.assert_allclose(trial.outputs[:, 0], angles, atol=0.04)
+    assert len(Samples.load(tmp_path / "set.h5")) == 18
+
+
+@pytest.mark.parametrize("start", [None, TWIN], ids=["no start", "a start that points right"])
+def test_an_actuator_filmed_from_behind_with_a_late_clock_gives_a_twin_that_bends_up_with_no_delay(tmp_path, start):
+    time = np.arange(200) / 50
+    pressures = np.repeat([0, 40e3, 15e3, 70e3, 30e3], 40)
+    shapes = TWIN.beam.simulate(pressures, dt=0.02)
+    tracker = tracker_of(TWIN).replace(base_angle=np.pi)
+    pixels = tracker.lens.to_pixels(tracker.markers.on(shapes) * (-1, 1))[np.maximum(np.arange(200) - 3, 0)]
+    samples = Samples(tracker, "real", pixels, pressures, 0 * pressures)
+    samples.save(tmp_path / "set.h5", log=Log("", "bend", {"time": time}))
+    twin = softtwin.calibrate("bend", tmp_path / "set.h5", start=start, residual=False).twin
+    heights = (each.beam.equilibrium(60e3).position(each.beam.length)[1] / each.beam.length for each in (twin, TWIN))
+    assert next(heights) == pytest.approx(next(heights), abs=0.05)
+    assert twin.pose_sensor.delay == TWIN.pose_sensor.delay
+    assert twin.pose_sensor.delay + twin.calibration.clock_offset == pytest.approx(0.05, abs=0.025)
+    assert softtwin.validate(twin, tmp_path / "set.h5").scores.rmse_deg < 2

@@ -79,6 +79,15 @@ def test_named_photos_of_an_actuator_give_its_markers(tmp_path):
     np.testing.assert_allclose(samples.tracker.fit(samples.markers).angle(0.15), angles[::-1], atol=0.03)
 
 
+def test_a_camera_that_shifts_between_photos_does_not_move_the_markers(tmp_path):
+    for index, shift in enumerate((0, 12)):
+        write_image(tmp_path / f"photos/{index}.png", np.roll(BendTwin().photograph(40e3), shift, axis=1))
+    (tmp_path / "labels.csv").write_text("pressure [kPa]\n40\n40\n")
+    MarkerTracker.of_twin().replace(tolerance=0.02).save(tmp_path / "tracker.toml")
+    import_footage([tmp_path / "photos"], tmp_path / "labels.csv", tmp_path / "set.h5", None, tmp_path / "tracker.toml")
+    np.testing.assert_allclose(*Samples.load(tmp_path / "set.h5").markers, atol=1e-3)  # The shift is 7.5 mm.
+
+
 @pytest.mark.parametrize("cell", ["{}.png", "{}.PNG", "C:\\shots\\{}.png", "{}"])
 def test_a_column_of_file_names_decides_which_photo_has_which_row(tmp_path, cell):
     pose, order, folders = pose_at(np.arange(4)), [2, 0, 3], [tmp_path / name for name in "abc"]

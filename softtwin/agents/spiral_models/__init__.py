@@ -13,8 +13,8 @@ from softtwin.agents.spiral_models.samples import Samples, hermite_fit, tracker_
 from softtwin.checks import Array, Mask
 from softtwin.errors import InvalidValueError, unknown
 from softtwin.files import FilePath
-from softtwin.hw.markers.base import Tracker
 from softtwin.hw.markers.blobs import Image
+from softtwin.hw.tracking.base import Tracker
 from softtwin.physics import FittedSpiral, Spiral
 
 METHODS = ("beam", "paper")

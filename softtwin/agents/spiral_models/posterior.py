@@ -18,7 +18,7 @@ from softtwin.agents.spiral_models.prior import BeamPrior, Linearised
 from softtwin.agents.spiral_models.regression import Regression, regress
 from softtwin.agents.spiral_models.samples import Samples
 from softtwin.checks import Array
-from softtwin.hw.markers.base import Tracker
+from softtwin.hw.tracking.base import Tracker
 from softtwin.physics import fit_spiral
 
 MARGIN = 0.25

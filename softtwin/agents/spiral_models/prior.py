@@ -14,7 +14,7 @@ from scipy.optimize import OptimizeResult, least_squares
 
 from softtwin.checks import Array
 from softtwin.errors import SolverError
-from softtwin.hw.markers.base import Tracker
+from softtwin.hw.tracking.base import Tracker
 from softtwin.physics import Beam, MarkerLayout, Material
 
 _MOMENT, _PAYLOAD, _WEIGHT, _BASE_ANGLE, _ORIGIN = slice(0, 4), 4, 5, 6, slice(7, 9)

@@ -18,8 +18,8 @@ from softtwin.data import Header, Recording, write_recording
 from softtwin.data.mapping import Log
 from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath
-from softtwin.hw.markers.base import Tracker
 from softtwin.hw.trackers import tracker_from_table
+from softtwin.hw.tracking.base import Tracker
 from softtwin.physics import Spiral, fit_spiral
 from softtwin.rig import STEP, Origin
 
@@ -90,11 +90,15 @@ class Samples:
     def save(self, path: FilePath, overwrite: bool = False, log: Log | None = None) -> None:
         """Write a recording. Beside the measurements it holds the paper's labels: the spiral of order 2.
 
-        `log` holds further channels with a row for each sample, such as a video's time.
+        `log` holds further channels with a row for each sample, such as a video's time. A sample in which no
+        marker is seen keeps its row, with NaN for its labels.
         """
         header, markers = self.header or Header("bend", self.origin), self.markers
-        shape = hermite_fit(self.tracker, markers, 2)
-        derived = markers, shape.coefficients, shape.base_angle, shape.angle(shape.length)
+        shape = hermite_fit(self.tracker, markers[self._is_seen], 2)
+        derived = [markers]
+        for label in (shape.coefficients, shape.base_angle, shape.angle(shape.length)):
+            derived.append(np.full((len(self), *np.shape(label)[1:]), np.nan))
+            derived[-1][self._is_seen] = label
         header = replace(header, notes={**header.notes, "tracker": self.tracker.to_toml()})
         if not self.has_camera:
             header = replace(header, notes={**header.notes, "has_camera": 0})
@@ -104,7 +108,10 @@ class Samples:
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
-        """Read what `save` or `softtwin collect bend` wrote, or a table or recording with markers along the body."""
+        """Read what `save` or `softtwin collect bend` wrote, or a table or recording with markers along the body.
+
+        The frames of a video that the tracker refused are left out.
+        """
         if h5py.is_hdf5(path) and Path(path).suffix.lower() != ".mat":
             with Recording(path) as recording:
                 header = recording.header
@@ -117,7 +124,8 @@ class Samples:
                     names = [*_MEASURED, *filter(recording.__contains__, _TRUE)]
                     fields: Any = {name: recording[name][:] for name in names}
                     fields |= {"header": header, "has_camera": bool(header.notes.get("has_camera", 1))}
-                    return cls(tracker_from(header.notes["tracker"], path), header.origin, **fields)
+                    samples = cls(tracker_from(header.notes["tracker"], path), header.origin, **fields)
+                    return samples[samples._is_seen]
         tracker, origin, markers, pressure, payload = read_markers(path)
         return cls(tracker, origin, tracker.lens.to_pixels(markers), pressure, payload, has_camera=False)
 
@@ -126,6 +134,11 @@ class Samples:
         """Whether the first marker is measured. If it never changes, it only stands for the clamp."""
         base = self.pixels[:, 0]
         return self.has_camera or bool((base != base[0]).any())
+
+    @property
+    def _is_seen(self) -> checks.Mask:
+        """A mask of the samples in which any marker is seen."""
+        return np.asarray(np.isfinite(self.pixels).any(axis=(1, 2)))
 
     def _channels(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in _MEASURED | _TRUE if getattr(self, name) is not None}

@@ -35,6 +35,8 @@ class Learned(Parameters):
     """The body's colour around each marker, or "" for a marker that is seen against the background."""
     decoys: Annotated[tuple[tuple[float, float], ...], Field(max_length=MAX_DECOYS)] = ()
     """The pixels of other things that look like a marker. They are never taken for one."""
+    backdrop: str = Field("", repr=False)
+    """A small copy of the picture, which shows whether the camera has turned. It is a JPEG file in base 64."""
 
 
 class Likeness(NamedTuple):

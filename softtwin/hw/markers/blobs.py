@@ -9,11 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softtwin.checks import Array
+from softtwin.data.readers.images import Image
 from softtwin.hw.markers.edges import measure_edges
 from softtwin.hw.markers.spots import find_spots
-
-Image = NDArray[np.uint8]
-"""An RGB image, of shape (height, width, 3)."""
 
 MIN_SUPPORT = 0.6
 """The least share of its edge that a marker shows."""

@@ -11,11 +11,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from softtwin.checks import Array
-
-Points = NDArray[np.complexfloating]
+from softtwin.hw.tracking.pixels import Points
 
 BASE_RANGE = 0.1
 """How far the marker of a clamped base may be from the origin."""

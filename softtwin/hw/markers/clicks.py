@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from softtwin.checks import Array
+from softtwin.data.readers.images import Image
 from softtwin.errors import InvalidValueError
 from softtwin.hw.markers.appearance import SIZE_RATIO
-from softtwin.hw.markers.blobs import MIN_SUPPORT, Blobs, Image, find_blobs
+from softtwin.hw.markers.blobs import MIN_SUPPORT, Blobs, find_blobs
 from softtwin.hw.markers.colours import CELL_BITS, describe
+from softtwin.hw.tracking.setup import check_inside
 
 _SMALLEST = 4.0
 """The diameter of the smallest marker that is looked for, in pixels."""
@@ -22,11 +24,8 @@ _ANY_COLOUR = np.ones((256 >> CELL_BITS,) * 3, np.float32)
 
 def clicked_blobs(image: Image, clicks: Array, names: Sequence[str]) -> Blobs:
     """Return the patch that each click (column, row) means. The patches are chosen together, to be of one size."""
-    for name, (x, y) in zip(names, np.rint(clicks), strict=True):
-        if not (0 <= x < image.shape[1] and 0 <= y < image.shape[0]):
-            raise InvalidValueError(
-                f"{name}: ({x:.0f}, {y:.0f}) is outside a picture of {image.shape[1]} by {image.shape[0]}"
-            )
+    for name, click in zip(names, clicks, strict=True):
+        check_inside(image, name, click)
     gap = float(np.median(np.linalg.norm(np.diff(clicks, axis=0), axis=1)))
     largest = max(0.85 * gap, 2 * _SMALLEST)
     diameters = np.geomspace(_SMALLEST, largest, math.ceil(math.log(largest / _SMALLEST, 1.25)) + 1)

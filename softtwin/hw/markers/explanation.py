@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from softtwin.checks import Array
+from softtwin.data.readers.images import Image
 from softtwin.hw.markers.appearance import Likeness
-from softtwin.hw.markers.blobs import Image
-from softtwin.hw.markers.chain import Points
 from softtwin.hw.markers.colours import describe
+from softtwin.hw.tracking.pixels import Points
 
 
 def expected_positions(found: Points, arcs: Sequence[float], base_angle: float) -> Points:

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from softtwin.checks import Array
-from softtwin.hw.markers.base import Tracker
-from softtwin.hw.markers.blobs import Image
-from softtwin.hw.markers.chain import Points
+from softtwin.data.readers.images import Image
+from softtwin.hw.tracking.base import Tracker
+from softtwin.hw.tracking.pixels import Points, pairs
 from softtwin.physics import Spiral
 
 _SHIFT = 4
@@ -50,7 +50,7 @@ def overlay(tracker: Tracker, image: Image, pixels: Array, shape: Spiral | None 
 
 def _fixed(points: Points) -> Any:
     """Return complex pixels as OpenCV's fixed-point coordinates."""
-    return np.rint(np.column_stack([points.real, points.imag]) * (1 << _SHIFT)).astype(np.int32)
+    return np.rint(pairs(points) * (1 << _SHIFT)).astype(np.int32)
 
 
 class _Labels:

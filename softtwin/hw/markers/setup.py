@@ -10,24 +10,28 @@ from scipy.optimize import least_squares
 
 from softtwin import checks
 from softtwin.checks import Array
+from softtwin.data.readers.images import Image
 from softtwin.errors import InvalidValueError
-from softtwin.hw.markers.appearance import MAX_DECOYS, Learned
-from softtwin.hw.markers.blobs import Blobs, Image
-from softtwin.hw.markers.chain import BASE_RANGE, Points, measure_arcs
+from softtwin.hw.markers.appearance import MAX_DECOYS, Learned, Likeness
+from softtwin.hw.markers.backdrop import learn_backdrop
+from softtwin.hw.markers.blobs import Blobs
+from softtwin.hw.markers.chain import BASE_RANGE, measure_arcs
 from softtwin.hw.markers.clicks import clicked_blobs
 from softtwin.hw.markers.colours import to_hex
 from softtwin.hw.markers.tracker import MarkerTracker
+from softtwin.hw.tracking.pixels import Points
+from softtwin.hw.tracking.setup import checked_setup, doubles_back, placed
 from softtwin.physics import FittedSpiral, Lens, MarkerLayout, fit_spiral
 
 _MOST_MARKERS = 16
 _MAX_GAP_RATIO = 1.4
 """How much longer or shorter than its fractions say a gap between two markers may be."""
-_MAX_TURN = 2.4
-"""The largest turn from one chord between markers to the next, in rad."""
 _MAX_KINK = 0.5
 """How far a chord between two markers may point from a smooth curve, in rad."""
 _TOLERANCE = 0.04
 """A learned tracker's least `tolerance`. Real markers sit beside the neutral axis, so their spacing changes."""
+_ALIKE = 7.0
+"""The cost below which another spot looks like a marker."""
 _MAX_BOARD_ERROR = 1.5
 """The mean reprojection error in pixels past which the corners cannot be those of a flat board."""
 
@@ -53,24 +57,15 @@ def learn_tracker(
         base_angle: the direction of the clamp, in rad. If left out, it is read from the picture.
         clamped: whether the base stays in its place in every picture.
     """
-    near, length = checks.vectors("near", near, 2).reshape(-1, 2), checks.positive("length", length)
-    image = np.asarray(image)
-    if image.dtype != np.uint8 or image.shape[2:] != (3,):
-        raise InvalidValueError(f"give an RGB image of type uint8, got shape {image.shape} and {image.dtype}")
+    near, has_fractions = checks.vectors("near", near, 2).reshape(-1, 2), fractions is not None
+    image, length, camera = checked_setup(image, length, lens)
     if fractions is not None and len(near) != len(fractions):
         raise InvalidValueError(f"give one pixel for each of the {len(fractions)} markers, base first; got {len(near)}")
     checks.whole("the number of markers", len(near), 3, _MOST_MARKERS)
     advice = "Check the order of the pixels" + ", and the base angle" * (base_angle is not None)
-    camera = lens or Lens(width=image.shape[1], height=image.shape[0])
-    if (camera.height, camera.width) != image.shape[:2]:
-        raise InvalidValueError(
-            f"the lens is for pictures of {camera.width} by {camera.height}, but this one is {image.shape[1]} by "
-            f"{image.shape[0]}: photograph the chessboard with the same camera and settings"
-        )
     default, names = MarkerLayout(), tuple(f"marker {index + 1}" for index in range(len(near)))
     blobs = clicked_blobs(image, near, names)
-    chords = np.diff(blobs.pixels @ (1, 1j))
-    for turn in np.flatnonzero(abs(np.angle(chords[1:] / chords[:-1])) > _MAX_TURN):
+    for turn in np.flatnonzero(doubles_back(blobs.pixels @ (1, 1j))):
         raise InvalidValueError(f"the markers double back at {names[turn + 1]}: check the order of the pixels")
     if fractions is None:
         fractions = _measured_fractions(camera.to_plane(blobs.pixels))
@@ -87,11 +82,8 @@ def learn_tracker(
             direction = float(np.angle(first)) - turn / 2
         return fit_spiral(points, np.multiply(arcs, length), order, direction, noise=1.0, length=length)
 
-    if lens is None:
-        scale = measure_arcs(camera.to_plane(blobs.pixels) @ (1, 1j))[-1] / (layout.fractions[-1] * length)
-        camera = camera.moved(np.diag([scale, scale, 1]))
-    x, y = camera.to_plane(blobs.pixels[0])
-    camera = camera.moved(np.array([[1, 0, x], [0, 1, y], [0, 0, 1]]))
+    scale = measure_arcs(camera.to_plane(blobs.pixels) @ (1, 1j))[-1] / (layout.fractions[-1] * length)
+    camera = placed(camera, blobs.pixels[0], 1.0 if lens else scale)
     points = camera.to_plane(blobs.pixels)
     spacing, sizes = measure_arcs(points @ (1, 1j)) / length, blobs.diameter / camera.scale(points) / length
     _check_spacing(layout, spacing)
@@ -113,9 +105,13 @@ def learn_tracker(
             kinks=np.radians(np.degrees(np.r_[0, kinks]).round(1) + 0.0),
             sizes=(sizes / diameter).round(2),
             surroundings=_body_colours(image, blobs),
+            backdrop=learn_backdrop(image, blobs.pixels) if clamped else "",
         ),
     )
-    tracker = tracker.replace(learned={"decoys": _decoys(tracker, image, blobs)})
+    like = tracker.search(image, is_thorough=True).likeness
+    if not has_fractions:
+        _check_last(image, blobs, like)
+    tracker = tracker.replace(learned={"decoys": _decoys(like, blobs)})
     search = tracker.search(image)
     is_found = np.linalg.norm(search.pixels - blobs.pixels, axis=1) < 0.3 * blobs.diameter
     if not is_found.all():
@@ -159,28 +155,49 @@ def _body_colours(image: Image, blobs: Blobs) -> tuple[str, ...]:
     """
     centres = blobs.pixels @ (1, 1j)
     chords, result = np.diff(centres), []
-
-    def share(colour: Array, seen: Array) -> float:
-        return float(np.mean(np.linalg.norm(seen - colour, axis=1) < 15 + 0.12 * np.linalg.norm(colour)))
-
-    def at(points: Points) -> Array:
-        rows, columns = points.imag.clip(0, image.shape[0] - 1), points.real.clip(0, image.shape[1] - 1)
-        return image[rows.astype(int), columns.astype(int)].astype(float)
-
     colours = np.median(blobs.ring, axis=1)
     for marker, (centre, ring, colour) in enumerate(zip(centres, blobs.ring, colours, strict=True)):
         chord = chords[marker - 1]
         across = 1j * chord / abs(chord) * abs(chords).sum() * np.r_[-0.3:-0.1:8j, 0.1:0.3:8j]
-        is_along = share(colour, at(centre - chord * np.linspace(0.3, 0.7, 9))) > 0.5 and share(colour, colours) > 0.4
-        is_on_body = marker and share(colour, ring) > 0.7 and is_along and share(colour, at(centre + across)) < 0.8
+        is_along = _share(colour, _between(image, centre, centre - chord)) > 0.5 and _share(colour, colours) > 0.4
+        is_backdrop = _share(colour, _colours_at(image, centre + across)) >= 0.8
+        is_on_body = marker and _share(colour, ring) > 0.7 and is_along and not is_backdrop
         result.append(to_hex(colour) if is_on_body else "")
     return tuple(result)
 
 
-def _decoys(tracker: MarkerTracker, image: Image, markers: Blobs) -> list[list[float]]:
+def _share(colour: Array, seen: Array) -> float:
+    """Return the share of the colours `seen` that are like this one."""
+    return float(np.mean(np.linalg.norm(seen - colour, axis=1) < 15 + 0.12 * np.linalg.norm(colour)))
+
+
+def _colours_at(image: Image, points: Points) -> Array:
+    rows, columns = points.imag.clip(0, image.shape[0] - 1), points.real.clip(0, image.shape[1] - 1)
+    return image[rows.astype(int), columns.astype(int)].astype(float)
+
+
+def _between(image: Image, start: complex, end: complex) -> Array:
+    """Return the colours along the middle of the gap between two markers."""
+    return _colours_at(image, start + (end - start) * np.linspace(0.3, 0.7, 9))
+
+
+def _check_last(image: Image, markers: Blobs, like: Likeness) -> None:
+    """Refuse a last marker beyond which the body goes on to another one. It would be taken for the tip."""
+    *_, before, last = centres = markers.pixels @ (1, 1j)
+    body, turn = np.median(_between(image, before, last), axis=0), np.angle(np.divide(*np.diff(centres)[:-3:-1]))
+    for candidate in like.candidates()[-1]:
+        spot = complex(*like.blobs.pixels[candidate.blob])
+        is_next = abs((spot - last) / (last - before) - np.exp(1j * turn)) < 0.25
+        if is_next and candidate.cost < _ALIKE and _share(body, _between(image, last, spot)) > 0.5:
+            raise InvalidValueError(
+                f"the body seems to go on to another marker at ({spot.real:.0f}, {spot.imag:.0f}). The last marker "
+                "must be on the tip: add that one, or give the fractions if it is not a marker"
+            )
+
+
+def _decoys(like: Likeness, markers: Blobs) -> list[list[float]]:
     """Return the pixels of the other things in the setup picture that look like a marker, nearest to the base first."""
-    like = tracker.search(image, is_thorough=True).likeness
-    is_alike = like.colour_cost + like.surroundings_cost < 7
+    is_alike = like.colour_cost + like.surroundings_cost < _ALIKE
     is_alike[:, 0] &= np.abs(like.positions) < 2 * BASE_RANGE
     pixels = like.blobs.pixels[is_alike.any(axis=1)]
     distances = np.linalg.norm(pixels[:, None] - markers.pixels, axis=2)

@@ -9,18 +9,23 @@ from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
 from softtwin.checks import Array
+from softtwin.data.readers.images import Image
 from softtwin.errors import InvalidValueError
 from softtwin.hw.markers.appearance import Learned, Likeness, likeness
-from softtwin.hw.markers.base import Detection, MissingMarkersError, Tracker
-from softtwin.hw.markers.blobs import Image, find_blobs
+from softtwin.hw.markers.backdrop import camera_turn
+from softtwin.hw.markers.blobs import find_blobs
 from softtwin.hw.markers.chain import BASE_RANGE, Body, Candidate, follow, measure_arcs
 from softtwin.hw.markers.colours import colour_table
 from softtwin.hw.markers.explanation import expected_positions, explain
+from softtwin.hw.tracking.base import Detection, MissingMarkersError, Tracker
+from softtwin.hw.tracking.pixels import pairs
 from softtwin.physics.curves.spiral_fit import FittedSpiral, fit_spiral
 from softtwin.sim.bend import BendTwin
 
 _IN_PLACE = 0.02
 """Within this share of the length from the origin, the base marker shows that the camera has not moved."""
+_MAX_TURN = math.radians(1)
+"""The largest turn of the camera that passes. The tip's angle is then off by nearly twice as much."""
 _GROWTH_STEPS = 200
 """A grown body's length is rounded to one part in this many, so that the fit can reuse its quadrature."""
 _SPOTS, _PIXELS_PER_SPOT, _THOROUGH = 120, 20_000, 3
@@ -58,7 +63,7 @@ class MarkerTracker(Tracker):
     @model_validator(mode="after")
     def _describes_every_marker(self) -> Self:
         for name, values in self.learned:
-            if name != "decoys" and len(values) not in (0, len(self.markers.names)):
+            if name not in ("decoys", "backdrop") and len(values) not in (0, len(self.markers.names)):
                 raise InvalidValueError(f"learned.{name} needs one value for each of {len(self.markers.names)} markers")
         if (np.diff(self.learned.spacing) <= 0).any():
             raise InvalidValueError(f"learned.spacing must rise, got {self.learned.spacing}")
@@ -76,6 +81,11 @@ class MarkerTracker(Tracker):
             markers=camera.markers,
             lens=camera.lens(beam),
         )
+
+    @property
+    def is_clamped(self) -> bool:
+        """Whether the base stays in its place in the picture."""
+        return self.clamped
 
     @property
     def _may_hide(self) -> int:
@@ -116,12 +126,18 @@ class MarkerTracker(Tracker):
         """Measure the markers and the shape in an RGB image. If the body has grown, the shape is longer than `length`.
 
         Raises:
-            MissingMarkersError: too few markers are seen, no body passes through them, or a clamped base has moved.
+            MissingMarkersError: too few markers are seen, no body passes through them, or the camera has moved.
         """
         search = self.search(image)
         pixels = search.pixels
         markers = self.lens.to_plane(pixels)
         missing = tuple(compress(self.markers.names, np.isnan(pixels[:, 0])))
+        backdrop = self.learned.backdrop
+        if self.clamped and backdrop and (turn := camera_turn(backdrop, self._picture(image))) > _MAX_TURN:
+            raise MissingMarkersError(
+                f"the camera has turned by {math.degrees(turn):.1f} deg since the setup: learn the tracker again",
+                missing,
+            )
         if search.shift:
             raise MissingMarkersError(
                 f"the base marker is not in its place, but a spot like it is {1e3 * self.length * search.shift:.0f} mm "
@@ -133,7 +149,7 @@ class MarkerTracker(Tracker):
         has_base = self.clamped or search.picks[0]
         if len(missing) > self._may_hide or not (has_base and has_tip):
             raise MissingMarkersError(f"{self._count(missing)} {self.diagnosis(image, search)}", missing)
-        shape = self._stretched_fit(markers) if self.learned.spacing else self.fit(markers)
+        shape = self._spiral(*self._respaced(markers), None)
         if shape.residual > self.tolerance * self.length:
             raise MissingMarkersError(
                 f"the markers found are {1e3 * shape.residual:.1f} mm from any smooth curve of {1e3 * self.length:g} "
@@ -161,35 +177,53 @@ class MarkerTracker(Tracker):
         return "; ".join(sentences)
 
     def fit(self, markers: ArrayLike, order: int | None = None) -> FittedSpiral:
-        """Fit spirals through markers (..., M, 2) in m. The order is the highest that they fix, up to 4."""
-        return self._spiral(markers, self.markers.fractions, self.length, order, 4)
+        """Fit spirals of the tracker's length through markers (..., M, 2) in m, with the body's stretch taken out.
 
-    def _stretched_fit(self, markers: Array) -> FittedSpiral:
-        """Fit a spiral through markers (M, 2) whose spacing may differ from that in the setup picture.
+        The order is the highest that the markers fix, up to 4, or up to 3 for a learned tracker.
+        """
+        return self._spiral(self.unstretched(np.array(markers, float)), 1.0, order)
+
+    def unstretched(self, markers: Array) -> Array:
+        """Return markers (..., M, 2) with the spacing that they had in the setup picture, if there was one."""
+        if not self.learned.spacing:
+            return markers
+        respaced = (self._respaced(each, may_grow=False)[0] for each in markers.reshape(-1, *markers.shape[-2:]))
+        return np.reshape(list(respaced), markers.shape)
+
+    @property
+    def _spacing(self) -> Array:
+        """The markers' arc lengths as shares of the length: as measured in the setup picture, or else as given."""
+        spacing = np.array(self.learned.spacing or self.markers.fractions)
+        return spacing / np.interp(1.0, self.markers.fractions, spacing)
+
+    def _respaced(self, markers: Array, may_grow: bool = True) -> tuple[Array, float]:
+        """Return markers (M, 2) with the proportions that they had in the setup picture, and the body's growth.
 
         A curve of fixed length would wiggle to take up the difference, and turn its tip by tens of degrees. So each
         chord keeps its direction, and is scaled to its share of the body's length. That length grows with the
         markers' distances. It does not shrink with them: they do so on the inside of a bend, where the body does not.
         """
-        points, spacing = markers @ (1, 1j), np.array(self.learned.spacing)
+        if not self.learned.spacing:
+            return markers, 1.0
+        points = markers @ (1, 1j)
         points[0] = np.nan_to_num(points[0])
-        spacing /= np.interp(1.0, self.markers.fractions, spacing)
-        seen = np.flatnonzero(np.isfinite(points))
+        seen = np.union1d(0, np.flatnonzero(abs(points) > 0))  # A hidden marker is NaN or zero.
+        if len(seen) < 2:
+            return markers, 1.0
         measured = np.diff(measure_arcs(points[seen], self.base_angle if self.clamped else None))
-        gaps = np.diff(spacing[seen]) * self.length
-        growth = round(max(measured.sum() / gaps.sum(), 1.0) * _GROWTH_STEPS) / _GROWTH_STEPS
+        gaps = np.diff(self._spacing[seen]) * self.length
+        growth = round(max(measured.sum() / gaps.sum(), 1.0) * _GROWTH_STEPS) / _GROWTH_STEPS if may_grow else 1.0
         points[seen[1:]] = points[0] + np.cumsum(np.diff(points[seen]) * gaps * growth / measured)
-        most = 3 if len(seen) > 5 else 2  # A higher order would follow the errors in the markers' placing.
-        return self._spiral(points.view(float).reshape(-1, 2), spacing, self.length * growth, None, most)
+        return pairs(points), growth
 
-    def _spiral(
-        self, markers: ArrayLike, fractions: ArrayLike, length: float, order: int | None, most: int
-    ) -> FittedSpiral:
-        markers = np.array(markers, float)
+    def _spiral(self, markers: Array, growth: float, order: int | None) -> FittedSpiral:
+        markers, length = markers.copy(), self.length * growth
         base = markers[..., 0, :]
         base[np.isnan(base)] = 0.0  # The clamp does not move.
         if order is None:
             seen = np.isfinite(markers[..., 0]).sum(axis=-1).min(initial=len(self.markers.names))
+            # Real markers are placed by hand, and a high order would follow the errors in their placing.
+            most = (3 if seen > 5 else 2) if self.learned.spacing else 4
             order = int(min(max(seen - 2, 1) - (not self.clamped), most))
         base_angle = self.base_angle if self.clamped else None
-        return fit_spiral(markers, np.multiply(fractions, length), order, base_angle, length=length)
+        return fit_spiral(markers, self._spacing * length, order, base_angle, length=length)

@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 
 from softtwin.checks import Array, Mask
-from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, Points, Raster, Ribbon, sample
+from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, Ribbon, sample
 from softtwin.hw.outline.view import View
+from softtwin.hw.tracking.pixels import Points, Raster
 
 SIDES = np.array([[1.0], [-1.0]])
 """The sign of each edge's offset along the normal, which is i times the tangent."""

@@ -13,8 +13,9 @@ import numpy as np
 
 from softtwin.checks import Array
 from softtwin.hw.outline.edges import SIDES, Edges, Tip, cut_at_gap, find_edges, find_tip
-from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, Raster, Ribbon
+from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, Ribbon
 from softtwin.hw.outline.view import View
+from softtwin.hw.tracking.pixels import Raster
 
 _MODES = 8
 _CAPS = 0, 0.07, 0.11, 0.15, 0.18, 0.21, 0.25, 0.3

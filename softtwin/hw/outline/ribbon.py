@@ -1,17 +1,13 @@
-"""The body's shape in a picture. Points are complex numbers: the column plus i times the row."""
+"""The body's shape in a picture."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from softtwin.checks import Array
-from softtwin.hw.markers.base import MissingMarkersError
-
-Points = NDArray[np.complex128]
-Raster = NDArray[Any]
-"""A picture or a map of any type, of shape (height, width) or (height, width, 3)."""
+from softtwin.hw.tracking.base import MissingMarkersError
+from softtwin.hw.tracking.pixels import Points, Raster, pairs
 
 STATIONS = 64
 FRACTIONS = np.linspace(0, 1, STATIONS)
@@ -51,11 +47,6 @@ class Ribbon(NamedTuple):
         points, across = self.points, 1j * self.tangents * (self.half_widths + margin)
         corners = np.rint(16 * pairs(np.concatenate([points + across, (points - across)[::-1]]))).astype(np.int32)
         return cv2.fillPoly(np.zeros(shape[:2], np.uint8), [corners], 1, shift=4)
-
-
-def pairs(points: Any) -> Array:
-    """Return complex points as (x, y) along a new last axis."""
-    return np.ascontiguousarray(points, complex)[..., None].view(float)
 
 
 def sample(raster: Raster, points: Points) -> Raster:

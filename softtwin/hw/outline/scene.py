@@ -13,8 +13,9 @@ import numpy as np
 
 from softtwin.errors import InvalidValueError
 from softtwin.hw.outline.alignment import Landmarks
-from softtwin.hw.outline.ribbon import Raster, Ribbon
+from softtwin.hw.outline.ribbon import Ribbon
 from softtwin.hw.outline.view import View
+from softtwin.hw.tracking.pixels import Raster
 
 _DARK = 24
 """Added to each 8-bit level, so that noise in the dark does not look like colour."""

@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from softtwin.hw.outline.ribbon import FRACTIONS, Raster, Ribbon
+from softtwin.hw.outline.ribbon import FRACTIONS, Ribbon
+from softtwin.hw.tracking.pixels import Raster
 
 LONGEST = 1.8
 """The most that the middle of a ballooning body may be stretched, as a ratio."""

@@ -14,10 +14,12 @@ from softtwin.data.readers.images import Image
 from softtwin.errors import InvalidValueError
 from softtwin.hw.outline.edges import SIDES, Tip, find_edges, find_tip
 from softtwin.hw.outline.midline import trace
-from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, MissingBodyError, Points, Raster, Ribbon, pairs
+from softtwin.hw.outline.ribbon import FRACTIONS, STATIONS, MissingBodyError, Ribbon
 from softtwin.hw.outline.scene import difference
 from softtwin.hw.outline.tracker import OutlineTracker, Sample
 from softtwin.hw.outline.view import Frame, View
+from softtwin.hw.tracking.pixels import Points, Raster, pairs
+from softtwin.hw.tracking.setup import check_inside, checked_setup, doubles_back, placed
 from softtwin.physics import Lens
 
 _LENGTH, _HALF_WIDTH = 110.0, 4.0
@@ -52,9 +54,8 @@ def learn_outline(
             distort, and the scale comes from `length`.
         base_angle: the direction of the clamp, in rad. If left out, it is read from the picture.
     """
-    image, length = np.asarray(image), checks.positive("length", length)
-    if image.dtype != np.uint8 or image.shape[2:] != (3,):
-        raise InvalidValueError(f"image must be RGB of type uint8, got shape {image.shape} and {image.dtype}")
+    calibrated = lens is not None
+    image, length, lens = checked_setup(image, length, lens)
     clicks = _clicks(image, base=base, body=body, tip=tip)
     span = _through(clicks).length
     if span < _FEWEST_PIXELS:
@@ -69,7 +70,6 @@ def learn_outline(
     rest = Ribbon(start, zoom * found.length, found.angles, np.maximum(zoom * found.half_widths, 1))
 
     pixels = pairs(view.frame.to_picture(np.insert(rest.points, 1, start + 0.01 * rest.tangents[0])))
-    calibrated, lens = lens is not None, lens or Lens(width=image.shape[1], height=image.shape[0])
     points = lens.to_plane(pixels) @ (1, 1j)
     scale = float(abs(np.diff(points)).sum()) / length
     if calibrated and not 0.9 < scale < 1.1:
@@ -81,7 +81,7 @@ def learn_outline(
     tracker = OutlineTracker(
         length=length,
         base_angle=float(np.angle(points[1] - points[0])) if base_angle is None else base_angle,
-        lens=lens.moved(np.array([[scale, 0, points[0].real], [0, scale, points[0].imag], [0, 0, 1]])),
+        lens=placed(lens, pixels[0], scale),
         sample=Sample.of(view, rest, square_tip),
     )
     try:
@@ -94,16 +94,13 @@ def learn_outline(
 def _clicks(image: Image, **named: ArrayLike) -> Points:
     """Check the pixels that the user gave, and return them in order."""
     parts = {name: checks.vectors(name, pixels, 2).reshape(-1, 2) for name, pixels in named.items()}
-    height, width = image.shape[:2]
     for name, pixels in parts.items():
         if name != "body" and len(pixels) != 1:
             raise InvalidValueError(f"{name} must be one pixel, got {len(pixels)}")
-        for x, y in pixels:
-            if not (0 <= x < width and 0 <= y < height):
-                raise InvalidValueError(f"{name}: ({x:g}, {y:g}) is outside a picture of {width} by {height}")
+        for pixel in pixels:
+            check_inside(image, name, pixel)
     clicks = np.concatenate(list(parts.values())) @ (1, 1j)
-    chords = np.diff(clicks)
-    if abs(chords).min() < 2 or (abs(np.angle(chords[1:] / chords[:-1])) > 2.4).any():
+    if abs(np.diff(clicks)).min() < 2 or doubles_back(clicks).any():
         raise InvalidValueError("the body's pixels must lie between the base and the tip, apart and in that order")
     return np.asarray(clicks)
 

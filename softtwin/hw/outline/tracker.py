@@ -1,33 +1,27 @@
 """Outline tracking: from a picture of a bare actuator to its edges and its shape."""
 
-import base64
 import functools
-import io
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
-import PIL.Image
 from numpy.typing import ArrayLike
 from pydantic import Field
 
 from softtwin.checks import Array
 from softtwin.data.readers.images import Image
 from softtwin.errors import InvalidValueError
-from softtwin.hw.markers.base import Detection, Tracker
 from softtwin.hw.outline.edges import SIDES
 from softtwin.hw.outline.midline import trace
 from softtwin.hw.outline.refusals import check_whole
-from softtwin.hw.outline.ribbon import STATIONS, MissingBodyError, Points, Ribbon, pairs
+from softtwin.hw.outline.ribbon import STATIONS, MissingBodyError, Ribbon
 from softtwin.hw.outline.scene import Scene
 from softtwin.hw.outline.search import follow
 from softtwin.hw.outline.view import Frame, View
+from softtwin.hw.tracking.base import Detection, Tracker
+from softtwin.hw.tracking.pixels import DAMAGED, LARGEST_COPY, Points, packed, pairs, unpacked
 from softtwin.parameters import Parameters
 from softtwin.physics import FittedSpiral, fit_spiral
-
-_LARGEST_COPY = 1024
-"""The most pixels each way of the small copy in which the search runs."""
-_DAMAGED = "the sample is damaged: make a tracker with softtwin outline learn"
 
 _Profile = Annotated[tuple[float, ...], Field(min_length=STATIONS, max_length=STATIONS)]
 
@@ -40,7 +34,7 @@ class Sample(Parameters):
     step: Annotated[float, Field(ge=1, le=1000)] = 1.0
     """Pixels of the camera's picture for each pixel of the sample."""
     base: tuple[float, float] = (0.0, 0.0)
-    length: Annotated[float, Field(ge=10, le=2 * _LARGEST_COPY)] = 100.0
+    length: Annotated[float, Field(ge=10, le=2 * LARGEST_COPY)] = 100.0
     angles: _Profile = (0.0,) * STATIONS
     half_widths: _Profile = (5.0,) * STATIONS
     square_tip: bool = False
@@ -51,8 +45,6 @@ class Sample(Parameters):
     @classmethod
     def of(cls, view: View, body: Ribbon, square_tip: bool) -> Self:
         """Return the sample for a view and the body in it."""
-        content = io.BytesIO()
-        PIL.Image.fromarray(view.small).save(content, "JPEG", quality=95, subsampling=0)
         return cls(
             corner=view.frame.corner,
             step=view.frame.step,
@@ -61,7 +53,7 @@ class Sample(Parameters):
             angles=body.angles.round(5),
             half_widths=body.half_widths.round(3),
             square_tip=square_tip,
-            picture=base64.b64encode(content.getvalue()).decode(),
+            picture=packed(view.small),
         )
 
 
@@ -115,7 +107,7 @@ class OutlineTracker(Tracker):
         if rough.length < 0.25 * rest.length:
             raise MissingBodyError("nothing of the body's colour starts at its base")
         curve, edges = trace(evidence.body, view, rough, rest, square_tip=self.sample.square_tip)
-        check_whole(view, evidence, curve, rest, edges)
+        check_whole(view, evidence, curve, rest, edges, self.sample.square_tip)
 
         markers, length, tip_angle = self._markers(frame, curve)
         shape = self._fit(markers, length, tip_angle)
@@ -168,14 +160,8 @@ class OutlineTracker(Tracker):
 @functools.lru_cache(maxsize=4)
 def _prepared(sample: Sample) -> tuple[Frame, Ribbon, Scene]:
     """Return the frame, the body and the scene of a sample."""
-    try:
-        with PIL.Image.open(io.BytesIO(base64.b64decode(sample.picture)), formats=["JPEG"]) as photo:
-            if max(photo.size) > _LARGEST_COPY:
-                raise ValueError
-            picture = np.array(photo.convert("RGB"))
-    except (OSError, ValueError, PIL.Image.DecompressionBombError):
-        raise InvalidValueError(_DAMAGED) from None
+    picture = unpacked(sample.picture, "RGB")
     rest = Ribbon(complex(*sample.base), sample.length, np.array(sample.angles), np.array(sample.half_widths))
     if rest.half_widths.min() < 1 or rest.half_widths.max() > rest.length or rest.mask(picture.shape).sum() < 40:
-        raise InvalidValueError(_DAMAGED)
+        raise InvalidValueError(DAMAGED)
     return Frame(sample.corner, picture.shape[1::-1], sample.step), rest, Scene(picture, rest)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from softtwin.hw.outline.ribbon import Points, Raster, sample
+from softtwin.hw.outline.ribbon import sample
+from softtwin.hw.tracking.pixels import Points, Raster
 
 
 class Frame(NamedTuple):

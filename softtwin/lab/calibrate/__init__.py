@@ -106,7 +106,9 @@ def _between(since: float | None, until: float | None, trials: list[Trial]) -> l
     parts = [each if each.time is None else each.rows(slice(*np.searchsorted(each.time, window))) for each in trials]
     if max(map(len, parts)) < 2:
         limits = [f"{word} {time:g} s" for word, time in (("from", since), ("before", until)) if time is not None]
-        raise InvalidValueError(f"there are no samples to fit {' and '.join(limits)}")
+        times = np.concatenate([[], *(each.time for each in trials if each.time is not None)])
+        span = f": the data run from {times.min():g} to {times.max():g} s" if len(times) else ""
+        raise InvalidValueError(f"there are no samples to fit {' and '.join(limits)}{span}")
     return [part for part in parts if len(part) > 1]
 
 

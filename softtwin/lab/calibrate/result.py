@@ -110,6 +110,10 @@ def finalize(
 ) -> Calibrated:
     """Record the calibration in the twin, learn its residual, round its changed values, and validate it."""
     delay, record = float(np.clip(twin.pose_sensor.delay, 0.0, MAX_DELAY)), twin.calibration
+    if motion and all(trial.is_filmed for trial in motion.data.trials):
+        # A video was lined up with its log by the motion itself, so what is left between them is no sensor's delay.
+        delay = start.pose_sensor.delay
+        estimates = {name: each for name, each in estimates.items() if name != "pose_sensor.delay"}
     values: dict[str, Any] = {
         "pose_sensor.delay": delay,
         "calibration.clock_offset": record.clock_offset + twin.pose_sensor.delay - delay,

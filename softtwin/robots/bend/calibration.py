@@ -12,7 +12,7 @@ from softtwin.lab.calibrate.guesses import Linear
 from softtwin.lab.calibrate.parameter_paths import numbers_in
 from softtwin.lab.calibrate.subject import Evidence, Subject, rest_shape, sensor_gain
 from softtwin.lab.calibrate.unknowns import DEGREE, LEAST_DAMPING_RATIO, REST_SPREAD
-from softtwin.robots.bend.guessing import CANTILEVER, LENGTH, MASS, guessed_beams
+from softtwin.robots.bend.guessing import CANTILEVER, LENGTH, MASS, check_mounting, guessed_beams
 from softtwin.robots.bend.placing import with_angles
 
 _STANDARD_GRAVITY = 9.81
@@ -24,12 +24,19 @@ class BendSubject(Subject):
     material = "beam.material"
     safe_angle, absurd_angle = 180 * DEGREE, 2 * math.tau
 
+    def blank(self, trials: Sequence[Trial]) -> Any:
+        """The default twin, mounted as the pictures show it if there are any."""
+        twin, clamp = super().blank(trials), trials[0].clamp_in_picture
+        return twin if clamp is None else twin.replace(beam={"base_angle": clamp})
+
     def for_guessing(self, twin: Any, evidence: Evidence) -> Sequence[Trial]:
         """The trials, with an angle from the tip's path where they have none."""
         return evidence.trials if evidence.has("rad") else with_angles(evidence.trials)
 
     def guesses(self, twin: Any, model: Linear, evidence: Evidence) -> list[Any]:
         """Beams that behave like `model`: one for each mounting and sign of the sensor that could explain it."""
+        if not model.lag:  # The first model has none, so this warns once.
+            check_mounting(twin, evidence.trials[0])
         return guessed_beams(twin, model, evidence, self.for_guessing(twin, evidence))
 
     def unknowns(self, twin: Any, evidence: Evidence) -> list[Unknown]:
@@ -68,7 +75,8 @@ class BendSubject(Subject):
         if evidence.has("rad") and (evidence.loaded or evidence.markers):
             extensions.append(sensor_gain(twin))
         if not (evidence.described or evidence.loaded):
-            extensions += [Extension("another mounting", [_mounting(evidence)]), Extension("less weight", [_gravity()])]
+            extensions += [Extension("another mounting", [_mounting(evidence)])] * (not evidence.trials[0].is_filmed)
+            extensions.append(Extension("less weight", [_gravity()]))
         return extensions
 
     def predicts_payload(self, evidence: Evidence) -> bool:

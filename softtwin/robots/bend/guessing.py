@@ -1,5 +1,6 @@
 """The actuators from which a calibration starts: their mounting, sensor, stiffness and gain."""
 
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -23,6 +24,8 @@ _PLATEAU = 0.15
 """The ratio of the final stiffness to the first below which a polynomial in the pressure cannot follow a beam."""
 LENGTH = Unknown("beam.length", 0.7, 5e-3, 2.0, log=True)
 MASS = Unknown("beam.mass", 1.5, 1e-5, 10.0, log=True)
+_ASKEW = 20 * DEGREE
+"""A clamp that is this much steeper or flatter in the pictures than in the start is worth a warning."""
 _ON_THE_MARK = 4 * DEGREE
 """A sensor whose zero is within this of the body's is taken to measure in the body's frame."""
 
@@ -33,7 +36,10 @@ def guessed_beams(twin: Any, model: Linear, evidence: Evidence, trials: Sequence
     arc, sign, rest = arc_of(trials), twin.pose_sensor.gain, _vented_angle(trials)
     if evidence.zero_known and evidence.described and evidence.has("rad") and trials[0].base_angle is None:
         _check_zero(twin, rest)
-    if evidence.described or trials[0].base_angle is not None:
+    clamp = trials[0].clamp_in_picture
+    if clamp is not None and abs(facing := math.cos(clamp) * math.cos(beam.base_angle)) > 0.25:
+        mountings = [(beam.base_angle, math.copysign(1.0, facing))]  # The pictures show the camera's side.
+    elif evidence.described or trials[0].base_angle is not None or clamp is not None:
         against = model.gain[0, 0] * beam.moment_per_pressure * sign < 0
         other = [(beam.base_angle, -sign)] * bool(against or (evidence.loaded and model.gain[0, 0]))
         mountings = [*other, (beam.base_angle, sign)] if against else [(beam.base_angle, sign), *other]
@@ -58,6 +64,18 @@ def guessed_beams(twin: Any, model: Linear, evidence: Evidence, trials: Sequence
     guesses += _ballooning(guesses[0], trials, evidence)
     guesses = [placed(each, arc, trials) for each in guesses] if arc else guesses
     return guesses if evidence.has("rad") else [_without_sensor(each, twin) for each in guesses]
+
+
+def check_mounting(twin: Any, trial: Trial) -> None:
+    """Warn if the pictures show the actuator at another slope than the twin has."""
+    seen, given = trial.clamp_in_picture, twin.beam.base_angle
+    if seen is not None and twin.beam.gravity and abs(math.asin(math.sin(seen)) - math.asin(math.sin(given))) > _ASKEW:
+        logging.getLogger("softtwin").warning(
+            "The clamp points at %.0f deg in the pictures, but the start's beam.base_angle is %.0f deg. Correct the "
+            "start, unless the camera was turned by that much",
+            math.degrees(seen),
+            math.degrees(given),
+        )
 
 
 def _check_zero(twin: Any, rest: float) -> None:

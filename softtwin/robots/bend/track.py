@@ -1,7 +1,6 @@
 """Tracking the actuator through a photo, a folder or a video."""
 
 import csv
-import logging
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +10,10 @@ from tqdm import tqdm
 
 from softtwin.data.export import as_text
 from softtwin.data.readers.images import list_photos, read_images, write_image
-from softtwin.errors import InvalidValueError
 from softtwin.files import FilePath, atomic, check_outputs, protect, protects_inputs, together
-from softtwin.hw.markers.base import MissingMarkersError, Tracker
 from softtwin.hw.trackers import overlay
+from softtwin.hw.tracking.base import Tracker
+from softtwin.hw.tracking.series import Series
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ def track(
     protect(list_photos(source))
     check_outputs([out] if picture is None else [out, picture], overwrite)
     columns = [f"{name} {axis} [mm]" for name in tracker.markers.names for axis in "xy"]
-    refusals: list[tuple[str, tuple[str, ...]]] = []
+    series = Series(tracker)
     shown: Any = None
     pictures = 0
     with together(), atomic(out, overwrite) as draft, draft.open("w", newline="", encoding="utf-8") as file:
@@ -46,21 +45,17 @@ def track(
         for name, image in tqdm(read_images(source), desc="Tracking", unit="picture", delay=1, disable=None):
             pictures += 1
             values: Any = []
-            try:
-                pixels, markers, shape = tracker.measure(image)
+            if found := series.measure(name, image):
+                pixels, markers, shape = found
                 values = [math.degrees(shape.angle(shape.length)), 1e3 * shape.residual, *(1e3 * markers.ravel())]
                 shown = shown or (image, pixels, shape)
-            except MissingMarkersError as error:
-                shown = shown if refusals else (image, tracker.locate(image), None)
-                refusals.append((f"{name}: {error}", error.missing))
-            except InvalidValueError as error:
-                raise InvalidValueError(f"{name}: {error}") from None
+            elif series.refused == 1:
+                shown = image, tracker.locate(image), None
             cells = ["" if np.isnan(value) else f"{value:.4f}" for value in values] or [""] * (2 + len(columns))
             table.writerow([as_text(name), *cells])
         if picture is not None and shown:
             write_image(picture, overlay(tracker, *shown), overwrite)
-        if len(refusals) == pictures:
-            raise MissingMarkersError(*refusals[0])
-    if refusals:
-        logging.getLogger("softtwin").warning("The first refused picture is %s", refusals[0][0])
-    return TrackResult(pictures, len(refusals))
+        if series.first_refusal and series.refused == pictures:
+            raise series.first_refusal
+        series.finish()
+    return TrackResult(pictures, series.refused)

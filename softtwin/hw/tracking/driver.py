@@ -5,8 +5,8 @@ import numpy as np
 from softtwin.errors import InvalidValueError
 from softtwin.hw.config import Setup
 from softtwin.hw.drivers import Sample, Sensor
-from softtwin.hw.markers.base import MissingMarkersError
 from softtwin.hw.trackers import load_tracker
+from softtwin.hw.tracking.base import MissingMarkersError
 
 
 class TrackedPose:

@@ -65,6 +65,11 @@ class Tracker(Parameters):
         return np.multiply(self.markers.fractions, self.length)
 
     @property
+    def is_clamped(self) -> bool:
+        """Whether the base stays in its place in the picture."""
+        return True
+
+    @property
     def _may_hide(self) -> int:
         """The most markers that may be hidden."""
         return 0
@@ -84,10 +89,14 @@ class Tracker(Parameters):
     def _picture(self, image: Image) -> Image:
         """Return the image as an array, if it is one that the tracker's camera could have taken."""
         image, shape = np.asarray(image), (self.lens.height, self.lens.width, 3)
-        if image.dtype != np.uint8 or image.shape != shape:
+        if image.dtype != np.uint8 or image.shape[2:] != (3,):
             raise InvalidValueError(
-                f"the tracker is calibrated for colour images of shape {shape} and type uint8, got {image.shape} and "
-                f"{image.dtype}"
+                f"the tracker is calibrated for colour images of type uint8, got shape {image.shape} and {image.dtype}"
+            )
+        if image.shape != shape:
+            raise InvalidValueError(
+                f"the tracker is calibrated for pictures of {shape[1]} by {shape[0]} pixels, but this one is "
+                f"{image.shape[1]} by {image.shape[0]}: learn it from a picture of the same video or series"
             )
         return image
 
@@ -109,7 +118,7 @@ class Tracker(Parameters):
         return markers
 
     def unstretched(self, markers: Array) -> Array:
-        """Return markers (..., M, 2) as a body of the tracker's length would have them. Real ones stay as they are."""
+        """Return markers (..., M, 2) as a body of the tracker's length would have them."""
         return markers
 
     def __call__(self, images: Any, pressures: Any = None) -> Array:
