@@ -20,6 +20,8 @@ from softtwin.units import Unit
 FEWEST_FINGERS, MOST_FINGERS = 2, 6
 _PALM_RADIUS, _FINGER_RADIUS = 0.25, 0.05
 """The radii that are assumed where none is given, as shares of a finger's length."""
+_WIDEST_PALM = 20.0
+"""The largest radius of a palm, in finger lengths."""
 
 
 class Mounts(NamedTuple):
@@ -57,6 +59,11 @@ class Gripper(Parameters):
         if self.finger.moment_per_pressure <= 0:
             raise InvalidValueError(
                 "finger.moment_per_pressure must be above zero, so that pressure closes the gripper"
+            )
+        if self.base_radius > _WIDEST_PALM * self.finger.length:
+            raise InvalidValueError(
+                f"palm_radius is {self.base_radius:g} m, and a finger is only {self.finger.length:g} m long: give it "
+                'in m, or with its unit as in "30 mm"'
             )
         if self.base_radius * math.sin(math.pi / self.fingers) < self.finger_radius:
             raise InvalidValueError(

@@ -106,6 +106,14 @@ def test_the_objects_scale_with_the_gripper():
     np.testing.assert_allclose(objects_for(large).mass, 8 * np.array(objects_for(usual).mass), rtol=0.01)
 
 
+@pytest.mark.parametrize("mass", [0.1, "10 kg"])
+def test_an_object_of_any_mass_rests_on_its_support_until_that_sinks(mass):
+    env = gym.make("softtwin/Grasp-v0", objects={"mass": mass, "diameter": "80 mm", "friction": 0.6})
+    start = env.reset(seed=0)[1]
+    end = [env.step([-1.0]) for _ in range(25)][-1][4]
+    assert start["diameter"] == 0.08 and end["object"] == pytest.approx(start["object"], abs=1e-4)
+
+
 @pytest.mark.parametrize(
     ("attempt", "cause"),
     [

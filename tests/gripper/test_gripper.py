@@ -77,6 +77,7 @@ def test_a_calibrated_actuators_file_describes_a_gripper(tmp_path):
     [
         (lambda: Gripper(fingers=7), "less than or equal to 6"),
         (lambda: Gripper(fingers=6, palm_radius=0.01), "overlap"),
+        (lambda: Gripper(palm_radius=22), "palm_radius is 22 m"),
         (lambda: Gripper().equilibrium([1e3, 2e3]), "pressure"),
         (lambda: GripperTwin.from_actuator(ArmTwin()), "must be the robot 'bend'"),
         (lambda: VirtualRig(GripperTwin().replace(gripper={"fingers": 5}), flex=True), "up to 4 flex sensors"),

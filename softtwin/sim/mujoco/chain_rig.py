@@ -51,8 +51,6 @@ class ChainRig(MujocoRig):
     """
 
     _exchange = EXCHANGE
-    _lends_rate = True
-    """Whether joints without a contact are lent a rate, as `chain_laws` describes."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -186,8 +184,7 @@ class ChainRig(MujocoRig):
     def _bodies(self) -> Any:
         tables, world = self._tables, self._engine
         constants = tables.rod, tables.hinges, tables.lines, tables.origins
-        reactions = world.reactions if self._lends_rate else np.ones_like(world.reactions)
-        return dynamic(self._chain), (*constants, world.sensors, self._tip_column, reactions, world.dofs)
+        return dynamic(self._chain), (*constants, world.sensors, self._tip_column, world.reactions, world.dofs)
 
     def _velocity(self) -> Array:
         if self._tip_column >= 0:

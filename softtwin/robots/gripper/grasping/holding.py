@@ -1,6 +1,6 @@
 """Which objects a gripper holds at a constant pressure, and with what pull-out force."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
@@ -54,7 +54,7 @@ class Grasps:
     """The greatest force in a slow pull along the palm's axis, with the object clamped. It leaves out the weight."""
     squeeze: Array
     """The sum of the fingers' normal forces on the clamped object, before the pull."""
-    closed: GripperShape
+    closed: GripperShape = field(repr=False)
     """The gripper's shape before the pull, which `softtwin.plot` draws."""
     center: Array
     """Where every object's centre starts, of shape (3,)."""

@@ -5,7 +5,7 @@ from os import PathLike
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from softtwin.checks import Array
 from softtwin.envs.reach import GRAVITY
@@ -35,13 +35,18 @@ _QUICK_CLOSING, _SLOWEST = 0.5, 30.0
 
 
 class Objects(Parameters):
-    """The ranges that Grasp draws its objects from. Each is uniform, the mass's in its logarithm."""
+    """The ranges that Grasp draws its objects from. Each is uniform, the mass's in its logarithm. One value fixes it."""
 
     shape: Shape = "sphere"
     diameter: Annotated[tuple[float, float], Unit("m", "mm")] = (0.06, 0.12)
     mass: Annotated[tuple[float, float], Unit("kg", "g")] = (0.01, 0.1)
     friction: tuple[float, float] = (0.3, 1.0)
     """The coefficient of friction against the fingers."""
+
+    @field_validator("diameter", "mass", "friction", mode="before")
+    @classmethod
+    def _as_range(cls, given: Any) -> Any:
+        return (given, given) if np.isscalar(given) else given
 
     @model_validator(mode="after")
     def _ranges_rise(self) -> Self:
@@ -70,7 +75,7 @@ def gripper_in(rig: Any) -> GripperTwin:
             BendTwin(), fingers=described.fingers, shared_line=described.shared_line
         ).replace(gripper=described)
     if not isinstance(described, Parameters):
-        name = repr(str(rig)) if isinstance(described, str | PathLike) else type(rig).__name__
+        name = repr(str(rig)) if isinstance(rig, str | PathLike) else type(rig).__name__
         raise InvalidValueError(
             f'the rig {name} has no free object to grasp. Give "mujoco", which needs the [mujoco] extra, or the twin '
             "of a gripper or of an actuator, which then runs in MuJoCo"

@@ -1,7 +1,6 @@
 """A gripper, an object and its support in MuJoCo, and the two trials that are run there."""
 
 import math
-from abc import abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,8 +66,6 @@ class ObjectRig(MujocoGripper):
         pace: the seconds that a trial allows for closing.
     """
 
-    _lends_rate = False  # At each new contact the loan adds energy, which can keep a fingertip hopping for ever.
-
     def __init__(
         self, twin: GripperTwin, size: int, randomization: Randomization | None, options: SceneOptions
     ) -> None:
@@ -111,9 +108,10 @@ class ObjectRig(MujocoGripper):
             robots,
             geom_size=(geom, radius * size),
             geom_friction=(geom, frictions),
-            body_mass=(body, mass[:, 0]),
+            # The support needs a mass, and not an armature, because the stiffness of its contact follows its mass.
+            body_mass=([*body, self.model.body("support").id], mass[:, 0] * (1.0, _IMMOVABLE)),
             body_inertia=(body, mass * radius**2 * inertia),
-            **self._fields_of_trial(mass[:, 0], friction),
+            **self._fields_of_trial(friction),
         )
         world.batch.forward(robots)
 
@@ -140,9 +138,9 @@ class ObjectRig(MujocoGripper):
         numbers = found | force, 0, 2 * len(self._joints)  # The data, no reduction, and the most contacts.
         spec.add_sensor(name="contacts", type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=numbers, **pair)
 
-    @abstractmethod
-    def _fields_of_trial(self, mass: Array, friction: Array) -> dict[str, Any]:
+    def _fields_of_trial(self, friction: Array) -> dict[str, Any]:
         """The further fields of the model that depend on the objects, as `World.vary` takes them."""
+        return {}
 
 
 class GraspRig(ObjectRig):
@@ -168,9 +166,6 @@ class GraspRig(ObjectRig):
         shaken = np.maximum(middle - 2 * self.pace, 0)[:, None]
         world.expand("opt.gravity")[:] = (0.0, 0.0, -finger.gravity) - _SHAKE * np.sin(_SHAKE_RATES * shaken)
         return super()._advance(first, last, setpoints, out)
-
-    def _fields_of_trial(self, mass: Array, friction: Array) -> dict[str, Any]:
-        return {"dof_armature": (self.model.joint("support").dofadr, _IMMOVABLE * mass)}
 
 
 class PullRig(ObjectRig):
@@ -215,7 +210,7 @@ class PullRig(ObjectRig):
         self.model.pair_solref = self.model.pair_solreffriction = self.model.geom(f"{BASE}/palm").solref
         self.model.pair_solreffriction[:, 1] *= _FRICTION_DAMPING
 
-    def _fields_of_trial(self, mass: Array, friction: Array) -> dict[str, Any]:
+    def _fields_of_trial(self, friction: Array) -> dict[str, Any]:
         return {
             "dof_armature": (self.model.joint("object").dofadr[0] + np.arange(6), self._inertia),
             "pair_friction": (np.arange(self.model.npair), np.maximum(friction, mujoco.mjMINMU) * np.ones(5)),
