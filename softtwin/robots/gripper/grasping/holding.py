@@ -18,7 +18,6 @@ from softtwin.robots.gripper.grasping.objects import (
     Shape,
     grip_force,
     gripper_in,
-    highest_pressure,
     objects_for,
     usual_shape,
 )
@@ -123,7 +122,7 @@ def _cases(
 ) -> list[Array]:
     """The pressure, diameter, mass and friction of every trial, checked and broadcast."""
     highest, given = (
-        highest_pressure(twin),
+        twin.usable_pressure,
         {"pressure": pressure, "diameter": diameter, "mass": mass, "friction": friction},
     )
     values = {name: checks.finite(name, value, 0.0) for name, value in given.items() if value is not None}

@@ -35,7 +35,7 @@ _QUICK_CLOSING, _SLOWEST = 0.5, 30.0
 
 
 class Objects(Parameters):
-    """The ranges that Grasp draws its objects from. Each is uniform, the mass's in its logarithm. One value fixes it."""
+    """The ranges that Grasp draws its objects from. Each is uniform, the mass's in its logarithm, or is one value."""
 
     shape: Shape = "sphere"
     diameter: Annotated[tuple[float, float], Unit("m", "mm")] = (0.06, 0.12)
@@ -87,11 +87,6 @@ def gripper_in(rig: Any) -> GripperTwin:
     return twin
 
 
-def highest_pressure(twin: GripperTwin) -> float:
-    """The highest pressure that the twin allows and was fitted on, in Pa."""
-    return min(twin.pneumatics.max_pressure, twin.fitted_pressure)
-
-
 def usual_shape(gripper: Gripper) -> Shape:
     """A sphere, or a bar for two fingers, from between which a sphere rolls out sideways."""
     return "sphere" if gripper.fingers > 2 else "bar"
@@ -100,14 +95,14 @@ def usual_shape(gripper: Gripper) -> Shape:
 def grip_force(twin: GripperTwin) -> float:
     """The rough size of the summed force in N with which the fingers can press: their moment over their length."""
     finger = twin.gripper.finger
-    moment = finger.moment_per_pressure * float(finger.material.effective(highest_pressure(twin)))
+    moment = finger.moment_per_pressure * float(finger.material.effective(twin.usable_pressure))
     return twin.gripper.fingers * moment / finger.length
 
 
 @functools.lru_cache(16)
 def objects_for(twin: GripperTwin) -> Objects:
     """The objects that suit a gripper's size and strength."""
-    gripper, pressure = twin.gripper, highest_pressure(twin)
+    gripper, pressure = twin.gripper, twin.usable_pressure
     opened = min(_gap(gripper, 0.0), DEPTH * gripper.finger.length)
     closed = max(_gap(gripper, _CLOSING * pressure), 0.0)
     largest = opened - _CLEARANCE * (opened - closed)
@@ -121,7 +116,7 @@ def objects_for(twin: GripperTwin) -> Objects:
 @functools.lru_cache(16)
 def pace_of(twin: GripperTwin) -> float:
     """The seconds that a trial allows for closing, which are at least 1."""
-    gripper, rig, pressure = twin.gripper, twin.rig(), highest_pressure(twin)
+    gripper, rig, pressure = twin.gripper, twin.rig(), twin.usable_pressure
     rest = twin.pose_sensor.to_body(rig.reset(0).true_pose)  # type: ignore[arg-type]
     closed = np.minimum(rest + 0.8 * (gripper.equilibrium(pressure).bends - rest), gripper.meeting_bend())
     seconds, setpoints = 0.0, np.full((1, gripper.lines), pressure)
