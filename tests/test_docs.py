@@ -26,13 +26,10 @@ def blocks(page, language):
     return re.findall(rf"```(?:{language})\n(.*?)```", text(page), re.DOTALL)
 
 
-def named(pages, slow=()):
+def named(pages):
     """Parametrize a test over pages, so that `-k tutorials/video` or `-k envs.md` picks one."""
-    cases = [
-        pytest.param(page, id=page.relative_to(ROOT).as_posix(), marks=[pytest.mark.slow] if page in slow else [])
-        for page in pages
-    ]
-    return pytest.mark.parametrize("page", cases)
+    pages = list(pages)
+    return pytest.mark.parametrize("page", pages, ids=[page.relative_to(ROOT).as_posix() for page in pages])
 
 
 def python_to_run(page):
@@ -46,7 +43,8 @@ def pictures(page):
     return re.findall(r"!\[.*?\]\((.+?\.png)\)", text(page), re.DOTALL)
 
 
-@named((page for page in [*PAGES, RELEASED] if python_to_run(page)), slow=TUTORIALS)
+@pytest.mark.slow
+@named(page for page in [*PAGES, RELEASED] if python_to_run(page))
 def test_the_python_on_a_page_runs(page, tmp_path, monkeypatch, virtual_rig):
     """Each block stands alone, except in a tutorial, whose blocks are one program that draws the page's pictures.
 

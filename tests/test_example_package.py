@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 SOURCE = Path(__file__).parents[1] / "examples" / "mylab"
 HIDDEN = {"gain": 0.8e-4, "free_contraction": 0.3, "stiffness": 0.45, "damping": 0.018}
 

@@ -18,6 +18,7 @@ ROBOTS = {"BendTrack": (BendTwin(), 1, 1), "ArmTrack": (ArmTwin(), 12, 12), "Tru
         ("TrunkTrack", "fill-and-vent"),
     ],
 )
+@pytest.mark.slow
 def test_pi_has_at_most_twice_the_error_that_it_has_on_the_usual_valves(task, layout):
     usual, valves, pump = ROBOTS[task]
     valve = {"kind": "solenoid", "layout": layout, "conductance": 3e-10 * valves}

@@ -43,6 +43,7 @@ def refusal(line):
     return done.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_from_collecting_to_weighing_a_photo():
     pytest.importorskip("onnxscript")
     assert result("collect bend --samples 45 --out a.h5")["samples"] == 45

@@ -92,6 +92,7 @@ def test_ctrl_c_inside_a_finaliser_still_stops_the_command(monkeypatch):
     assert "Aborted" in softtwin("demo").stderr
 
 
+@pytest.mark.slow
 def test_the_demo_writes_one_self_contained_report(tmp_path):
     report = json.loads(softtwin("demo --out demo --json").stdout)["report"]
     page = (tmp_path / report).read_text("utf-8")

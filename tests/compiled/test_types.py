@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import softtwin
 
 HOME = Path(softtwin.__file__).parent
@@ -41,6 +43,7 @@ def step(springs: Blocks[Spring], table: Array) -> None:
 """
 
 
+@pytest.mark.slow
 def test_mypy_refuses_each_mistake_and_nothing_else(tmp_path):
     (tmp_path / "spring.py").write_text(KERNEL)
     command = [

@@ -133,6 +133,7 @@ print(hashlib.sha256(observations.tobytes() + rewards.tobytes()).hexdigest(), th
 
 
 @pytest.mark.parametrize("env_id", TASKS)
+@pytest.mark.slow
 def test_ten_million_wild_steps_stay_finite(env_id):
     size, random = 5000, np.random.default_rng(0)
     settings = {"stiffness_action": True} if "Arm" in env_id else {}

@@ -13,6 +13,8 @@ import pytest
 from softtwin.data import Header, Recording, write_recording
 from softtwin.errors import RigError
 
+pytestmark = pytest.mark.slow
+
 resource = pytest.importorskip("resource")
 
 LIMIT = """

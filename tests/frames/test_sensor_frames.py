@@ -190,6 +190,7 @@ def test_a_task_stays_within_the_fitted_pressure_on_the_virtual_rig_and_in_train
 
 
 @every_robot
+@pytest.mark.slow
 def test_the_doctor_passes_a_sensor_that_the_twin_describes_and_finds_a_reversed_one(robot):
     def failures(twin, plant):
         rig = VirtualRig(twin, plant)

@@ -145,6 +145,7 @@ def test_the_serial_line_carries_the_most_chambers_at_200_hz(pressurized):
 
 
 @pytest.mark.parametrize("rate", [10, 144, 200])
+@pytest.mark.slow
 def test_a_served_rig_takes_any_rate(virtual_server, slow_time, rate):
     server = virtual_server("arm")
     Hardware.load(server.path).replace(settle_time=0.0).save(server.path, overwrite=True)

@@ -153,6 +153,7 @@ def test_a_contact_that_bounces_as_it_is_released_is_one_press(virtual_rig):
 
 
 @pytest.mark.parametrize("reopen", [False, True], ids=["reset", "new program"])
+@pytest.mark.slow
 def test_a_stop_at_any_moment_of_a_reset_or_an_exit_is_raised_once(virtual_rig, reopen):
     for delay in range(0, 100, 3):  # The ramp down, the host's look, its new session, and the time to settle.
         rig = virtual_rig()

@@ -75,6 +75,7 @@ def pi(monkeypatch, slow_time):
 
 
 @pytest.mark.filterwarnings("ignore::gpiozero.SPISoftwareFallback")
+@pytest.mark.slow
 def test_the_example_passes_the_doctor_and_vents_on_a_cut_wire(pi):
     # gpiozero refuses a pin that is open, so this also shows that one object serves both sensors, and is closed.
     result = CliRunner().invoke(main, ["rig", "doctor", "pi.toml", "--json"])

@@ -17,7 +17,7 @@ from softtwin.hw.config import Hardware, Setup
 from softtwin.hw.opening import open_hardware
 from tests.hw.slow_time import eventually
 
-pytestmark = pytest.mark.usefixtures("slow_time")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("slow_time")]
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 HOST = """

@@ -18,6 +18,8 @@ from softtwin.lab.run import run
 from softtwin.sim import ArmTwin, BendTwin
 from tests.hw.test_protocol import Wire, settings
 
+pytestmark = pytest.mark.slow
+
 SLOW = BendTwin().replace(pneumatics={"valve": {"bandwidth": 0.32}})
 WIRING = {"port": "COM7", "valve": "regulator", "polarity": "0 V vents", "regulator_span": 2e5}
 

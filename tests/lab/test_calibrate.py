@@ -134,6 +134,7 @@ def test_three_real_bellows(tmp_path):
 
 
 @needs_data
+@pytest.mark.slow
 def test_a_real_bending_segment(tmp_path):
     _, errors, _ = public.bending_segment(tmp_path)
     assert public.rms([*errors.values()]) <= 0.45

@@ -17,6 +17,7 @@ from softtwin.lab.parallel.shards import map_shards
 from softtwin.robots.arm.collect import collect
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the [cluster] extra"),
     pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"),
 ]

@@ -8,6 +8,8 @@ from softtwin.hw.virtual import VirtualRig
 from softtwin.lab.bringup.doctor import examine
 from softtwin.sim import ArmTwin, BendTwin
 
+pytestmark = pytest.mark.slow
+
 
 def failures(robot="arm", fault=None, **options):
     rig = VirtualRig(robot, cameras=fault is None or "camera" in fault, **options)

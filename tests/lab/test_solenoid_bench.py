@@ -12,6 +12,8 @@ from softtwin.hw.virtual.plant import plant_of
 from softtwin.physics import Pump, Solenoid
 from softtwin.sim import ArmTwin, BendTwin
 
+pytestmark = pytest.mark.slow
+
 LAYOUTS = ["fill-and-vent", "three-way"]
 
 

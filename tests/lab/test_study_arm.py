@@ -11,6 +11,8 @@ from softtwin.demos.studies import arm as study_arm
 from softtwin.robots.arm.collect import collect
 from softtwin.sim import ArmTwin, BendTwin
 
+pytestmark = pytest.mark.slow
+
 SMALL = ArmTwin().replace(vision={"camera": {"width": 40, "height": 30}, "timing": {"rate": 10.0}})
 
 

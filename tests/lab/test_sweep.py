@@ -10,6 +10,8 @@ pytest.importorskip("stable_baselines3", reason="needs the [train] extra")
 
 from softtwin.lab.sweep import sweep
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_sweep_finds_the_setting_that_learns_and_each_training_stands_alone(tmp_path):
     settings = ["--set", "learning_rate=1e-9,0.003", "--set", "envs=16", "--set", "rollout_seconds=0.6"]

@@ -34,6 +34,8 @@ from softtwin.robots.arm.evaluate import evaluate, rmse_deg
 from softtwin.robots.arm.train import train
 from softtwin.sim import ArmTwin, Randomization
 
+pytestmark = pytest.mark.slow
+
 RELEASED = Path(__file__).parents[1] / "released" / "00c8ca6"
 FRAMES = np.zeros((3, 120, 160), np.uint8)
 

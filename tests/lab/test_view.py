@@ -21,6 +21,8 @@ from softtwin.lab.view import View
 from softtwin.robots.arm.collect import collect
 from softtwin.sim import ArmTwin
 
+pytestmark = pytest.mark.slow
+
 needs_rerun = pytest.mark.skipif(not importlib.util.find_spec("rerun"), reason="needs the [view] extra")
 
 

@@ -17,6 +17,8 @@ from tests.hw.arduino.emulator import ACTUATOR, THREE_WAY_ACTUATOR, binary, emul
 from tests.hw.arduino.test_files import filled, softtwin
 from tests.hw.arduino.test_virtual_bench import bend_by_hand
 
+pytestmark = pytest.mark.slow
+
 DOCS = Path(__file__).parents[3] / "docs"
 TUTORIAL = (DOCS / "tutorials/bench.md").read_text("utf-8")
 

@@ -28,7 +28,7 @@ from tests.hw.arduino.emulator import (
     on_bench,
 )
 
-pytestmark = needs_emulator
+pytestmark = [pytest.mark.slow, needs_emulator]
 
 MEMORY = {"uno": 2048, "mega": 8192}
 FLASH = {"uno": 32256, "mega": 253952}
