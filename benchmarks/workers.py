@@ -29,7 +29,7 @@ def rows(share):
             if not filecmp.cmp(Path(folder, "1.h5"), Path(folder, "2.h5"), shallow=False):
                 raise AssertionError(f"two workers gave other {robot} data than one")
         work = f"`collect {robot}`, {samples:,} samples"
-        yield Row(work, "on two workers", seconds[2], "one", seconds[1], 1.7, "identical files")
+        yield Row(work, "on two workers", seconds[2], "one", seconds[1], 1.8, "identical files")
 
 
 def main(share=1.0):
