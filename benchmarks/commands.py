@@ -30,9 +30,10 @@ JOBS = [
     ("collect arm --samples {n} --out arm{k}.h5", 1000),
     ("train vision arm{k}.h5 --epochs 2 --out vision{k}.onnx", None),
     ("evaluate vision{k}.onnx arm{k}.h5", None),
+    ("train policy ArmTrack --steps {n} --out default{k}.onnx", 500_000),
     ("train policy ArmTrack --algorithm ppo --steps {n} --out policy{k}.onnx", 100_000),
 ]
-"""A job with no size of its own reads the file of an earlier one."""
+"""A job with no size of its own reads the file of an earlier one. The default `train policy` takes 5 million steps."""
 SCENE = 'obstacles = [{kind = "sphere", center = ["80 mm", "40 mm"], radius = "15 mm", friction = 0.4}]'
 
 

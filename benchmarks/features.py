@@ -78,7 +78,7 @@ def main():
     for name, (task, settings) in ENVS.items():
         task = f"softtwin/{task}-v0"
         envs = gymnasium.make(task, **settings), *(gymnasium.make_vec(task, size, **settings) for size in (8, 80))
-        runs = (episode(each, each is envs[0], STEPS) for each in (*envs, SB3VecEnv(task, 80, **settings)))
+        runs = (episode(each, steps=STEPS) for each in (*envs, SB3VecEnv(task, 80, **settings)))
         seconds = np.divide(race(*runs, rounds=1), STEPS) / (1, 8, 80, 80)
         print(f"| {name} | {' | '.join(map(duration, seconds))} |", flush=True)
     print()

@@ -31,7 +31,7 @@ def python(*arguments, **variables):
 
 def main():
     print("| Measure | Result |\n|---|---|")
-    for task in ("ArmTrack", "BendTrack", "TrunkReach"):
+    for task in ("ArmTrack", "BendTrack", "TrunkReach", "GripperTrack"):
         with tempfile.TemporaryDirectory() as cache:
             cold, *warm = (python("-c", START.format(task), NUMBA_CACHE_DIR=cache)[0] for _ in range(4))
         print(f"| `{task}`, to the first step | {cold:.1f} s the first time, then {min(warm):.2f} s |")
