@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,37 +42,37 @@ class ObservationLayout:
     task_size: int
     """The number of values that the task adds."""
 
-    @property
+    @cached_property
     def pose(self) -> slice:
         """The measured pose."""
         return slice(0, self.pose_size)
 
-    @property
+    @cached_property
     def velocity(self) -> slice:
         """The pose's velocity over the last step, times RATE_TIME."""
         return after(self.pose, self.pose_size)
 
-    @property
+    @cached_property
     def pressures(self) -> slice:
         """The measured pressures."""
         return after(self.velocity, self.chambers)
 
-    @property
+    @cached_property
     def last_action(self) -> slice:
         """The last action, which is zero after a reset."""
         return after(self.pressures, self.action_size)
 
-    @property
+    @cached_property
     def task(self) -> slice:
         """The values that the task's `observe` returned."""
         return after(self.last_action, self.task_size)
 
-    @property
+    @cached_property
     def without_pose(self) -> slice:
         """The values that do not come from the pose sensor."""
         return slice(self.velocity.stop, self.size)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The length of an observation."""
         return int(self.task.stop)
@@ -81,17 +82,17 @@ class ObservationLayout:
 class TrackingLayout(ObservationLayout):
     """The layout of a tracking task, which shows its reference between the common part and its own values."""
 
-    @property
+    @cached_property
     def preview(self) -> slice:
         """The reference at each of PREVIEW_TIMES, one pose after another."""
         return after(self.last_action, len(PREVIEW_TIMES) * self.pose_size)
 
-    @property
+    @cached_property
     def reference(self) -> slice:
         """The reference now."""
         return after(self.last_action, self.pose_size)
 
-    @property
+    @cached_property
     def task(self) -> slice:
         """The values that the task's `observe` returned."""
         return after(self.preview, self.task_size)
