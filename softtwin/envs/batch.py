@@ -177,7 +177,10 @@ class RobotBatch(ABC):
         return result
 
     def advance_one(self, action: Actions) -> tuple[Any, float, Info]:
-        """Do `advance` for a batch of one, with no batch axis. The observation is a member of `observation_space`."""
+        """Do `advance` for a batch of one, with no batch axis. The observation is a member of `observation_space`.
+
+        The caller must have checked that the action is a contiguous float32 array of the right size.
+        """
         observations, rewards, info = self.advance(action[None])
         return row(self.shown(observations), 0), rewards.item(), row(info, 0)
 
