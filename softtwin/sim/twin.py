@@ -317,7 +317,7 @@ class TwinRig(ABC):
         self._ready = state.ready
 
     def close(self) -> None:
-        """Do nothing, because a twin holds nothing that needs releasing."""
+        """Require a `reset` before the next step. A twin holds nothing that needs releasing."""
         self._ready = False
 
     def set_load(
